@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run demo test lint bench lock
+
+run: .venv/installed
+	$(BIN)/gridsoak run experiments/quickstart.yaml
+
+# The simulated lab hangs on purpose, so exit code 1 (a finding) is the expected one.
+demo: .venv/installed
+	$(BIN)/gridsoak run experiments/simulated-lab.yaml --flash; test $$? -eq 1
+
+test: lint
+	$(BIN)/pytest -n 3
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Pins what .venv holds now. "+cpu" is dropped, so that each machine takes its own build of torch.
+lock:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+
+-include tests/ttnn/ttnn.mk

@@ -1,0 +1,128 @@
+"""What a back end is. Only `discover` must be written; the defaults suit hardware that lacks the rest."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from orchestrator.model.device import Device, Sample
+from orchestrator.model.experiment import Host
+from orchestrator.model.grid import Grid
+
+T = TypeVar("T")
+
+
+class BackendError(Exception):
+    """The hardware or a vendor's tool did not do what was asked. The message is for the user."""
+
+
+@dataclass(frozen=True)
+class Completed:
+    code: int
+    output: str  # standard output and error together, colour codes dropped, the middle cut past 4 MiB
+
+
+class Runner(Protocol):
+    def __call__(
+        self, argv: Sequence[str], *, limit_s: float, env: Mapping[str, str] | None = None
+    ) -> Completed:
+        """Run a program with `env` added, and log it. BackendError if it can't start or passes its limit."""
+
+
+@dataclass(frozen=True)
+class Pin:
+    """How a process is held to one device."""
+
+    env: dict[str, str] = field(default_factory=dict)
+    cpus: tuple[int, ...] = ()
+    engine_options: dict[str, Any] = field(default_factory=dict)  # for the built-in workloads, as JSON
+
+
+class Backend(ABC):
+    """Making one touches no hardware: the driver makes one too, to call `unsupported`."""
+
+    name: ClassVar[str]
+    engine: ClassVar[str | None] = None  # the module of workloads.matmul that runs the built-ins
+    preload: ClassVar[tuple[str, ...]] = ()  # the engine's imports that are safe before a fork
+    packages: ClassVar[tuple[str, ...]] = ()  # whose versions, in the workloads' Python, are recorded
+    sample_period_s: ClassVar[float] = 1.0
+
+    def __init__(self, host: Host, run: Runner, scratch: str) -> None:
+        self.host = host
+        self.run = run
+        self.scratch = scratch  # this run's folder on the host; it may not exist yet
+
+    def present(self) -> bool:
+        """Whether `backend: auto` should take this one."""
+        return False
+
+    @abstractmethod
+    def discover(self) -> list[Device]:
+        """Every device of the host, without disturbing one that is in use."""
+
+    def unsupported(self, device: Device, params: Mapping[str, str], builtin: bool) -> str | None:
+        """Why a cell can never run on this device. From the arguments alone: it is asked on the driver."""
+        if builtin and self.engine is None:
+            return f"the {self.name} back end has no built-in workloads: give a command or a function"
+        if device.max_grid and "grid" in params and not Grid.parse(params["grid"]).fits(device.max_grid):
+            return f"grid {params['grid']} does not fit the device's {device.max_grid}"
+        return None
+
+    def placeholders(self, device: Device, params: Mapping[str, str]) -> dict[str, str]:
+        """The values, as of now, of the placeholders that model/vocabulary.py lists for this back end."""
+        return {}
+
+    def pin(self, device: Device, params: Mapping[str, str]) -> Pin:
+        """Called before every attempt. `params` is what the job gets."""
+        return Pin()
+
+    def holders(self, device: Device) -> list[str]:
+        """Processes that have the device open. Asked only while gridsoak runs nothing on it."""
+        return []
+
+    def check(self, device: Device) -> None:
+        """Raise BackendError unless the same hardware, whole, reads back."""
+        return
+
+    def firmware(self, device: Device) -> str | None:
+        """The running version; None where there is no such thing; BackendError where it can't be read."""
+        return None
+
+    def versions(self, device: Device) -> dict[str, str]:
+        """The "driver" version, and others, as of now."""
+        return device.versions
+
+    def reset(self, device: Device) -> bool:
+        """Reset this device and no other. False where the back end never resets."""
+        return False
+
+    def check_bundle(self, bundle: str, reports: str) -> None:
+        """Raise BackendError where the file is not the firmware that its label says."""
+        return
+
+    def flash_argv(self, devices: Sequence[Device], bundle: str | None, reports: str) -> list[str]:
+        """The command that flashes the host. The caller runs it, where nothing can signal it."""
+        raise BackendError(f"the {self.name} back end cannot flash: give `commands.flash` in the lab file")
+
+    def sample(self, device: Device) -> list[Sample]:
+        """Read the sensors, under load. Called from a thread of its own, and may not use `run`."""
+        return []
+
+
+def within(limit_s: float, what: str, call: Callable[[], T]) -> T:
+    """Call into a driver that may never return. A call that is stuck keeps its thread, not its caller."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return future.result(limit_s)
+    except TimeoutError:
+        raise BackendError(f"{what} did not answer within {limit_s:g} s") from None

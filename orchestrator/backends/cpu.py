@@ -1,0 +1,53 @@
+"""This machine's cores, split into at most four pinned sets."""
+
+import os
+from collections.abc import Mapping
+
+from orchestrator.backends.base import Backend, BackendError, Pin
+from orchestrator.model.device import Device
+from orchestrator.model.grid import Grid
+
+MAX_SETS = 4
+MAX_GRID = Grid(16, 16)  # a grid only sizes the work here; this keeps the matrices small
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    engine = "cpu"
+    preload = ("torch",)
+    packages = ("torch",)
+
+    def present(self) -> bool:
+        return True
+
+    def discover(self) -> list[Device]:
+        cpus = sorted(os.sched_getaffinity(0))
+        count = min(MAX_SETS, len(cpus))
+        size = len(cpus) // count  # sets are peers, so they are of one size, and a remainder stays idle
+        sets = [cpus[index * size : (index + 1) * size] for index in range(count)]
+        return [
+            Device(
+                id=f"{self.host.name}-cpu{members[0]}",
+                host=self.host.name,
+                board="cpu",
+                backend=self.name,
+                max_grid=MAX_GRID,
+                details={"cpus": ",".join(map(str, members))},
+            )
+            for members in sets
+        ]
+
+    def placeholders(self, device: Device, params: Mapping[str, str]) -> dict[str, str]:
+        return {"cpus": device.details["cpus"]}
+
+    def pin(self, device: Device, params: Mapping[str, str]) -> Pin:
+        cpus = _cpus(device)
+        return Pin(env=dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(len(cpus))), cpus=cpus)
+
+    def check(self, device: Device) -> None:
+        if gone := set(_cpus(device)) - os.sched_getaffinity(0):
+            raise BackendError(f"CPU {min(gone)} is offline, or not allowed to this process")
+
+
+def _cpus(device: Device) -> tuple[int, ...]:
+    return tuple(map(int, device.details["cpus"].split(",")))

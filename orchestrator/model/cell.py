@@ -1,0 +1,74 @@
+"""A cell, and what one attempt at it came to."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from orchestrator.model.device import Device
+from orchestrator.model.experiment import Better
+from orchestrator.model.status import Status
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """One point of the matrix on one device."""
+
+    id: str
+    device: Device
+    point: Mapping[str, str]  # axis values but the board; shared by the cells of all devices
+    repeat: int  # from 1
+    unsupported: str | None = None  # why the plan rules it out
+
+    @property
+    def workload(self) -> str:
+        return self.point["workload"]
+
+    @property
+    def firmware(self) -> str | None:
+        return self.point.get("firmware")
+
+    def values(self) -> dict[str, str]:
+        """All that `-k` and `exclude` can match."""
+        device = self.device
+        own = {"host": device.host, "device": device.id, "board": device.board}
+        return {**self.point, **own, "repeat": str(self.repeat), "cell_id": self.id}
+
+    def __str__(self) -> str:
+        named = ("firmware", "workload", "grid")
+        words = [value if axis in named else f"{axis}={value}" for axis, value in self.point.items()]
+        return " ".join(words) + (f" #{self.repeat}" if self.repeat > 1 else "")
+
+
+def point_key(point: Mapping[str, str]) -> str:
+    """The same whatever the order of the axes in the file."""
+    return "\0".join(f"{axis}={value}" for axis, value in sorted(point.items()))
+
+
+def cell_id(device_id: str, key: str, repeat: int) -> str:
+    return hashlib.blake2b(f"{device_id}\0{key}\0{repeat}".encode(), digest_size=8).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    metric: str
+    value: float
+    chip: int | None = None
+    better: Better = "higher"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    cell_id: str
+    attempt: int
+    status: Status
+    reason: str | None = None
+    started_at: float | None = None  # seconds since the epoch, by the host's clock
+    ended_at: float | None = None
+    iterations_done: int | None = None
+    failed_at_iteration: int | None = None
+    exit_code: int | None = None  # negative for a signal
+    measurements: tuple[Measurement, ...] = ()
+    faulty_chips: tuple[int, ...] = ()  # those that a mismatch named
+    notes: dict[str, str] = field(default_factory=dict)
+    needs_reset: bool = False  # it was killed while stuck, so the device may be too
+    host_lost: bool = False

@@ -1,0 +1,106 @@
+"""The columns of a run's tables, in order, with their types. A stored format: only ever add."""
+
+from typing import Literal
+
+Columns = dict[str, Literal["text", "int", "float", "bool", "time"]]
+
+# In cells, attempts and metrics alike. Each further axis follows them.
+CELL: Columns = {
+    "cell_id": "text",
+    "host": "text",
+    "device": "text",
+    "board": "text",
+    "firmware": "text",
+    "workload": "text",
+    "grid": "text",
+    "grid_x": "int",
+    "grid_y": "int",
+    "cores": "int",
+    "repeat": "int",
+    "simulated": "bool",
+}
+
+# Each metric's median follows these.
+CELLS: Columns = {
+    "status": "text",
+    "reason": "text",
+    "attempts": "int",
+    "failures": "int",
+    "first_failure": "text",
+    "failed_at_iteration": "int",
+    "iterations_done": "int",
+    "device_lost": "bool",
+    "quarantined": "bool",
+    "host_losses": "int",
+    "log": "text",
+}
+
+ATTEMPTS: Columns = {
+    "attempt": "int",
+    "status": "text",
+    "reason": "text",
+    "device_lost": "bool",
+    "host_lost": "bool",
+    "void": "bool",
+    "void_reason": "text",
+    "firmware_observed": "text",
+    "bundle_sha256": "text",
+    "driver_observed": "text",
+    "versions": "text",
+    "iterations_done": "int",
+    "failed_at_iteration": "int",
+    "faulty_chips": "text",
+    "started_at": "time",
+    "ended_at": "time",
+    "exit_code": "int",
+    "notes": "text",
+    "log": "text",
+}
+
+METRICS: Columns = {
+    "attempt": "int",
+    "status": "text",
+    "void": "bool",
+    "chip": "int",
+    "metric": "text",
+    "value": "float",
+    "better": "text",
+}
+
+TELEMETRY: Columns = {
+    "time": "time",
+    "host": "text",
+    "device": "text",
+    "cell_id": "text",
+    "attempt": "int",
+    "simulated": "bool",
+    "chip": "int",
+    "clock_mhz": "float",
+    "memory_clock_mhz": "float",
+    "power_w": "float",
+    "temperature_c": "float",
+    "voltage_v": "float",
+    "throttle_reasons": "text",
+    "ecc_errors": "int",
+    "xids": "text",
+}
+
+DEVICES: Columns = {
+    "host": "text",
+    "device": "text",
+    "board": "text",
+    "backend": "text",
+    "chips": "int",
+    "max_grid": "text",
+    "simulated": "bool",
+    "firmware": "text",
+    "driver": "text",
+    "versions": "text",
+    "details": "text",
+    "health": "text",
+    "reason": "text",
+    "resets": "int",
+}
+
+# An axis may not take one of these names. `chip` is an axis of its own, which metrics.parquet fills in.
+RESERVED = frozenset(CELL | CELLS | ATTEMPTS | METRICS) - {"firmware", "board", "workload", "grid", "chip"}

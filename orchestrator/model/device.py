@@ -1,0 +1,65 @@
+"""A device, and what is read from one."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+
+from orchestrator.model.grid import Grid
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """What is opened, locked and reset as one."""
+
+    id: str  # hardware identity, never an index
+    host: str
+    board: str  # lower case
+    backend: str
+    chips: int = 1
+    max_grid: Grid | None = None  # also the grid of a built-in workload where the matrix names none
+    firmware: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)  # "driver", and whatever else is known
+    cards: tuple[str, ...] = ()  # the ids of its cards, where it is made of several
+    details: dict[str, str] = field(default_factory=dict)  # the back end's own
+    warnings: tuple[str, ...] = ()
+    simulated: bool = False
+
+    @property
+    def locks(self) -> tuple[str, ...]:
+        """Leases are per card, so that they hold against a user who sees the cards one by one."""
+        return self.cards or (self.id,)
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    """All that was found on one host."""
+
+    host: str
+    devices: tuple[Device, ...] = ()
+    left_out: tuple[Device, ...] = ()  # by `only`: someone else's
+    missing: tuple[str, ...] = ()  # what the lab file expects and the host lacks, a sentence each
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One reading of a device's sensors. None is "not read"."""
+
+    chip: int | None = None
+    clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    power_w: float | None = None
+    temperature_c: float | None = None
+    voltage_v: float | None = None
+    throttle_reasons: tuple[str, ...] | None = None
+    ecc_errors: int | None = None  # new since the reading before
+    xids: tuple[int, ...] | None = None  # likewise
+
+
+# A healthy GPU under load sits at "sw_power_cap". These reasons are the ones that point to a fault.
+SLOWDOWNS = frozenset({"hw_slowdown", "sw_thermal", "hw_thermal", "hw_power_brake"})
+
+
+def file_name(name: str) -> str:
+    """A name that stays inside its folder, and differs wherever `name` does."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]", "_", name).lstrip(".-")[:60]
+    return name if name and plain == name else f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -1,0 +1,116 @@
+"""What comes back from the lab. Any order may also be answered by `Lost`."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.model.cell import Outcome
+from orchestrator.model.device import Inventory, Sample
+
+
+@dataclass(frozen=True, slots=True)
+class LastFlash:
+    """A host's own note of the last flash that gridsoak finished there."""
+
+    run_id: str
+    label: str
+    sha256: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Acquired:
+    device: str
+    firmware: str | None = None
+    last_flash: LastFlash | None = None
+    kept: Outcome | None = None  # of this run's last attempt here, in case the driver never heard it
+    log: str = ""  # of that attempt
+
+
+@dataclass(frozen=True, slots=True)
+class Busy:
+    """Someone else holds the device, or another of its host. Worth asking again."""
+
+    device: str
+    holder: str
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """Not worth asking again until a person has acted."""
+
+    device: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    device: str
+    fault: str | None = None  # None: healthy
+    firmware: str | None = None
+    firmware_error: str | None = None  # the version should be readable, and was not
+    versions: dict[str, str] = field(default_factory=dict)
+    reset: bool = False  # a reset was tried first
+    log: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    device: str
+    outcome: Outcome
+    log: str = ""
+    holder: str | None = None  # a foreign process has opened the device
+    unkillable: str | None = None  # a process survived SIGKILL
+
+
+@dataclass(frozen=True, slots=True)
+class Flashed:
+    device: str
+    label: str
+    failure: str | None = None
+    log: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class PowerCycled:
+    device: str
+    log: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Released:
+    device: str
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    """The device's actor, guard or host is gone, or cannot be reached."""
+
+    device: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """News of the running attempt. The only event of a guard that answers no order."""
+
+    device: str
+    cell_id: str
+    attempt: int
+    done: int | None = None
+    mismatch: str | None = None
+    log_tail: str | None = None
+    samples: tuple[tuple[float, Sample], ...] = ()  # each with its time
+
+
+@dataclass(frozen=True, slots=True)
+class Surveyed:
+    inventory: Inventory
+
+
+@dataclass(frozen=True, slots=True)
+class Unreachable:
+    host: str
+    reason: str
+    bad_input: bool = False  # it answered, but is not set up as the files say
+
+
+Answer = Acquired | Busy | Refused | Checked | Ended | Flashed | PowerCycled | Released | Lost
+Event = Answer | Progress | Surveyed | Unreachable

@@ -1,0 +1,197 @@
+"""An experiment and its lab, once read and checked. A run freezes these in its journal."""
+
+import os
+from dataclasses import dataclass, field, fields, replace
+from typing import Literal
+
+from orchestrator.model.grid import Grid
+from orchestrator.model.versions import Condition
+
+Better = Literal["higher", "lower", "none"]  # "none": not a speed, so never ranked against peers
+Reduce = Literal["median", "mean", "min", "max", "sum", "last"]
+
+
+@dataclass(frozen=True, slots=True)
+class HostPath:
+    """A path as typed, with the folder of the file that named it."""
+
+    text: str
+    folder: str
+
+    @property
+    def shipped(self) -> bool:
+        return not self.text.startswith(("/", "~"))
+
+    def on(self, root: str = "") -> str:
+        """Where it lies on a host that keeps its copies of the driver's files under `root`."""
+        return os.path.normpath(os.path.join(root + self.folder, os.path.expanduser(self.text)))
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    argv: tuple[str, ...]
+    folder: str  # of the file that named it
+
+
+@dataclass(frozen=True, slots=True)
+class Commands:
+    """The lab's own commands. Each replaces the back end's."""
+
+    health: Command | None = None
+    reset: Command | None = None
+    power_cycle: Command | None = None
+    triage: Command | None = None
+    firmware: Command | None = None
+    flash: Command | None = None
+
+    def given(self) -> dict[str, Command]:
+        return {f.name: command for f in fields(self) if (command := getattr(self, f.name))}
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    """The software that goes with a host or a firmware."""
+
+    python: Command | None = None
+    wrap: Command | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    commands: Commands = Commands()
+
+    def overlaid(self, upper: "Stack") -> "Stack":
+        commands = replace(self.commands, **upper.commands.given())
+        return Stack(upper.python or self.python, upper.wrap or self.wrap, self.env | upper.env, commands)
+
+
+@dataclass(frozen=True, slots=True)
+class Timeouts:
+    start_s: float = 600
+    stall_s: float = 120
+    total_s: float | None = None
+    grace_s: float = 2  # from SIGTERM to SIGKILL
+    busy_s: float = 3600
+    command_s: float = 120  # health, firmware, before, after
+    triage_s: float = 600
+    reset_s: float = 1200  # also a power cycle. Tenstorrent's ethernet training alone may take 900 s
+    silence_s: float = 30  # between the driver and a host
+    lost_s: float = 900  # how long a lost host is waited for
+
+
+@dataclass(frozen=True, slots=True)
+class MetricRule:
+    pattern: str | None = None
+    reduce: Reduce = "median"
+    better: Better = "higher"
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """Exactly one of `builtin`, `command` and `function` is set."""
+
+    name: str
+    cwd: HostPath
+    iterations: int
+    timeouts: Timeouts
+    builtin: str | None = None
+    command: Command | None = None
+    function: str | None = None
+    file: HostPath | None = None  # that holds the function
+    preload: tuple[str, ...] = ()
+    params: dict[str, str] = field(default_factory=dict)  # fixed values; an axis of the same name wins
+    env: dict[str, str] = field(default_factory=dict)
+    progress: str | None = None
+    mismatch: str | None = None
+    metrics: dict[str, MetricRule] = field(default_factory=dict)
+    error_exit_codes: tuple[int, ...] = ()
+    requires: tuple[Condition, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Firmware:
+    label: str
+    reports: str  # the version that a device reads back
+    bundle: HostPath | None = None
+    stack: Stack = field(default_factory=Stack)
+
+
+@dataclass(frozen=True, slots=True)
+class Flaws:
+    """How one simulated device departs from its board's norm."""
+
+    margin_mv: float = 0
+    speed: float = 1
+    corrupt_rate: float = 0  # per iteration
+    loses_chip: bool = False  # a hang takes the remote chip with it
+    resists_resets: int = 0  # this many resets do nothing
+    weak_on: dict[str, float] = field(default_factory=dict)  # extra droop in mV, by "WORKLOAD [GRID]"
+
+
+@dataclass(frozen=True, slots=True)
+class ListedDevice:
+    """A device that the lab file spells out, for the shell and simulated back ends."""
+
+    id: str
+    board: str
+    chips: int | None = None
+    max_grid: Grid | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    flaws: Flaws = field(default_factory=Flaws)
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    name: str
+    backend: str = "auto"
+    ssh: str | None = None
+    ssh_options: tuple[str, ...] = ()
+    folder: str = "~/.gridsoak"  # where `lab setup` installs, on a host with `ssh`
+    setup_python: str | None = None  # the Python that `lab setup` builds on
+    stack: Stack = field(default_factory=Stack)
+    expect: dict[str, int] = field(default_factory=dict)
+    only: tuple[str, ...] | None = None
+    restore: str | None = None
+    devices: tuple[ListedDevice, ...] = ()
+    options: dict[str, str] = field(default_factory=dict)  # the back end's own
+
+
+@dataclass(frozen=True, slots=True)
+class Lab:
+    hosts: dict[str, Host]
+    head: str | None = None  # the address at which hosts reach the driver's machine
+    implied: bool = False  # no lab was given: this machine, or every node of a cluster that is joined
+
+
+@dataclass(frozen=True, slots=True)
+class OutlierRules:
+    suspect: float = 0.05
+    slow: float = 0.10
+    floor: dict[str, float] = field(default_factory=dict)  # by metric; a ceiling where lower is better
+    baseline: str | None = None  # a run's folder or a table
+    rule: Literal["median", "dcgm"] = "median"
+
+
+@dataclass(frozen=True, slots=True)
+class Experiment:
+    name: str
+    source: str  # the file that it was read from
+    lab: Lab
+    axes: dict[str, tuple[str, ...]]  # the matrix, as ordered in the file
+    workloads: dict[str, Workload]
+    firmware: dict[str, Firmware] = field(default_factory=dict)
+    exclude: tuple[dict[str, tuple[str, ...]], ...] = ()
+    repeats: int = 1
+    env: dict[str, str] = field(default_factory=dict)
+    before: Command | None = None
+    after: Command | None = None
+    timeouts: Timeouts = Timeouts()
+    outliers: OutlierRules = field(default_factory=OutlierRules)
+    frontier: str | None = None
+    files: tuple[str, ...] = ()  # all that is shipped to remote hosts, as the driver's absolute paths
+
+    @property
+    def further_axes(self) -> list[str]:
+        return [axis for axis in self.axes if axis not in ("firmware", "board", "workload", "grid")]
+
+    def stack(self, host: str, label: str | None) -> Stack:
+        base = self.lab.hosts[host].stack
+        return base if label is None else base.overlaid(self.firmware[label].stack)

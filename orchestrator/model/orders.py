@@ -1,0 +1,73 @@
+"""What the scheduler asks of a device's guard. All but `Stop` get exactly one answer (see events.py)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Acquire:
+    """Take the lease. Answered by Acquired, Busy or Refused."""
+
+    device: str
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """Check health and read versions, with this firmware's stack. Answered by Checked."""
+
+    device: str
+    label: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """Answered by Ended."""
+
+    device: str
+    cell_id: str
+    attempt: int
+    point: Mapping[str, str]
+    repeat: int
+    iterations: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reset:
+    """Reset, then check. Answered by Checked, or by Busy where that would hit someone else's process."""
+
+    device: str
+    label: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Flash:
+    """Flash this device's whole host. Answered by Flashed, Busy or Refused."""
+
+    device: str
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class PowerCycle:
+    """Power-cycle this device's whole host. Answered by PowerCycled, Busy or Refused."""
+
+    device: str
+    label: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """Give the lease up. Answered by Released."""
+
+    device: str
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """End the running attempt, if there is one: at its next piece, or at once."""
+
+    device: str
+    now: bool = False
+
+
+Order = Acquire | Check | Launch | Reset | Flash | PowerCycle | Release | Stop

@@ -1,0 +1,129 @@
+"""The lines of a run's journal. They are a stored format: add fields with defaults, and rename nothing."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.model.cell import Outcome
+from orchestrator.model.device import Inventory
+from orchestrator.model.experiment import Experiment
+from orchestrator.model.status import Status
+
+
+@dataclass(frozen=True, slots=True)
+class RunCreated:
+    format: int
+    run_id: str
+    experiment: Experiment
+    selection: str | None = None  # the `-k` of `run`, for hosts that are first reached later
+    address: str | None = None
+    file_hashes: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class DriverStarted:
+    verb: str
+    version: str
+
+
+@dataclass(frozen=True, slots=True)
+class DriverEnded:
+    interrupted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class HostPlanned:
+    """A host's inventory and all its cells, in one line so that a crash cannot leave half a plan."""
+
+    inventory: Inventory
+    points: tuple[dict[str, str], ...]
+    # By device: cell id, index into `points`, repeat, and the reason where it is unsupported.
+    cells: dict[str, tuple[tuple[str, int, int, str | None], ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class HostUnreachable:
+    host: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptStarted:
+    cell_id: str
+    attempt: int
+    bundle_sha256: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptEnded:
+    outcome: Outcome
+    provisional: bool = False  # the driver's guess, which gives way once to what the host saw
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceChecked:
+    """The attempts that follow on this device ran with these versions."""
+
+    device: str
+    fault: str | None = None
+    firmware: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    reset: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceQuarantined:
+    device: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class CellsSkipped:
+    cell_ids: tuple[str, ...]
+    status: Status  # not_run or unsupported
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class FlashStarted:
+    host: str
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class FlashEnded:
+    host: str
+    label: str
+    failure: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class HostLeft:
+    """What a host's firmware was when a driver had done with it."""
+
+    host: str
+    firmware: str
+    not_restored: str | None = None  # why it is not the host's `restore` label
+
+
+@dataclass(frozen=True, slots=True)
+class Voided:
+    cell_ids: tuple[str, ...]
+    reason: str
+    undo: bool = False
+
+
+Record = (
+    RunCreated
+    | DriverStarted
+    | DriverEnded
+    | HostPlanned
+    | HostUnreachable
+    | AttemptStarted
+    | AttemptEnded
+    | DeviceChecked
+    | DeviceQuarantined
+    | CellsSkipped
+    | FlashStarted
+    | FlashEnded
+    | HostLeft
+    | Voided
+)

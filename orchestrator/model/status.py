@@ -1,0 +1,33 @@
+"""What became of an attempt, and how a cell's attempts add up."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    PASSED = "passed"  # finished, and the checks held
+    MISMATCH = "mismatch"  # wrong or non-deterministic output, whatever the exit code
+    HUNG = "hung"  # no progress within its limit
+    CRASHED = "crashed"  # exception, signal or non-zero exit
+    TIMED_OUT = "timed_out"  # reached `total` while still advancing
+    ERROR = "error"  # the lab's fault, not the device's
+    INTERRUPTED = "interrupted"  # stopped by a person, or by the driver's death
+    # Of cells alone:
+    FLAKY = "flaky"  # both a pass and a failure
+    NOT_RUN = "not_run"
+    UNSUPPORTED = "unsupported"  # the grid doesn't fit, or `requires` isn't met
+
+
+FAILURES = frozenset({Status.MISMATCH, Status.HUNG, Status.CRASHED})
+FAILED_CELL = FAILURES | {Status.FLAKY}
+NO_VERDICT = frozenset({Status.TIMED_OUT, Status.ERROR, Status.INTERRUPTED, Status.NOT_RUN})
+
+
+def cell_status(attempts: Sequence[Status]) -> Status:
+    """The status of a cell with these attempts, oldest first. A later pass never erases a failure."""
+    failures = [status for status in attempts if status in FAILURES]
+    if Status.PASSED in attempts:
+        return Status.FLAKY if failures else Status.PASSED
+    if failures:
+        return failures[0]
+    return attempts[-1] if attempts else Status.NOT_RUN

@@ -1,0 +1,189 @@
+"""What a journal adds up to: every cell with its attempts, and the state of each device and host."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orchestrator.model import records
+from orchestrator.model.cell import Cell, Outcome
+from orchestrator.model.device import Device, Inventory, file_name
+from orchestrator.model.errors import InputError
+from orchestrator.model.status import FAILURES, Status, cell_status
+from orchestrator.results.journal import read_records, writer_of
+
+
+@dataclass(slots=True)
+class Attempt:
+    cell: Cell
+    number: int
+    launched_at: float
+    checked: records.DeviceChecked | None  # the versions that it ran with
+    bundle_sha256: str | None
+    outcome: Outcome | None = None  # None while it runs
+    provisional: bool = False
+    device_lost: bool = False
+    void_reason: str | None = None
+
+    @property
+    def log(self) -> str:
+        return f"logs/{file_name(self.cell.device.id)}/{self.cell.id}-{self.number}.log"
+
+
+@dataclass(slots=True)
+class CellHistory:
+    cell: Cell
+    attempts: tuple[Attempt, ...] = ()
+    skipped: records.CellsSkipped | None = None  # the latest word on why it has not run
+
+    def counted(self) -> list[tuple[Attempt, Outcome]]:
+        """The attempts that make up the verdict."""
+        return [(a, a.outcome) for a in self.attempts if a.outcome and a.void_reason is None]
+
+    @property
+    def status(self) -> Status:
+        if counted := self.counted():
+            return cell_status([outcome.status for _, outcome in counted])
+        if self.cell.unsupported:
+            return Status.UNSUPPORTED
+        return self.skipped.status if self.skipped else Status.NOT_RUN
+
+    @property
+    def iterations_served(self) -> int:
+        """What the interrupted attempts of a cell without a verdict have done already."""
+        if self.status not in (Status.INTERRUPTED, Status.ERROR):
+            return 0
+        return sum(o.iterations_done or 0 for _, o in self.counted() if o.status is Status.INTERRUPTED)
+
+
+@dataclass(slots=True)
+class DeviceHistory:
+    device: Device
+    last_attempt: Attempt | None = None
+    checked: records.DeviceChecked | None = None
+    unchecked: Attempt | None = None  # did not pass, and no health check has followed yet
+    needs_reset: bool = False
+    quarantine: str | None = None
+    resets: int = 0
+
+
+@dataclass
+class History:
+    created: records.RunCreated
+    created_at: float
+    updated_at: float = 0.0
+    cells: dict[str, CellHistory] = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
+    devices: dict[str, DeviceHistory] = field(default_factory=dict)
+    inventories: dict[str, Inventory] = field(default_factory=dict)
+    unreachable: dict[str, str] = field(default_factory=dict)
+    left: dict[str, records.HostLeft] = field(default_factory=dict)
+    flashes: dict[str, records.FlashStarted | records.FlashEnded] = field(default_factory=dict)
+
+    def apply(self, record: records.Record, at: float) -> None:
+        self.updated_at = at
+        match record:
+            case records.AttemptStarted():
+                self._start(record, at)
+            case records.AttemptEnded():
+                self._end(record)
+            case records.HostPlanned():
+                self._plan(record)
+            case records.HostUnreachable():
+                self.unreachable[record.host] = record.reason
+            case records.DeviceChecked():
+                self._check(record)
+            case records.DeviceQuarantined():
+                self.devices[record.device].quarantine = record.reason
+            case records.CellsSkipped():
+                for cell_id in record.cell_ids:
+                    self.cells[cell_id].skipped = record
+            case records.Voided():
+                self._void(record)
+            case records.FlashStarted() | records.FlashEnded():
+                self.flashes[record.host] = record
+                self.left.pop(record.host, None)
+            case records.HostLeft():
+                self.left[record.host] = record
+            case records.DriverStarted() | records.DriverEnded():
+                self.close_open_attempts()
+            case records.RunCreated():
+                pass
+
+    def close_open_attempts(self) -> None:
+        """No driver is watching them any more. Their hosts may still know better."""
+        for device in self.devices.values():
+            if (attempt := device.last_attempt) and attempt.outcome is None:
+                reason = "the driver ended before this attempt did"
+                outcome = Outcome(attempt.cell.id, attempt.number, Status.INTERRUPTED, reason)
+                self._end(records.AttemptEnded(outcome, provisional=True))
+
+    def attempt(self, cell_id: str, number: int) -> Attempt:
+        return next(a for a in reversed(self.cells[cell_id].attempts) if a.number == number)
+
+    def _plan(self, record: records.HostPlanned) -> None:
+        self.inventories[record.inventory.host] = record.inventory
+        self.unreachable.pop(record.inventory.host, None)
+        for device in record.inventory.devices:
+            self.devices[device.id] = DeviceHistory(device)
+            for cell_id, point, repeat, unsupported in record.cells.get(device.id, ()):
+                self.cells[cell_id] = CellHistory(
+                    Cell(cell_id, device, record.points[point], repeat, unsupported)
+                )
+
+    def _start(self, record: records.AttemptStarted, at: float) -> None:
+        entry = self.cells[record.cell_id]
+        device = self.devices[entry.cell.device.id]
+        attempt = Attempt(entry.cell, record.attempt, at, device.checked, record.bundle_sha256)
+        entry.attempts += (attempt,)
+        entry.skipped = None
+        device.last_attempt, device.unchecked = attempt, None
+        self.attempts.append(attempt)
+
+    def _end(self, record: records.AttemptEnded) -> None:
+        outcome = record.outcome
+        if not any(a.number == outcome.attempt for a in self.cells[outcome.cell_id].attempts):
+            self._start(records.AttemptStarted(outcome.cell_id, outcome.attempt), self.updated_at)
+        attempt = self.attempt(outcome.cell_id, outcome.attempt)
+        attempt.outcome, attempt.provisional = outcome, record.provisional
+        device = self.devices[attempt.cell.device.id]
+        device.unchecked = attempt if outcome.status in FAILURES else None
+        device.needs_reset |= outcome.needs_reset
+
+    def _check(self, record: records.DeviceChecked) -> None:
+        device = self.devices[record.device]
+        device.resets += record.reset
+        if device.unchecked:
+            device.unchecked.device_lost = record.fault is not None
+            device.unchecked = None
+        if record.fault is None:
+            device.checked, device.quarantine = record, None
+            device.needs_reset &= not record.reset
+        else:  # a sick device reads back nothing, which must not erase what is known of it
+            device.checked = replace(device.checked or record, fault=record.fault)
+
+    def _void(self, record: records.Voided) -> None:
+        for cell_id in record.cell_ids:
+            self.cells[cell_id].skipped = None
+            for attempt in self.cells[cell_id].attempts:
+                attempt.void_reason = None if record.undo else attempt.void_reason or record.reason
+
+
+def read_history(folder: Path) -> History:
+    live = writer_of(folder)  # asked first: a driver that ends after this has closed its attempts itself
+    lines = read_records(folder)
+    at, created = next(lines, (0.0, None))
+    if not isinstance(created, records.RunCreated):
+        raise InputError(
+            f"{folder} holds no run: its driver ended before it began. Use `gridsoak run` again."
+        )
+    history = History(created, at)
+    for number, (at, record) in enumerate(lines, 2):
+        try:
+            history.apply(record, at)
+        except KeyError as unknown:
+            raise InputError(
+                f"{folder}: line {number} of the journal names {unknown}, which no line before it planned. "
+                "Restore the journal from a copy."
+            ) from None
+    if not live:
+        history.close_open_attempts()
+    return history

@@ -1,0 +1,129 @@
+"""journal.jsonl: appended by one writer, synced in batches, and readable with a torn last line."""
+
+import contextlib
+import fcntl
+import getpass
+import json
+import os
+import socket
+import time
+import typing
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from orchestrator.model.errors import InputError, ResultsError
+from orchestrator.model.records import Record, RunCreated
+from orchestrator.model.release import FORMAT
+
+JOURNAL = "journal.jsonl"
+WRITER = "writer.lock"
+_KINDS: dict[str, type[Record]] = {kind.__name__: kind for kind in typing.get_args(Record)}
+_LOCK_TRIES = 10  # a reader holds the lock for an instant, to see whether a writer does
+
+
+@cache
+def _adapter(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_KINDS[kind])
+
+
+def read_records(folder: Path) -> Iterator[tuple[float, Record]]:
+    """Each record with its time. Damage anywhere but in an unfinished last line is an error."""
+    path = folder / JOURNAL
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        hint = "Give the folder that `gridsoak run` printed."
+        raise InputError(f"{folder} is not a run: {JOURNAL}: {error.strerror}. {hint}") from None
+    with file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):
+                return
+            try:
+                fields = json.loads(line)
+                if fields["record"] == RunCreated.__name__ and fields["format"] > FORMAT:
+                    raise InputError(f"{folder} was written by a newer gridsoak. Upgrade to open it.")
+                yield fields["at"], _adapter(fields["record"]).validate_python(fields)
+            except (ValueError, KeyError, TypeError):
+                raise InputError(
+                    f"{path}, line {number} is damaged: {line[:80]!r}. Restore the file from a copy, or "
+                    "delete that line to do without the one record."
+                ) from None
+
+
+def writer_of(folder: Path) -> str | None:
+    """Who is writing this run now, if anyone is."""
+    try:
+        with (folder / WRITER).open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return file.read() or "a driver that is starting"
+    except OSError:
+        pass
+    return None
+
+
+@contextlib.contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Turns a failed write in a run's folder into the error that ends the driver."""
+    try:
+        yield
+    except OSError as error:
+        raise ResultsError(
+            f"cannot write results to {folder}: {error.strerror or error}. What was recorded is safe. "
+            "Once that is mended, `gridsoak resume` goes on from there."
+        ) from None
+
+
+class Journal:
+    """The one writer of a run. A record survives the driver once appended, and the machine once synced."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._unsynced = False
+        with writing(folder), contextlib.ExitStack() as stack:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._take_lock(stack.enter_context((folder / WRITER).open("ab", buffering=0)))
+            self._file = stack.enter_context((folder / JOURNAL).open("a+b", buffering=0))
+            self._drop_torn_line()
+            self._files = stack.pop_all()
+
+    def _take_lock(self, lock: typing.BinaryIO) -> None:
+        for _ in range(_LOCK_TRIES):
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                lock.truncate(0)
+                lock.write(f"pid {os.getpid()} of {getpass.getuser()} on {socket.gethostname()}".encode())
+                return
+            time.sleep(0.02)
+        raise InputError(
+            f"{self.folder} is being written by {writer_of(self.folder)}. Wait for it, or end it with "
+            "`gridsoak stop`."
+        )
+
+    def _drop_torn_line(self) -> None:
+        with (self.folder / JOURNAL).open("rb") as file:
+            self._file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+
+    def append(self, record: Record, at: float) -> None:
+        kind = type(record).__name__
+        fields = _adapter(kind).dump_json(record)
+        line = b'{"record":"%s","at":%.6f,%s\n' % (kind.encode(), at, fields[1:])
+        with writing(self.folder):
+            while line:  # a disk that is filling up takes a part
+                line = line[self._file.write(line) :]
+        self._unsynced = True
+
+    def sync(self) -> None:
+        if self._unsynced:
+            self._unsynced = False
+            with writing(self.folder):
+                os.fdatasync(self._file.fileno())
+
+    def close(self) -> None:
+        with self._files:
+            self.sync()

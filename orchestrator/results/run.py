@@ -1,0 +1,75 @@
+"""A run, opened for reading. Imports neither Ray nor torch."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pandas as pd
+
+from orchestrator.model.experiment import Experiment
+from orchestrator.model.records import FlashEnded, FlashStarted
+from orchestrator.results.history import History, read_history
+from orchestrator.results.tables import build_tables
+from orchestrator.results.telemetry import read_telemetry
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Run:
+    """The tables of one run as pandas frames, as of the journal's last line."""
+
+    path: Path
+    experiment: Experiment
+    started_at: datetime
+    updated_at: datetime
+    cells: pd.DataFrame
+    attempts: pd.DataFrame
+    metrics: pd.DataFrame
+    telemetry: pd.DataFrame
+    devices: pd.DataFrame
+    gaps: tuple[str, ...]  # hosts never reached and devices never found: the run is incomplete
+    firmware_notes: tuple[str, ...]  # what each host was left on
+
+    def log(self, path: str) -> str:
+        """The text of a `log` column's file; empty where the attempt left none."""
+        file = self.path / path
+        return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
+
+    def __repr__(self) -> str:
+        return f"<Run {self.path}: {self.cells['status'].value_counts().to_dict()}>"
+
+
+def open_run(folder: Path, history: History | None = None) -> Run:
+    history = history or read_history(folder)
+    frames = {name: table.to_pandas() for name, table in build_tables(history).items()}
+    return Run(
+        path=folder,
+        experiment=history.created.experiment,
+        started_at=datetime.fromtimestamp(history.created_at, UTC),
+        updated_at=datetime.fromtimestamp(history.updated_at or history.created_at, UTC),
+        telemetry=read_telemetry(folder).to_pandas(),
+        gaps=_gaps(history),
+        firmware_notes=_firmware_notes(history),
+        **frames,
+    )
+
+
+def _gaps(history: History) -> tuple[str, ...]:
+    gaps = [sentence for inventory in history.inventories.values() for sentence in inventory.missing]
+    for host in history.created.experiment.lab.hosts:
+        if host not in history.inventories:
+            gaps.append(f"host {host} was not reached: {history.unreachable.get(host, 'no answer yet')}")
+    return tuple(gaps)
+
+
+def _firmware_notes(history: History) -> tuple[str, ...]:
+    notes = []
+    for host in history.inventories:
+        match history.flashes.get(host), history.left.get(host):
+            case FlashEnded(failure=str()) as flash, _:
+                notes.append(f"{host}: the flash of {flash.label} failed: {flash.failure}")
+            case FlashStarted() as flash, None:
+                notes.append(f"{host}: a flash of {flash.label} began, and no driver has seen it end")
+            case _, left if left is not None:
+                why = f" (not restored: {left.not_restored})" if left.not_restored else ""
+                notes.append(f"{host} is left on firmware {left.firmware}{why}")
+    return tuple(notes)

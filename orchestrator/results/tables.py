@@ -1,0 +1,262 @@
+"""A run's history as Arrow tables, with an explicit schema: absent is null, never 0."""
+
+import json
+import math
+import os
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orchestrator.model import columns
+from orchestrator.model.cell import Outcome
+from orchestrator.model.grid import Grid
+from orchestrator.model.release import FORMAT
+from orchestrator.model.status import FAILURES, Status
+from orchestrator.results.history import Attempt, CellHistory, DeviceHistory, History
+
+_TYPES = {
+    "text": pa.string(),
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+    "time": pa.timestamp("us", tz="UTC"),
+}
+Row = tuple[Any, ...]
+
+
+def to_table(kinds: columns.Columns, rows: Sequence[Row]) -> pa.Table:
+    values: Iterable[Sequence[Any]] = zip(*rows, strict=True) if rows else [()] * len(kinds)
+    arrays = [_array(kind, column) for kind, column in zip(kinds.values(), values, strict=True)]
+    nullable = [
+        {"name": name, "field_name": name, "pandas_type": "int64", "numpy_type": "Int64", "metadata": None}
+        for name, kind in kinds.items()
+        if kind == "int"
+    ]
+    # The "pandas" entry makes plain read_parquet keep integers with nulls as integers.
+    metadata = {
+        "gridsoak_format": str(FORMAT),
+        "pandas": json.dumps({"columns": nullable, "index_columns": []}),
+    }
+    return pa.Table.from_arrays(arrays, names=list(kinds), metadata=metadata)
+
+
+def _array(kind: str, values: Sequence[Any]) -> pa.Array:
+    if kind == "time":
+        values = [None if seconds is None else round(seconds * 1e6) for seconds in values]
+    return pa.array(values, _TYPES[kind])
+
+
+def write_table(table: pa.Table, path: Path) -> None:
+    """Replace the file at one stroke, so that a reader never sees half of it."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            pq.write_table(table, file)
+            file.flush()
+            os.fdatasync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def build_tables(history: History) -> dict[str, pa.Table]:
+    """Safe beside a driver that goes on adding to `history`: it works on copies of the lists."""
+    own = _OwnColumns(history)
+    ended = [(attempt, attempt.outcome) for attempt in list(history.attempts) if attempt.outcome]
+    return {
+        "cells": _cells(history, own),
+        "attempts": to_table(own.kinds | columns.ATTEMPTS, [_attempt_row(own, *pair) for pair in ended]),
+        "metrics": _metrics(own, ended),
+        "devices": to_table(columns.DEVICES, [_device_row(d) for d in list(history.devices.values())]),
+    }
+
+
+def _number(text: str) -> float | None:
+    try:
+        return number if math.isfinite(number := float(text)) else None
+    except ValueError:
+        return None
+
+
+@cache
+def _grid_columns(text: str | None) -> Row:
+    grid = Grid.parse(text) if text else None
+    return (text, grid.x, grid.y, grid.cores) if grid else (None,) * 4
+
+
+class _OwnColumns:
+    """The cell's own columns, which three tables share."""
+
+    def __init__(self, history: History) -> None:
+        experiment = history.created.experiment
+        self._history = history
+        self.kinds = dict(columns.CELL)
+        self._axes: list[tuple[str, bool]] = []
+        for axis in experiment.further_axes:
+            numeric = all(_number(value) is not None for value in experiment.axes[axis])
+            self._axes.append((axis, numeric))
+            self.kinds[axis] = "text"
+            if numeric:
+                self.kinds[f"{axis}_num"] = "float"
+
+    def of(self, entry: CellHistory | Attempt, attempt: Attempt | None) -> Row:
+        cell = entry.cell
+        device, point = cell.device, cell.point
+        checked = attempt.checked if attempt else self._history.devices[device.id].checked
+        firmware = cell.firmware or (checked and checked.firmware) or device.firmware
+        row: Row = (cell.id, device.host, device.id, device.board, firmware, cell.workload)
+        row += (*_grid_columns(point.get("grid")), cell.repeat, device.simulated)
+        for axis, numeric in self._axes:
+            row += (point[axis], float(point[axis])) if numeric else (point[axis],)
+        return row
+
+
+def _json(mapping: Mapping[str, str] | None) -> str | None:
+    return json.dumps(mapping, sort_keys=True, ensure_ascii=False) if mapping else None
+
+
+def _attempt_row(own: _OwnColumns, attempt: Attempt, outcome: Outcome) -> Row:
+    checked = attempt.checked
+    return (
+        *own.of(attempt, attempt),
+        attempt.number,
+        outcome.status.value,
+        outcome.reason,
+        attempt.device_lost,
+        outcome.host_lost,
+        attempt.void_reason is not None,
+        attempt.void_reason,
+        checked and checked.firmware,
+        attempt.bundle_sha256,
+        checked and checked.versions.get("driver"),
+        checked and _json(checked.versions),
+        outcome.iterations_done,
+        outcome.failed_at_iteration,
+        ",".join(map(str, outcome.faulty_chips)) or None,
+        outcome.started_at or attempt.launched_at,
+        outcome.ended_at,
+        outcome.exit_code,
+        _json(outcome.notes),
+        attempt.log,
+    )
+
+
+def _metrics(own: _OwnColumns, ended: list[tuple[Attempt, Outcome]]) -> pa.Table:
+    # A `chip` axis gives way to this table's own column, and fills it: the one chip ran alone.
+    names = list(own.kinds)
+    kept = [index for index, name in enumerate(names) if name != "chip"]
+    rows = []
+    for attempt, outcome in ended:
+        if not outcome.measurements:
+            continue
+        full = own.of(attempt, attempt)
+        head = (
+            *(full[i] for i in kept),
+            attempt.number,
+            outcome.status.value,
+            attempt.void_reason is not None,
+        )
+        axis = attempt.cell.point.get("chip", "")
+        for m in outcome.measurements:
+            rows.append((*head, int(axis) if axis.isdecimal() else m.chip, m.metric, m.value, m.better))
+    return to_table({names[i]: own.kinds[names[i]] for i in kept} | columns.METRICS, rows)
+
+
+def _cells(history: History, own: _OwnColumns) -> pa.Table:
+    rows, medians = [], []
+    for entry in list(history.cells.values()):
+        counted = entry.counted()
+        rows.append(_cell_row(history, own, entry, counted))
+        medians.append(_medians(outcome for _, outcome in counted if outcome.status is Status.PASSED))
+    kinds = own.kinds | columns.CELLS
+    declared = [name for w in history.created.experiment.workloads.values() for name in w.metrics]
+    metrics = dict.fromkeys([*declared, *(name for found in medians for name in found)])
+    for name in metrics:
+        while name in kinds:  # a function may call its metric "status"
+            name = f"metric_{name}"  # noqa: PLW2901
+        kinds[name] = "float"
+    return to_table(
+        kinds, [(*row, *map(found.get, metrics)) for row, found in zip(rows, medians, strict=True)]
+    )
+
+
+def _medians(outcomes: Iterable[Outcome]) -> dict[str, float]:
+    values = defaultdict(list)
+    for outcome in outcomes:
+        for measurement in outcome.measurements:
+            values[measurement.metric].append(measurement.value)
+    return {metric: statistics.median(found) for metric, found in values.items()}
+
+
+def _cell_row(
+    history: History, own: _OwnColumns, entry: CellHistory, counted: list[tuple[Attempt, Outcome]]
+) -> Row:
+    status = entry.status
+    failures = [pair for pair in counted if pair[1].status in FAILURES]
+    passes = [pair for pair in counted if pair[1].status is Status.PASSED]
+    deciding = failures[0] if failures else (passes or counted or [None])[-1]
+    attempt, outcome = deciding or (None, None)
+    counts = [o.iterations_done for _, o in counted if o.iterations_done is not None]
+    host_losses = sum(o.host_lost for _, o in counted)
+
+    reason = outcome.reason if outcome else _why_not_run(entry)
+    if status is Status.FLAKY:
+        reason = f"failed {len(failures)} of {len(failures) + len(passes)} attempts; first: {reason}"
+    elif host_losses > 1 and not failures:
+        reason = f"host {entry.cell.device.host} was lost under this cell {host_losses} times"
+    quarantine = history.devices[entry.cell.device.id].quarantine
+    return (
+        *own.of(entry, attempt),
+        status.value,
+        reason,
+        len(counted),
+        len(failures),
+        outcome.status.value if failures and outcome else None,
+        outcome.failed_at_iteration if failures and outcome else None,
+        sum(counts) if counts else None,
+        bool(failures) and all(a.device_lost for a, _ in failures),
+        status is Status.NOT_RUN and quarantine is not None,
+        host_losses,
+        attempt and attempt.log,
+    )
+
+
+def _why_not_run(entry: CellHistory) -> str:
+    if entry.cell.unsupported:
+        return entry.cell.unsupported
+    if entry.skipped:
+        return entry.skipped.reason
+    if not entry.attempts:
+        return "not started"
+    return f"void: {entry.attempts[-1].void_reason}" if entry.attempts[-1].outcome else "running"
+
+
+def _device_row(entry: DeviceHistory) -> Row:
+    device, checked = entry.device, entry.checked
+    versions = device.versions | (checked.versions if checked else {})
+    fault = checked and checked.fault
+    health = (
+        "quarantined" if entry.quarantine else "faulty" if fault else "healthy" if checked else "unchecked"
+    )
+    return (
+        device.host,
+        device.id,
+        device.board,
+        device.backend,
+        device.chips,
+        device.max_grid and str(device.max_grid),
+        device.simulated,
+        (checked and checked.firmware) or device.firmware,
+        versions.get("driver"),
+        _json(versions),
+        _json(device.details),
+        health,
+        entry.quarantine or fault,
+        entry.resets,
+    )

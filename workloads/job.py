@@ -1,0 +1,61 @@
+"""The job protocol: what a workload is given, and how it speaks to its guard.
+
+Messages are marked lines on standard output, and a request to stop arrives on standard input. Those two
+streams are all that passes through every `wrap`, a container's included.
+"""
+
+import json
+import os
+import select
+from typing import Any
+
+MARK = "\x1egridsoak "
+MAX_TEXT = 1000
+
+
+class Stopped(BaseException):
+    """Raised by `progress` when the attempt is to end. No `except Exception` swallows it."""
+
+
+class SetupError(Exception):
+    """The lab's fault, not the device's: the attempt's status is `error`."""
+
+
+class Job:
+    """The one argument of a workload function."""
+
+    def __init__(self, params: dict[str, str], iterations: int, output_fd: int, stop_fd: int) -> None:
+        self.params = params
+        self.iterations = iterations
+        self._output_fd = output_fd
+        self._stop_fds = [stop_fd]
+
+    def progress(self, done: int) -> None:
+        """Say that `done` iterations are finished in all. The attempt may be stopped inside this call."""
+        self.send("progress", int(done))
+        if done < self.iterations and select.select(self._stop_fds, [], [], 0)[0]:
+            if os.read(self._stop_fds[0], 64):
+                raise Stopped
+            self._stop_fds.clear()  # a wrap has closed standard input: the guard will use a signal
+
+    def metric(self, name: str, value: float, chip: int | None = None, better: str = "higher") -> None:
+        """Record a measurement. `better` is "higher", "lower", or "none" for one that is no speed."""
+        if better not in ("higher", "lower", "none"):
+            raise SetupError(f"metric {name!r}: better must be 'higher', 'lower' or 'none', not {better!r}")
+        self.send("metric", str(name)[:MAX_TEXT], float(value), _optional_int(chip), better)
+
+    def mismatch(self, message: str, chip: int | None = None) -> None:
+        """Report wrong output. The attempt goes on, and its status is `mismatch` however it ends."""
+        self.send("mismatch", str(message)[:MAX_TEXT], _optional_int(chip))
+
+    def note(self, name: str, text: str) -> None:
+        """Put a fact about this attempt in its row."""
+        self.send("note", str(name)[:MAX_TEXT], str(text)[:MAX_TEXT])
+
+    def send(self, *message: Any) -> None:
+        # One write, so that no other thread's output lands inside the line.
+        os.write(self._output_fd, f"{MARK}{json.dumps(message)}\n".encode())
+
+
+def _optional_int(value: int | None) -> int | None:
+    return None if value is None else int(value)

@@ -1,0 +1,63 @@
+"""Runs one job in this process: a built-in workload or the user's function."""
+
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from workloads import matmul
+from workloads.job import MAX_TEXT, Job, SetupError, Stopped
+
+
+def run(request: dict[str, Any]) -> int:
+    """Returns the exit code."""
+    job = Job(request["params"], request["iterations"], os.dup(1), os.dup(0))
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)  # so that the workload cannot read a request to stop
+    try:
+        _load(request)(job)
+    except Stopped:
+        job.send("stopped")
+        return 0
+    except BaseException as error:
+        if not (isinstance(error, SystemExit) and not error.code):
+            traceback.print_exc()
+            kind = "error" if isinstance(error, SetupError | ImportError) else "crashed"
+            job.send(kind, _summary(error))
+            return 1
+    job.send("finished")
+    return 0
+
+
+def _summary(error: BaseException) -> str:
+    text = " ".join(str(error).partition("backtrace:")[0].split())  # ttnn appends a C++ backtrace
+    return (text if isinstance(error, SetupError) else f"{type(error).__name__}: {text}")[:MAX_TEXT]
+
+
+def _load(request: dict[str, Any]) -> Callable[[Job], object]:
+    if request["builtin"]:
+        return partial(matmul.run, request["builtin"], request["engine"], request["engine_options"])
+    path = request["file"]
+    name = os.path.splitext(os.path.basename(path))[0]
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None or not os.path.isfile(path):
+        raise SetupError(f"{path} is not a Python file on this host")
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, module)
+    sys.path.insert(0, os.path.dirname(path))
+    try:
+        spec.loader.exec_module(module)
+        function: Callable[[Job], object] = getattr(module, request["function"])
+    except (SyntaxError, NameError, AttributeError) as error:
+        raise SetupError(f"cannot load {path}: {error}") from error
+    return partial(_call, function)
+
+
+def _call(function: Callable[[Job], object], job: Job) -> None:
+    result = function(job)
+    # Calling a generator or coroutine function runs none of its body, which must not count as a pass.
+    if hasattr(result, "send") or hasattr(result, "asend"):
+        raise SetupError("a workload must be a plain function, with no `yield` and no `async`")

@@ -1,0 +1,56 @@
+"""A process that imports slow modules once and forks a child for each job. It opens no device."""
+
+import atexit
+import contextlib
+import gc
+import importlib
+import json
+import os
+import socket
+import sys
+import threading
+
+from workloads import runner
+
+MAX_REQUEST_BYTES = 1 << 17
+
+
+def serve(socket_fd: int, preload: list[str]) -> None:
+    """For each request, answer with the child's process id, and later with its exit code."""
+    guard = socket.socket(fileno=socket_fd)
+    for module in preload:
+        with contextlib.suppress(Exception):  # the child meets the same error, where it has a log
+            importlib.import_module(module)
+    gc.freeze()  # a collection in the child would copy every page that the imports filled
+    while True:
+        request, fds, _, _ = socket.recv_fds(guard, MAX_REQUEST_BYTES, 2)
+        if not request:
+            os._exit(0)
+        pid = os.fork()
+        if pid == 0:
+            guard.close()
+            _be_child(request, *fds)
+        for fd in fds:
+            os.close(fd)
+        guard.send(b"%d" % pid)
+        guard.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _be_child(request: bytes, input_fd: int, output_fd: int) -> None:
+    code = 1
+    try:
+        os.setpgid(0, 0)
+        for source, target in ((input_fd, 0), (output_fd, 1), (output_fd, 2)):
+            os.dup2(source, target)
+        os.close(input_fd)
+        os.close(output_fd)
+        if "numpy.random" in sys.modules:
+            sys.modules["numpy.random"].seed()  # or every attempt would draw the template's numbers
+        code = runner.run(json.loads(request))
+        # What an exit does for the workload, without the slow tearing down of the template's modules.
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(code)
