@@ -1,0 +1,34 @@
+"""From data frames to findings. The functions take a run's tables as `read_parquet` gives them."""
+
+from orchestrator.analysis.compare import Change, compare_cells, compare_speeds, version_changes
+from orchestrator.analysis.cost import throughput_costs
+from orchestrator.analysis.culprits import faulty_chips, lone_failures
+from orchestrator.analysis.frontier import Frontier, find_frontiers, lab_limit, safe_grids
+from orchestrator.analysis.outliers import Verdict, find_outliers
+from orchestrator.analysis.rates import Rates, hang_rates, pass_rates
+from orchestrator.analysis.sensors import sensor_alarms, with_sensors
+from orchestrator.analysis.speeds import device_speeds
+from orchestrator.analysis.table import read_table
+
+__all__ = [
+    "Change",
+    "Frontier",
+    "Rates",
+    "Verdict",
+    "compare_cells",
+    "compare_speeds",
+    "device_speeds",
+    "faulty_chips",
+    "find_frontiers",
+    "find_outliers",
+    "hang_rates",
+    "lab_limit",
+    "lone_failures",
+    "pass_rates",
+    "read_table",
+    "safe_grids",
+    "sensor_alarms",
+    "throughput_costs",
+    "version_changes",
+    "with_sensors",
+]

@@ -1,0 +1,64 @@
+"""Which columns of a frame are axes, and the small frame operations that every finding needs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from orchestrator.model import columns
+
+NAMED_AXES = ("firmware", "workload", "grid")
+
+# Columns that findings add. An experiment may well call an axis `ratio`: here it becomes `axis_ratio`.
+_TAKEN = frozenset(
+    {"verdict", "reference", "reference_kind", "ratio", "peers", "samples", "hangs", "iterations"}
+    | {"hang_rate", "hang_rate_bound", "change", "by_chance", "devices"}
+)
+_OWN = frozenset(columns.CELL | columns.CELLS | columns.ATTEMPTS | columns.METRICS)
+
+Record = dict[str, Any]
+
+
+def axes_of(frame: pd.DataFrame) -> list[str]:
+    """The axes of a cells, attempts or metrics frame. Further ones lie between `simulated` and the rest."""
+    names = [str(name) for name in frame.columns]
+    further: list[str] = []
+    for name in names[names.index("simulated") + 1 :] if "simulated" in names else []:
+        if name in _OWN and name != "chip":
+            break
+        if not (name.endswith("_num") and name.removesuffix("_num") in [*further, "chip"]):
+            further.append(name)
+    if "chip_num" in names and "chip" not in further:  # metrics.parquet keeps that axis in its own column
+        further.append("chip")
+    return [axis for axis in NAMED_AXES if axis in names] + further
+
+
+def column_of(axis: str) -> str:
+    return f"axis_{axis}" if axis in _TAKEN else axis
+
+
+def with_axes(frame: pd.DataFrame, axes: Sequence[str] | None) -> tuple[pd.DataFrame, list[str]]:
+    """The frame and its axes, inferred where not given, under names that no finding overwrites."""
+    axes = axes_of(frame) if axes is None else axes
+    clashes = {axis: column_of(axis) for axis in axes if axis in _TAKEN}
+    return frame.rename(columns=clashes) if clashes else frame, [column_of(axis) for axis in axes]
+
+
+def group_numbers(frame: pd.DataFrame, keys: Sequence[str]) -> "pd.Series[int]":
+    """One integer per distinct combination. A null is a value like any other, so no row drops out."""
+    if not keys:
+        return pd.Series(0, index=frame.index)
+    return frame.groupby(list(keys), dropna=False, sort=False).ngroup()
+
+
+def values_of(column: "pd.Series[Any]") -> list[Any]:
+    """Plain Python values, with None for every kind of null."""
+    values = column.to_numpy(dtype=object, copy=True)
+    values[column.isna().to_numpy()] = None
+    return list(values)
+
+
+def records(frame: pd.DataFrame) -> list[Record]:
+    names = [str(name) for name in frame.columns]
+    rows = zip(*(values_of(frame[name]) for name in frame.columns), strict=True)
+    return [dict(zip(names, row, strict=True)) for row in rows]

@@ -1,0 +1,127 @@
+"""What changed between two runs, on the cells that they share."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import StrEnum
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.analysis.axes import axes_of, records, with_axes
+from orchestrator.analysis.speeds import device_speeds
+from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
+
+
+class Change(StrEnum):
+    NEW_FAILURE = "new_failure"
+    FIXED = "fixed"
+    FAILS_IN_BOTH = "fails_in_both"
+    PASSES_IN_BOTH = "passes_in_both"
+    UNDECIDED = "undecided"  # a run has no verdict, or the second stopped short of where the first failed
+    UNSUPPORTED = "unsupported"
+    ONLY_IN_A = "only_in_a"
+    ONLY_IN_B = "only_in_b"
+
+
+def _default_keys(a: pd.DataFrame, b: pd.DataFrame) -> list[str]:
+    return list(dict.fromkeys(["device", "board", *axes_of(a), *axes_of(b)]))
+
+
+def _keyed(frame: pd.DataFrame, keys: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    """A key that the frame lacks is null, and so matches no value of the other run."""
+    frame = frame.assign(**{key: None for key in keys if key not in frame})
+    return with_axes(frame.astype(dict.fromkeys(keys, "string")), keys)
+
+
+def compare_cells(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None = None) -> pd.DataFrame:
+    """A row, with its `change`, per combination of `keys`: by default the device and every axis.
+
+    Repeats are taken together, and one failure among them is a failure. For a fixed cell, `by_chance` is
+    how likely it is that equal failure rates would have put every failure in the first run.
+    """
+    keys = keys or _default_keys(a, b)
+    (a, _), (b, keys) = _keyed(a, keys), _keyed(b, keys)
+    both = _verdicts(a, keys).merge(_verdicts(b, keys), on=keys, how="outer", suffixes=("_a", "_b"))
+    first, second = both["status_a"], both["status_b"]
+    failed_a, failed_b = first.isin(FAILED_CELL), second.isin(FAILED_CELL)
+    passed_a, passed_b = first.isin([Status.PASSED]), second.isin([Status.PASSED])
+    too_short = both["iterations_b"] < both["failed_at_iteration_a"]
+    changes = {
+        Change.ONLY_IN_A: second.isna(),
+        Change.ONLY_IN_B: first.isna(),
+        Change.NEW_FAILURE: passed_a & failed_b,
+        Change.FIXED: failed_a & passed_b & ~too_short,
+        Change.FAILS_IN_BOTH: failed_a & failed_b,
+        Change.PASSES_IN_BOTH: passed_a & passed_b,
+        Change.UNSUPPORTED: second.isin([Status.UNSUPPORTED]) & ~failed_a
+        | first.isin([Status.UNSUPPORTED]) & passed_b,
+    }
+    change = np.select(list(changes.values()), [c.value for c in changes], Change.UNDECIDED.value)
+    exposure_a = both["iterations_a"].where(both["iterations_a"] > 0)
+    by_chance = (exposure_a / (exposure_a + both["iterations_b"])) ** both["failures_a"]
+    return both.assign(change=change, by_chance=by_chance.where(change == Change.FIXED.value))
+
+
+def _verdicts(cells: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    # Sorted so that the first of each group is the one that decides: a failure, else an open cell.
+    precedence = dict.fromkeys(FAILED_CELL, 0) | dict.fromkeys(NO_VERDICT, 1) | {Status.PASSED: 2}
+    ranked = cells.assign(_rank=cells["status"].astype(object).map(precedence).fillna(3))
+    ranked = ranked.astype(dict.fromkeys(["iterations_done", "failed_at_iteration", "failures"], float))
+    ranked = ranked.sort_values(["_rank", "failed_at_iteration"], kind="stable")
+    grouped = ranked.groupby(keys, dropna=False, sort=False)
+    totals = ranked.assign(
+        iterations=grouped["iterations_done"].transform("sum", min_count=1),
+        failures=grouped["failures"].transform("sum"),
+    )
+    kept = ["cell_id", "status", "reason", "failures", "failed_at_iteration", "iterations"]
+    return totals.drop_duplicates(keys)[[*keys, *kept]]
+
+
+def compare_speeds(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None = None) -> pd.DataFrame:
+    """From two metrics frames: `value_a`, `value_b`, their `ratio`, and `change`, negative for the worse."""
+    keys = keys or _default_keys(a, b)
+    sides = []
+    for metrics in (a, b):
+        # `chip` is the measurement's own here, so it is never filled in like an absent axis.
+        keyed, columns = _keyed(metrics, [key for key in keys if key != "chip"])
+        axes = [name for name in columns if name not in ("device", "board")] + ["chip"] * ("chip" in keys)
+        speeds = device_speeds(keyed, axes).dropna(subset="value")
+        speeds = speeds if "chip" in keys else speeds[speeds["chip"].isna()]
+        on = [*columns, *(["chip"] if "chip" in keys else []), "metric", "better"]
+        speeds = speeds.astype(dict.fromkeys(on, "string"))
+        sides.append(speeds.groupby(on, dropna=False, sort=False)["value"].median().reset_index())
+    both = sides[0].merge(sides[1], on=on, suffixes=("_a", "_b"))
+    before = both["value_a"].where(both["value_a"] != 0)
+    sign = np.where(both["better"] == "lower", -1, 1)
+    return both.assign(
+        ratio=both["value_b"] / before, change=sign * (both["value_b"] - before) / before.abs()
+    )
+
+
+def version_changes(a: pd.DataFrame, b: pd.DataFrame) -> pd.DataFrame:
+    """From two attempts frames: the versions that differ, and on which devices.
+
+    Runs that share no device are compared board by board.
+    """
+    owner = "device" if set(a["device"].unique()) & set(b["device"].unique()) else "board"
+    before, after = _versions(a, owner), _versions(b, owner)
+    changes = defaultdict(list)
+    for device in sorted(before.keys() & after.keys()):
+        for name in sorted(before[device].keys() | after[device].keys()):
+            old, new = (", ".join(sorted(side[device].get(name, ()))) or None for side in (before, after))
+            if old != new:
+                changes[name, old, new].append(device)
+    rows = [(*change, devices) for change, devices in changes.items()]
+    return pd.DataFrame(rows, columns=["name", "a", "b", "devices"])
+
+
+def _versions(attempts: pd.DataFrame, owner: str) -> dict[str, dict[str, set[str]]]:
+    named = {"firmware_observed": "firmware", "driver_observed": "driver", "bundle_sha256": "bundle"}
+    found: dict[str, dict[str, set[str]]] = {}
+    for row in records(attempts.loc[~attempts["void"], [owner, "versions", *named]].drop_duplicates()):
+        versions = json.loads(row["versions"] or "{}") | {n: row[c] for c, n in named.items() if row[c]}
+        known = found.setdefault(row[owner], {})
+        for name, version in versions.items():
+            known.setdefault(name, set()).add(version)
+    return found

@@ -1,0 +1,58 @@
+"""Failures that belong to one device, or to one chip, and not to the cell."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import pandas as pd
+
+from orchestrator.analysis.axes import group_numbers, records, with_axes
+from orchestrator.model.status import FAILED_CELL, FAILURES, Status
+
+PEERS_THAT_PASS = 2 / 3  # a judgement: it still names three bad devices of eight
+
+
+def lone_failures(cells: pd.DataFrame, axes: Sequence[str] | None = None) -> pd.DataFrame:
+    """The failed cells that at least two thirds of the device's peers passed in every repeat.
+
+    `peers` counts the other devices that have a verdict there, and `peers_passed` those that passed.
+    """
+    cells, axes = with_axes(cells, axes)
+    decided = cells[cells["status"].isin([*FAILED_CELL, Status.PASSED])]
+    failed = decided["status"] != Status.PASSED.value
+    point = group_numbers(decided, ["board", *axes])
+    devices = failed.groupby([point, decided["device"]]).any().groupby(level=0)
+    found = decided.assign(
+        peers=point.map(devices.size()) - 1, peers_passed=point.map(devices.size() - devices.sum())
+    )
+    return found[failed & (found["peers"] > 0) & (found["peers_passed"] >= PEERS_THAT_PASS * found["peers"])]
+
+
+def faulty_chips(attempts: pd.DataFrame) -> pd.DataFrame:
+    """A row per chip that a mismatch named, or that failed alone under a `chip` axis while others passed.
+
+    `named` counts the failed attempts that point to the chip, and `failures` all those of its device.
+    """
+    counted = attempts[~attempts["void"]]
+    failed = counted[counted["status"].isin(FAILURES)]
+    named: dict[tuple[str, str, int], set[tuple[str, int]]] = defaultdict(set)
+
+    def blame(rows: pd.DataFrame, column: str) -> None:
+        for row in records(rows[["host", "device", "cell_id", "attempt", column]].dropna()):
+            for chip in filter(str.isdecimal, row[column].split(",")):
+                named[row["host"], row["device"], int(chip)].add((row["cell_id"], row["attempt"]))
+
+    if "chip" in attempts:
+        alone = counted["chip"].str.isdecimal()
+        # A chip that ran alone calls itself chip 0, so there the axis says which it was.
+        blame(failed[~alone[failed.index]], "faulty_chips")
+        solo, axes = with_axes(counted[alone], None)
+        as_devices = solo.assign(board=solo["device"], device=solo["chip"])
+        odd = lone_failures(as_devices, [axis for axis in axes if axis != "chip"])
+        blame(counted.loc[odd.index], "chip")
+    else:
+        blame(failed, "faulty_chips")
+    totals = failed["device"].value_counts()
+    return pd.DataFrame(
+        [(*key, len(found), int(totals[key[1]])) for key, found in sorted(named.items())],
+        columns=["host", "device", "chip", "named", "failures"],
+    )

@@ -1,0 +1,143 @@
+"""Slow devices: against their peers, a baseline and a floor.
+
+Only relative gaps decide. Among eight devices a z-score cannot pass 2.47, and one built on the median
+absolute deviation raises an alarm on most healthy hosts.
+"""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.analysis.axes import group_numbers, with_axes
+from orchestrator.analysis.baseline import baseline_values
+from orchestrator.analysis.speeds import device_speeds
+from orchestrator.model.experiment import OutlierRules
+
+MIN_GROUP = 3  # in a pair, nothing says which of the two is the odd one
+_ROUNDING = 1e-9  # 90 against 100 is not "more than 10% worse", whatever floating point says
+
+
+class Verdict(StrEnum):
+    """Worst first."""
+
+    SLOW = "slow"
+    SUSPECT = "suspect"
+    NO_DATA = "no_data"
+    UNASSESSED = "unassessed"
+    OK = "ok"
+
+
+FLAGGED = (Verdict.SLOW.value, Verdict.SUSPECT.value)
+
+
+class _Test(NamedTuple):
+    verdict: Verdict
+    reference_kind: str
+    reference: "pd.Series[float]"  # null where the test does not apply
+    tolerance: float
+
+
+def find_outliers(
+    metrics: pd.DataFrame,
+    rules: OutlierRules = OutlierRules(),
+    baseline: pd.DataFrame | None = None,
+    axes: Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """A verdict per device, metric and point, from metrics.parquet or any frame with `device` and `value`."""
+    before = None if baseline is None else device_speeds(baseline, axes)
+    _, columns = with_axes(metrics, axes)
+    return judge_speeds(device_speeds(metrics, axes), columns, rules, before)
+
+
+def judge_speeds(
+    speeds: pd.DataFrame, axes: Sequence[str], rules: OutlierRules, baseline: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """Adds `reference`, `reference_kind`, `ratio`, `peers` and `verdict` to a `device_speeds` frame."""
+    point = ["board", "simulated", "metric", "better", *(axis for axis in axes if axis != "chip")]
+    chip_is_axis = "chip" in axes
+    fixed = _fixed_tests(speeds, rules, baseline, chip_is_axis)
+    judged = _judge(speeds, group_numbers(speeds, [*point, "chip"]), rules, fixed)
+
+    # A chip's peers are those in the same place on other devices, since a remote chip may be slower by
+    # design. Where there are too few of those, all chips of the board have to do.
+    of_chip = speeds["chip"].astype("string").str.isdecimal().fillna(False).astype(bool)
+    lonely = of_chip & (judged["peers"] < MIN_GROUP) & ~judged["verdict"].isin(FLAGGED)
+    if lonely.any():
+        group = group_numbers(speeds[of_chip], point)
+        pooled = _judge(speeds[of_chip], group, rules, [])
+        slow = pooled["verdict"] == Verdict.SLOW.value
+        pooled.loc[slow & (slow.groupby(group).transform("mean") >= 0.5), "verdict"] = Verdict.SUSPECT.value
+        pooled = pooled[lonely[of_chip] & (pooled["peers"] > 1)]
+        judged.loc[pooled.index] = pooled
+    outliers = pd.concat([speeds, judged], axis="columns")
+    if not chip_is_axis:  # the device has a row of its own, so a chip needs one only to be named
+        outliers = outliers[~of_chip | outliers["verdict"].isin(FLAGGED)]
+    return outliers.reset_index(drop=True)
+
+
+def _fixed_tests(
+    speeds: pd.DataFrame, rules: OutlierRules, baseline: pd.DataFrame | None, chip_is_axis: bool
+) -> list[_Test]:
+    tests = []
+    if baseline is not None:
+        before = baseline_values(speeds, baseline)
+        tests.append(_Test(Verdict.SLOW, "baseline", before["own"], rules.slow))
+        board = before["board"].where(before["own"].isna())
+        tests.append(_Test(Verdict.SLOW, "baseline_board", board, rules.slow))
+    if rules.floor:
+        floors = {metric.casefold(): floor for metric, floor in rules.floor.items()}
+        floor = speeds["metric"].str.casefold().map(floors).astype(float)
+        if not chip_is_axis:  # a floor set for a whole device would condemn each of its chips
+            floor = floor.where(speeds["chip"].isna())
+        tests.append(_Test(Verdict.SLOW, "floor", floor, 0.0))
+    return tests
+
+
+def _judge(
+    speeds: pd.DataFrame, group: "pd.Series[int]", rules: OutlierRules, fixed: list[_Test]
+) -> pd.DataFrame:
+    value = speeds["value"]
+    sign = pd.Series(np.where(speeds["better"] == "lower", -1.0, 1.0), index=speeds.index)
+    peers = value.groupby(group).transform("count")
+    has_data = value.notna() & (value.abs().groupby(group).transform("max") > 0)
+
+    kind: Literal["mean", "median"] = "mean" if rules.rule == "dcgm" else "median"
+    centre = value.groupby(group).transform(kind).where(peers > 1)
+    if rules.rule == "dcgm":
+        tests = [_Test(Verdict.SLOW, kind, centre, rules.slow), *fixed]
+    else:
+        merit = sign * value
+        in_better_half = merit.groupby(group).rank(method="first", ascending=False) <= np.ceil(peers / 2)
+        better_half = value.where(in_better_half).groupby(group).transform("median").where(peers > 1)
+        best = sign * merit.groupby(group).transform("max")
+        tests = [
+            _Test(Verdict.SLOW, kind, centre.where(peers >= MIN_GROUP), rules.slow),
+            *fixed,
+            _Test(Verdict.SUSPECT, "better_half", better_half.where(peers < MIN_GROUP), rules.slow),
+            _Test(Verdict.SUSPECT, kind, centre, rules.suspect),
+            _Test(Verdict.SUSPECT, "better_half", better_half, rules.slow),
+            # Seven dead devices of eight make every median zero, and must not pass for that.
+            _Test(Verdict.SUSPECT, "best", best.where((value == 0) & (peers > 1)), rules.slow),
+        ]
+
+    # The first test that fires gives the verdict. Where none does, the first that applies gives `ok`.
+    fired = [sign * (t.reference - value) > (t.tolerance + _ROUNDING) * t.reference.abs() for t in tests]
+    clean = [_Test(Verdict.OK, kind, centre, 0), *(t._replace(verdict=Verdict.OK) for t in fixed)]
+    tests += clean
+    conditions = [(c & has_data).to_numpy() for c in (*fired, *(t.reference.notna() for t in clean))]
+    chosen = np.select(conditions, list(range(len(tests))), default=len(tests))
+    reference = pd.Series(np.select(conditions, [t.reference for t in tests], np.nan), index=speeds.index)
+    verdicts = np.array([*(t.verdict.value for t in tests), Verdict.UNASSESSED.value], dtype=object)
+    return pd.DataFrame(
+        {
+            "reference": reference,
+            "reference_kind": np.array([*(t.reference_kind for t in tests), None], dtype=object)[chosen],
+            "ratio": value / reference.where(reference != 0),
+            "peers": peers,
+            "verdict": np.where(has_data, verdicts[chosen], Verdict.NO_DATA.value),
+        },
+        index=speeds.index,
+    ).astype({"reference_kind": object, "verdict": object})

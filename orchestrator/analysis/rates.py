@@ -1,0 +1,76 @@
+"""Pass rates, and hang rates with their upper bound."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.analysis.axes import with_axes
+from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
+
+CONFIDENCE = 0.95
+NO_HANG_BOUND = -math.log(1 - CONFIDENCE)  # the 3 of "3/N"
+
+
+@dataclass(frozen=True)
+class Rates:
+    counts: dict[str, int]  # by status; one that no cell has is left out
+    passed: int
+    failed: int
+    unsupported: int
+    without_verdict: int
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def of_ran(self) -> float | None:
+        """Passed, of the cells that passed or failed."""
+        return self.passed / (self.passed + self.failed) if self.passed + self.failed else None
+
+    @property
+    def of_all(self) -> float | None:
+        return self.passed / self.total if self.total else None
+
+
+def pass_rates(cells: pd.DataFrame) -> Rates:
+    found = cells["status"].value_counts()
+    counts = {status.value: int(found[status.value]) for status in Status if status.value in found}
+    return Rates(
+        counts,
+        passed=counts.get(Status.PASSED, 0),
+        failed=sum(counts.get(status, 0) for status in FAILED_CELL),
+        unsupported=counts.get(Status.UNSUPPORTED, 0),
+        without_verdict=sum(counts.get(status, 0) for status in NO_VERDICT),
+    )
+
+
+def hang_rates(attempts: pd.DataFrame, by: Sequence[str] | None = None) -> pd.DataFrame:
+    """Hangs per iteration, and the one-sided 95% upper bound, by board and every axis unless `by` says.
+
+    Every attempt that is not void adds its iterations, however it ended: to average only the hangs'
+    iterations would ignore the runs that survived. Both rates are null where no iteration was counted.
+    """
+    attempts, keys = with_axes(attempts, by)
+    if by is None:
+        keys = ["board", *keys]
+    counted = attempts[~attempts["void"]]
+    rates = (
+        counted.assign(hangs=counted["status"] == Status.HUNG.value)
+        .astype({"iterations_done": float})  # sums of counters may pass 2**63
+        .groupby(keys, dropna=False, sort=False)
+        .agg(attempts=("hangs", "size"), hangs=("hangs", "sum"), iterations=("iterations_done", "sum"))
+        .reset_index()
+    )
+    exposure = rates["iterations"].where(rates["iterations"] > 0)
+    events = np.full(len(rates), NO_HANG_BOUND)
+    if rates["hangs"].any():
+        from scipy.special import gammaincinv  # slow to import, and a clean run does without
+
+        events = gammaincinv(rates["hangs"].to_numpy(float) + 1, CONFIDENCE)  # chi2(0.95; 2r + 2) / 2
+    return rates.assign(
+        hang_rate=(rates["hangs"] / exposure).clip(upper=1), hang_rate_bound=(events / exposure).clip(upper=1)
+    )

@@ -1,0 +1,79 @@
+"""From measurements to one value per device, metric and point of the matrix."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.analysis.axes import with_axes
+from orchestrator.model.status import Status
+
+UNNAMED_METRIC = "value"  # of a table with no `metric` column
+IDENTITY = ["host", "device", "board", "simulated"]
+_DEFAULTS = {"host": None, "board": None, "simulated": False, "metric": UNNAMED_METRIC, "better": "higher"}
+
+
+def counted(metrics: pd.DataFrame) -> pd.DataFrame:
+    """The measurements that say something of speed: ranked ones, from passed attempts that are not void."""
+    rows = metrics.assign(**{name: value for name, value in _DEFAULTS.items() if name not in metrics})
+    keep = rows["better"] != "none"
+    if "status" in rows:
+        keep &= rows["status"] == Status.PASSED.value
+    if "void" in rows:
+        keep &= ~rows["void"]
+    rows = rows[keep]
+    value = rows["value"].astype(float)
+    chip = rows["chip"] if "chip" in rows else pd.Series(None, index=rows.index, dtype="Int64")
+    return rows.assign(value=value.where(np.isfinite(value)), chip=chip)
+
+
+def device_speeds(
+    metrics: pd.DataFrame,
+    axes: Sequence[str] | None = None,
+    cells: pd.DataFrame | None = None,
+    declared: Mapping[str, Mapping[str, str]] | None = None,
+) -> pd.DataFrame:
+    """Each device's median per metric and point, and each chip's where chips were measured one by one.
+
+    `metrics` needs `device` and `value`. A device that was measured at a point, or passed one of `cells`
+    there, gets a null value for each metric that it lacks and its peers have, or that its workload has
+    `declared` ({workload: {metric: better}}). One that failed or did not run there owes nothing.
+    """
+    given = axes
+    metrics, axes = with_axes(metrics, given)
+    rows = counted(metrics)
+    if "chip" not in axes:
+        owner = [*IDENTITY, *axes, "metric", "better"]
+        speeds = _medians(rows, [*owner, "chip"])
+        whole = speeds["chip"].isna()
+        from_chips = _medians(speeds[~whole], owner).assign(chip=None).astype({"chip": speeds["chip"].dtype})
+        speeds = pd.concat([speeds, from_chips]).drop_duplicates([*owner, "chip"])
+    else:
+        speeds = _medians(rows, [*IDENTITY, *axes, "metric", "better"])
+
+    places = speeds[[*IDENTITY, *axes]]
+    if cells is not None:
+        cells, _ = with_axes(cells, given)
+        passed = cells.loc[cells["status"] == Status.PASSED.value, places.columns]
+        places = pd.concat([places, passed.astype(places.dtypes.to_dict(), errors="ignore")])
+    return _with_missing(speeds, places.drop_duplicates(), axes, declared or {})
+
+
+def _medians(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    grouped = rows.groupby(keys, dropna=False, sort=False)["value"]
+    return grouped.agg(value="median", samples="count").reset_index()
+
+
+def _with_missing(
+    speeds: pd.DataFrame, places: pd.DataFrame, axes: list[str], declared: Mapping[str, Mapping[str, str]]
+) -> pd.DataFrame:
+    point = ["board", "simulated", *axes]
+    owed = places.merge(speeds[[*point, "metric", "better"]].drop_duplicates(), on=point)
+    promised = [(workload, *pair) for workload, found in declared.items() for pair in found.items()]
+    if promised:
+        promises = pd.DataFrame(promised, columns=["workload", "metric", "better"])
+        owed = pd.concat([owed, places.merge(promises[promises["better"] != "none"], on="workload")])
+    both = pd.concat([speeds, owed], ignore_index=True)
+    is_new = ~both.duplicated([*IDENTITY, *axes, "metric"])
+    both = both[is_new | (both.index < len(speeds))]
+    return both.assign(samples=both["samples"].fillna(0).astype(int)).reset_index(drop=True)

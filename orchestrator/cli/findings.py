@@ -1,0 +1,165 @@
+"""The verbs that turn results into answers. pandas is imported inside them, to keep `--help` quick."""
+
+import math
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from orchestrator.model.errors import InputError
+from workloads.units import parse_share
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    MD = "md"
+    HTML = "html"
+    JSON = "json"
+    JUNIT = "junit"
+
+
+class Rule(StrEnum):
+    MEDIAN = "median"
+    DCGM = "dcgm"
+
+
+class FailOn(StrEnum):
+    SLOW = "slow"
+    SUSPECT = "suspect"
+
+
+class FailOnChange(StrEnum):
+    FAILURE = "failure"
+    SLOW = "slow"
+
+
+class DecimalMark(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+_MARKS: dict[DecimalMark | None, Literal[".", ","]] = {DecimalMark.POINT: ".", DecimalMark.COMMA: ","}
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+
+
+def report(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    format: Annotated[Format, typer.Option(case_sensitive=False, help="md is for an issue.")] = Format.TEXT,
+) -> None:
+    """Print a run's findings: safe grids, failures, slow devices and what is still unknown.
+
+    Example: gridsoak report runs/sweep --format md
+    """
+    from orchestrator.report import assess, render
+    from orchestrator.results.run import open_run
+
+    opened = open_run(run)
+    text = render(opened, assess(opened), format)
+    sys.stdout.buffer.write(text.encode())  # UTF-8 in any locale: the page says that it is
+
+
+def outliers(
+    source: Annotated[
+        Path,
+        typer.Argument(metavar="RUN|TABLE", help="A run's folder, or CSV or Parquet with device and value."),
+    ],
+    baseline: Annotated[
+        str | None, typer.Option(metavar="RUN|TABLE", help="Also compare with these earlier numbers.")
+    ] = None,
+    slow: Annotated[
+        str | None, typer.Option(metavar="SHARE", help="This much worse is slow: the run's own, or 10%.")
+    ] = None,
+    suspect: Annotated[
+        str | None, typer.Option(metavar="SHARE", help="This much worse is suspect: the run's own, or 5%.")
+    ] = None,
+    floor: Annotated[
+        list[str] | None,
+        typer.Option(metavar="METRIC=VALUE", help="Worse than this is slow, whatever the peers do."),
+    ] = None,
+    rule: Annotated[
+        Rule | None, typer.Option(case_sensitive=False, help="dcgm: slow is --slow below the mean.")
+    ] = None,
+    lower: Annotated[
+        list[str] | None, typer.Option(metavar="METRIC", help="Lower is better for this metric, or `all`.")
+    ] = None,
+    axis: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A table's column that peers must share.")
+    ] = None,
+    decimal: Annotated[
+        DecimalMark | None, typer.Option(help="A table's decimal mark, where its numbers leave it open.")
+    ] = None,
+    fail_on: Annotated[FailOn, typer.Option(help="The mildest verdict that exits 1.")] = FailOn.SLOW,
+    as_json: AsJson = False,
+) -> None:
+    """Find the slow devices of a run, or of another tool's table.
+
+    Example: gridsoak outliers gpu-burn.csv --baseline last-month.csv
+    """
+    given = {"baseline": baseline, "rule": rule and rule.value}
+    shares = {name: _share(name, text) for name, text in (("slow", slow), ("suspect", suspect)) if text}
+    overrides = {name: value for name, value in given.items() if value is not None} | shares
+    floors = dict(map(_floor, floor or []))
+
+    from rich.console import Console
+
+    from orchestrator.report.inquiry import inquire, print_inquiry
+    from orchestrator.report.jsonform import dumps, outlier_records
+    from orchestrator.report.terminal import print_paragraph
+
+    inquiry = inquire(source, overrides, floors, lower or [], axis or [], _MARKS.get(decimal))
+    for note in inquiry.notes:
+        print_paragraph(Console(stderr=as_json), note, "yellow")
+    if as_json:
+        sys.stdout.write(dumps(outlier_records(inquiry.outliers)))
+    else:
+        print_inquiry(inquiry, Console(), fail_on is FailOn.SUSPECT)
+    raise typer.Exit(inquiry.exit_code(fail_on is FailOn.SUSPECT))
+
+
+def compare(
+    run_a: Annotated[Path, typer.Argument(metavar="RUN_A", help="The control: the run from before.")],
+    run_b: Annotated[Path, typer.Argument(metavar="RUN_B", help="The run to judge.")],
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="AXIS", help="Match cells across this axis, or `device`.")
+    ] = None,
+    fail_on: Annotated[
+        FailOnChange, typer.Option(help="With slow, a loss of speed exits 1 as a new failure does.")
+    ] = FailOnChange.FAILURE,
+    as_json: AsJson = False,
+) -> None:
+    """Show what changed between two runs: failures, speeds and versions.
+
+    Example: gridsoak compare runs/old-firmware runs/new-firmware --ignore firmware
+    """
+    from rich.console import Console
+
+    from orchestrator.report.comparison import compare_runs, comparison_json, print_comparison
+    from orchestrator.results.run import open_run
+
+    ignored = [name.strip() for names in ignore or [] for name in names.split(",")]
+    comparison = compare_runs(open_run(run_a), open_run(run_b), ignored)
+    if as_json:
+        sys.stdout.write(comparison_json(comparison))
+    else:
+        print_comparison(comparison, Console(), fail_on is FailOnChange.SLOW)
+    raise typer.Exit(comparison.exit_code(fail_on is FailOnChange.SLOW))
+
+
+def _share(option: str, text: str) -> float:
+    try:
+        return parse_share(text)
+    except ValueError as error:
+        raise InputError(f"--{option}: {error}") from None
+
+
+def _floor(text: str) -> tuple[str | None, float]:
+    metric, _, figure = text.rpartition("=")
+    try:
+        value = float(figure)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise InputError(f"--floor {text}: {figure!r} is not a number. Write it like --floor tflops=100.5.")
+    return metric.strip() or None, value

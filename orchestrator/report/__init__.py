@@ -1,0 +1,22 @@
+"""A run's findings, and their forms: terminal, text, Markdown, HTML, JSON and JUnit."""
+
+from orchestrator.model.errors import InputError, suggest
+from orchestrator.report.findings import Findings, assess
+from orchestrator.report.jsonform import to_json
+from orchestrator.report.junit import to_junit
+from orchestrator.report.markdown import to_markdown
+from orchestrator.report.page import to_html
+from orchestrator.report.speeds import read_baseline
+from orchestrator.report.terminal import print_summary, to_text
+from orchestrator.results.run import Run
+
+__all__ = ["Findings", "assess", "print_summary", "read_baseline", "render"]
+
+_FORMATS = {"text": to_text, "md": to_markdown, "html": to_html, "json": to_json, "junit": to_junit}
+
+
+def render(run: Run, findings: Findings, format: str) -> str:
+    """The same run gives the same text, whenever it is asked for."""
+    if format not in _FORMATS:
+        raise InputError(f"{format!r} is not a report format. {suggest(format, _FORMATS)}")
+    return _FORMATS[format](run, findings)

@@ -1,0 +1,190 @@
+"""`compare`: two runs side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+from rich.console import Console
+
+from orchestrator import analysis
+from orchestrator.analysis.axes import Record, column_of, records
+from orchestrator.analysis.compare import Change
+from orchestrator.model.errors import ExitCode, InputError, suggest
+from orchestrator.model.status import FAILED_CELL
+from orchestrator.report import terminal
+from orchestrator.report.jsonform import dumps
+from orchestrator.report.outline import MAX_REASON, simulated_notice
+from orchestrator.report.section import Section, Table, cut_all
+from orchestrator.report.speeds import as_measured, peer_axes
+from orchestrator.report.words import count, listing, number, one_line, point
+from orchestrator.results.run import Run
+
+POINTS = 20
+LUCK = 0.05  # a fix that equal failure rates would show more often than this is called weak
+_UNSHARED = (Change.ONLY_IN_A, Change.ONLY_IN_B)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    keys: list[str]
+    cells: pd.DataFrame  # from `compare_cells`
+    speeds: pd.DataFrame  # those that moved by more than the `suspect` share, worst first
+    versions: pd.DataFrame
+    notes: list[str]
+    slow: float
+
+    def having(self, change: Change) -> list[Record]:
+        return records(self.cells[self.cells["change"] == change.value])
+
+    @property
+    def shared(self) -> int:
+        return int((~self.cells["change"].isin(_UNSHARED)).sum())
+
+    def exit_code(self, fail_on_slow: bool = False) -> ExitCode:
+        changes = set(self.cells["change"])
+        if Change.NEW_FAILURE in changes or (fail_on_slow and (self.speeds["change"] < -self.slow).any()):
+            return ExitCode.FINDING
+        compared = changes - {*_UNSHARED, Change.UNSUPPORTED}
+        return ExitCode.INCOMPLETE if Change.UNDECIDED in changes or not compared else ExitCode.CLEAN
+
+
+def compare_runs(a: Run, b: Run, ignore: Sequence[str] = ()) -> Comparison:
+    known = list(dict.fromkeys(["device", "board", *peer_axes(a), *peer_axes(b)]))
+    for axis in ignore:
+        if axis not in (*known, "firmware", "host", "repeat"):  # the last three may part no cells anyway
+            raise InputError(f"--ignore {axis}: neither run has that axis. {suggest(axis, known)}")
+    keys = [key for key in known if key not in ignore]
+    if not keys:
+        raise InputError("--ignore leaves nothing to match cells by. Keep the workload, at least.")
+    cells = analysis.compare_cells(a.cells, b.cells, keys)
+    speeds = analysis.compare_speeds(as_measured(a, a.metrics), as_measured(b, b.metrics), keys)
+    rules = b.experiment.outliers
+    from_zero = speeds["change"].isna() & (speeds["value_a"] != speeds["value_b"])
+    moved = speeds[(speeds["change"].abs() > rules.suspect) | from_zero].sort_values("change", kind="stable")
+    versions = analysis.version_changes(a.attempts, b.attempts)
+    notes = _notes(a, b, keys, cells)
+    return Comparison(list(map(column_of, keys)), cells, moved, versions, notes, rules.slow)
+
+
+def _notes(a: Run, b: Run, keys: list[str], cells: pd.DataFrame) -> list[str]:
+    notes = [
+        f"Run {name} is {notice}" for name, run in (("A", a), ("B", b)) if (notice := simulated_notice(run))
+    ]
+    shared = cells[~cells["change"].isin(_UNSHARED)]
+    if shared.empty:
+        apart = [key for key in keys if not _values(a, key) & _values(b, key)]
+        advice = " ".join(f"--ignore {key}" for key in apart)
+        if apart:
+            notes.append(f"They have no {listing(apart)} in common. To compare across that, give {advice}.")
+        return notes
+    if not shared["status_a"].isin(FAILED_CELL).any():
+        notes.append(
+            "The control, run A, never failed on these cells, so this cannot show that B fixed anything."
+        )
+    if "device" not in keys and _values(a, "device") != _values(b, "device"):
+        notes.append("The runs used different devices: a change may come from the silicon alone.")
+    for change, name in zip(_UNSHARED, "AB", strict=True):
+        alone = cells[cells["change"] == change.value]
+        if failed := int(alone[f"status_{name.lower()}"].isin(FAILED_CELL).sum()):
+            notes.append(
+                f"Only in run {name}, so not compared: {count(len(alone), 'cell')}, {failed:,} failed."
+            )
+        elif len(alone):
+            notes.append(f"Only in run {name}, so not compared: {count(len(alone), 'cell')}.")
+    return notes
+
+
+def _values(run: Run, key: str) -> set[str | None]:
+    return {row[key] for row in records(run.cells[[key]].drop_duplicates())} if key in run.cells else {None}
+
+
+def _headline(comparison: Comparison) -> str:
+    if not comparison.shared:
+        return "The runs share no cells, so nothing was compared."
+    counts = comparison.cells["change"].value_counts()
+    parts = [
+        count(counts.get(Change.NEW_FAILURE, 0), "new failure"),
+        f"{counts.get(Change.FIXED, 0):,} fixed",
+        f"{counts.get(Change.FAILS_IN_BOTH, 0):,} failing in both",
+    ]
+    if undecided := counts.get(Change.UNDECIDED, 0):
+        parts.append(f"{undecided:,} undecided")
+    if slower := int((comparison.speeds["change"] < 0).sum()):
+        parts.append(f"{count(slower, 'speed')} worse")
+    return f"{count(comparison.shared, 'shared cell')}: {listing(parts, 9)}."
+
+
+def comparison_json(comparison: Comparison) -> str:
+    counts = comparison.cells["change"].value_counts()
+    return dumps(
+        {
+            "conclusion": _headline(comparison),
+            "notes": comparison.notes,
+            "shared": comparison.shared,
+            "counts": {change.value: int(counts.get(change, 0)) for change in Change},
+            "new_failures": comparison.having(Change.NEW_FAILURE),
+            "fixed": comparison.having(Change.FIXED),
+            "fail_in_both": comparison.having(Change.FAILS_IN_BOTH),
+            "undecided": comparison.having(Change.UNDECIDED),
+            "speed_changes": records(comparison.speeds),
+            "versions": records(comparison.versions),
+        }
+    )
+
+
+def _side(row: Record, side: str) -> str:
+    status, at, done = (row[f"{name}_{side}"] for name in ("status", "failed_at_iteration", "iterations"))
+    if status in FAILED_CELL:
+        return str(status) if at is None else f"{status} at iteration {at:,.0f}"
+    return f"passed {count(done, 'iteration')}" if status == "passed" and done else str(status)
+
+
+def print_comparison(comparison: Comparison, console: Console, fail_on_slow: bool = False) -> None:
+    def name(row: Record) -> str:
+        axes = [key for key in comparison.keys if key not in ("device", "board")]
+        return f"{row.get('device') or row.get('board') or ''} {point(row, axes)}"
+
+    def line(row: Record) -> str:
+        text = f"{name(row)}: A {_side(row, 'a')}; B {_side(row, 'b')}"
+        if row["change"] == Change.NEW_FAILURE:
+            text += f": {one_line(row['reason_b'], MAX_REASON)} [{row['cell_id_b']}]"
+        elif (row["by_chance"] or 0) > LUCK:
+            text += f" (luck alone: {row['by_chance']:.0%})"
+        return text
+
+    def section(title: str, change: Change, footnote: str = "") -> Section:
+        return Section(title, list(map(line, comparison.having(change))), footnote=footnote)
+
+    speeds = [
+        [name(row), row["metric"], number(row["value_a"]), number(row["value_b"]), _movement(row)]
+        for row in records(comparison.speeds)
+    ]
+    versions = [
+        f"{row['name']}: {row['a'] or 'unknown'} -> {row['b'] or 'unknown'} on {listing(row['devices'])}"
+        for row in records(comparison.versions)
+    ]
+    style = terminal.HEADLINE_STYLES[comparison.exit_code(fail_on_slow)]
+    terminal.print_paragraph(console, _headline(comparison), style)
+    for note in comparison.notes:
+        terminal.print_paragraph(console, note)
+    luck = "Luck alone: how often equal failure rates would look like this. A longer run of B lowers it."
+    weak = (comparison.cells["by_chance"] > LUCK).any()
+    sections = [
+        section("New failures", Change.NEW_FAILURE),
+        section("Fixed", Change.FIXED, luck if weak else ""),
+        section("Failing in both", Change.FAILS_IN_BOTH),
+        section(
+            "Undecided",
+            Change.UNDECIDED,
+            "A run has no verdict, or B stopped before the iteration where A failed.",
+        ),
+        Section("Speed changes", table=Table(["cell", "metric", "A", "B", "change"], speeds, ["A", "B"])),
+        Section("Versions that differ", versions),
+    ]
+    terminal.print_sections(console, cut_all(sections, POINTS))
+
+
+def _movement(row: Record) -> str:
+    if row["ratio"] is None:
+        return "from zero"
+    return f"{row['ratio'] - 1:+.1%} {'worse' if row['change'] < 0 else 'better'}"

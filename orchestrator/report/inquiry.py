@@ -1,0 +1,131 @@
+"""`outliers`: the slow devices of one run or table, under rules given on the spot."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+
+from orchestrator.analysis.axes import records
+from orchestrator.analysis.numbers import Decimal
+from orchestrator.analysis.outliers import Verdict
+from orchestrator.analysis.table import read_table
+from orchestrator.model.errors import ExitCode, InputError, suggest
+from orchestrator.model.experiment import OutlierRules
+from orchestrator.report import slowness, speeds, terminal
+from orchestrator.report.findings import speed_exit_code
+from orchestrator.report.outline import simulated_notice
+from orchestrator.report.section import Section, Table, cut_all
+from orchestrator.report.words import listing, natural, number
+from orchestrator.results.run import open_run
+
+POINTS = 100
+_SOUNDS_LIKE_A_TIME = re.compile(
+    r"latency|duration|elapsed|(^|[_ (])(time|[mun]s|secs?|seconds)($|[_ )])", re.I
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Inquiry:
+    outliers: pd.DataFrame
+    axes: list[str]
+    notes: list[str]
+
+    def exit_code(self, fail_on_suspect: bool) -> ExitCode:
+        return ExitCode.INCOMPLETE if self.outliers.empty else speed_exit_code(self.outliers, fail_on_suspect)
+
+
+def inquire(
+    source: Path,
+    overrides: Mapping[str, Any],
+    floors: Mapping[str | None, float],
+    lower: Sequence[str] = (),
+    axes: Sequence[str] = (),
+    decimal: Decimal | None = None,
+) -> Inquiry:
+    """`overrides` replace fields of the run's own rules. A floor under None is for the only metric."""
+    run = open_run(source) if source.is_dir() else None
+    rules = replace(run.experiment.outliers if run else OutlierRules(), **overrides)
+    if run:
+        if axes:
+            raise InputError(f"--axis is for tables. {source} is a run, and knows its own axes.")
+        measured = speeds.run_speeds(run)
+        unmeasured = sorted(set(run.devices["device"]) - set(measured.values["device"]), key=natural)
+        notes = [simulated_notice(run), unmeasured and f"No speed was measured on {listing(unmeasured, 8)}."]
+    else:
+        measured = speeds.table_speeds(read_table(source, axes, decimal))
+        notes = list(measured.notes)
+    measured = _directed(measured, lower)
+    metrics = list(measured.values["metric"].unique())
+    if None in floors and len(metrics) != 1:
+        raise InputError(f"--floor needs a metric, as in --floor NAME=100. {suggest('', metrics)}")
+    rules = replace(rules, floor=rules.floor | {name or metrics[0]: floor for name, floor in floors.items()})
+
+    baseline = speeds.read_baseline(rules.baseline, tuple(axes), decimal) if rules.baseline else None
+    if problems := speeds.unusable_limits(measured, rules, baseline):
+        raise InputError(" ".join(problems))
+    notes += baseline.notes if baseline else []
+    higher = measured.values.loc[measured.values["better"] == "higher", "metric"].unique()
+    notes += [
+        f"{metric} is ranked as higher is better. If it is a time, give --lower."
+        for metric in higher
+        if _SOUNDS_LIKE_A_TIME.search(metric)
+    ]
+    outliers = speeds.judge(measured, rules, baseline, run)
+    return Inquiry(outliers, measured.axes, [note for note in notes if isinstance(note, str) and note])
+
+
+def _directed(measured: speeds.Speeds, lower: Sequence[str]) -> speeds.Speeds:
+    values = measured.values
+    folded = values["metric"].str.casefold()
+    for metric in lower:
+        chosen = (folded == metric.casefold()) | (metric == "all")
+        if not chosen.any():
+            raise InputError(
+                f"--lower {metric}: no such metric. {suggest(metric, [*values['metric'].unique(), 'all'])}"
+            )
+        values = values.assign(better=values["better"].mask(chosen, "lower"))
+    return replace(measured, values=values)
+
+
+def print_inquiry(inquiry: Inquiry, console: Console, fail_on_suspect: bool) -> None:
+    outliers = inquiry.outliers
+    sentence = slowness.speed_sentence(outliers) or "No speeds were measured, so there is nothing to judge."
+    terminal.print_paragraph(console, sentence, terminal.HEADLINE_STYLES[inquiry.exit_code(fail_on_suspect)])
+    section = slowness.speed_section(outliers, inquiry.axes)
+    sections = [Section("Findings", section.points), *_metric_sections(outliers)]
+    terminal.print_sections(console, cut_all(sections, POINTS))
+
+
+def _metric_sections(outliers: pd.DataFrame) -> list[Section]:
+    """A row per device: its worst point, where it has several."""
+    order = [Verdict.SLOW, Verdict.SUSPECT, Verdict.NO_DATA, Verdict.OK, Verdict.UNASSESSED]
+    ranked = outliers.assign(
+        _name=slowness.device_names(outliers),
+        _rank=outliers["verdict"].map({verdict.value: rank for rank, verdict in enumerate(order)}),
+        _merit=outliers["ratio"].where(outliers["better"] == "higher", -outliers["ratio"]),
+    )
+    figures = ["value", "reference", "ratio", "peers"]
+    sections = []
+    for (metric, better), found in ranked.groupby(["metric", "better"], sort=False):
+        worst = records(found.sort_values(["_rank", "_merit"], kind="stable").drop_duplicates("_name"))
+        rows = [
+            [
+                row["_name"],
+                row["board"] or "-",
+                row["verdict"],
+                number(row["value"]),
+                number(row["reference"]),
+                "-" if row["ratio"] is None else f"{row['ratio']:.3f}",
+                str(row["peers"]),
+                row["reference_kind"] or "-",
+            ]
+            for row in sorted(worst, key=lambda row: (row["_rank"], natural(row["_name"])))
+        ]
+        table = Table(["device", "board", "verdict", *figures, "against"], rows, figures)
+        footnote = "Each device at its worst point. --json gives them all." if len(found) > len(rows) else ""
+        sections.append(Section(f"{metric}, {better} is better", [], table.without_empty_columns(), footnote))
+    return sections

@@ -1,0 +1,73 @@
+"""Findings for programs. Its keys are a public interface: add to them, and rename none."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import pandas as pd
+
+from orchestrator.analysis.axes import Record, records
+from orchestrator.analysis.cost import Cost
+from orchestrator.analysis.frontier import Frontier, lab_limit
+from orchestrator.report import outline
+from orchestrator.report.findings import Findings
+from orchestrator.report.speeds import peer_axes
+from orchestrator.results.run import Run
+
+_OUTLIER_KEYS = ["device", "metric", "value", "reference", "reference_kind", "ratio", "peers", "verdict"]
+
+
+def dumps(document: Record | list[Record]) -> str:
+    """A line per key, and per row of a list: easy to read and to diff, and quick with 100,000 rows."""
+    encode = json.JSONEncoder(allow_nan=False).encode
+
+    def lines(value: object, indent: str) -> str:
+        if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+            return encode(value)
+        return "[\n" + ",\n".join(f"{indent}  {encode(row)}" for row in value) + f"\n{indent}]"
+
+    if isinstance(document, list):
+        return lines(document, "") + "\n"
+    return "{\n" + ",\n".join(f"  {encode(k)}: {lines(v, '  ')}" for k, v in document.items()) + "\n}\n"
+
+
+def outlier_records(outliers: pd.DataFrame) -> list[Record]:
+    known = [name for name in outliers.columns if name not in _OUTLIER_KEYS and outliers[name].notna().any()]
+    return records(outliers[[*_OUTLIER_KEYS, *known]])
+
+
+def _frontiers(frontiers: Sequence[Frontier], costs: Sequence[Sequence[Cost]]) -> list[Record]:
+    pairs = zip(frontiers, costs, strict=True)
+    return [frontier.as_dict() | {"throughput_costs": list(map(asdict, cost))} for frontier, cost in pairs]
+
+
+def to_json(run: Run, findings: Findings) -> str:
+    cell = ["cell_id", "host", "device", "board", *peer_axes(run), "repeat", "status", "reason"]
+    grids = findings.grid_frontiers
+    return dumps(
+        {
+            "name": run.experiment.name,
+            "simulated": bool(run.devices["simulated"].any()),
+            "exit_code": int(findings.exit_code()),
+            "conclusion": " ".join([outline.headline(findings), *outline.conclusions(findings)]),
+            "counts": findings.rates.counts,
+            "rates": {"of_ran": findings.rates.of_ran, "of_all": findings.rates.of_all},
+            "safe_grids": _frontiers(grids, findings.grid_costs),
+            "lab": {"cores": lab_limit(grids), "cores_excluding_lost": lab_limit(grids, excluding_lost=True)},
+            "device_safe_grids": [
+                f.group | {"cores": f.safe, "grids": f.labels} for f in findings.device_frontiers
+            ],
+            "frontiers": _frontiers(findings.axis_frontiers, findings.axis_costs),
+            "hang_rates": records(findings.hang_rates),
+            "outliers": outlier_records(findings.outliers),
+            "failures": records(
+                outline.failed_cells(run)[[*cell, "failed_at_iteration", "device_lost", "log"]]
+            ),
+            "lone_failures": records(findings.lone_failures[["cell_id", "device", "peers", "peers_passed"]]),
+            "faulty_chips": records(findings.faulty_chips),
+            "sensor_alarms": records(findings.sensor_alarms),
+            "quarantined": list(run.devices.loc[run.devices["health"] == "quarantined", "device"]),
+            "gaps": [*run.gaps, *findings.unchecked],
+            "firmware_notes": run.firmware_notes,
+        }
+    )

@@ -1,0 +1,100 @@
+"""report.html: one file, with no script, that asks the network for nothing."""
+
+import os
+from pathlib import Path
+from urllib.parse import quote
+
+import jinja2
+from markupsafe import Markup
+
+from orchestrator.analysis.axes import Record, records
+from orchestrator.model.release import VERSION
+from orchestrator.model.status import FAILED_CELL, Status
+from orchestrator.report import charts, outline
+from orchestrator.report.findings import Findings
+from orchestrator.report.heatmap import heat_maps
+from orchestrator.report.section import cut_all
+from orchestrator.report.speeds import peer_axes
+from orchestrator.report.words import count, percent, printable
+from orchestrator.results.run import Run
+from workloads.units import format_duration
+
+POINTS = 100
+MAX_LOGS = 1000  # tails in the page. Further cells link to their log's file
+TAIL_BYTES = 4000
+OPEN_MAPS = 6
+_WITH_LOG = FAILED_CELL | {Status.ERROR, Status.TIMED_OUT}
+_RUN = "."  # commands are for the run's own folder, so that the page is the same wherever that lies
+
+
+def _printable(value: object) -> object:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def log_tail(file: Path) -> str:
+    try:
+        with file.open("rb") as log:
+            start = log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+            text = log.read(TAIL_BYTES).decode("utf-8", errors="replace")
+    except OSError:
+        return ""
+    return (text.partition("\n")[2] or text) if start else text
+
+
+def _evidence(run: Run) -> tuple[list[Record], dict[str, str]]:
+    """What opens when a cell is followed, and where each cell leads."""
+    cells = run.cells[run.cells["status"].isin(_WITH_LOG)]
+    cells = cells.assign(_open=~cells["status"].isin(FAILED_CELL)).sort_values(
+        ["_open", "cores"], kind="stable"
+    )
+    rows, axes = records(cells), peer_axes(run)
+    links = {row["cell_id"]: quote(row["log"]) for row in rows if row["log"]}
+    evidence = []
+    for row in rows[:MAX_LOGS]:
+        links[row["cell_id"]] = f"#cell-{row['cell_id']}"
+        evidence.append(
+            {key: row[key] for key in ("cell_id", "device", "board", "host", "reason", "log")}
+            | {
+                "name": outline.cell_name(row, axes),
+                "outcome": outline.outcome(row),
+                "tail": log_tail(run.path / row["log"]) if row["log"] else "",
+                "repeat": outline.command("rerun", _RUN, "--status", "any", "-k", row["cell_id"]),
+            }
+        )
+    return evidence, links
+
+
+def to_html(run: Run, findings: Findings) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("orchestrator.report"),
+        autoescape=True,
+        finalize=_printable,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"count": count, "percent": percent}
+    evidence, links = _evidence(run)
+    axes = [axis for axis in peer_axes(run) if axis not in ("workload", "grid")]
+    tile = ["cell_id", "host", "device", "board", "workload", "grid", "status", "reason", "device_lost"]
+    cells = records(run.cells[[*tile, "failed_at_iteration", "iterations_done", *axes]])
+    return environment.get_template("report.html").render(
+        run=run,
+        version=VERSION,
+        duration=format_duration((run.updated_at - run.started_at).total_seconds()),
+        verdict=findings.exit_code().name.lower(),
+        rates=findings.rates,
+        notice=outline.simulated_notice(run),
+        headline=outline.headline(findings),
+        conclusions=outline.conclusions(findings),
+        tally=outline.tally(findings),
+        leading=cut_all(outline.leading_sections(findings), POINTS),
+        details=cut_all([*outline.detail_sections(findings), *outline.closing_sections(run)], POINTS),
+        maps=list(heat_maps(cells, axes, links)),
+        open_maps=OPEN_MAPS,
+        peer_charts=charts.peer_charts(findings),
+        core_charts=charts.core_charts(findings),
+        evidence=evidence,
+        steps=outline.next_steps(findings, _RUN),
+    )
