@@ -1,14 +1,16 @@
 """The soak loop of every engine: pieces, progress, checks, pulses and throughput."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 
-from workloads.job import Job
+from workloads.job import Job, Stopped
 from workloads.matmul.settings import Settings
 from workloads.matmul.shapes import Shape
 
 PIECE_S = 0.1  # short enough to stop promptly, long enough that a sync and a message cost nothing
 CHECK_SHARE = 0.005  # of the time, where `check_every` is not given
+MAX_IDLE_S = 1.0  # the longest silence in a pulse, which a stall limit must exceed
 
 
 class Engine(ABC):
@@ -29,7 +31,10 @@ class Engine(ABC):
 
     @abstractmethod
     def changed_chips(self) -> list[int]:
-        """The chips whose latest output differs from their first in any bit."""
+        """The chips whose latest output differs from their first in any bit.
+
+        An engine that can tell may also name those where an output since the last call did.
+        """
 
     def now_s(self) -> float:
         return time.perf_counter()
@@ -53,44 +58,49 @@ def soak(engine: Engine, settings: Settings, job: Job) -> None:
 
     checks = _Checks(engine, settings, job)
     began_s = engine.now_s()
-    done, piece, busy_s = 1, 1, 0.0
-    try:
-        while done < job.iterations and not _is_over(settings, engine.now_s() - began_s):
-            load_s = _wait_for_load(engine, settings, began_s)
-            if done > 1:  # grow by steps, since the first timings are rough
-                piece = max(1, min(4 * piece, round(load_s * (done - 1) / max(busy_s, 1e-9))))
-            count = min(piece, job.iterations - done, checks.iterations_to_next(done))
-            piece_began_s = engine.now_s()
-            engine.run(count)
-            busy_s += engine.now_s() - piece_began_s
-            done += count
-            piece = max(piece, count)
-            checks.run_if_due(done)
+    done, busy_s = 1, 0.0
+
+    def conclude() -> None:
+        checks.run(done)
+        if engine.computes:
+            job.note("outputs_checked", str(checks.count))
+            if busy_s > 0:
+                job.metric("tflops", engine.chips * engine.shape.flop * (done - 1) / busy_s / 1e12)
+
+    while done < job.iterations and engine.now_s() - began_s < (settings.duration_s or math.inf):
+        load_s = _wait_for_load(engine, settings, began_s)
+        # The first timings are rough, so a piece is at most a few times all that has been timed.
+        piece = min(4 * (done - 1), round(load_s * (done - 1) / max(busy_s, 1e-9)))
+        count = min(max(1, piece), job.iterations - done, checks.iterations_to_next(done))
+        piece_began_s = engine.now_s()
+        engine.run(count)
+        busy_s += engine.now_s() - piece_began_s
+        done += count
+        checks.run_if_due(done)
+        try:
             job.progress(done)
-    except BaseException as error:
-        if not isinstance(error, Exception):  # a stop: what ran so far must not go unchecked
-            checks.run(done)
-        raise
-    checks.run(done)
-    if engine.computes and busy_s > 0:
-        job.metric("tflops", engine.chips * engine.shape.flop * (done - 1) / busy_s / 1e12)
-
-
-def _is_over(settings: Settings, elapsed_s: float) -> bool:
-    return settings.duration_s is not None and elapsed_s >= settings.duration_s
+        except Stopped:
+            conclude()  # what ran so far must not go unchecked
+            raise
+    conclude()
 
 
 def _wait_for_load(engine: Engine, settings: Settings, began_s: float) -> float:
     """Sit out the idle part of a pulse, and return how long the next piece may last."""
+    elapsed_s = engine.now_s() - began_s
+    left_s = max(0.0, (settings.duration_s or math.inf) - elapsed_s)
     period_s = settings.pulse_period_s
     if period_s is None:
-        return engine.piece_s()
+        return min(engine.piece_s(), left_s)
     on_s = period_s * settings.pulse_duty
-    phase_s = (engine.now_s() - began_s) % period_s
-    if phase_s >= on_s:
-        engine.idle(period_s - phase_s)
-        phase_s = 0.0
-    return min(engine.piece_s(), on_s - phase_s)
+    phase_s = elapsed_s % period_s
+    if phase_s < on_s:
+        return min(engine.piece_s(), left_s, on_s - phase_s)
+    off_s = period_s - phase_s
+    idle_s = min(off_s, left_s, MAX_IDLE_S)
+    engine.idle(idle_s)
+    # A long rest is broken by single iterations. Without their progress it would be taken for a hang.
+    return min(engine.piece_s(), left_s - idle_s, on_s) if idle_s == off_s else 0.0
 
 
 def _check_reference(engine: Engine, job: Job) -> None:
@@ -107,6 +117,8 @@ class _Checks:
         self._engine, self._every, self._job = engine, settings.check_every, job
         self._checked_at = 1
         self._due_s = 0.0
+        self._cost_s = math.inf
+        self.count = 1  # the first output is checked against the reference
 
     def iterations_to_next(self, done: int) -> int:
         return self._every - done % self._every if self._every else self._job.iterations
@@ -119,7 +131,10 @@ class _Checks:
         if not self._engine.computes or done == self._checked_at:
             return
         self._checked_at = done
+        self.count += 1
         began_s = self._engine.now_s()
         for chip in self._engine.changed_chips():
-            self._job.mismatch(f"the output of iteration {done} differs from the first", chip)
-        self._due_s = began_s + (self._engine.now_s() - began_s) / CHECK_SHARE
+            self._job.mismatch(f"an output differs from the first, by iteration {done}", chip)
+        # The cheapest so far, or one check that was held up would put the next off by minutes.
+        self._cost_s = min(self._cost_s, self._engine.now_s() - began_s)
+        self._due_s = began_s + self._cost_s / CHECK_SHARE

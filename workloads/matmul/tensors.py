@@ -1,0 +1,69 @@
+"""Inputs and checks of the engines that keep their matrices in torch tensors."""
+
+import torch
+
+from workloads.matmul.loop import Engine
+from workloads.matmul.settings import Settings
+from workloads.matmul.shapes import Block, shape_for
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32, "fp64": torch.float64}
+# For the worst element: a few times what rounding gives. tf32 in place of fp32 would be ten times over.
+TOLERANCES = {"bf16": 2e-2, "fp16": 3e-3, "fp32": 1e-4, "fp64": 1e-12}
+REFERENCE_COLUMNS = 2048  # at a time, so that the copies in fp64 stay small
+SEED = 1234
+
+
+class TorchMatmul(Engine):
+    """A subclass's `run` writes `output`: `activations` times `weights`, through GELU where `gelu` is set."""
+
+    def __init__(self, settings: Settings, dtype: str, block: Block, device: torch.device) -> None:
+        self.shape = shape = shape_for(settings.workload, settings.grid_x, settings.grid_y, block)
+        self.tolerance = TOLERANCES[dtype]
+        self.gelu = settings.workload == "ff1_gelu"
+        generator = torch.Generator(device).manual_seed(SEED)
+
+        def normal(rows: int, columns: int, deviation: float) -> torch.Tensor:
+            empty = torch.empty(rows, columns, dtype=DTYPES[dtype], device=device)
+            return empty.normal_(std=deviation, generator=generator)
+
+        # Random data toggles the most wires. The scale keeps outputs near 1, where GELU bends.
+        self.activations = normal(shape.m, shape.k, 1)
+        self.weights = normal(shape.k, shape.n, shape.k**-0.5)
+        self.output = self.activations.new_full((shape.m, shape.n), torch.nan)
+        self._first = torch.empty_like(self.output)
+
+    def reference_errors(self) -> list[float]:
+        """The worst element's error, as a share of its own size plus the typical size.
+
+        A norm over the whole output would hide one wrong tile among thousands.
+        """
+        self._first.copy_(self.output)
+        # Summed backwards, so that fp64, which has nothing more precise, is not compared with itself.
+        activations = self.activations.flip(1).double()
+        worst = []
+        for left in range(0, self.shape.n, REFERENCE_COLUMNS):
+            columns = slice(left, left + REFERENCE_COLUMNS)
+            reference = activations @ self.weights[:, columns].flip(0).double()
+            if self.gelu:
+                reference = torch.nn.functional.gelu(reference, approximate="tanh")
+            scale = reference.abs() + reference.square().mean().sqrt()
+            worst.append(((self._first[:, columns] - reference).abs() / scale).max())
+        self.changed_chips()  # loads the comparison's code before it is timed, and poisons the output
+        return [float(torch.stack(worst).max())]
+
+    def changed_chips(self) -> list[int]:
+        # As integers, since NaN equals nothing and -0.0 equals 0.0. Wide ones make the fewest comparisons.
+        same = torch.equal(self.output.view(torch.int64), self._first.view(torch.int64))
+        if not same:
+            self._log_change()
+        self.output.fill_(torch.nan)  # so that the next check sees an element that was not written
+        return [] if same else [0]
+
+    def _log_change(self) -> None:
+        """Put in the log where the output differs: one flipped bit and a lost tile are different faults."""
+        bits = {2: torch.int16, 4: torch.int32, 8: torch.int64}[self.output.element_size()]
+        changed = self.output.view(bits) != self._first.view(bits)
+        row, column = divmod(int(changed.flatten().byte().argmax()), self.shape.n)
+        now, first = float(self.output[row, column]), float(self._first[row, column])
+        count = int(changed.count_nonzero())
+        print(f"changed elements: {count}; [{row}, {column}] is {now!r} and was {first!r}", flush=True)
