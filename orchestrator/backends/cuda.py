@@ -24,7 +24,7 @@ _BRANDS = frozenset({"nvidia", "geforce", "tesla", "quadro", "generation", "gpu"
 class CudaBackend(Backend):
     name = "cuda"
     engine = "cuda"
-    preload = ("torch", "triton", "workloads.matmul.cuda")
+    preload = ("torch", "workloads.matmul.cuda", "workloads.matmul.cuda_kernel")
     packages = ("torch", "triton")
     sample_period_s = 0.25  # so that a pulse of a second or two shows
 
@@ -81,6 +81,8 @@ class CudaBackend(Backend):
     def unsupported(self, device: Device, params: Mapping[str, str], builtin: bool) -> str | None:
         if builtin and "mig" in device.details:
             return "the built-in workloads need a whole GPU, and MIG is on"
+        if builtin and params.get("scaling", "").casefold() == "upstream":
+            return "`scaling: upstream` gives Tenstorrent's shapes, which a GPU does not run"
         capability = device.details["capability"]
         if builtin and tuple(map(int, capability.split("."))) < OLDEST_CAPABILITY:
             return f"the built-in workloads need compute capability 7.0, and this GPU has {capability}"
@@ -95,28 +97,29 @@ class CudaBackend(Backend):
         return {"uuid": device.id, "bdf": device.details.get("bdf", "")}
 
     def pin(self, device: Device, params: Mapping[str, str]) -> Pin:
-        self.sample(device)  # ECC errors and Xid events from before this attempt are not its own
         self._just_used.add(device.id)
         return Pin(env={"CUDA_VISIBLE_DEVICES": device.id}, engine_options={"uuid": device.id})
 
     def holders(self, device: Device) -> list[str]:
+        def look() -> list[str]:
+            # This is asked after each attempt and before each reset, which needs the GPU closed. The next
+            # attempt's ECC errors and Xid events count from its own first sample.
+            if sensors := self._sensors.pop(device.id, None):
+                sensors.close()
+            return _holders(device.id)
+
         # A process id cannot tell our dead attempt from a stranger, since a container numbers them
         # otherwise. Time can: ours leaves the list.
         deadline_s = time.monotonic() + (SETTLE_S if device.id in self._just_used else 0)
         self._just_used.discard(device.id)
         while True:
-            holders = nvml.ask(f"list the processes on {device.id}", lambda: _holders(device.id))
+            holders = nvml.ask(f"list the processes on {device.id}", look)
             if not holders or time.monotonic() >= deadline_s:
                 return holders
             time.sleep(0.02)
 
     def check(self, device: Device) -> None:
-        def examine() -> tuple[nvml.Gpu, str | None]:
-            if sensors := self._sensors.pop(device.id, None):
-                sensors.close()  # the lab's reset may come next, and needs the GPU closed
-            return nvml.describe(device.id), nvml.fault(device.id)
-
-        gpu, fault = nvml.ask(f"read {device.id}", examine)
+        gpu, fault = nvml.ask(f"read {device.id}", lambda: (nvml.describe(device.id), nvml.fault(device.id)))
         if fault:
             raise BackendError(f"{device.id} answers, but {fault}")
         if device.max_grid and gpu.sms and gpu.sms != device.max_grid.cores:
@@ -145,9 +148,8 @@ def full_grid(sms: int) -> Grid:
 
 def board_of(name: str) -> str:
     """A board's devices are ranked as peers, so parts of one chip that differ in speed are kept apart."""
-    words = [word for word in re.findall(r"[a-z0-9]+", name.casefold()) if word not in _BRANDS]
-    # SXM is the plain form, and NVML leaves it out of some names. Memory size is in the device's details.
-    return "-".join(word for word in words if not re.fullmatch(r"\d+gb?|hbm\w*|sxm\d*", word)) or "gpu"
+    plain = re.sub(r"\d+gb? hbm\w*", "", name.casefold())  # the usual H100 is named "H100 80GB HBM3"
+    return "-".join(word for word in re.findall(r"[a-z0-9]+", plain) if word not in _BRANDS) or "gpu"
 
 
 def _versions(gpu: nvml.Gpu) -> dict[str, str]:
@@ -160,7 +162,7 @@ def _visible_entries() -> list[str] | None:
         return None
     entries = [entry.strip() for entry in text.split(",")]
     # As in CUDA, the list ends at an entry such as "-1" or "".
-    valid = [bool(re.fullmatch(r"[0-9]+|(GPU|MIG)-.+", entry)) for entry in entries]
+    valid = [bool(re.fullmatch(r"[0-9]+|(GPU|MIG)-.*", entry)) for entry in entries]
     return entries[: [*valid, False].index(False)]
 
 
