@@ -1,1 +1,38 @@
-"""gridsoak."""
+"""gridsoak: sweep a matrix over a lab of accelerators. `run`, `resume`, `rerun` and `load` are the interface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from orchestrator.api.drive import rerun, resume, run
+    from orchestrator.api.result import Result, load
+    from orchestrator.model.errors import GridsoakError, InputError, ResultsError
+    from orchestrator.sweep.observer import Observer
+
+__all__ = [
+    "GridsoakError",
+    "InputError",
+    "Observer",
+    "Result",
+    "ResultsError",
+    "load",
+    "rerun",
+    "resume",
+    "run",
+]
+
+# Loaded on first use: every guard and actor imports this package, and needs none of them.
+_HOMES = {
+    **dict.fromkeys(("run", "resume", "rerun"), "api.drive"),
+    **dict.fromkeys(("load", "Result"), "api.result"),
+    **dict.fromkeys(("GridsoakError", "InputError", "ResultsError"), "model.errors"),
+    "Observer": "sweep.observer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("orchestrator.model.release").VERSION
+    if name not in _HOMES:
+        raise AttributeError(f"module 'orchestrator' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"orchestrator.{_HOMES[name]}"), name)

@@ -17,6 +17,7 @@ def run(request: dict[str, Any]) -> int:
     job = Job(request["params"], request["iterations"], os.dup(1), os.dup(0))
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)  # so that the workload cannot read a request to stop
+    job.send("began")
     try:
         _load(request)(job)
     except Stopped:

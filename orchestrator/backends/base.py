@@ -48,6 +48,7 @@ class Backend(ABC):
     preload: ClassVar[tuple[str, ...]] = ()  # the engine's imports that are safe before a fork
     packages: ClassVar[tuple[str, ...]] = ()  # whose versions, in the workloads' Python, are recorded
     sample_period_s: ClassVar[float] = 1.0
+    shared: ClassVar[bool] = True  # False where each run has devices of its own, and so leases of its own
 
     def __init__(self, host: Host, run: Runner, scratch: str) -> None:
         self.host = host
@@ -61,6 +62,10 @@ class Backend(ABC):
     @abstractmethod
     def discover(self) -> list[Device]:
         """Every device of the host, without disturbing one that is in use."""
+
+    def hidden_by(self) -> str | None:
+        """What keeps `discover` from seeing the whole host, if anything does. No flash is made then."""
+        return None
 
     def unsupported(self, device: Device, params: Mapping[str, str], builtin: bool) -> str | None:
         """Why a cell can never run on this device. From the arguments alone: it is asked on the driver."""

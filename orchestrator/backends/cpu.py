@@ -37,6 +37,11 @@ class CpuBackend(Backend):
             for members in sets
         ]
 
+    def unsupported(self, device: Device, params: Mapping[str, str], builtin: bool) -> str | None:
+        if builtin and params.get("scaling", "").casefold() == "upstream":
+            return "`scaling: upstream` is for the tenstorrent back end"
+        return super().unsupported(device, params, builtin)
+
     def placeholders(self, device: Device, params: Mapping[str, str]) -> dict[str, str]:
         return {"cpus": device.details["cpus"]}
 

@@ -30,6 +30,12 @@ class ResultsError(GridsoakError):
     exit_code = ExitCode.CANNOT_WRITE
 
 
+class ClusterError(GridsoakError):
+    """Ray cannot be kept running, so the run is left incomplete."""
+
+    exit_code = ExitCode.INCOMPLETE
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The sentence that follows an unknown word: its nearest valid spelling, else the valid ones."""
     by_folded = {choice.casefold(): choice for choice in choices}

@@ -58,6 +58,7 @@ class Ended:
     log: str = ""
     holder: str | None = None  # a foreign process has opened the device
     unkillable: str | None = None  # a process survived SIGKILL
+    leaving: bool = False  # the guard had given the driver up, and lets the lease go
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +96,7 @@ class Progress:
     cell_id: str
     attempt: int
     done: int | None = None
-    mismatch: str | None = None
+    failure: Outcome | None = None  # already certain, though the attempt is not over
     log_tail: str | None = None
     samples: tuple[tuple[float, Sample], ...] = ()  # each with its time
 

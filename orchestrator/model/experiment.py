@@ -192,6 +192,15 @@ class Experiment:
     def further_axes(self) -> list[str]:
         return [axis for axis in self.axes if axis not in ("firmware", "board", "workload", "grid")]
 
+    def commands(self) -> list[Command]:
+        """Every command line in the experiment and its lab."""
+        stacks = [each.stack for each in self.lab.hosts.values()] + [
+            each.stack for each in self.firmware.values()
+        ]
+        found = [self.before, self.after, *(workload.command for workload in self.workloads.values())]
+        found += [command for stack in stacks for command in (stack.wrap, *stack.commands.given().values())]
+        return [command for command in found if command]
+
     def stack(self, host: str, label: str | None) -> Stack:
         base = self.lab.hosts[host].stack
         return base if label is None else base.overlaid(self.firmware[label].stack)

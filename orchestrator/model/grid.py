@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 MAX_SIDE = 4096
 _SPELLING = re.compile(r"\s*([0-9]{1,9})\s*[xX*\N{MULTIPLICATION SIGN}]\s*([0-9]{1,9})\s*")
@@ -13,6 +14,7 @@ class Grid:
     y: int
 
     @classmethod
+    @lru_cache(maxsize=4096)  # a plan asks once a cell
     def parse(cls, text: str) -> "Grid":
         match = _SPELLING.fullmatch(text)
         if not match:

@@ -93,6 +93,7 @@ class FlashEnded:
     host: str
     label: str
     failure: str | None = None
+    refusal: str | None = None  # why nothing was written
 
 
 @dataclass(frozen=True, slots=True)

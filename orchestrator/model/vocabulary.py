@@ -13,7 +13,11 @@ class BackendWords:
 
 
 BACKENDS = {
-    "tenstorrent": BackendWords(placeholders=("bdf", "node"), axes=("card", "chip")),
+    "tenstorrent": BackendWords(
+        placeholders=("bdf", "node", "mesh"),
+        axes=("card", "chip"),
+        options=("root", "cluster_desc", "pinning", "mock"),
+    ),
     "cuda": BackendWords(placeholders=("bdf", "uuid")),
     "cpu": BackendWords(placeholders=("cpus",)),
     "simulated": BackendWords(options=("seed", "firmware", "cell_time")),

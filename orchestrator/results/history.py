@@ -57,6 +57,7 @@ class CellHistory:
 @dataclass(slots=True)
 class DeviceHistory:
     device: Device
+    cells: list[CellHistory] = field(default_factory=list)
     last_attempt: Attempt | None = None
     checked: records.DeviceChecked | None = None
     unchecked: Attempt | None = None  # did not pass, and no health check has followed yet
@@ -123,11 +124,12 @@ class History:
         self.inventories[record.inventory.host] = record.inventory
         self.unreachable.pop(record.inventory.host, None)
         for device in record.inventory.devices:
-            self.devices[device.id] = DeviceHistory(device)
-            for cell_id, point, repeat, unsupported in record.cells.get(device.id, ()):
-                self.cells[cell_id] = CellHistory(
-                    Cell(cell_id, device, record.points[point], repeat, unsupported)
-                )
+            rows = record.cells.get(device.id, ())
+            cells = [
+                CellHistory(Cell(id_, device, record.points[i], repeat, why)) for id_, i, repeat, why in rows
+            ]
+            self.devices[device.id] = DeviceHistory(device, cells)
+            self.cells.update((entry.cell.id, entry) for entry in cells)
 
     def _start(self, record: records.AttemptStarted, at: float) -> None:
         entry = self.cells[record.cell_id]
@@ -140,13 +142,14 @@ class History:
 
     def _end(self, record: records.AttemptEnded) -> None:
         outcome = record.outcome
-        if not any(a.number == outcome.attempt for a in self.cells[outcome.cell_id].attempts):
+        attempts = self.cells[outcome.cell_id].attempts
+        if not attempts or attempts[-1].number < outcome.attempt:  # its first line was damaged, and deleted
             self._start(records.AttemptStarted(outcome.cell_id, outcome.attempt), self.updated_at)
         attempt = self.attempt(outcome.cell_id, outcome.attempt)
         attempt.outcome, attempt.provisional = outcome, record.provisional
         device = self.devices[attempt.cell.device.id]
         device.unchecked = attempt if outcome.status in FAILURES else None
-        device.needs_reset |= outcome.needs_reset
+        device.needs_reset = outcome.needs_reset
 
     def _check(self, record: records.DeviceChecked) -> None:
         device = self.devices[record.device]
@@ -167,14 +170,15 @@ class History:
                 attempt.void_reason = None if record.undo else attempt.void_reason or record.reason
 
 
-def read_history(folder: Path) -> History:
-    live = writer_of(folder)  # asked first: a driver that ends after this has closed its attempts itself
+def read_history(folder: Path, *, own: bool = False) -> History:
+    """`own` is for the run's writer, which holds the lock itself."""
+    live = not own and writer_of(
+        folder
+    )  # asked first: a driver that ends after this has closed its attempts itself
     lines = read_records(folder)
-    at, created = next(lines, (0.0, None))
+    at, created = next(lines)
     if not isinstance(created, records.RunCreated):
-        raise InputError(
-            f"{folder} holds no run: its driver ended before it began. Use `gridsoak run` again."
-        )
+        raise InputError(f"{folder}: the journal has lost its first line. Restore it from a copy.")
     history = History(created, at)
     for number, (at, record) in enumerate(lines, 2):
         try:

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import getpass
 import json
 import os
 import socket
@@ -30,15 +29,26 @@ def _adapter(kind: str) -> TypeAdapter[Any]:
     return TypeAdapter(_KINDS[kind])
 
 
+def holds_run(folder: Path) -> bool:
+    """A first line that is torn or absent is of a driver that ended before its run began."""
+    try:
+        with (folder / JOURNAL).open("rb") as file:
+            return file.readline().endswith(b"\n")
+    except OSError:
+        return False
+
+
+def require_run(folder: Path) -> None:
+    if not holds_run(folder):
+        what = f"has no readable {JOURNAL}" if os.path.isdir(folder) else "is no folder"
+        raise InputError(f"{folder} is not a run: it {what}. Give the folder that `gridsoak run` printed.")
+
+
 def read_records(folder: Path) -> Iterator[tuple[float, Record]]:
     """Each record with its time. Damage anywhere but in an unfinished last line is an error."""
+    require_run(folder)
     path = folder / JOURNAL
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        hint = "Give the folder that `gridsoak run` printed."
-        raise InputError(f"{folder} is not a run: {JOURNAL}: {error.strerror}. {hint}") from None
-    with file:
+    with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
                 return
@@ -97,7 +107,7 @@ class Journal:
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 lock.truncate(0)
-                lock.write(f"pid {os.getpid()} of {getpass.getuser()} on {socket.gethostname()}".encode())
+                lock.write(f"pid {os.getpid()} on {socket.gethostname()}".encode())
                 return
             time.sleep(0.02)
         raise InputError(

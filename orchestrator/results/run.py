@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.records import FlashEnded, FlashStarted
@@ -38,9 +39,9 @@ class Run:
         return f"<Run {self.path}: {self.cells['status'].value_counts().to_dict()}>"
 
 
-def open_run(folder: Path, history: History | None = None) -> Run:
+def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.Table] | None = None) -> Run:
     history = history or read_history(folder)
-    frames = {name: table.to_pandas() for name, table in build_tables(history).items()}
+    frames = {name: table.to_pandas() for name, table in (tables or build_tables(history)).items()}
     return Run(
         path=folder,
         experiment=history.created.experiment,

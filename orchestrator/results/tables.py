@@ -200,8 +200,8 @@ def _cell_row(
     status = entry.status
     failures = [pair for pair in counted if pair[1].status in FAILURES]
     passes = [pair for pair in counted if pair[1].status is Status.PASSED]
-    deciding = failures[0] if failures else (passes or counted or [None])[-1]
-    attempt, outcome = deciding or (None, None)
+    deciding = failures[:1] or passes[-1:] or counted[-1:]
+    attempt, outcome = deciding[0] if deciding else (None, None)
     counts = [o.iterations_done for _, o in counted if o.iterations_done is not None]
     host_losses = sum(o.host_lost for _, o in counted)
 

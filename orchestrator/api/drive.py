@@ -1,0 +1,248 @@
+"""`run`, `resume` and `rerun`: three ways to choose cells for one driver."""
+
+import contextlib
+import hashlib
+import json
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.api.lab import check_assumed, new_settings, open_cluster, plan_found
+from orchestrator.model import records
+from orchestrator.model.device import file_name
+from orchestrator.model.errors import InputError, suggest
+from orchestrator.model.experiment import Experiment
+from orchestrator.model.release import FORMAT
+from orchestrator.model.status import FAILED_CELL, Status
+from orchestrator.planning.backlog import Work
+from orchestrator.planning.plan import Planner
+from orchestrator.planning.reach import first_contact
+from orchestrator.results.history import CellHistory, History, read_history
+from orchestrator.results.journal import Journal, holds_run, require_run, writer_of
+from orchestrator.spec.experiment import Source
+from orchestrator.spec.selection import Selection
+from orchestrator.sweep.observer import Observer
+from orchestrator.sweep.options import Options
+
+if TYPE_CHECKING:  # pandas and pyarrow load while Ray starts, not before
+    from orchestrator.api.result import PathLike, Result
+
+RERUN_BY_DEFAULT = FAILED_CELL | {Status.ERROR, Status.TIMED_OUT}
+_OUTLIER_VERDICTS = ("slow", "suspect")
+_MAX_HASHED_BYTES = 256 * 1024**2
+
+
+def run(
+    experiment: "PathLike",
+    out: "PathLike | None" = None,
+    *,
+    lab: "PathLike | None" = None,
+    overrides: Mapping[str, object] | Sequence[str] = (),
+    select: str | None = None,
+    flash: bool = False,
+    assume_firmware: str | None = None,
+    max_failures: int | None = None,
+    address: str | None = None,
+    observer: Observer | None = None,
+) -> "Result":
+    """Run an experiment file into the new folder `out`. `overrides` is `--set`, and `select` is `-k`."""
+    source = Source(
+        Path(experiment), None if lab is None else Path(lab), _assignments(overrides), joining=bool(address)
+    )
+    check_assumed(source.experiment, assume_firmware)
+    Planner(source.experiment, select)  # refuses a matrix that is too large, before any host is asked
+    folder = _new_folder(source.experiment) if out is None else Path(out)
+    _refuse_results(folder)
+    if baseline := source.experiment.outliers.baseline:
+        from orchestrator.report import read_baseline
+
+        read_baseline(baseline)
+    options = Options("run", flash, assume_firmware, max_failures, observer or Observer())
+    settings = new_settings(secrets.token_hex(6), folder, source.experiment, address)
+    with contextlib.ExitStack() as stack:
+        with open_cluster(settings) as (settings, cluster):
+            frozen, planner = settings.experiment, Planner(settings.experiment, select)
+            contact = first_contact(settings, cluster, list(frozen.lab.hosts))
+            plans = plan_found(planner, contact.found, source.document)
+            for plan in plans if flash else ():
+                planner.check_flashes(plan, assume_firmware, source.document)
+
+            from orchestrator.sweep.loop import Sweep
+
+            journal = stack.enter_context(contextlib.closing(Journal(folder)))
+            _refuse_results(folder)  # again, now that no other driver can slip in
+            created = records.RunCreated(FORMAT, settings.run_id, frozen, select, address, _hashes(frozen))
+            history = History(created, time.time())
+            journal.append(created, history.created_at)
+            while plans:  # emptied, since a large plan would be held twice
+                journal.append(plans[0], history.created_at)
+                history.apply(plans.pop(0), history.created_at)
+            interrupted = Sweep(journal, history, planner, Work(), options).run(contact)
+        if not history.cells and len(history.inventories) == len(frozen.lab.hosts):
+            planner.check_whole([], source.document)  # of remote hosts, this is known only now
+        return _finish(folder, history, interrupted)
+
+
+def resume(
+    run: "PathLike",
+    *,
+    select: str | None = None,
+    flash: bool = False,
+    assume_firmware: str | None = None,
+    max_failures: int | None = None,
+    address: str | None = None,
+    observer: Observer | None = None,
+) -> "Result":
+    """Run the cells that have no verdict."""
+
+    def choose(history: History) -> Work:
+        selected = selected_cells(history, select)
+        return Work(lambda entry: select is None or entry.cell.id in selected)
+
+    options = Options("resume", flash, assume_firmware, max_failures, observer or Observer())
+    return _go_on(Path(run), choose, address, options)
+
+
+def rerun(
+    run: "PathLike",
+    *,
+    status: str | Iterable[str] | None = None,
+    times: int = 1,
+    select: str | None = None,
+    flash: bool = False,
+    assume_firmware: str | None = None,
+    max_failures: int | None = None,
+    address: str | None = None,
+    observer: Observer | None = None,
+) -> "Result":
+    """Give cells `times` more attempts: by default the failed, flaky, `error` and `timed_out` ones."""
+    words = _status_words(status)
+    if times < 1:
+        raise InputError(f"--times {times}: give 1 or more.")
+
+    def choose(history: History) -> Work:
+        statuses = {*(words or RERUN_BY_DEFAULT), *(FAILED_CELL if "failed" in words else ())}
+        flagged: set[str] = set()
+        if verdicts := statuses.intersection(_OUTLIER_VERDICTS):
+            from orchestrator.api.result import load
+
+            findings = load(run).findings
+            flagged = flagged.union(*map(findings.flagged_cells, verdicts))
+
+        def wanted(entry: CellHistory) -> bool:
+            everything = "any" in statuses and entry.status is not Status.UNSUPPORTED
+            return everything or entry.status in statuses or entry.cell.id in flagged
+
+        chosen = {each for each in selected_cells(history, select) if wanted(history.cells[each])}
+        if not chosen and (select or words):
+            among = "cell that -k selects" if select else "cell"
+            names = ", ".join(words) or "failed, flaky, error or timed_out"
+            raise InputError(
+                f"no {among} is {names}, so there is nothing to rerun. `--status any` takes them all."
+            )
+        return Work(lambda entry: entry.cell.id in chosen, times)
+
+    options = Options("rerun", flash, assume_firmware, max_failures, observer or Observer())
+    return _go_on(Path(run), choose, address, options)
+
+
+def selected_cells(history: History, select: str | None) -> set[str]:
+    if select is None:
+        return set(history.cells)
+    selection = Selection(select, history.created.experiment.axes)
+    if selected := {cell_id for cell_id, entry in history.cells.items() if selection.matches(entry.cell)}:
+        return selected
+    raise selection.nothing_selected(entry.cell for entry in history.cells.values())
+
+
+def _go_on(
+    folder: Path, choose: Callable[[History], Work], address: str | None, options: Options
+) -> "Result":
+    require_run(folder)
+    with contextlib.closing(Journal(folder)) as journal:
+        history = read_history(folder, own=True)
+        created, frozen = history.created, history.created.experiment
+        check_assumed(frozen, options.assume_firmware)
+        work = choose(history)
+        restoring = options.flash and options.verb == "resume"
+        hosts = [
+            n
+            for n, host in frozen.lab.hosts.items()
+            if work.concerns(history, n) or (restoring and host.restore)
+        ]
+        if not hosts:
+            options.observer.notice(f"there is nothing to {options.verb}")
+            return _finish(folder, history, interrupted=False)
+        hashes = _hashes(frozen)
+        for path, then in created.file_hashes.items():
+            if hashes.get(path) != then:
+                effect = (
+                    "the run keeps the settings it began with"
+                    if path == frozen.source
+                    else "it is used as it is now"
+                )
+                options.observer.notice(f"{path} has changed since the run began; {effect}")
+        with open_cluster(new_settings(created.run_id, folder, frozen, address or created.address)) as (
+            settings,
+            cluster,
+        ):
+            contact = first_contact(settings, cluster, hosts)
+
+            from orchestrator.sweep.loop import Sweep
+
+            planner = Planner(frozen, created.selection, list(history.inventories.values()))
+            interrupted = Sweep(journal, history, planner, work, options).run(contact)
+        return _finish(folder, history, interrupted)
+
+
+def _finish(folder: Path, history: History, interrupted: bool) -> "Result":
+    from orchestrator.api.result import publish
+
+    return publish(folder, history, interrupted=interrupted)
+
+
+def _assignments(overrides: Mapping[str, object] | Sequence[str]) -> Sequence[str]:
+    if isinstance(overrides, Mapping):
+        return [
+            f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+            for key, value in overrides.items()
+        ]
+    return [overrides] if isinstance(overrides, str) else overrides
+
+
+def _status_words(status: str | Iterable[str] | None) -> list[str]:
+    typed = [status] if isinstance(status, str) else status or ()
+    words = [word.strip().casefold() for each in typed for word in each.split(",")]
+    known = [*Status, *_OUTLIER_VERDICTS, "failed", "any"]
+    for word in words:
+        if word not in known:
+            raise InputError(f"--status {word}: there is no such status. {suggest(word, map(str, known))}")
+    return words
+
+
+def _new_folder(experiment: Experiment) -> Path:
+    stem = f"{file_name(experiment.name)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    folder = Path("runs", stem)
+    return folder.with_name(f"{stem}-{secrets.token_hex(2)}") if folder.exists() else folder
+
+
+def _refuse_results(folder: Path) -> None:
+    if os.path.isfile(folder):
+        raise InputError(f"{folder} is a file. Give --out a new folder.")
+    if holds_run(folder) or os.path.exists(folder / "cells.parquet"):
+        state = f"is being written by {writer}" if (writer := writer_of(folder)) else "holds results already"
+        raise InputError(f"{folder} {state}. Give --out a new folder, or go on there with `gridsoak resume`.")
+
+
+def _hashes(experiment: Experiment) -> dict[str, str]:
+    """Of the files whose change would make later attempts differ from earlier ones."""
+    functions = [workload.file.on() for workload in experiment.workloads.values() if workload.file]
+    hashes = {}
+    for path in (experiment.source, *experiment.files, *functions):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            if os.path.getsize(path) <= _MAX_HASHED_BYTES:
+                hashes[path] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes

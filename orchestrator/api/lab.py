@@ -1,0 +1,141 @@
+"""Looking at a lab without running anything on it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.backends.base import BackendError
+from orchestrator.cluster.client import Cluster
+from orchestrator.cluster.messages import HostDown, Settings
+from orchestrator.model.device import Inventory
+from orchestrator.model.errors import InputError, suggest
+from orchestrator.model.events import Surveyed, Unreachable
+from orchestrator.model.experiment import Experiment, Host, Lab
+from orchestrator.model.records import HostPlanned
+from orchestrator.planning.plan import Planner
+from orchestrator.planning.reach import Found, is_remote, survey_lab
+from orchestrator.spec.document import Document, read_document
+from orchestrator.spec.experiment import Source, files_named
+from orchestrator.spec.lab import implied_lab, read_lab
+
+MAX_SETUPS_AT_ONCE = 16
+_NO_RUN = "survey"
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    hosts: list[HostPlanned]
+    flashes: dict[str, list[str]]  # by host
+    unreachable: list[Unreachable]
+
+
+@contextmanager
+def open_cluster(settings: Settings) -> Iterator[tuple[Settings, Cluster]]:
+    """Starts Ray, or joins it. Without a lab file, a joined cluster's nodes become the experiment's hosts."""
+    cluster = Cluster(settings)
+    try:
+        if settings.address:
+            nodes, experiment = cluster.wait_until_ready().hosts, settings.experiment
+            if not experiment.lab.hosts:
+                lab = replace(experiment.lab, hosts={name: Host(name) for name in nodes})
+                settings = replace(settings, experiment=replace(experiment, lab=lab))
+        yield settings, cluster
+    finally:
+        cluster.close()
+
+
+def new_settings(run_id: str, folder: Path, experiment: Experiment, address: str | None) -> Settings:
+    return Settings(run_id, str(folder.absolute()), experiment, address, dict(os.environ))
+
+
+def lab_of(path: Path | None, *, joining: bool = False) -> Lab:
+    """From a lab file, or from an experiment's."""
+    if path is None:
+        return implied_lab(joining=joining)
+    document = read_document(path)
+    return (
+        Source(path, None, (), joining=joining).experiment.lab
+        if "matrix" in document.tree
+        else read_lab(document)
+    )
+
+
+def devices(lab_path: Path | None, address: str | None) -> list[Found]:
+    lab = lab_of(lab_path, joining=bool(address))
+    # No firmware is defined without an experiment, so there is none to restore.
+    lab = replace(lab, hosts={name: replace(host, restore=None) for name, host in lab.hosts.items()})
+    bare = Experiment("devices", str(lab_path), lab, {}, {})
+    return _survey(replace(bare, files=files_named(bare.commands())), address)[1]
+
+
+def described(cluster_desc: Path) -> list[Found]:
+    """The devices in a Tenstorrent cluster descriptor, which may be of any machine."""
+    from orchestrator.backends.tenstorrent import read_cluster_desc
+
+    try:
+        return [
+            Surveyed(Inventory(cluster_desc.stem, tuple(read_cluster_desc(cluster_desc, cluster_desc.stem))))
+        ]
+    except BackendError as error:
+        raise InputError(str(error)) from None
+
+
+def setup(lab_path: Path, *, torch: bool) -> Iterator[tuple[str, bool, str]]:
+    """Each host with `ssh` as it finishes: its name, whether it is set up, and what there is to say."""
+    from orchestrator.cluster.install import install
+
+    hosts = [host for host in lab_of(lab_path).hosts.values() if host.ssh]
+    if not hosts:
+        raise InputError(f"{lab_path} has no host with `ssh`, so there is nothing to set up.")
+    with ThreadPoolExecutor(MAX_SETUPS_AT_ONCE) as pool:
+        names = {pool.submit(install, host, torch=torch): host.name for host in hosts}
+        for future in as_completed(names):
+            try:
+                yield names[future], True, future.result()
+            except HostDown as down:
+                yield names[future], False, str(down)
+
+
+def plan(
+    path: Path,
+    lab: Path | None,
+    overrides: Sequence[str],
+    select: str | None,
+    assumed: str | None,
+    address: str | None,
+) -> Plan:
+    source = Source(path, lab, overrides, joining=bool(address))
+    check_assumed(source.experiment, assumed)
+    Planner(source.experiment, select)  # refuses a matrix that is too large, before any host is asked
+    experiment, found = _survey(source.experiment, address)
+    planner = Planner(experiment, select)
+    hosts = plan_found(planner, found, source.document)
+    flashes = {host.inventory.host: planner.flashes(host, assumed) for host in hosts}
+    return Plan(experiment, hosts, flashes, [each for each in found if isinstance(each, Unreachable)])
+
+
+def plan_found(planner: Planner, found: Sequence[Found], document: Document) -> list[HostPlanned]:
+    inventories = [each.inventory for each in found if isinstance(each, Surveyed)]
+    planner.admit(inventories)
+    hosts = [planner.plan(inventory) for inventory in inventories]
+    if len(hosts) == len(planner.experiment.lab.hosts):
+        planner.check_whole(hosts, document)
+    return hosts
+
+
+def check_assumed(experiment: Experiment, label: str | None) -> None:
+    if label is not None and label not in experiment.firmware:
+        hint = suggest(label, experiment.firmware) or "The experiment names no firmware."
+        raise InputError(f"--assume-firmware {label}: there is no such label. {hint}")
+
+
+def _survey(experiment: Experiment, address: str | None) -> tuple[Experiment, list[Found]]:
+    settings = new_settings(_NO_RUN, Path(), experiment, address)
+    if not address and not any(is_remote(settings, host) for host in experiment.lab.hosts):
+        return experiment, survey_lab(settings, None)
+    with open_cluster(settings) as (settings, cluster):
+        return settings.experiment, survey_lab(settings, cluster)

@@ -1,0 +1,155 @@
+"""A lab that exists only as a seeded model of di/dt faults. Each run has one of its own.
+
+Active cores pull the supply voltage down. The risk of a hang in one iteration rises steeply as that droop
+nears the chip's margin, which depends on the board, the firmware and the chip's own luck.
+"""
+
+import math
+import random
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.backends.base import Backend, BackendError, Pin
+from orchestrator.model.device import Device, Sample, file_name
+from orchestrator.model.experiment import Flaws
+from orchestrator.model.grid import Grid
+from orchestrator.model.versions import compare_versions
+from workloads.units import parse_duration_s
+
+
+@dataclass(frozen=True)
+class Board:
+    chips: int
+    margin_mv: float
+
+
+# The margins put the edge where a published study found it: past 56 cores on an N150, past 48 on the rest.
+BOARDS = {"n150": Board(1, 130), "n300": Board(2, 114), "t3k": Board(8, 114)}
+OTHER_BOARD = Board(1, 130)
+MAX_GRID = Grid(8, 8)
+DROOP_MV_PER_CORE = {"ff1": 2.0, "ff1_gelu": 1.99, "lm_head": 2.01}
+TFLOPS_PER_CORE = {"ff1": 2.9, "ff1_gelu": 1.6, "lm_head": 0.29}
+MARGIN_SPREAD_MV = 0.8  # from chip to chip, either way
+E_FOLD_MV = 0.8  # the risk grows e-fold with each of these
+RISK_AT_MARGIN = 2e-3
+FIXED_FIRMWARE = "80.10.3"  # from here on the regulator is steadier, by:
+FIRMWARE_GAIN_MV = 0.8
+CLOCK_MHZ = 1000.0
+
+
+class SimulatedBackend(Backend):
+    name = "simulated"
+    engine = "simulated"
+    shared = False
+    sample_period_s = 0.05
+    _load = (0, 0.0)  # the active cores and the speed of the attempt that runs
+
+    def discover(self) -> list[Device]:
+        try:
+            self._cell_s()
+        except ValueError as error:
+            raise BackendError(f"options.cell_time: {error}") from None
+        return [
+            Device(
+                id=listed.id,
+                host=self.host.name,
+                board=listed.board,
+                backend=self.name,
+                chips=listed.chips or BOARDS.get(listed.board, OTHER_BOARD).chips,
+                max_grid=listed.max_grid or MAX_GRID,
+                versions={"driver": "1.29.0"} | listed.versions,
+                simulated=True,
+            )
+            for listed in self.host.devices
+        ]
+
+    def pin(self, device: Device, params: Mapping[str, str]) -> Pin:
+        env = next(listed.env for listed in self.host.devices if listed.id == device.id)
+        if (workload := params.get("builtin")) is None:
+            self._load = (0, 0.0)
+            return Pin(env)
+        flaws, cores = self._flaws(device), int(params["cores"])
+        speed = flaws.speed * self._random(device, "speed").uniform(0.99, 1.01)
+        self._load = (cores, flaws.speed)
+        self._state(device, "lost").parent.mkdir(parents=True, exist_ok=True)
+        options = {
+            "seed": self._random(device, params["cell_id"], params["attempt"]).getrandbits(64),
+            "chips": device.chips,
+            "tflops_per_chip": TFLOPS_PER_CORE[workload] * cores * speed,
+            "hang_rate": 1.0 if self._state(device, "stuck").exists() else self.hang_rate(device, params),
+            "corrupt_rate": flaws.corrupt_rate,
+            "cell_s": self._cell_s(),
+            "hang_leaves": [str(self._state(device, s)) for s in ("stuck", "lost")[: 1 + flaws.loses_chip]],
+        }
+        return Pin(env, engine_options=options)
+
+    def hang_rate(self, device: Device, params: Mapping[str, str]) -> float:
+        """The chance that any of the device's chips hangs in one iteration."""
+        flaws, workload = self._flaws(device), params["builtin"]
+        droop_mv = DROOP_MV_PER_CORE[workload] * int(params["cores"])
+        droop_mv += flaws.weak_on.get(workload, 0) + flaws.weak_on.get(f"{workload} {params['grid']}", 0)
+        margin_mv = BOARDS.get(device.board, OTHER_BOARD).margin_mv + flaws.margin_mv
+        if compare_versions(self.firmware(device), FIXED_FIRMWARE) >= 0:
+            margin_mv += FIRMWARE_GAIN_MV
+        rate = 0.0
+        for chip in range(device.chips):
+            luck_mv = self._random(device, chip).uniform(-MARGIN_SPREAD_MV, MARGIN_SPREAD_MV)
+            rate += RISK_AT_MARGIN * math.exp(min(0.0, (droop_mv - margin_mv - luck_mv) / E_FOLD_MV))
+        return min(1.0, rate)
+
+    def check(self, device: Device) -> None:
+        if self._state(device, "lost").exists():
+            raise BackendError(f"{device.chips - 1} of {device.chips} chips answer: the remote chip is gone")
+
+    def firmware(self, device: Device) -> str:
+        flashed = self._firmware_file()
+        return flashed.read_text() if flashed.exists() else self.host.options.get("firmware", "80.10.2")
+
+    def reset(self, device: Device) -> bool:
+        tries = self._state(device, "resets")
+        tries.parent.mkdir(parents=True, exist_ok=True)
+        with tries.open("a") as file:
+            file.write("x")
+        if tries.stat().st_size > self._flaws(device).resists_resets:
+            for state in ("stuck", "lost", "resets"):
+                self._state(device, state).unlink(missing_ok=True)
+        elif self._state(device, "stuck").exists():
+            raise BackendError("the device did not come out of its reset")
+        return True
+
+    def flash_argv(self, devices: Sequence[Device], bundle: str | None, reports: str) -> list[str]:
+        self._firmware_file().parent.mkdir(parents=True, exist_ok=True)
+        write = "import sys; open(sys.argv[1], 'w').write(sys.argv[2]); print('simulated flash done')"
+        return [sys.executable, "-S", "-c", write, str(self._firmware_file()), reports]
+
+    def sample(self, device: Device) -> list[Sample]:
+        cores, speed = self._load
+        if not cores:
+            return []
+        slowed = speed < 0.9  # a slow board is modelled as one that its temperature holds back
+        power_w = 28 + 1.1 * cores * speed
+        return [
+            Sample(
+                clock_mhz=round(CLOCK_MHZ * speed),
+                power_w=round(power_w * device.chips, 1),
+                temperature_c=92.0 if slowed else round(35 + 0.3 * power_w, 1),
+                throttle_reasons=("hw_thermal",) if slowed else (),
+            )
+        ]
+
+    def _cell_s(self) -> float:
+        return parse_duration_s(self.host.options.get("cell_time", "20ms"))
+
+    def _flaws(self, device: Device) -> Flaws:
+        return next(listed.flaws for listed in self.host.devices if listed.id == device.id)
+
+    def _random(self, device: Device, *what: object) -> random.Random:
+        return random.Random(repr((self.host.options.get("seed", "0"), device.id, *what)))
+
+    def _state(self, device: Device, state: str) -> Path:
+        return Path(self.scratch, "simulated", f"{file_name(device.id)}.{state}")
+
+    def _firmware_file(self) -> Path:
+        return Path(self.scratch, "simulated", "firmware")

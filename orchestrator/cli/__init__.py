@@ -1,0 +1,53 @@
+"""The `gridsoak` command: parse, call, print. Each verb imports what it needs, so that --help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import driving, findings, labs, watching
+from orchestrator.model.errors import ExitCode, GridsoakError
+from orchestrator.model.release import VERSION
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+lab_app = typer.Typer(
+    no_args_is_help=True, help="Prepare the hosts of a lab.\n\nExample: gridsoak lab setup lab.yaml"
+)
+
+for verb in (
+    *(labs.init, labs.devices, labs.plan, driving.run, driving.resume, driving.rerun, watching.void),
+    *(watching.status, watching.logs, watching.stop, findings.report, findings.outliers, findings.compare),
+    labs.schema,
+):
+    app.command()(verb)
+lab_app.command()(labs.setup)
+app.add_typer(lab_app, name="lab")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gridsoak {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Sweep firmware x board x grid size over a lab of accelerators, and survive the hangs.
+
+    Example: gridsoak init quickstart && gridsoak run quickstart.yaml
+    """
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="gridsoak")
+    except GridsoakError as error:
+        print(f"gridsoak: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(ExitCode.INTERRUPTED)

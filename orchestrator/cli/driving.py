@@ -1,0 +1,128 @@
+"""The verbs that start a driver."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import orchestrator
+from orchestrator.cli import options as o
+from orchestrator.model.errors import ExitCode
+
+if TYPE_CHECKING:
+    from orchestrator.api.result import Result
+
+
+class Level(StrEnum):
+    SLOW = "slow"
+    SUSPECT = "suspect"
+
+
+FailOn = Annotated[
+    Level, typer.Option(case_sensitive=False, help="The mildest outlier that makes the exit code 1.")
+]
+
+
+def run(
+    experiment: o.ExperimentFile,
+    out: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="A new folder. Default: runs/NAME-TIME.")
+    ] = None,
+    lab: o.LabFile = None,
+    overrides: o.Overrides = None,
+    select: o.Select = None,
+    flash: o.Flash = False,
+    assume_firmware: o.Assume = None,
+    max_failures: o.MaxFailures = None,
+    fail_on: FailOn = Level.SLOW,
+    address: o.Address = None,
+    detach: o.Detach = False,
+) -> None:
+    """Run an experiment.
+
+    Example: gridsoak run sweep.yaml --out runs/monday --flash
+    """
+    call = partial(orchestrator.run, experiment, out, lab=lab, overrides=overrides or (), select=select)
+    _drive(
+        call,
+        fail_on,
+        detach,
+        flash=flash,
+        assume_firmware=assume_firmware,
+        max_failures=max_failures,
+        address=address,
+    )
+
+
+def resume(
+    folder: o.RunFolder,
+    select: o.Select = None,
+    flash: o.Flash = False,
+    assume_firmware: o.Assume = None,
+    max_failures: o.MaxFailures = None,
+    fail_on: FailOn = Level.SLOW,
+    address: o.Address = None,
+    detach: o.Detach = False,
+) -> None:
+    """Run the cells that have no verdict.
+
+    Example: gridsoak resume runs/monday --flash
+    """
+    call = partial(orchestrator.resume, folder, select=select)
+    _drive(
+        call,
+        fail_on,
+        detach,
+        flash=flash,
+        assume_firmware=assume_firmware,
+        max_failures=max_failures,
+        address=address,
+    )
+
+
+def rerun(
+    folder: o.RunFolder,
+    status: Annotated[
+        list[str] | None,
+        typer.Option(metavar="S", help="Cells of this status instead; or failed, slow, suspect, any."),
+    ] = None,
+    times: Annotated[int, typer.Option(min=1, metavar="N", help="Further attempts for each cell.")] = 1,
+    select: o.Select = None,
+    flash: o.Flash = False,
+    assume_firmware: o.Assume = None,
+    max_failures: o.MaxFailures = None,
+    fail_on: FailOn = Level.SLOW,
+    address: o.Address = None,
+    detach: o.Detach = False,
+) -> None:
+    """Run the failed, flaky, error and timed_out cells again. Earlier attempts stay.
+
+    Example: gridsoak rerun runs/monday --status hung --times 3
+    """
+    call = partial(orchestrator.rerun, folder, status=status, times=times, select=select)
+    _drive(
+        call,
+        fail_on,
+        detach,
+        flash=flash,
+        assume_firmware=assume_firmware,
+        max_failures=max_failures,
+        address=address,
+    )
+
+
+def _drive(call: Callable[..., "Result"], fail_on: Level, detach: bool, **options: object) -> None:
+    from orchestrator.cli import live
+    from orchestrator.cli.detach import Detached
+
+    with Detached() if detach else live.view() as view:
+        result = call(observer=view, **options)
+
+    from orchestrator.report import print_summary
+
+    print_summary(result, result.findings, live.console())
+    code = ExitCode.INTERRUPTED if result.interrupted else result.findings.exit_code(fail_on is Level.SUSPECT)
+    raise typer.Exit(code)

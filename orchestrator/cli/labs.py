@@ -1,0 +1,108 @@
+"""The verbs that come before a run."""
+
+import json
+import shlex
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.model.errors import InputError
+
+
+def init(
+    example: Annotated[str, typer.Argument(help="A ready experiment, or 'list'.")] = "quickstart",
+) -> None:
+    """Copy a ready experiment into this folder.
+
+    Example: gridsoak init simulated-lab
+    """
+    from orchestrator.api import examples
+
+    if example == "list":
+        print(*(f"{name:28} {summary}" for name, summary in examples.summaries().items()), sep="\n")
+        return
+    written = examples.copy(example, Path())
+    print(f"Wrote {' and '.join(map(str, written))}. Next: gridsoak plan {shlex.quote(str(written[0]))}")
+
+
+def devices(
+    lab: o.LabFile = None,
+    cluster_desc: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Read a Tenstorrent cluster descriptor instead.")
+    ] = None,
+    address: o.Address = None,
+    as_json: o.Json = False,
+) -> None:
+    """List the devices of this machine, or of a lab.
+
+    Example: gridsoak devices --lab lab.yaml
+    """
+    from orchestrator.api import lab as api
+    from orchestrator.cli import listing
+
+    listing.print_devices(api.described(cluster_desc) if cluster_desc else api.devices(lab, address), as_json)
+
+
+def plan(
+    experiment: o.ExperimentFile,
+    lab: o.LabFile = None,
+    overrides: o.Overrides = None,
+    select: o.Select = None,
+    assume_firmware: o.Assume = None,
+    address: o.Address = None,
+    as_json: o.Json = False,
+    flash: Annotated[
+        bool, typer.Option("--flash", hidden=True)
+    ] = False,  # so that `run`'s line can be reused
+) -> None:
+    """Show what would run, flashes included. Changes nothing.
+
+    Example: gridsoak plan sweep.yaml -k "lm_head and not 8x8"
+    """
+    from orchestrator.api import lab as api
+    from orchestrator.cli import listing
+
+    found = api.plan(experiment, lab, overrides or (), select, assume_firmware, address)
+    (listing.print_plan_json if as_json else listing.print_plan)(found)
+
+
+class FileKind(StrEnum):
+    EXPERIMENT = "experiment"
+    LAB = "lab"
+
+
+def schema(kind: Annotated[FileKind, typer.Argument()] = FileKind.EXPERIMENT) -> None:
+    """Print the JSON Schema of an experiment file or a lab file, for an editor.
+
+    Example: gridsoak schema lab > lab.schema.json
+    """
+    from orchestrator.spec.schema import ExperimentFile, LabFile, json_schema
+
+    print(json.dumps(json_schema(LabFile if kind is FileKind.LAB else ExperimentFile), indent=2))
+
+
+def setup(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="A lab file or an experiment.")
+    ] = None,
+    lab: o.LabFile = None,
+    torch: Annotated[
+        bool, typer.Option(help="Copy torch too, to CPU and GPU hosts with no `python`.")
+    ] = True,
+) -> None:
+    """Install this gridsoak and its Ray on each host that has `ssh`.
+
+    Example: gridsoak lab setup lab.yaml
+    """
+    from orchestrator.api import lab as api
+
+    failed = []
+    for host, done, message in api.setup(file or lab or Path("lab.yaml"), torch=torch):
+        print(f"{host}: {message}", file=sys.stdout if done else sys.stderr, flush=True)
+        failed += [] if done else [host]
+    if failed:
+        raise InputError(f"not set up: {', '.join(failed)}.")

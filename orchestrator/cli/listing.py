@@ -1,0 +1,154 @@
+"""Prints an inventory and a plan."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.table import Table
+
+from orchestrator.api.lab import Plan
+from orchestrator.cli.live import console
+from orchestrator.model.cell import Cell
+from orchestrator.model.device import Device, Inventory
+from orchestrator.model.events import Surveyed, Unreachable
+
+MAX_CELLS_LISTED = 40
+MAX_VALUES_LISTED = 24
+MAX_REASONS_LISTED = 10
+
+
+def _table(*titles: str) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for title in titles:
+        table.add_column(
+            title, overflow="fold", justify="right" if title in ("chips", "cells", "unsupported") else "left"
+        )
+    return table
+
+
+def _device_json(device: Device) -> dict[str, object]:
+    return {
+        "host": device.host,
+        "device": device.id,
+        "board": device.board,
+        "chips": device.chips,
+        "backend": device.backend,
+        "max_grid": device.max_grid and str(device.max_grid),
+        "firmware": device.firmware,
+        "versions": device.versions,
+        "details": device.details,
+        "warnings": device.warnings,
+        "simulated": device.simulated,
+    }
+
+
+def _problems(inventories: Iterable[Inventory], unreachable: Iterable[Unreachable]) -> list[str]:
+    problems = [f"host {each.host} is not reached: {each.reason}" for each in unreachable]
+    for inventory in inventories:
+        problems += inventory.missing
+        problems += [f"{device.id}: {warning}" for device in inventory.devices for warning in device.warnings]
+    return problems
+
+
+def _warn(problems: Iterable[str]) -> None:
+    for problem in problems:
+        print(problem, file=sys.stderr)
+
+
+def print_devices(found: Sequence[Surveyed | Unreachable], as_json: bool) -> None:
+    inventories = [each.inventory for each in found if isinstance(each, Surveyed)]
+    devices = [device for inventory in inventories for device in inventory.devices]
+    if as_json:
+        print(json.dumps([_device_json(device) for device in devices], indent=2))
+    else:
+        table = _table("host", "device", "board", "chips", "grid", "firmware", "driver", "back end")
+        for d in devices:
+            backend = d.backend + (" (simulated)" if d.simulated and d.backend != "simulated" else "")
+            versions = (d.firmware or "-", d.versions.get("driver", "-"))
+            table.add_row(d.host, d.id, d.board, str(d.chips), str(d.max_grid or "-"), *versions, backend)
+        console().print(table)
+        for device in (device for inventory in inventories for device in inventory.left_out):
+            print(f"{device.id} on {device.host} is left out by `only`.")
+    _warn(_problems(inventories, (each for each in found if isinstance(each, Unreachable))))
+
+
+def _cells(plan: Plan) -> Iterator[Cell]:
+    for host in plan.hosts:
+        for device in host.inventory.devices:
+            for cell_id, point, repeat, unsupported in host.cells.get(device.id, ()):
+                yield Cell(cell_id, device, host.points[point], repeat, unsupported)
+
+
+def print_plan(plan: Plan) -> None:
+    out, experiment = console(), plan.experiment
+    table, reasons = _table("host", "device", "board", "firmware", "cells", "unsupported"), Counter[str]()
+    total = 0
+    for host in plan.hosts:
+        for device in host.inventory.devices:
+            if rows := host.cells.get(device.id):
+                unsupported = [reason for *_, reason in rows if reason]
+                reasons.update(unsupported)
+                total += len(rows)
+                board = device.board + (" (simulated)" if device.simulated else "")
+                table.add_row(
+                    device.host,
+                    device.id,
+                    board,
+                    device.firmware or "-",
+                    f"{len(rows):,}",
+                    f"{len(unsupported):,}",
+                )
+    devices = table.row_count
+    out.print(
+        f"{experiment.name}: {total:,} cell{'s' * (total != 1)} on {devices:,} device{'s' * (devices != 1)}",
+        style="bold",
+    )
+    for axis in experiment.axes:
+        values = list(
+            dict.fromkeys(point[axis] for host in plan.hosts for point in host.points if axis in point)
+        )
+        more = f" and {len(values) - MAX_VALUES_LISTED:,} more" if len(values) > MAX_VALUES_LISTED else ""
+        if values:
+            out.print(f"  {axis}: {', '.join(values[:MAX_VALUES_LISTED])}{more}")
+    out.print("", table, "", sep="\n")
+    if total <= MAX_CELLS_LISTED:
+        out.print(
+            *(f"  {c.id}  {c.device.id}  {c}{' (unsupported)' * bool(c.unsupported)}" for c in _cells(plan)),
+            sep="\n",
+        )
+    for reason, count in reasons.most_common(MAX_REASONS_LISTED):
+        out.print(f"{count:,} unsupported: {reason}")
+    flashes = {host: labels for host, labels in plan.flashes.items() if labels}
+    for name, labels in flashes.items():
+        out.print(f"{name}: flash {', then '.join(labels)}")
+    if count := sum(map(len, flashes.values())):
+        out.print(
+            f"{count} flash{'es' * (count != 1)}, made only with --flash. Without it, those cells are not run."
+        )
+    _warn(_problems((host.inventory for host in plan.hosts), plan.unreachable))
+
+
+def print_plan_json(plan: Plan) -> None:
+    problems = _problems((host.inventory for host in plan.hosts), plan.unreachable)
+    head = {
+        "name": plan.experiment.name,
+        "devices": [_device_json(device) for host in plan.hosts for device in host.inventory.devices],
+        "flashes": [
+            {"host": host, "firmware": label} for host, labels in plan.flashes.items() for label in labels
+        ],
+        "problems": problems,
+    }
+    # A million cells are written as they come, with each point and device encoded once.
+    write, separator = sys.stdout.write, "\n"
+    write(json.dumps(head)[:-1] + ', "cells": [')
+    for host in plan.hosts:
+        points = [json.dumps(point)[1:-1] for point in host.points]
+        for device in host.inventory.devices:
+            own = json.dumps({"host": device.host, "device": device.id, "board": device.board})[1:-1]
+            for cell_id, point, repeat, unsupported in host.cells.get(device.id, ()):
+                reason = json.dumps(unsupported) if unsupported else "null"
+                rest = f'"repeat": {repeat}, "unsupported": {reason}'
+                write(f'{separator}{{"cell_id": "{cell_id}", {own}, {points[point]}, {rest}}}')
+                separator = ",\n"
+    write("\n]}\n")

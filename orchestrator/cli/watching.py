@@ -1,0 +1,123 @@
+"""The verbs that look at a run, or act on it, from another terminal."""
+
+import shlex
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import options as o
+
+WATCH_PERIOD_S = 0.5
+MAX_LOGS_UNASKED = 20
+
+
+def status(
+    folder: o.RunFolder,
+    watch: Annotated[bool, typer.Option("--watch", help="Follow the run until it ends.")] = False,
+) -> None:
+    """Show how a run stands, while it runs or after.
+
+    Example: gridsoak status runs/monday --watch
+    """
+    from orchestrator.api.result import load
+    from orchestrator.cli import live
+    from orchestrator.report import print_summary
+    from orchestrator.results.journal import require_run, writer_of
+    from orchestrator.results.live import read_snapshot
+
+    require_run(folder)
+    if watch:
+        with live.view() as view:
+            while writer_of(folder):
+                if snapshot := read_snapshot(folder):
+                    view.refresh(snapshot)
+                time.sleep(WATCH_PERIOD_S)
+    console, result = live.console(), load(folder)
+    print_summary(result, result.findings, console)
+    if writer := writer_of(folder):
+        console.print(f"\nStill running, as {writer}.", style="bold")
+        if snapshot := read_snapshot(folder):
+            console.print(live.picture(snapshot, sys.maxsize))
+
+
+def logs(
+    folder: o.RunFolder,
+    select: o.Select = None,
+    tail: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only the last N lines of each.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Without -k: passed attempts too.")] = False,
+) -> None:
+    """Print attempts' logs: those of the cells that -k selects, or else all that did not pass.
+
+    Example: gridsoak logs runs/monday -k "lm_head and 8x7" --tail 20
+    """
+    from orchestrator.api.drive import selected_cells
+    from orchestrator.results.history import read_history
+
+    history = read_history(folder)
+    selected = selected_cells(history, select)
+    attempts = [attempt for attempt in history.attempts if attempt.cell.id in selected]
+    if not (select or everything):
+        troubled = [a for a in attempts if not a.outcome or a.outcome.status != "passed"]
+        attempts = troubled or attempts[-MAX_LOGS_UNASKED:]
+    for attempt in attempts:
+        cell, path = attempt.cell, folder / attempt.log
+        state = (attempt.outcome.status if attempt.outcome else "running") + (
+            ", void" if attempt.void_reason else ""
+        )
+        print(f"==> {cell.device.id} {cell}, attempt {attempt.number}: {state} ({path}) <==")
+        text = (
+            path.read_text(encoding="utf-8", errors="replace")
+            if path.is_file()
+            else "(no output has arrived)"
+        )
+        print(*text.splitlines()[-(tail or 0) :], "", sep="\n")
+    if not attempts:
+        print("None of these cells has had an attempt yet.")
+
+
+def stop(
+    folder: o.RunFolder,
+    device: Annotated[
+        str | None, typer.Option(metavar="D", help="Hand this one over; the rest go on.")
+    ] = None,
+    now: Annotated[bool, typer.Option("--now", help="At once, not at the next piece.")] = False,
+    wait: Annotated[bool, typer.Option(help="Return only once it has stopped.")] = True,
+) -> None:
+    """Stop a run, or one of its devices, at the next piece.
+
+    Example: gridsoak stop runs/monday --device 010001451170c0cf
+    """
+    from orchestrator.api import amend
+
+    if not amend.stop(folder, device, now=now, wait=wait):
+        print(f"{folder} is not running.")
+    elif wait:
+        print(f"{f'{device} is free' if device else 'Stopped'}. To go on later: {_resume(folder)}")
+    else:
+        print("Asked to stop.")
+
+
+def void(
+    folder: o.RunFolder,
+    select: Annotated[str, typer.Option("-k", metavar="EXPR", help="The cells, such as host=lab-25.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with the attempts. Required.")] = "",
+    undo: Annotated[bool, typer.Option("--undo", help="Let their void attempts count again.")] = False,
+) -> None:
+    """Set cells' attempts so far aside. The rows stay, and the cells become not_run.
+
+    Example: gridsoak void runs/monday -k host=lab-25 --reason "bad cable"
+    """
+    from orchestrator.api import amend
+
+    attempts, cells = amend.void(folder, select, reason, undo=undo)
+    what = f"{attempts:,} attempt{'s' * (attempts != 1)} of {cells:,} cell{'s' * (cells != 1)}"
+    print(f"Brought back {what}." if undo else f"Set aside {what}. To run them again: {_resume(folder)}")
+
+
+def _resume(folder: Path) -> str:
+    return f"gridsoak resume {shlex.quote(str(folder))}"

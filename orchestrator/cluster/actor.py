@@ -1,0 +1,35 @@
+"""The Ray actor of one device. It passes messages to and from its guard, and runs no workload code."""
+
+import os
+
+from orchestrator.host.assignment import Assignment
+from orchestrator.host.client import GuardClient, survey
+from orchestrator.host.scratch import Scratch, Shipment
+from orchestrator.model.events import Event, Surveyed, Unreachable
+from orchestrator.model.orders import Order
+
+
+class DeviceActor:
+    _guard: GuardClient
+
+    def open(self, assignment: Assignment, environ: dict[str, str] | None) -> None:
+        self._guard = GuardClient(assignment, _without_ray(environ))
+
+    def exchange(self, order: Order | None, wait_s: float) -> list[Event]:
+        return self._guard.exchange(order, wait_s)
+
+    def survey(
+        self, assignment: Assignment, environ: dict[str, str] | None, files: Shipment
+    ) -> Surveyed | Unreachable:
+        try:
+            Scratch(assignment.run_id, assignment.host).unpack(files)
+        except OSError as error:
+            return Unreachable(assignment.host, f"cannot store the experiment's files there: {error}")
+        return survey(assignment, _without_ray(environ))
+
+
+def _without_ray(environ: dict[str, str] | None) -> dict[str, str]:
+    """A workload that prints its environment must not put the cluster's token in a log."""
+    if environ is None:  # a joined cluster's node: all that is known is what Ray gave this process
+        environ = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    return {name: value for name, value in environ.items() if not name.startswith("RAY_")}

@@ -1,0 +1,128 @@
+"""The driver's end of the cluster. It never imports Ray.
+
+Ray ends its own driver process when the head dies, takes over signal handlers and prints to the terminal. So
+Ray's driver is a child, the hub, which can be replaced without losing the journal's writer.
+"""
+
+import contextlib
+import select
+import shutil
+import subprocess
+import tempfile
+from multiprocessing.connection import Pipe
+from pathlib import Path
+
+from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings
+from orchestrator.host.client import python_argv
+from orchestrator.host.output import last_line
+from orchestrator.host.tree import kill_session
+from orchestrator.model.device import Inventory
+from orchestrator.model.errors import ClusterError, InputError
+from orchestrator.model.events import Event, Lost, Progress, Surveyed, Unreachable
+from orchestrator.model.orders import Order, Stop
+
+START_TRIES = 3
+START_LIMIT_S = 120
+CLOSE_LIMIT_S = 10
+
+
+class Cluster:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._enrolled: list[Enroll] = []
+        self._reaching: set[str] = set()
+        self._unanswered: set[str] = set()  # devices
+        self._failed_starts = 0
+        self._ready: Ready | None = None
+        self._start()
+
+    def wait_until_ready(self) -> Ready:
+        """For a joined cluster, whose refusal is bad input: nothing has run yet."""
+        try:
+            message = self._connection.recv() if self._connection.poll(START_LIMIT_S) else None
+        except (EOFError, OSError):
+            message = CannotStart(self._last_words())
+        if not isinstance(message, Ready):
+            reason = message.reason if message else f"no answer in {START_LIMIT_S} s"
+            raise InputError(f"cannot join the Ray cluster at {self._settings.address}: {reason}")
+        self._ready = message
+        return message
+
+    def reach(self, host: str) -> None:
+        self._reaching.add(host)
+        self._post(Reach(host))
+
+    def enroll(self, inventory: Inventory) -> None:
+        self._enrolled.append(Enroll(inventory))
+        self._post(self._enrolled[-1])
+
+    def send(self, order: Order) -> None:
+        if not isinstance(order, Stop):
+            self._unanswered.add(order.device)
+        self._post(order)
+
+    def receive(self, timeout_s: float) -> list[Event]:
+        if not select.select([self._connection], [], [], timeout_s)[0]:
+            return []
+        try:
+            message = self._connection.recv()
+        except (EOFError, OSError):
+            return self._restart(self._last_words())
+        match message:
+            case Ready():
+                self._ready, self._failed_starts = message, 0
+                return []
+            case CannotStart():
+                return self._restart(message.reason)
+            case Surveyed():
+                self._reaching.discard(message.inventory.host)
+            case Unreachable():
+                self._reaching.discard(message.host)
+            case _ if not isinstance(message, Progress):
+                self._unanswered.discard(message.device)
+        return [message]
+
+    def close(self) -> None:
+        """At the end of its input the hub removes all that it started, as it does should the driver die."""
+        self._connection.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._hub.wait(CLOSE_LIMIT_S)
+        kill_session(self._hub.pid)
+        self._hub.wait()
+        shutil.rmtree(self._temp, ignore_errors=True)
+
+    def _start(self) -> None:
+        # Not under TMPDIR: Ray puts sockets here, and their paths may be 107 bytes at most.
+        self._temp = Path(tempfile.mkdtemp(prefix="gridsoak-", dir="/tmp"))
+        self._connection, theirs = Pipe()
+        with theirs, (self._temp / "hub.log").open("wb") as log:
+            self._hub = subprocess.Popen(
+                [*python_argv("orchestrator.cluster.hub"), str(theirs.fileno()), str(self._temp)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                cwd=self._temp,
+                start_new_session=True,  # out of reach of Ctrl-C
+            )
+        for message in (self._settings, *self._enrolled, *map(Reach, self._reaching)):
+            self._post(message)
+
+    def _post(self, message: object) -> None:
+        with contextlib.suppress(OSError):  # `receive` finds the hub gone, and answers for it
+            self._connection.send(message)
+
+    def _last_words(self) -> str:
+        with contextlib.suppress(OSError):
+            return last_line((self._temp / "hub.log").read_text(errors="replace")) or "it was killed"
+        return "it was killed"
+
+    def _restart(self, reason: str) -> list[Event]:
+        self._failed_starts += self._ready is None
+        if self._failed_starts == START_TRIES:
+            raise ClusterError(f"Ray does not start: {reason}. `gridsoak resume` goes on once it does.")
+        self.close()
+        self._ready = None
+        self._start()
+        lost, self._unanswered = self._unanswered, set()
+        return [Lost(device, f"Ray ended ({reason})") for device in sorted(lost)]

@@ -1,0 +1,141 @@
+"""Where a host's actors run: on the head, on a worker started through SSH, or on a joined cluster's node."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from orchestrator.cluster.actor import DeviceActor
+from orchestrator.cluster.messages import HostDown, Settings
+from orchestrator.cluster.shipment import pack
+from orchestrator.cluster.ssh import Worker
+from orchestrator.host.assignment import Assignment
+from orchestrator.model.errors import InputError, suggest
+from orchestrator.model.events import Surveyed, Unreachable
+from orchestrator.model.experiment import Host
+from workloads.units import format_duration
+
+SURVEY_LIMIT_S = 1800
+RETRY_AFTER_S = 0.4  # the devices of a host that is down share one try
+
+
+@dataclass(frozen=True)
+class Place:
+    node_id: str
+    environ: dict[str, str] | None
+    alive: Callable[[], bool] = lambda: True
+
+
+@cache
+def _actor_class() -> Any:
+    return ray.remote(DeviceActor)
+
+
+def new_actor(place: Place) -> Any:
+    strategy = NodeAffinitySchedulingStrategy(place.node_id, soft=False)
+    return _actor_class().options(num_cpus=0, enable_task_events=False, scheduling_strategy=strategy).remote()
+
+
+def call(reference: Any, place: Place, limit_s: float) -> Any:
+    """Counts its own waits, not the clock, so that a driver's machine that slept loses no host."""
+    for _ in range(max(1, round(limit_s / 0.5))):
+        try:
+            return ray.get(reference, timeout=0.5)
+        except GetTimeoutError:
+            if not place.alive():
+                raise HostDown("the connection to it ended") from None
+        except RayTaskError as error:
+            raise HostDown(str(error.cause)) from None
+        except RayError as error:
+            raise HostDown(f"its Ray actor ended ({type(error).__name__})") from None
+    raise HostDown(f"no answer for {format_duration(limit_s)}")
+
+
+def node_names(node: dict[str, Any]) -> list[str]:
+    """What a lab file may call a joined cluster's node. The first is its name where no lab file does."""
+    hostname = node["NodeManagerHostname"]
+    label = node.get("Labels", {}).get("host")
+    return [*filter(None, [label]), hostname.partition(".")[0], hostname, node["NodeManagerAddress"]]
+
+
+def living_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+
+
+class RayHost:
+    def __init__(self, settings: Settings, host: Host, start_worker: Callable[[Host], Worker]) -> None:
+        self.remote = bool(settings.address or host.ssh)
+        self._settings, self._host, self._start_worker = settings, host, start_worker
+        self._lock = threading.Lock()
+        self._place: Place | None = None
+        self._surveyed: Surveyed | None = None
+        self._failure: tuple[float, HostDown] | None = None
+
+    def assignment(self) -> Assignment:
+        settings = self._settings
+        return Assignment(
+            settings.run_id, settings.run_folder, settings.experiment, self._host.name, self.remote
+        )
+
+    def reach(self) -> Surveyed | Unreachable:
+        try:
+            self.bring_up()
+        except HostDown as down:
+            return Unreachable(self._host.name, str(down), down.bad_input)
+        assert self._surveyed
+        return self._surveyed
+
+    def bring_up(self) -> Place:
+        """The host's node, started again and given the experiment's files if it was lost."""
+        if not self.remote:
+            return Place(ray.get_runtime_context().get_node_id(), self._settings.environ)
+        with self._lock:
+            if self._failure and time.monotonic() - self._failure[0] < RETRY_AFTER_S:
+                raise self._failure[1]
+            try:
+                if not (self._place and self._place.alive()):
+                    self._place = self._surveyed = None
+                    self._place = self._joined_node() if self._settings.address else self._own_worker()
+                self._surveyed = self._surveyed or self._survey(self._place)
+            except HostDown as down:
+                self._failure = (time.monotonic(), down)
+                raise
+            return self._place
+
+    def _own_worker(self) -> Place:
+        worker = self._start_worker(self._host)
+        return Place(worker.node_id, worker.environ, worker.alive)
+
+    def _joined_node(self) -> Place:
+        host, nodes = self._host, living_nodes()
+        names = [host.name, host.ssh.rpartition("@")[2]] if host.ssh else [host.name]
+        if not host.ssh and not self._settings.experiment.lab.implied:
+            names.append(socket.gethostname())  # a host without `ssh` is this machine
+        node = next((node for name in names for node in nodes if name in node_names(node)), None)
+        if node is None:
+            hint = suggest(host.name, [node_names(node)[0] for node in nodes])
+            raise HostDown(f"the cluster has no living node of that name, address or `host` label. {hint}")
+        node_id = node["NodeID"]
+        return Place(node_id, None, lambda: any(each["NodeID"] == node_id for each in living_nodes()))
+
+    def _survey(self, place: Place) -> Surveyed:
+        try:
+            files = pack(self._settings.experiment)
+        except InputError as error:
+            raise HostDown(str(error), bad_input=True) from None
+        actor = new_actor(place)
+        try:
+            found = call(actor.survey.remote(self.assignment(), place.environ, files), place, SURVEY_LIMIT_S)
+        finally:
+            ray.kill(actor)
+        if isinstance(found, Unreachable):
+            raise HostDown(found.reason, bad_input=found.bad_input)
+        assert isinstance(found, Surveyed)
+        return found

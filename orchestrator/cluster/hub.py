@@ -1,0 +1,150 @@
+"""The hub: Ray's driver process. It lives as long as its line to gridsoak's driver, and cleans up after."""
+
+import logging
+import os
+import secrets
+import shutil
+import socket
+import sys
+import threading
+import time
+import traceback
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from orchestrator.cluster import node, ssh
+from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings
+from orchestrator.host.tree import kill_session
+from orchestrator.model.experiment import Host
+
+if TYPE_CHECKING:
+    from orchestrator.cluster.hosts import RayHost
+    from orchestrator.cluster.relay import Relay
+
+WATCH_PERIOD_S = 0.2
+CONNECT_LIMIT_S = 5
+
+
+class Hub:
+    def __init__(self, connection: "Connection[Any, Any]", temp: str) -> None:
+        self._connection, self._temp = connection, temp
+        self._sending = threading.Lock()
+        self._settings: Settings = connection.recv()
+        self._token = None if self._settings.address else secrets.token_hex(32)
+        self._head: Any = None
+        self._hosts: dict[str, RayHost] = {}
+        self._relays: dict[str, Relay] = {}
+        self._workers: list[ssh.Worker] = []
+        self._early: list[object] | None = []  # messages that came while Ray was starting
+        self._dispatching = threading.Lock()
+
+    def run(self) -> NoReturn:
+        threading.excepthook = lambda args: self._end("".join(traceback.format_exception(args.exc_value)))
+        threading.Thread(target=self._listen, daemon=True).start()
+        try:
+            self._send(
+                self._start_ray()
+            )  # in this thread: Ray's processes die with the one that started them
+        except Exception as error:
+            self._send(CannotStart(" ".join(str(error).split())[:600]))
+            self._end()
+        with self._dispatching:
+            early, self._early = self._early or [], None
+            for message in early:
+                self._dispatch(message)
+        while not (dead := self._head and self._head.dead_processes()):
+            time.sleep(WATCH_PERIOD_S)
+        self._end(f"its {dead[0][0]} died")
+
+    def _start_ray(self) -> Ready:
+        address, lab = self._settings.address, self._settings.experiment.lab
+        remote = [host for host in lab.hosts.values() if host.ssh]
+        node.configure(self._token, loopback=not remote)
+        if not address:
+            self._head = node.start_head(
+                (lab.head or ssh.own_address(remote)) if remote else None, self._temp
+            )
+            return Ready(())
+        import ray
+
+        from orchestrator.cluster.hosts import living_nodes, node_names
+
+        if address != "auto":  # Ray would try for minutes
+            host, _, port = address.rpartition(":")
+            if "://" in address or not port.isdecimal():
+                raise ValueError("give the head's HOST:PORT, or auto, on a machine of that cluster")
+            socket.create_connection((host.strip("[]"), int(port)), CONNECT_LIMIT_S).close()
+        code = [str(Path(__file__).parents[2] / package) for package in ("orchestrator", "workloads")]
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, runtime_env={"py_modules": code})
+        return Ready(tuple(sorted({node_names(each)[0] for each in living_nodes()})))
+
+    def _listen(self) -> None:
+        while True:
+            try:
+                message = self._connection.recv()
+            except (EOFError, OSError):
+                self._end()
+            with self._dispatching:
+                if self._early is None:
+                    self._dispatch(message)
+                else:
+                    self._early.append(message)
+
+    def _dispatch(self, message: Any) -> None:
+        match message:
+            case Reach():
+                host = self._host(message.host)
+                threading.Thread(target=lambda: self._send(host.reach()), daemon=True).start()
+            case Enroll(inventory):
+                from orchestrator.cluster.relay import Relay
+
+                host = self._host(inventory.host)
+                for device in inventory.devices:
+                    assignment = replace(host.assignment(), device=device, inventory=inventory)
+                    self._relays[device.id] = Relay(host, assignment, self._send)
+            case _:
+                self._relays[message.device].orders.put(message)
+
+    def _host(self, name: str) -> "RayHost":
+        from orchestrator.cluster.hosts import RayHost
+
+        if name not in self._hosts:
+            settings, experiment = self._settings, self._settings.experiment
+            if name not in experiment.lab.hosts:  # a joined cluster's node, in a run without a lab file
+                lab = replace(experiment.lab, hosts={name: Host(name)})
+                settings = replace(settings, experiment=replace(experiment, lab=lab))
+            self._hosts[name] = RayHost(settings, settings.experiment.lab.hosts[name], self._start_worker)
+        return self._hosts[name]
+
+    def _start_worker(self, host: Host) -> ssh.Worker:
+        assert self._token
+        ssh.greet(host, self._settings.experiment)
+        worker = ssh.Worker(host, self._settings.experiment.timeouts.silence_s)
+        self._workers.append(worker)
+        worker.join(self._head.gcs_address, self._token)
+        return worker
+
+    def _send(self, message: object) -> None:
+        try:
+            with self._sending:
+                self._connection.send(message)
+        except OSError:
+            self._end()
+
+    def _end(self, last_words: str = "") -> NoReturn:
+        try:
+            print(last_words, flush=True)
+            ssh.close_all(self._workers)
+        finally:
+            kill_session(os.getpid())
+            if not last_words:  # else the driver lives, and reads them before it removes the folder
+                shutil.rmtree(self._temp, ignore_errors=True)
+            os._exit(0)
+
+
+def main() -> None:
+    connection: Connection[Any, Any] = Connection(int(sys.argv[1]))
+    os.set_inheritable(connection.fileno(), False)
+    Hub(connection, sys.argv[2]).run()

@@ -1,0 +1,45 @@
+"""What the driver and its hub tell each other, beside orders and events."""
+
+from dataclasses import dataclass
+
+from orchestrator.model.device import Inventory
+from orchestrator.model.experiment import Experiment
+
+
+@dataclass(frozen=True)
+class Settings:
+    run_id: str
+    run_folder: str
+    experiment: Experiment
+    address: str | None  # of a cluster to join
+    environ: dict[str, str]  # the user's, for workloads on this machine
+
+
+@dataclass(frozen=True)
+class Ready:
+    hosts: tuple[str, ...]  # for a joined cluster, the name of each machine in it
+
+
+@dataclass(frozen=True)
+class CannotStart:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Bring a remote host up. Answered by Surveyed or Unreachable."""
+
+    host: str
+
+
+@dataclass(frozen=True)
+class Enroll:
+    """Orders will follow for these devices."""
+
+    inventory: Inventory
+
+
+class HostDown(Exception):
+    def __init__(self, reason: str, *, bad_input: bool = False) -> None:
+        super().__init__(reason)
+        self.bad_input = bad_input

@@ -1,0 +1,65 @@
+"""Starts Ray's own processes, lean and quiet: no dashboard, no usage report, no metadata probe."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+OBJECT_STORE_BYTES = 400 * 1024**2  # reserved, not used: only shipped files and long logs pass through
+MAX_PRESTARTED_WORKERS = 4
+
+
+def configure(token: str | None, *, loopback: bool) -> None:
+    """Call before Ray is imported. Without a token the cluster is someone else's, and so are its settings."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # else `uv run` uploads the folder to a new venv
+    os.environ["RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL"] = "minor"
+    if token is None:
+        return
+    for name in ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN_PATH"):
+        os.environ.pop(name, None)
+    os.environ.update(
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=token,
+        RAY_worker_niceness="0",  # workloads inherit both of these from their actor
+        RAY_worker_oom_score_adjustment="0",
+        RAY_memory_monitor_refresh_ms="0",  # it would kill an actor for a workload's memory
+        RAY_task_events_report_interval_ms="0",  # for a dashboard, and a cost on every call
+        RAY_enable_metrics_collection="0",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0" if loopback else "1",  # despite its name, it works on Linux
+        PYTHONPATH=str(Path(__file__).parents[2]),
+    )
+
+
+def start_head(ip: str | None, temp: str) -> Any:
+    """Returns Ray's node object. With no `ip`, everything listens on loopback."""
+    import ray
+    from ray._private.node import Node
+
+    # The API server probes cloud metadata even with usage reports off, and no public switch stops it.
+    for unneeded in ("start_api_server", "start_monitor", "start_log_monitor"):
+        setattr(Node, unneeded, lambda *args, **kwargs: None)
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+        _temp_dir=temp,
+        _node_ip_address=ip or "127.0.0.1",
+        **_resources(),
+    )
+    return ray._private.worker._global_node
+
+
+def start_worker(head: str, ip: str, temp: str) -> Any:
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    options = {"gcs_address": head, "node_ip_address": ip, "temp_dir": temp, "include_log_monitor": False}
+    return Node(RayParams(**_resources() | options), head=False, shutdown_at_exit=False, spawn_reaper=False)
+
+
+def _resources() -> dict[str, Any]:
+    # Actors ask for no resources: a lease gives a device. Ray starts this many workers ahead, and at a time.
+    workers = min(len(os.sched_getaffinity(0)), MAX_PRESTARTED_WORKERS)
+    return {"num_cpus": workers, "num_gpus": 0, "object_store_memory": OBJECT_STORE_BYTES}

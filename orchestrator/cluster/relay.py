@@ -1,0 +1,79 @@
+"""One thread of the hub for each device: every order goes to its actor, and gets exactly one answer."""
+
+import contextlib
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from orchestrator.cluster.hosts import Place, RayHost, call, new_actor
+from orchestrator.cluster.messages import HostDown
+from orchestrator.cluster.ssh import PATIENCE
+from orchestrator.host.assignment import Assignment
+from orchestrator.host.client import POLL_S
+from orchestrator.model.events import Event, Lost, Progress
+from orchestrator.model.orders import Acquire, Flash, Order, PowerCycle, Stop
+
+ACTOR_START_LIMIT_S = 300  # many actors on few cores start one after another
+
+
+class Relay:
+    def __init__(self, host: RayHost, assignment: Assignment, emit: Callable[[Event], None]) -> None:
+        self.orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
+        self._host, self._assignment, self._emit = host, assignment, emit
+        self._silence_s = assignment.experiment.timeouts.silence_s
+        self._actor: tuple[Any, Place] | None = None
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                order = self.orders.get(timeout=self._silence_s / 3)
+            except queue.Empty:
+                with contextlib.suppress(HostDown):  # the next order finds the actor gone
+                    self._exchange(None, 0)
+                continue
+            try:
+                if not isinstance(order, Stop):  # else its attempt ended meanwhile
+                    self._carry_out(order)
+            except HostDown as down:
+                self._emit(Lost(order.device, str(down)))
+
+    def _carry_out(self, order: Order) -> None:
+        # Any other order counts on the lease that the guard held, which a new guard would not have.
+        if isinstance(order, Acquire | Flash | PowerCycle) and not (self._actor and self._actor[1].alive()):
+            self._open()
+        message: Order | None = order
+        while True:
+            for event in self._exchange(message, POLL_S):
+                self._emit(event)
+                if not isinstance(event, Progress):
+                    return
+            message = None if self.orders.empty() else self.orders.get()  # nothing but a Stop can be there
+
+    def _open(self) -> None:
+        place = self._host.bring_up()
+        self._actor = (actor := new_actor(place)), place
+        self._call(actor.open.remote(self._assignment, place.environ), ACTOR_START_LIMIT_S)
+
+    def _exchange(self, order: Order | None, wait_s: float) -> list[Event]:
+        if self._actor is None:
+            raise HostDown("its actor is gone")
+        events: list[Event] = self._call(
+            self._actor[0].exchange.remote(order, wait_s), PATIENCE * self._silence_s
+        )
+        return events
+
+    def _call(self, reference: Any, limit_s: float) -> Any:
+        assert self._actor
+        actor, place = self._actor
+        try:
+            return call(reference, place, limit_s)
+        except HostDown:
+            self._actor = None
+            with contextlib.suppress(RayError):
+                ray.kill(actor)
+            raise

@@ -1,0 +1,66 @@
+"""Run on a host through SSH: keeps a Ray worker alive while the hub's heartbeats come, then removes it."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from typing import NoReturn
+
+from orchestrator.cluster import node
+from orchestrator.cluster.identity import MARK
+from orchestrator.cluster.ssh import CONNECT_LIMIT_S, JOIN_LIMIT_S
+from orchestrator.host.tree import kill_session
+
+
+def main() -> None:
+    with contextlib.suppress(PermissionError):  # sshd has made it a session of its own already
+        os.setsid()
+    request = json.loads(sys.stdin.buffer.raw.readline())  # type: ignore[union-attr]
+    environ = dict(os.environ)
+    head, _, port = request["head"].rpartition(":")
+    try:
+        with socket.create_connection((head, int(port)), CONNECT_LIMIT_S) as probe:
+            ip = probe.getsockname()[0]
+    except OSError as error:
+        sys.exit(
+            f"it cannot reach the driver at {request['head']} ({error}). Check the firewall, or set `head`."
+        )
+
+    temp = tempfile.mkdtemp(prefix="gridsoak-", dir="/tmp")
+
+    def end(*_: object) -> NoReturn:
+        kill_session(os.getpid())  # guards and flashes have sessions of their own, and end by themselves
+        shutil.rmtree(temp, ignore_errors=True)
+        os._exit(0)
+
+    def echo_heartbeats() -> None:
+        with contextlib.suppress(OSError):
+            patience_s = JOIN_LIMIT_S
+            while select.select([0], [], [], patience_s)[0] and os.read(0, 4096):
+                os.write(1, b"\n")
+                patience_s = request["patience_s"]
+        end()
+
+    threading.Thread(target=echo_heartbeats, daemon=True).start()
+    try:
+        node.configure(request["token"], loopback=False)
+        ray_node = node.start_worker(request["head"], ip, temp)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, end)
+        print(MARK + json.dumps({"node_id": ray_node.node_id, "environ": environ}), flush=True)
+        while not ray_node.dead_processes():
+            time.sleep(0.5)
+    except Exception as error:
+        print(" ".join(str(error).split()), file=sys.stderr, flush=True)
+    end()
+
+
+if __name__ == "__main__":
+    main()

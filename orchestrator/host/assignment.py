@@ -1,0 +1,27 @@
+"""What a guard is told when it starts, and the messages that only it and its actor exchange."""
+
+from dataclasses import dataclass
+
+from orchestrator.model.device import Device, Inventory
+from orchestrator.model.experiment import Experiment
+
+
+@dataclass(frozen=True)
+class Assignment:
+    run_id: str
+    run_folder: str  # on the driver's machine; it names the holder of a lease
+    experiment: Experiment
+    host: str
+    remote: bool = False  # the driver's files were shipped here
+    device: Device | None = None  # None for a guard that only surveys
+    inventory: Inventory | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Answered by Surveyed or Unreachable."""
+
+
+@dataclass(frozen=True)
+class Poll:
+    """The driver is alive, and would like news of the running attempt."""

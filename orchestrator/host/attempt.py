@@ -1,0 +1,292 @@
+"""One attempt, from `before` to `after`."""
+
+import json
+import signal
+import time
+from dataclasses import replace
+
+from orchestrator.backends.base import BackendError
+from orchestrator.host.bench import Bench, cannot_start, require_success
+from orchestrator.host.output import BoundedLog
+from orchestrator.host.process import Process
+from orchestrator.host.program import Program
+from orchestrator.host.reading import Reading
+from orchestrator.host.sampler import Sampler
+from orchestrator.host.template import Template
+from orchestrator.host.verdict import Verdict, judge
+from orchestrator.host.watchdog import Watchdog
+from orchestrator.model.cell import Outcome
+from orchestrator.model.device import Device
+from orchestrator.model.events import Ended, Progress
+from orchestrator.model.experiment import Command
+from orchestrator.model.grid import Grid
+from orchestrator.model.orders import Launch
+from orchestrator.model.placeholders import fill
+from orchestrator.model.status import FAILURES, Status
+
+# A dead driver's attempt gets this long to finish its piece. One that is killed after standing still for
+# as long may have left the device stuck.
+STUCK_S = 5.0
+_SHUTDOWN_CODES = (-signal.SIGTERM, -signal.SIGKILL, -signal.SIGHUP)
+_SHUTDOWN_WAIT_S = 0.25
+_TAIL_CHARS = 4096
+_TAIL_PERIOD_S = 1.0
+
+
+class Launcher:
+    """What the attempts on one device share."""
+
+    def __init__(self, bench: Bench, device: Device) -> None:
+        self.bench, self.device = bench, device
+        self.sampler = Sampler(bench.backend, device)
+        self._template: Template | None = None
+
+    def template(self, program: Program, preload: tuple[str, ...]) -> Template:
+        if not (self._template and self._template.serves(program, preload)):
+            self.close()
+            self._template = Template(program, preload)
+        return self._template
+
+    def close(self) -> None:
+        if self._template:
+            self._template.close()
+            self._template = None
+
+
+class Attempt:
+    def __init__(self, launcher: Launcher, order: Launch) -> None:
+        self._launcher, self._order = launcher, order
+        self._bench, self._device, self._line = launcher.bench, launcher.device, launcher.bench.line
+        self._workload = workload = self._bench.experiment.workloads[order.point["workload"]]
+        self._params = self._gather_params()
+        self._started_at = time.time()
+        self._watchdog = Watchdog(workload.timeouts, counts=bool(workload.progress or not workload.command))
+        self._reading = Reading(workload, self._watchdog)
+        self._sections: list[str | BoundedLog] = []  # of the log, the workload's own output among them
+        self._failure: Outcome | None = None
+        self._stop_asked_s: float | None = None
+        self._pieces_since_stop = 0
+        self._tail_sent = (0, 0.0)  # the log's length then, and when
+
+    def run(self) -> Ended:
+        bench, experiment = self._bench, self._bench.experiment
+        bench.label = self._order.point.get("firmware")
+        self._line.on_poll = self._send_progress
+        # For what `before` leaves running, such as a power logger, which lives until `after` has run.
+        hooks = Process(self._line, lambda text: None) if experiment.before else None
+        try:
+            self._hook("before", experiment.before)
+            outcome = self._supervise()
+        except BackendError as error:
+            outcome = self._outcome((Status.ERROR, str(error)))
+        if experiment.after:
+            bench.scratch.keep(self._device.id, outcome, self._log(outcome))
+            try:
+                self._hook("after", experiment.after)
+            except BackendError as error:
+                outcome = replace(outcome, reason="; ".join(filter(None, (outcome.reason, str(error)))))
+        if hooks:
+            bench.end(hooks, self._workload.timeouts.grace_s)
+        self._line.on_poll = None
+        if samples := self._launcher.sampler.take():
+            self._line.send(replace(self._progress(), samples=samples))
+
+        holder = bench.foreign_holder(self._device)
+        if holder and outcome.status in (Status.HUNG, Status.CRASHED) and outcome.iterations_done is None:
+            reason = f"the device is held by {holder}"  # a second user blocks at its lock, or is turned away
+            outcome = replace(outcome, status=Status.ERROR, reason=reason, needs_reset=False)
+        log = self._log(outcome)
+        bench.scratch.keep(self._device.id, outcome, log)
+        return Ended(self._device.id, outcome, log, holder, bench.unkillable, self._line.abandoned)
+
+    def _gather_params(self) -> dict[str, str]:
+        order, workload = self._order, self._workload
+        params = {**workload.params, **order.point, "iterations": str(order.iterations)}
+        params |= {"repeat": str(order.repeat), "attempt": str(order.attempt), "cell_id": order.cell_id}
+        if "grid" in params:
+            grid = Grid.parse(params["grid"])
+            params |= {"grid_x": str(grid.x), "grid_y": str(grid.y), "cores": str(grid.cores)}
+        if workload.builtin:
+            params["builtin"] = workload.builtin
+        return self._bench.values(self._device, params, ())
+
+    def _program(self, argv: list[str], cwd: str) -> tuple[Program, dict[str, object]]:
+        """With the cell's environment and pin. Also the pin's options for an engine."""
+        bench, experiment = self._bench, self._bench.experiment
+        firmware_env = experiment.firmware[bench.label].stack.env if bench.label else {}
+        texts = bench.host.stack.env | experiment.env | firmware_env | self._workload.env
+        values = self._values(*texts.values())
+        pin = bench.backend.pin(self._device, self._params)
+        env = bench.environ | {name: fill(text, values) for name, text in texts.items()} | pin.env
+        return Program(argv, env, cwd, bench.lease.fds if bench.lease else (), pin.cpus), pin.engine_options
+
+    def _values(self, *texts: str) -> dict[str, str]:
+        return self._bench.values(self._device, self._params, texts)
+
+    def _hook(self, name: str, command: Command | None, **more: str) -> None:
+        if command is None:
+            return
+        bench, limits = self._bench, self._workload.timeouts
+        try:
+            argv = bench.argv(command, bench.values(self._device, self._params | more, command.argv))
+            program, _ = self._program(argv, bench.root + command.folder)
+            limit_s = limits.triage_s if name == "triage" else limits.command_s
+            done = bench.run(program, limit_s, leave_children=name == "before", urgent=name != "triage")
+            require_success(f"`{name}`", done)
+        finally:
+            self._sections.append(f"--- {name}\n{bench.take_log()}")
+
+    def _start(self) -> Process:
+        bench, workload, wrap = self._bench, self._workload, self._bench.stack.wrap
+        prefix = bench.argv(wrap, self._values(*wrap.argv)) if wrap else []
+        if workload.command:
+            argv = bench.argv(workload.command, self._values(*workload.command.argv))
+        else:
+            argv = bench.python_argv(self._params)
+        program, engine_options = self._program([*prefix, *argv], workload.cwd.on(bench.root))
+        try:
+            if workload.command:
+                self._sections.append(f"$ {' '.join(program.argv)}\n")
+                process = Process(self._line, self._reading.feed)
+                process.start(program)
+            elif wrap:  # no socket reaches through a wrap, so there is no template behind one
+                process = Process(self._line, self._reading.feed)
+                argv = [*program.argv, "job", self._request(engine_options)]
+                process.start(replace(program, argv=argv), stoppable=True)
+            else:
+                preload = bench.backend.preload if workload.builtin else workload.preload
+                template = self._launcher.template(program, preload)
+                process = Process(self._line, self._reading.feed)
+                process.fork(template, self._request(engine_options))
+        except (OSError, ValueError) as error:
+            raise BackendError(cannot_start(program, error)) from None
+        return process
+
+    def _request(self, engine_options: dict[str, object]) -> str:
+        workload = self._workload
+        request = {
+            "builtin": workload.builtin,
+            "engine": self._bench.backend.engine,
+            "engine_options": engine_options,
+            "file": workload.file and workload.file.on(self._bench.root),
+            "function": workload.function,
+            "params": self._params,
+            "iterations": self._order.iterations,
+        }
+        return json.dumps(request)
+
+    def _supervise(self) -> Outcome:
+        process = self._start()
+        self._watchdog.start(time.monotonic())
+        self._sections.append(self._reading.log)
+        self._launcher.sampler.start()
+        cut = self._watch(process)
+        advanced_s = self._watchdog.advanced_at_s
+        stuck = cut is not None and advanced_s is not None and time.monotonic() - advanced_s >= STUCK_S
+        if hung := cut is not None and cut[0] is Status.HUNG:
+            self._keep_failure(cut)
+            try:
+                self._hook("triage", self._bench.stack.commands.triage, pid=str(process.pid or ""))
+            except BackendError as error:
+                self._sections.append(f"{error}\n")
+        self._bench.end(process, self._workload.timeouts.grace_s)
+        outcome = self._outcome(self._judge(cut, process.code), process.code, hung or stuck)
+        self._launcher.sampler.stop(failed=outcome.status in FAILURES)
+        return outcome
+
+    def _watch(self, process: Process) -> Verdict | None:
+        """Until the process ends, or until there is a reason to end it, which is returned."""
+        watchdog = self._watchdog
+        while True:
+            advanced_s = watchdog.advanced_at_s
+            if not process.pump(watchdog.deadline_s() - time.monotonic()):
+                self._reading.peek(process.unfinished_line)
+            if process.code is not None:
+                return self._ended_by_shutdown(process)
+            if self._reading.mismatch and not self._failure:
+                self._keep_failure(None)
+            if watchdog.verdict(time.monotonic()):
+                # Should the guard itself have been held up, the news may still be in the terminal.
+                process.pump(0)
+                if process.code is None and (verdict := watchdog.verdict(time.monotonic())):
+                    return verdict
+            if self._must_stop(process, watchdog.advanced_at_s != advanced_s):
+                return Status.INTERRUPTED, None
+
+    def _must_stop(self, process: Process, advanced: bool) -> bool:
+        line, now_s = self._line, time.monotonic()
+        if line.terminated or (line.stop and line.stop.now):
+            return True
+        if not (line.stop or line.abandoned):
+            return False
+        if self._stop_asked_s is None:
+            self._stop_asked_s = now_s
+            process.ask_to_stop()
+        # Cut off from the driver, only the end of a piece stops work: a partition must not erase a hang.
+        if not line.silent:
+            if self._watchdog.advanced_at_s is None:
+                return True  # it has no piece to finish
+            if line.closed_at and now_s - line.closed_at >= STUCK_S:
+                return True
+        if self._workload.command:
+            return advanced
+        # A job stops by itself, unless a wrap has kept the request from it.
+        self._pieces_since_stop += advanced
+        return advanced and self._pieces_since_stop > 2 and now_s - self._stop_asked_s >= STUCK_S
+
+    def _ended_by_shutdown(self, process: Process) -> Verdict | None:
+        """A host that goes down signals every process, in any order. That is no crash of the workload."""
+        deadline = time.monotonic() + _SHUTDOWN_WAIT_S
+        while process.code in _SHUTDOWN_CODES and not self._line.terminated and time.monotonic() < deadline:
+            process.pump(deadline - time.monotonic())
+        return (Status.INTERRUPTED, None) if process.code and self._line.terminated else None
+
+    def _judge(self, cut: Verdict | None, code: int | None) -> Verdict:
+        status, reason = judge(self._workload, self._reading, cut, code, self._watchdog.done is not None)
+        if status is Status.INTERRUPTED:
+            line = self._line
+            cause = "the host shut down" if line.terminated else "the driver went away"
+            reason = "stopped on request" if line.stop else cause
+        return status, reason
+
+    def _keep_failure(self, cut: Verdict | None) -> None:
+        """The verdict is certain. Put it out of reach of a host that dies before the attempt is over."""
+        self._failure = self._outcome(self._judge(cut, None), None, needs_reset=True)
+        self._bench.scratch.keep(self._device.id, self._failure, self._log(self._failure))
+        self._line.send(self._progress())
+
+    def _outcome(self, verdict: Verdict, code: int | None = None, needs_reset: bool = False) -> Outcome:
+        status, reason = verdict
+        reading, done = self._reading, self._watchdog.done
+        if self._failure and self._failure.status is Status.HUNG:
+            done = self._failure.iterations_done  # whatever it printed while it was being killed
+        failed_at = reading.mismatch_at if status is Status.MISMATCH else done
+        return Outcome(
+            cell_id=self._order.cell_id,
+            attempt=self._order.attempt,
+            status=status,
+            reason=reason,
+            started_at=self._started_at,
+            ended_at=time.time(),
+            iterations_done=done,
+            failed_at_iteration=failed_at if status in FAILURES else None,
+            exit_code=code,
+            measurements=reading.measurements(),
+            faulty_chips=tuple(sorted(reading.faulty_chips)),
+            notes=reading.notes,
+            needs_reset=needs_reset,
+        )
+
+    def _log(self, outcome: Outcome) -> str:
+        text = "".join(s if isinstance(s, str) else s.text() for s in self._sections)
+        return f"{text}--- {outcome.status}{f': {outcome.reason}' if outcome.reason else ''}\n"
+
+    def _progress(self) -> Progress:
+        order = self._order
+        return Progress(self._device.id, order.cell_id, order.attempt, self._watchdog.done, self._failure)
+
+    def _send_progress(self) -> None:
+        log, now_s, tail = self._reading.log, time.monotonic(), None
+        if log.length != self._tail_sent[0] and now_s - self._tail_sent[1] >= _TAIL_PERIOD_S:
+            tail, self._tail_sent = log.text()[-_TAIL_CHARS:], (log.length, now_s)
+        self._line.send(replace(self._progress(), log_tail=tail, samples=self._launcher.sampler.take()))

@@ -1,0 +1,165 @@
+"""A host as one guard sees it: the back end, the software stacks, and a way to run programs with a limit."""
+
+import os
+import pwd
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import workloads
+from orchestrator.backends import make_backend
+from orchestrator.backends.base import BackendError, Completed
+from orchestrator.backends.leases import Lease, shared_folder
+from orchestrator.host.assignment import Assignment
+from orchestrator.host.line import Line
+from orchestrator.host.output import BoundedLog, last_line
+from orchestrator.host.process import Process, describe_exit
+from orchestrator.host.program import Program
+from orchestrator.host.scratch import Scratch
+from orchestrator.model.device import Device
+from orchestrator.model.experiment import Command, Stack
+from orchestrator.model.placeholders import fill, names_in
+from workloads.units import format_duration
+
+WORKLOADS_MAIN = str(Path(workloads.__file__).with_name("__main__.py"))
+_TOOL_OUTPUT_END_CHARS = 2 * 1024 * 1024
+
+
+class Bench:
+    def __init__(self, assignment: Assignment, line: Line) -> None:
+        self.assignment, self.line = assignment, line
+        self.experiment = assignment.experiment
+        self.timeouts = self.experiment.timeouts
+        self.host = self.experiment.lab.hosts[assignment.host]
+        self.scratch = Scratch(assignment.run_id, assignment.host)
+        self.root = self.scratch.files_root if assignment.remote else ""
+        self.environ = dict(os.environ)
+        self.label: str | None = None  # whose stack is in use
+        self.lease: Lease | None = None
+        self.unkillable: str | None = None
+        self._log = BoundedLog()
+        name = assignment.device.backend if assignment.device else self.host.backend
+        self.backend = make_backend(name, self.host, self.run_tool, str(self.scratch.path))
+        self.lease_folder = shared_folder() if self.backend.shared else self.scratch.path / "leases"
+
+    @property
+    def stack(self) -> Stack:
+        return self.experiment.stack(self.host.name, self.label)
+
+    def take_log(self) -> str:
+        """What the programs run since the last call have printed."""
+        log, self._log = self._log, BoundedLog()
+        return log.text()
+
+    def values(
+        self, device: Device | None, params: Mapping[str, str], texts: Sequence[str]
+    ) -> dict[str, str]:
+        """For the placeholders in `texts`. The back end is asked only where they use one of its own."""
+        values = {"host": self.host.name, **({"firmware": self.label} if self.label else {})}
+        if device:
+            values |= {"device": device.id, "board": device.board, "chips": str(device.chips)}
+        values |= params
+        if device and not values.keys() >= set(names_in(texts)):
+            values = self.backend.placeholders(device, params) | values
+        if missing := [name for name in names_in(texts) if name not in values]:
+            raise BackendError(f"{{{missing[0]}}} has no value on the {self.backend.name} back end")
+        return values
+
+    def argv(self, command: Command, values: Mapping[str, str]) -> list[str]:
+        program, *arguments = (fill(argument, values) for argument in command.argv)
+        if "/" in program:
+            program = os.path.join(self.root + command.folder, os.path.expanduser(program))
+        return [program, *arguments]
+
+    def python_argv(self, values: Mapping[str, str]) -> list[str]:
+        """Runs the workloads package, under the stack's Python. Without its `wrap`."""
+        python = self.stack.python
+        return [*(self.argv(python, values) if python else [sys.executable]), WORKLOADS_MAIN]
+
+    def lab_program(
+        self, command: Command, device: Device | None, params: Mapping[str, str], *, pinned: bool = True
+    ) -> Program:
+        values = self.values(device, params, command.argv)
+        env = self.stack_env(device) | (self.backend.pin(device, params).env if device and pinned else {})
+        return Program(self.argv(command, values), env, self.root + command.folder)
+
+    def stack_env(self, device: Device | None) -> dict[str, str]:
+        env = self.environ.copy()
+        for name, text in self.stack.env.items():
+            if device or set(names_in([text])) <= {"host"}:
+                env[name] = fill(text, self.values(device, {}, [text]))
+        return env
+
+    def run_tool(
+        self, argv: Sequence[str], *, limit_s: float, env: Mapping[str, str] | None = None
+    ) -> Completed:
+        return self.run(Program(argv, self.stack_env(None) | dict(env or {}), "/"), limit_s)
+
+    def run(
+        self, program: Program, limit_s: float, *, leave_children: bool = False, urgent: bool = True
+    ) -> Completed:
+        """Raises BackendError where it can't start or passes its limit.
+
+        A stop never cuts an `urgent` program short: half a reset may be worse than none.
+        """
+        output = BoundedLog(_TOOL_OUTPUT_END_CHARS)
+        process = Process(self.line, output.add)
+        name = os.path.basename(program.argv[0])
+        self._log.add(f"$ {' '.join(program.argv)}\n")
+        try:
+            process.start(program)
+        except (OSError, ValueError) as error:
+            raise BackendError(cannot_start(program, error)) from None
+        deadline = time.monotonic() + limit_s
+        while process.code is None and time.monotonic() < deadline:
+            if not urgent and (self.line.terminated or (self.line.stop and self.line.stop.now)):
+                break
+            process.pump(deadline - time.monotonic())
+        code = process.code
+        if leave_children and code is not None:
+            process.detach()
+        else:
+            self.end(process, self.timeouts.grace_s)
+        self._log.add(output.text())
+        if code is None:
+            raise BackendError(f"{name} did not finish within {format_duration(limit_s)}")
+        return Completed(code, output.text())
+
+    def foreign_holder(self, device: Device) -> str | None:
+        try:
+            return ", ".join(self.backend.holders(device)) or None
+        except BackendError:  # a device that can't be asked is the health check's to report
+            return None
+
+    def take_lease(self, devices: Iterable[Device], purpose: str) -> Lease:
+        who = f"{purpose} {self.assignment.run_folder} of {user_name()} (pid {os.getpid()})"
+        return Lease(self.lease_folder, [lock for device in devices for lock in device.locks], who)
+
+    def end(self, process: Process, grace_s: float) -> None:
+        if survivors := process.end(grace_s):
+            self.unkillable = f"process {survivors[0]} survived SIGKILL: it is stuck in the driver"
+
+
+def user_name() -> str:
+    try:
+        return f"user {pwd.getpwuid(os.getuid()).pw_name}"
+    except KeyError:  # as in a container
+        return f"uid {os.getuid()}"
+
+
+def require_success(what: str, completed: Completed) -> str:
+    if completed.code:
+        said = last_line(completed.output)
+        raise BackendError(
+            f"{what} failed with {describe_exit(completed.code)}" + (f": {said}" if said else "")
+        )
+    return completed.output
+
+
+def cannot_start(program: Program, error: Exception) -> str:
+    if not os.path.isdir(program.cwd):
+        return f"cannot start {program.argv[0]}: the folder {program.cwd} does not exist"
+    if isinstance(error, FileNotFoundError):
+        return f"command not found: {program.argv[0]}"
+    return f"cannot start {program.argv[0]}: {getattr(error, 'strerror', error)}"

@@ -1,0 +1,79 @@
+"""Starts a guard and talks to it: all that a device's actor does."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from multiprocessing.connection import Pipe
+from pathlib import Path
+
+from orchestrator.host.assignment import Assignment, Poll, Survey
+from orchestrator.host.tree import kill_session
+from orchestrator.model.events import Event, Progress, Surveyed, Unreachable
+from orchestrator.model.orders import Order
+
+POLL_S = 0.25
+
+
+class GuardDied(Exception):
+    pass
+
+
+def python_argv(module: str) -> list[str]:
+    """Runs a module of this very copy of gridsoak, and leaves no PYTHONPATH for a workload to inherit."""
+    root = str(Path(__file__).parents[2])
+    code = f"import sys; sys.path.insert(0, {root!r}); from {module} import main; main()"
+    return [sys.executable, "-P", "-c", code]
+
+
+class GuardClient:
+    def __init__(self, assignment: Assignment, environ: Mapping[str, str]) -> None:
+        self._connection, theirs = Pipe()
+        with theirs:
+            # That process forks and exits at once. A Ray worker that exits kills its own children, and the
+            # guard must outlive it to clean up.
+            argv = [*python_argv("orchestrator.host.guard"), str(theirs.fileno())]
+            subprocess.run(argv, env=environ, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, cwd="/")
+        try:
+            self._pid = self._connection.recv()
+            self._connection.send(assignment)
+        except (EOFError, OSError):
+            raise GuardDied(f"the guard did not start under {sys.executable}") from None
+
+    def exchange(self, order: Order | Survey | None, wait_s: float = POLL_S) -> list[Event]:
+        """Send the order, or else a poll. Return what arrives in `wait_s`, and at once on an answer."""
+        events: list[Event] = []
+        deadline = time.monotonic() + wait_s
+        try:
+            with contextlib.suppress(OSError):  # a guard that has left may still have had a last word
+                self._connection.send(order or Poll())
+            while not events or isinstance(events[-1], Progress):
+                if not self._connection.poll(max(0, deadline - time.monotonic())):
+                    break
+                events.append(self._connection.recv())
+        except (EOFError, OSError):
+            if not events:
+                kill_session(self._pid)
+                raise GuardDied("its guard process ended") from None
+        return events
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def survey(assignment: Assignment, environ: Mapping[str, str] = os.environ) -> Surveyed | Unreachable:
+    """Find a host's devices, in a guard of its own: a vendor's tool or driver may hang there too."""
+    try:
+        guard = GuardClient(assignment, environ)
+        try:
+            events = guard.exchange(Survey())
+            while not events:
+                events = guard.exchange(None)
+        finally:
+            guard.close()
+    except GuardDied as error:
+        return Unreachable(assignment.host, str(error))
+    assert isinstance(events[0], Surveyed | Unreachable)
+    return events[0]

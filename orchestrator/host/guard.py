@@ -1,0 +1,119 @@
+"""The guard: one process a device. It holds the lease, runs no workload code, and outlives its actor."""
+
+import os
+import sys
+from multiprocessing.connection import Connection
+
+from orchestrator.backends.base import BackendError
+from orchestrator.backends.leases import Held
+from orchestrator.host import hostwide, tree
+from orchestrator.host.assignment import Assignment, Survey
+from orchestrator.host.attempt import Attempt, Launcher
+from orchestrator.host.bench import Bench
+from orchestrator.host.care import Care
+from orchestrator.host.flashnotes import FlashNotes
+from orchestrator.host.line import Line
+from orchestrator.host.survey import survey
+from orchestrator.model.device import Device
+from orchestrator.model.events import Acquired, Answer, Busy, Refused, Released, Unreachable
+from orchestrator.model.orders import Acquire, Check, Flash, Launch, Order, PowerCycle, Release, Reset
+
+
+class Guard:
+    def __init__(self, bench: Bench, device: Device) -> None:
+        self._bench, self._device = bench, device
+        self._care = Care(bench, device)
+        self._launcher = Launcher(bench, device)
+
+    def serve(self) -> None:
+        line = self._bench.line
+        try:
+            while order := line.next_order():
+                assert not isinstance(order, Survey)
+                line.send(self._answer(order))
+        finally:
+            self._let_go()
+
+    def _answer(self, order: Order) -> Answer:
+        bench, device = self._bench, self._device
+        try:
+            match order:
+                case Launch():
+                    return Attempt(self._launcher, order).run()
+                case Acquire():
+                    return self._acquire()
+                case Check():
+                    bench.label = order.label
+                    return self._care.check()
+                case Reset():
+                    bench.label = order.label
+                    self._require_no_foreign_holder()
+                    return self._care.reset()
+                case Flash():
+                    return hostwide.flash(bench, device, order.label)
+                case PowerCycle():
+                    bench.label = order.label
+                    return hostwide.power_cycle(bench, device)
+                case _:
+                    assert isinstance(order, Release)
+                    self._let_go()
+                    bench.scratch.forget(device.id)
+                    return Released(device.id)
+        except Held as holder:
+            self._let_go()
+            return Busy(device.id, str(holder))
+        except (BackendError, OSError) as error:
+            if isinstance(order, Launch | Check | Reset | Release):
+                raise  # these have answers of their own for all that may go wrong with a device
+            self._let_go()
+            return Refused(device.id, str(error))
+
+    def _acquire(self) -> Acquired:
+        bench, device = self._bench, self._device
+        bench.scratch.create()
+        bench.lease = bench.lease or bench.take_lease([device], "gridsoak run")
+        notes = FlashNotes(bench.lease_folder, device.locks)
+        if blocked := notes.blocked():
+            raise BackendError(blocked)
+        self._require_no_foreign_holder()
+        firmware = self._care.identify_firmware() if bench.experiment.firmware else None
+        # With the lease in hand, any guard before this one has finished, and what it kept is final.
+        return Acquired(device.id, firmware, notes.last(), *bench.scratch.kept(device.id))
+
+    def _require_no_foreign_holder(self) -> None:
+        if holder := self._bench.foreign_holder(self._device):
+            raise Held(holder)
+
+    def _let_go(self) -> None:
+        bench = self._bench
+        self._launcher.close()
+        if bench.lease and bench.unkillable:
+            bench.lease.leave_to_children()  # the stuck process keeps others off the device until it dies
+        elif bench.lease:
+            bench.lease.release()
+        bench.lease = None
+
+
+def main() -> None:
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    tree.adopt_orphans()
+    connection: Connection[object, object] = Connection(int(sys.argv[1]))
+    os.set_inheritable(connection.fileno(), False)
+    connection.send(os.getpid())
+    assignment = connection.recv()
+    assert isinstance(assignment, Assignment)
+    line = Line(connection, assignment.experiment.timeouts.silence_s)
+    if assignment.device:
+        try:
+            Guard(Bench(assignment, line), assignment.device).serve()
+        finally:
+            tree.kill_session(
+                os.getpid()
+            )  # after a fault in the guard itself. A flash has a session of its own
+    elif line.next_order():
+        try:
+            line.send(survey(Bench(assignment, line)))
+        except BackendError as error:
+            line.send(Unreachable(assignment.host, str(error), bad_input=True))

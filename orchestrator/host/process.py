@@ -1,0 +1,169 @@
+"""One supervised process with all its descendants. Only a guard may use this: it adopts their orphans."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import signal
+import struct
+import subprocess
+import termios
+import time
+import tty
+from collections.abc import Callable, Iterator
+
+from orchestrator.host import tree
+from orchestrator.host.line import Line
+from orchestrator.host.output import Lines
+from orchestrator.host.program import Program
+from orchestrator.host.template import Template
+
+UNKILLABLE_S = 30.0
+_WINDOW = struct.pack("HHHH", 50, 200, 0, 0)  # rows and columns: programs cut their lines to fit
+_READS_PER_PUMP = 64  # a flood of output must not keep the watchdog waiting
+_TERMINAL_BUFFER_READS = 256
+
+
+class Process:
+    """Its output is a pseudo-terminal, so that no line waits in a buffer of the program's."""
+
+    def __init__(self, line: Line, on_text: Callable[[str], None]) -> None:
+        self.code: int | None = None
+        self._line, self._on_text = line, on_text
+        self._lines = Lines()
+        self._others = set(tree.children(os.getpid()))  # here before it, so not its own
+        self._child: subprocess.Popen[bytes] | None = None
+        self._template: Template | None = None
+        self._stop_fd: int | None = None
+        self._output_fds: list[int] = []
+
+    @property
+    def pid(self) -> int | None:
+        if self._template:
+            return self._template.child_pid
+        return self._child.pid if self._child else None
+
+    def start(self, program: Program, *, stoppable: bool = False) -> None:
+        with self._streams(stoppable) as (stdin, stdout):
+            self._child = program.start(stdin, stdout)
+
+    def fork(self, template: Template, request: str) -> None:
+        self._template = template
+        with self._streams(stoppable=True) as (stdin, stdout):
+            template.fork(request, stdin, stdout)
+
+    @contextlib.contextmanager
+    def _streams(self, stoppable: bool) -> Iterator[tuple[int, int]]:
+        ours, stdout = os.openpty()
+        stdin, stop_fd = os.pipe()
+        try:
+            tty.setraw(stdout, termios.TCSANOW)
+            fcntl.ioctl(stdout, termios.TIOCSWINSZ, _WINDOW)
+            os.set_blocking(ours, False)
+            yield stdin, stdout
+            self._output_fds, self._stop_fd = [ours], os.dup(stop_fd) if stoppable else None
+        except BaseException:
+            os.close(ours)
+            raise
+        finally:
+            for fd in (stdin, stdout, stop_fd):
+                os.close(fd)
+
+    def ask_to_stop(self) -> None:
+        if self._stop_fd is not None:
+            with contextlib.suppress(BrokenPipeError):
+                os.write(self._stop_fd, b"stop\n")
+
+    @property
+    def unfinished_line(self) -> str:
+        return self._lines.partial
+
+    def pump(self, timeout_s: float) -> bool:
+        """Wait for output, for the process's end or for news from the driver. Says whether output came."""
+        forked = self._template if self.code is None else None
+        ready = self._line.wait([*self._output_fds, *([forked.fileno()] if forked else [])], timeout_s)
+        printed = self._drain(_READS_PER_PUMP)
+        if forked and forked.fileno() in ready:
+            self.code = forked.receive()
+        if self._child:
+            self.code = self._child.poll()
+        if self._line.child_ended and self.code is None:
+            self._line.child_ended = False
+            self._reap_orphans()
+        return printed
+
+    def end(self, grace_s: float) -> list[int]:
+        """End whatever is left of the tree. Returns the processes that outlived SIGKILL."""
+        if self._template and self.code is None and self._template.child_pid is None:
+            self._drop_template()  # it is still importing, and would start the job later
+        living = self._living()
+        for numbers, limit_s in (
+            ((signal.SIGTERM, signal.SIGCONT), grace_s),
+            ((signal.SIGKILL,), UNKILLABLE_S),
+        ):
+            deadline = time.monotonic() + limit_s
+            signalled: set[int] = set()
+            while living and time.monotonic() < deadline:
+                for number in numbers:
+                    tree.signal_all(set(living) - signalled, number)
+                signalled.update(living)
+                self.pump(0.02)
+                living = self._living()
+        deadline = time.monotonic() + grace_s
+        while self._template and self.code is None and not living and time.monotonic() < deadline:
+            self.pump(0.02)  # for the exit code, which the template passes on
+        if self._template and self.code is None:
+            self._drop_template()
+        self.detach()
+        return living
+
+    def _drop_template(self) -> None:
+        assert self._template
+        self._template.close()
+        self._template = None
+
+    def detach(self) -> None:
+        """Take the last of the output and stop listening. What the process left behind runs on."""
+        self._drain(_TERMINAL_BUFFER_READS)
+        if text := self._lines.flush():
+            self._on_text(text)
+        for fd in [*self._output_fds, *([] if self._stop_fd is None else [self._stop_fd])]:
+            os.close(fd)
+        self._output_fds, self._stop_fd = [], None
+
+    def _drain(self, reads: int) -> bool:
+        chunks: list[bytes] = []
+        try:
+            while self._output_fds and len(chunks) < reads:
+                chunks.append(os.read(self._output_fds[0], 65536))
+                if not chunks[-1]:
+                    raise OSError(errno.EIO, "end of output")
+        except BlockingIOError:
+            pass
+        except OSError:  # every writer has closed the terminal
+            os.close(self._output_fds.pop())
+        if chunks and (text := self._lines.feed(b"".join(chunks))):
+            self._on_text(text)
+        return bool(chunks)
+
+    def _living(self) -> list[int]:
+        if self._child:
+            self.code = self._child.poll()
+        forked = tree.children(self._template.pid) if self._template and self.code is None else []
+        return tree.with_descendants([*self._reap_orphans(), *forked])
+
+    def _reap_orphans(self) -> list[int]:
+        """Returns the guard's living children that belong to this process."""
+        reaped = True
+        while reaped:  # look again: the children of one that has died have become ours
+            ours = set(tree.children(os.getpid())) - self._others - Template.pids
+            main = self._child.pid if self._child else None
+            living = [pid for pid in ours if pid == main or not os.waitpid(pid, os.WNOHANG)[0]]
+            reaped = len(living) < len(ours)
+        return living
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exit code {code}"
+    return f"signal {-code} ({signal.strsignal(-code)})"

@@ -1,0 +1,81 @@
+"""A run's private folder on a host: shipped files, and the outcome that the driver may not have heard."""
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from orchestrator.backends.leases import state_root
+from orchestrator.model.cell import Measurement, Outcome
+from orchestrator.model.device import file_name
+from orchestrator.model.status import Status
+
+Shipment = Mapping[str, tuple[bytes | None, int]]  # by the driver's path: content (None for a folder), mode
+
+
+class Scratch:
+    def __init__(self, run_id: str, host: str) -> None:
+        self._private = state_root() / f"gridsoak-{os.getuid()}"
+        self.path = self._private / f"{run_id}-{file_name(host)}"
+        self.files_root = str(self.path / "files")
+
+    def create(self) -> None:
+        self._private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._private.lstat().st_uid != os.getuid():  # code is run from here
+            raise PermissionError(f"{self._private} belongs to another user")
+        self.path.mkdir(exist_ok=True)
+
+    def unpack(self, shipment: Shipment) -> None:
+        self.create()
+        for name, (content, mode) in shipment.items():
+            path = Path(self.files_root + name)
+            (path if content is None else path.parent).mkdir(parents=True, exist_ok=True)
+            if content is not None:
+                replace_file(path, content, mode)  # never in place: a flash may be reading its bundle
+
+    def keep(self, device: str, outcome: Outcome, log: str) -> None:
+        """One outcome a device is enough: the driver journals each before it launches the next."""
+        content = json.dumps([outcome, log], default=_fields).encode()
+        with contextlib.suppress(OSError):  # a full disk must not stop the answer that is about to be sent
+            self.path.mkdir(exist_ok=True)
+            replace_file(self._kept(device), content, 0o600, sync=outcome.status is not Status.PASSED)
+
+    def kept(self, device: str) -> tuple[Outcome | None, str]:
+        try:
+            found, log = json.loads(self._kept(device).read_bytes())
+        except (OSError, ValueError):  # none, or torn by a crash of the host
+            return None, ""
+        found["status"] = Status(found["status"])
+        found["measurements"] = tuple(Measurement(**each) for each in found["measurements"])
+        found["faulty_chips"] = tuple(found["faulty_chips"])
+        return Outcome(**found), log
+
+    def forget(self, device: str) -> None:
+        self._kept(device).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self.path.rmdir()
+
+    def _kept(self, device: str) -> Path:
+        return self.path / f"{file_name(device)}.outcome"
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in fields(instance)}
+
+
+def replace_file(path: Path, content: bytes, mode: int, *, sync: bool = False) -> None:
+    partial = f"{path}.{os.urandom(4).hex()}.partial"
+    try:
+        with open(partial, "xb") as file:
+            os.fchmod(file.fileno(), mode)
+            file.write(content)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError:
+        Path(partial).unlink(missing_ok=True)
+        raise

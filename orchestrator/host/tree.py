@@ -1,0 +1,59 @@
+"""Finding and signalling processes, through /proc."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Iterable
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """A descendant that daemonises becomes this process's child, not init's, so it can still be found."""
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "prctl(PR_SET_CHILD_SUBREAPER)")
+
+
+def children(pid: int) -> list[int]:
+    found: list[int] = []
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with (
+                contextlib.suppress(FileNotFoundError, ProcessLookupError),
+                open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as file,
+            ):
+                found += map(int, file.read().split())
+    return found
+
+
+def with_descendants(pids: Iterable[int]) -> list[int]:
+    found = list(pids)
+    for pid in found:
+        found += children(pid)
+    return found
+
+
+def signal_all(pids: Iterable[int], number: signal.Signals) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # gone, or run through sudo
+            os.kill(pid, number)
+
+
+def kill_session(session: int) -> None:
+    """Kill every process of a session but the caller, until none lives or a second has passed."""
+    deadline = time.monotonic() + 1
+    while (pids := _living_in(session)) and time.monotonic() < deadline:
+        signal_all(pids, signal.SIGKILL)
+        time.sleep(0.01)
+
+
+def _living_in(session: int) -> list[int]:
+    found = []
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+            state, _, _, its_session = file.read().rpartition(b")")[2].split()[:4]
+            if int(its_session) == session and state != b"Z" and pid != os.getpid():
+                found.append(pid)
+    return found

@@ -1,0 +1,70 @@
+"""What a driver has to do on one host, given the run so far."""
+
+from collections.abc import Callable
+
+from orchestrator.model.device import Inventory
+from orchestrator.model.records import CellsSkipped
+from orchestrator.model.status import NO_VERDICT, Status
+from orchestrator.results.history import CellHistory, History
+from orchestrator.schedule.state import Backlog, Task
+
+
+class Work:
+    """Which cells get attempts. With `times`, that many more each; without, as many as it takes to a verdict."""
+
+    def __init__(
+        self, wanted: Callable[[CellHistory], bool] = lambda entry: True, times: int | None = None
+    ) -> None:
+        self.times = times
+        self._wanted = wanted
+
+    def takes(self, entry: CellHistory) -> bool:
+        if entry.cell.unsupported or (self.times is None and entry.status not in NO_VERDICT):
+            return False
+        return self._wanted(entry)
+
+    def concerns(self, history: History, host: str) -> bool:
+        """Whether the host is worth reaching."""
+        if host not in history.inventories:
+            return self.times is None
+        devices = [history.devices[device.id] for device in history.inventories[host].devices]
+        if any(self.takes(entry) for device in devices for entry in device.cells):
+            return True
+        return any(
+            d.needs_reset or d.quarantine or (d.last_attempt and d.last_attempt.provisional) for d in devices
+        )
+
+    def backlogs(self, history: History, found: Inventory) -> tuple[list[Backlog], list[CellsSkipped]]:
+        """The inventory stays as it was frozen: a new device is ignored, and a missing one's cells are skipped."""
+        backlogs, skipped = [], []
+        present = {device.id for device in found.devices}
+        for frozen in history.inventories[found.host].devices:
+            device = history.devices[frozen.id]
+            tasks = [self._task(history, entry) for entry in device.cells if self.takes(entry)]
+            if frozen.id not in present and tasks:
+                reason = f"device {frozen.id} is missing from host {found.host}"
+                skipped.append(CellsSkipped(tuple(task.cell.id for task in tasks), Status.NOT_RUN, reason))
+                tasks = []
+            backlog = Backlog(
+                frozen, tasks, needs_reset=device.needs_reset, quarantined=bool(device.quarantine)
+            )
+            if (last := device.last_attempt) and last.provisional:
+                backlog.unheard = last.outcome
+                if self.times is None and last.void_reason is None:
+                    backlog.unheard_task = next((task for task in tasks if task.cell is last.cell), None)
+            if device.cells and (frozen.id in present or backlog.unheard):
+                backlogs.append(backlog)
+        return backlogs, skipped
+
+    def skip_host(self, history: History, host: str, reason: str) -> list[CellsSkipped]:
+        devices = history.inventories[host].devices if host in history.inventories else ()
+        ids = tuple(
+            entry.cell.id for d in devices for entry in history.devices[d.id].cells if self.takes(entry)
+        )
+        return [CellsSkipped(ids, Status.NOT_RUN, f"host {host} was not reached: {reason}")] if ids else []
+
+    def _task(self, history: History, entry: CellHistory) -> Task:
+        workload = history.created.experiment.workloads[entry.cell.workload]
+        served = entry.iterations_served if workload.builtin and self.times is None else 0
+        number = entry.attempts[-1].number + 1 if entry.attempts else 1
+        return Task(entry.cell, max(1, workload.iterations - served), number, self.times or 1)

@@ -1,0 +1,152 @@
+"""The cells and flashes of each host, and the mistakes that only an inventory can show."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from orchestrator.backends import make_backend
+from orchestrator.backends.base import Backend, BackendError, Completed
+from orchestrator.model.cell import Cell
+from orchestrator.model.device import Device, Inventory
+from orchestrator.model.errors import InputError, suggest
+from orchestrator.model.experiment import Experiment
+from orchestrator.model.placeholders import names_in
+from orchestrator.model.records import HostPlanned
+from orchestrator.model.versions import first_unmet
+from orchestrator.schedule.firmware import flash_order, running_label
+from orchestrator.spec.document import Document
+from orchestrator.spec.matrix import Matrix, check_size, devices_in_matrix
+from orchestrator.spec.selection import Selection
+
+
+class Planner:
+    def __init__(
+        self, experiment: Experiment, selection: str | None, planned: Sequence[Inventory] = ()
+    ) -> None:
+        check_size(experiment, None)
+        self.experiment = experiment
+        self.inventories = list(planned)
+        self._selection = None if selection is None else Selection(selection, experiment.axes)
+        self._matrix: Matrix | None = None
+
+    def admit(self, inventories: Sequence[Inventory]) -> None:
+        """Before any of them is expanded: raises InputError for a clash of ids, or a matrix that is too large."""
+        devices = [device for inventory in (*self.inventories, *inventories) for device in inventory.devices]
+        owners: dict[str, str] = {}
+        for device in devices:
+            if owners.setdefault(device.id, device.host) != device.host:
+                raise InputError(
+                    f"device {device.id} is found on both {owners[device.id]} and {device.host}. If they are one "
+                    "machine, share its devices out with `only`."
+                )
+        check_size(self.experiment, len(devices_in_matrix(self.experiment, devices)))
+        self.inventories += inventories
+
+    def cells(self, inventory: Inventory) -> Iterator[Cell]:
+        cells = self._all_cells(inventory)
+        return filter(self._selection.matches, cells) if self._selection else cells
+
+    def plan(self, inventory: Inventory) -> HostPlanned:
+        points: dict[int, tuple[int, dict[str, str]]] = {}  # by identity: cells share their points
+        rows: dict[str, list[tuple[str, int, int, str | None]]] = {}
+        for cell in self.cells(inventory):
+            if id(cell.point) not in points:
+                points[id(cell.point)] = (len(points), dict(cell.point))
+            rows.setdefault(cell.device.id, []).append(
+                (cell.id, points[id(cell.point)][0], cell.repeat, cell.unsupported)
+            )
+        cells = {device: tuple(found) for device, found in rows.items()}
+        return HostPlanned(inventory, tuple(point for _, point in points.values()), cells)
+
+    def flashes(self, plan: HostPlanned, assumed: str | None) -> list[str]:
+        """The labels that the host would be given, in order."""
+        experiment, host = self.experiment, plan.inventory.host
+        wanted: set[str | None] = set()
+        running = set()
+        for device in plan.inventory.devices:
+            running.add(label := running_label(experiment.firmware, device.firmware, assumed))
+            points = {point for _, point, _, unsupported in plan.cells.get(device.id, ()) if not unsupported}
+            wanted |= {plan.points[point].get("firmware") for point in points} - {label}
+        labels = flash_order(experiment, host, wanted)
+        restore = experiment.lab.hosts[host].restore
+        if restore and plan.cells and (set(labels[-1:]) or running) != {restore}:
+            labels.append(restore)
+        return labels
+
+    def check_flashes(self, plan: HostPlanned, assumed: str | None, document: Document) -> None:
+        """With --flash, a flash that could never be made is found now, not in the night."""
+        host = plan.inventory.host
+        for label in self.flashes(plan, assumed):
+            device, command = plan.inventory.devices[0], self.experiment.stack(host, label).commands.flash
+            if not command and type(self._backend(device)).flash_argv is Backend.flash_argv:
+                message = (
+                    f"host {host} needs a flash of {label}, and has no way to flash. Give `commands.flash`."
+                )
+                raise document.error(("matrix", "firmware"), message)
+            needs_bundle = "bundle" in names_in(command.argv) if command else not device.simulated
+            if needs_bundle and not self.experiment.firmware[label].bundle:
+                message = (
+                    f"host {host} needs a flash of {label}. Add `firmware: {{{label}: {{bundle: FILE}}}}`."
+                )
+                raise document.error(("matrix", "firmware"), message)
+
+    def check_whole(self, plans: Sequence[HostPlanned], document: Document) -> None:
+        """Once every host has answered: a board that nothing is, and a plan with no cell."""
+        experiment = self.experiment
+        devices = [device for inventory in self.inventories for device in inventory.devices]
+        missing = [sentence for inventory in self.inventories for sentence in inventory.missing]
+        if not devices:
+            raise InputError(
+                f"there is no device to run on: {'; '.join(missing) or '`only` leaves them all out'}."
+            )
+        boards = sorted({device.board for device in devices})
+        known = {*boards, *(board for host in experiment.lab.hosts.values() for board in host.expect)}
+        known |= {device.board for inventory in self.inventories for device in inventory.left_out}
+        for index, board in enumerate(experiment.axes.get("board", ())):
+            if board not in known:
+                raise document.error(
+                    ("matrix", "board", index), f"no device is a {board!r}. {suggest(board, boards)}"
+                )
+        names = {
+            "host": list(experiment.lab.hosts),
+            "device": [device.id for device in devices],
+            "board": list(known),
+        }
+        for index, exclusion in enumerate(experiment.exclude):
+            for key in names.keys() & exclusion.keys() if not missing else ():
+                for value in exclusion[key]:
+                    if value.casefold() not in map(str.casefold, names[key]) and key not in experiment.axes:
+                        message = f"the lab has no {key} {value!r}. {suggest(value, names[key])}"
+                        raise document.error(("exclude", index, key), message)
+        if any(plan.cells for plan in plans):
+            return
+        cells = [cell for inventory in self.inventories for cell in self._all_cells(inventory)]
+        if cells and self._selection:
+            raise self._selection.nothing_selected(cells)
+        if devices_in_matrix(experiment, devices):
+            raise document.error(("exclude",), "every cell is excluded. Remove an entry.")
+        raise document.error(("matrix", "board"), f"no device of these boards is there. {' '.join(missing)}")
+
+    def _all_cells(self, inventory: Inventory) -> Iterator[Cell]:
+        self._matrix = self._matrix or Matrix(self.experiment)
+        for device in devices_in_matrix(self.experiment, inventory.devices):
+            yield from self._matrix.cells(device, partial(self._unsupported, self._backend(device)))
+
+    def _backend(self, device: Device) -> Backend:
+        return make_backend(device.backend, self.experiment.lab.hosts[device.host], _no_tools, "")
+
+    def _unsupported(self, backend: Backend, device: Device, point: Mapping[str, str]) -> str | None:
+        workload = self.experiment.workloads[point["workload"]]
+        params = {**workload.params, **point} if workload.params else point
+        if (reason := backend.unsupported(device, params, bool(workload.builtin))) or not workload.requires:
+            return reason
+        label = point.get("firmware")
+        firmware = self.experiment.firmware[label].reports if label else device.firmware
+        versions = device.versions | ({"firmware": firmware} if firmware else {})
+        # Conditions are judged in order, and one on a version that is not known yet waits for the health check.
+        known = itertools.takewhile(lambda condition: condition.subject in versions, workload.requires)
+        return first_unmet(known, versions)
+
+
+def _no_tools(argv: Sequence[str], *, limit_s: float, env: Mapping[str, str] | None = None) -> Completed:
+    raise BackendError(f"{argv[0]} cannot be run while planning")

@@ -1,0 +1,90 @@
+"""First contact with a lab's hosts, side by side."""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from orchestrator.cluster import shipment, ssh
+from orchestrator.cluster.client import Cluster
+from orchestrator.cluster.messages import HostDown, Settings
+from orchestrator.host.assignment import Assignment
+from orchestrator.host.client import survey
+from orchestrator.model.errors import InputError
+from orchestrator.model.events import Surveyed, Unreachable
+
+# Hosts that answer in this time are checked before anything runs. Ray takes about as long to start, so one
+# that does not answer delays nobody; it is checked when it does.
+GREETING_WINDOW_S = 3.0
+MAX_LOCAL_SURVEYS = 8
+Found = Surveyed | Unreachable
+
+
+@dataclass(frozen=True)
+class Contact:
+    cluster: Cluster
+    found: list[Found]  # of the hosts that are this machine
+    remote: list[str]  # the others, which the cluster has yet to reach
+
+
+def is_remote(settings: Settings, host: str) -> bool:
+    return bool(settings.address or settings.experiment.lab.hosts[host].ssh)
+
+
+def first_contact(settings: Settings, cluster: Cluster, hosts: Sequence[str]) -> Contact:
+    return Contact(
+        cluster, survey_here(settings, hosts), [host for host in hosts if is_remote(settings, host)]
+    )
+
+
+def survey_here(settings: Settings, hosts: Sequence[str]) -> list[Found]:
+    """Survey those of `hosts` that are this machine, and greet the rest. Raises InputError."""
+    experiment, deadline = settings.experiment, time.monotonic() + GREETING_WINDOW_S
+    remote = [host for host in hosts if is_remote(settings, host)]
+    refusals: list[Found] = []
+
+    def greet(host: str) -> None:
+        try:
+            ssh.greet(experiment.lab.hosts[host], experiment)
+        except HostDown as down:
+            refusals.append(Unreachable(host, str(down), down.bad_input))
+
+    if remote:
+        shipment.listing(experiment)
+    greeters = [
+        threading.Thread(target=greet, args=(host,), daemon=True) for host in remote if not settings.address
+    ]
+    for greeter in greeters:
+        greeter.start()
+    local = [
+        Assignment(settings.run_id, settings.run_folder, experiment, h) for h in hosts if h not in remote
+    ]
+    with ThreadPoolExecutor(MAX_LOCAL_SURVEYS) as pool:
+        found = list(pool.map(survey, local))
+    for greeter in greeters:
+        greeter.join(max(0, deadline - time.monotonic()))
+    refuse_bad_input([*found, *refusals])
+    return found
+
+
+def refuse_bad_input(found: Sequence[Found]) -> None:
+    if bad := [each for each in found if isinstance(each, Unreachable) and each.bad_input]:
+        raise InputError(
+            "\n".join(f"host {each.host}: {each.reason}" for each in sorted(bad, key=lambda e: e.host))
+        )
+
+
+def survey_lab(settings: Settings, cluster: Cluster | None) -> list[Found]:
+    """Every host, waited for. `cluster` is needed only where one is remote."""
+    hosts = list(settings.experiment.lab.hosts)
+    found = survey_here(settings, hosts)
+    for host in hosts:
+        if cluster and is_remote(settings, host):
+            cluster.reach(host)
+    while cluster and len(found) < len(hosts):
+        found += [event for event in cluster.receive(1) if isinstance(event, Surveyed | Unreachable)]
+    refuse_bad_input(found)
+    return sorted(
+        found, key=lambda each: hosts.index(each.inventory.host if isinstance(each, Surveyed) else each.host)
+    )

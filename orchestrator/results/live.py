@@ -1,0 +1,77 @@
+"""What passes between a running driver and other terminals: its state, and requests to stop."""
+
+import contextlib
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from orchestrator.results.journal import writing
+
+LIVE = "live.json"
+REQUESTS = "stop-requests"
+
+
+@dataclass(frozen=True)
+class DeviceNow:
+    host: str
+    device: str
+    board: str
+    activity: str  # the running cell, or what the device waits for
+    out: bool  # it has let its lease go, and takes no further part
+    done: int | None = None
+    iterations: int | None = None  # None unless an attempt runs
+    cells_left: int = 0
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    simulated: bool
+    elapsed_s: float
+    left_s: float | None
+    counts: dict[str, int]  # of this driver's attempts, by status
+    devices: list[DeviceNow] = field(default_factory=list)
+    awaited_hosts: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class StopRequest:
+    device: str | None = None
+    now: bool = False
+
+
+def write_snapshot(folder: Path, snapshot: Snapshot) -> None:
+    _replace(folder / LIVE, json.dumps(snapshot, default=vars))
+
+
+def read_snapshot(folder: Path) -> Snapshot | None:
+    with contextlib.suppress(OSError, ValueError):
+        fields = json.loads((folder / LIVE).read_bytes())
+        return Snapshot(**fields | {"devices": [DeviceNow(**each) for each in fields["devices"]]})
+    return None
+
+
+def request_stop(folder: Path, request: StopRequest) -> None:
+    with writing(folder):
+        (folder / REQUESTS).mkdir(exist_ok=True)
+        _replace(folder / REQUESTS / f"{os.urandom(8).hex()}.json", json.dumps(asdict(request)))
+
+
+def take_stop_requests(folder: Path) -> list[StopRequest]:
+    requests = []
+    for path in (folder / REQUESTS).glob("*.json"):
+        requests.append(StopRequest(**json.loads(path.read_bytes())))
+        path.unlink()
+    return requests
+
+
+def clear(folder: Path) -> None:
+    take_stop_requests(folder)
+    (folder / LIVE).unlink(missing_ok=True)
+
+
+def _replace(path: Path, text: str) -> None:
+    partial = path.with_suffix(".partial")
+    partial.write_text(text)
+    partial.replace(path)

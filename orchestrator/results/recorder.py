@@ -1,0 +1,109 @@
+"""All that a driver writes: the journal and logs at once, and the tables behind them in a thread."""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from orchestrator.model.device import file_name
+from orchestrator.model.errors import ResultsError
+from orchestrator.model.events import Progress
+from orchestrator.model.records import Record
+from orchestrator.results.history import History
+from orchestrator.results.journal import Journal, writing
+from orchestrator.results.tables import build_tables, write_table
+from orchestrator.results.telemetry import TelemetryWriter
+
+SYNC_PERIOD_S = 0.5
+TABLES_PERIOD_S = 3.0
+TABLES_SHARE = 0.02  # of the driver's time at most, however large the run grows
+MAX_DEVICE_LOG_BYTES = 16 * 1024**2
+
+
+class Recorder:
+    def __init__(self, journal: Journal, history: History) -> None:
+        self.folder, self.history = journal.folder, history
+        self._journal = journal
+        self._telemetry = TelemetryWriter(self.folder)
+        self._changed = True
+        self._failure: ResultsError | None = None
+        self._closing = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._repeat, args=(job,)) for job in (self._sync, self._refresh)
+        ]
+
+    def __enter__(self) -> "Recorder":
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._closing.set()
+        for thread in self._threads:
+            thread.join()
+        if not isinstance(error, ResultsError):
+            self._journal.sync()
+            self._changed &= (
+                error is not None
+            )  # a driver that ends well writes the last tables with its report
+            self._refresh()
+
+    def record(self, record: Record) -> None:
+        at = time.time()
+        self._journal.append(record, at)
+        self.history.apply(record, at)
+        self._changed = True
+
+    def sync(self) -> None:
+        self._journal.sync()
+
+    def check(self) -> None:
+        """Raise what the background has met."""
+        if self._failure:
+            raise self._failure
+
+    def attempt_log(self, cell_id: str, attempt: int, text: str) -> None:
+        self._write(self.folder / self.history.attempt(cell_id, attempt).log, text, "w")
+
+    def device_log(self, device: str, text: str) -> None:
+        """What health checks, resets and flashes printed. One older file is kept."""
+        path = self.folder / "logs" / file_name(device) / "device.log"
+        with writing(self.folder):
+            if path.exists() and path.stat().st_size > MAX_DEVICE_LOG_BYTES:
+                path.replace(path.with_suffix(".old.log"))
+        self._write(path, f"--- {time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime())} UTC\n{text}", "a")
+
+    def progress(self, event: Progress) -> None:
+        self._telemetry.add(self.history.devices[event.device].device, event)
+        if event.log_tail:  # should the host die, this is what is left of the log
+            self.attempt_log(
+                event.cell_id, event.attempt, f"[the last lines, while it ran]\n{event.log_tail}"
+            )
+
+    def _write(self, path: Path, text: str, mode: str) -> None:
+        with writing(self.folder):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open(mode, encoding="utf-8", errors="replace") as file:
+                file.write(text)
+
+    def _repeat(self, job: Callable[[], float]) -> None:
+        try:
+            while not self._closing.wait(job()):
+                pass
+        except ResultsError as error:
+            self._failure = error
+
+    def _sync(self) -> float:
+        self._journal.sync()
+        return SYNC_PERIOD_S
+
+    def _refresh(self) -> float:
+        """Returns how long to wait before the next time."""
+        began_s = time.thread_time()
+        with writing(self.folder):
+            if self._changed:
+                self._changed = False
+                for name, table in build_tables(self.history).items():
+                    write_table(table, self.folder / f"{name}.parquet")
+            self._telemetry.flush()
+        return max(TABLES_PERIOD_S, (time.thread_time() - began_s) / TABLES_SHARE)

@@ -1,0 +1,64 @@
+"""The moves that the scheduler's two halves share: change phase, set a timer, give cells up."""
+
+import heapq
+import itertools
+from collections.abc import Iterable
+
+from orchestrator.model.orders import Acquire, Order, Release
+from orchestrator.model.records import CellsSkipped, DeviceQuarantined, Record
+from orchestrator.model.status import Status
+from orchestrator.schedule.state import HostState, Phase, Policy, Slot
+
+Output = Order | Record
+
+
+class Core:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.experiment = policy.experiment
+        self.now_s = 0.0
+        self.outputs: list[Output] = []
+        self.interrupted = False  # by a person: nothing more is flashed or power-cycled
+        self._timers: list[tuple[float, int, Slot | HostState]] = []
+        self._serial = itertools.count()
+
+    def enter(self, slot: Slot, phase: Phase, order: Order | None = None) -> None:
+        slot.phase, slot.wake_s = phase, None
+        if phase is Phase.PARKED:
+            slot.host.active.discard(slot)
+        else:
+            slot.host.active.add(slot)
+        if order:
+            self.outputs.append(order)
+
+    def acquire(self, slot: Slot) -> None:
+        self.enter(slot, Phase.ACQUIRING, Acquire(slot.device.id))
+
+    def release(self, slot: Slot) -> None:
+        self.enter(slot, Phase.RELEASING, Release(slot.device.id))
+
+    def wake_in(self, sleeper: Slot | HostState, delay_s: float) -> None:
+        sleeper.wake_s = self.now_s + delay_s
+        heapq.heappush(self._timers, (sleeper.wake_s, next(self._serial), sleeper))
+
+    def pop_due(self) -> Slot | HostState | None:
+        while self._timers and self._timers[0][0] <= self.now_s:
+            wake_s, _, sleeper = heapq.heappop(self._timers)
+            if sleeper.wake_s == wake_s:  # else it has moved on since
+                sleeper.wake_s = None
+                return sleeper
+        return None
+
+    def skip(self, slot: Slot, labels: Iterable[str | None], reason: str) -> None:
+        tasks = [task for label in list(labels) for task in slot.queues.pop(label, ()) if task.times]
+        if tasks:
+            self.outputs.append(CellsSkipped(tuple(task.cell.id for task in tasks), Status.NOT_RUN, reason))
+
+    def take_out(self, slot: Slot, reason: str) -> None:
+        slot.out = slot.out or reason
+        self.skip(slot, slot.queues, reason)
+
+    def quarantine(self, slot: Slot, why: str) -> None:
+        self.outputs.append(DeviceQuarantined(slot.device.id, why))
+        slot.out = None
+        self.take_out(slot, f"device {slot.device.id} is in quarantine: {why}")

@@ -1,0 +1,102 @@
+"""What the scheduler is given, and what it keeps for each device and host."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from orchestrator.model.cell import Cell, Outcome
+from orchestrator.model.device import Device
+from orchestrator.model.events import LastFlash
+from orchestrator.model.experiment import Experiment
+
+
+@dataclass(frozen=True)
+class Policy:
+    experiment: Experiment
+    run_id: str
+    flash: bool = False
+    assumed_firmware: str | None = None
+    max_failures: int | None = None
+
+
+@dataclass(slots=True)
+class Task:
+    """A cell that is owed attempts."""
+
+    cell: Cell
+    iterations: int
+    next_attempt: int = 1
+    times: int = 1
+    errors: int = 0  # in a row
+
+
+@dataclass
+class Backlog:
+    """One device's work, and what an earlier driver left unfinished there."""
+
+    device: Device
+    tasks: list[Task]
+    unheard: Outcome | None = None  # a provisional outcome, of which the host may know the truth
+    unheard_task: Task | None = None  # that the truth would settle
+    needs_reset: bool = False
+    quarantined: bool = False
+
+
+class Phase(Enum):
+    WAITING = auto()  # to ask for the lease again: the device is busy, or its host lost
+    ACQUIRING = auto()
+    CHECKING = auto()
+    RUNNING = auto()
+    RESETTING = auto()
+    RESTING = auto()  # between two resets
+    RELEASING = auto()
+    PARKED = auto()  # without its lease, until the rest of its host has caught up
+    FLASHING = auto()  # its guard acts for the whole host
+    POWER_CYCLING = auto()
+
+
+@dataclass(eq=False)
+class Slot:
+    device: Device
+    host: "HostState"
+    queues: dict[str | None, deque[Task]]  # by firmware label
+    unheard: Outcome | None = None
+    unheard_task: Task | None = None
+    needs_reset: bool = False
+    phase: Phase = Phase.PARKED
+    out: str | None = None  # why it takes no further part
+    handed_over: bool = False
+    note: str = ""  # what it waits for
+    waiting_since_s: float | None = None
+    wake_s: float | None = None
+    acquired_before: bool = False
+    firmware: str | None = None
+    firmware_error: str | None = None
+    label: str | None = None
+    last_flash: LastFlash | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    running: Task | None = None
+    done: int | None = None  # the running attempt's counter
+    failure: Outcome | None = None  # of the running attempt, where it is certain already
+    resets_in_vain: int = 0
+    fault: str | None = None
+    power_cycled: bool = False
+
+    def wanted_labels(self) -> list[str | None]:
+        return [label for label, queue in self.queues.items() if any(task.times for task in queue)]
+
+
+@dataclass(eq=False)
+class HostState:
+    name: str
+    slots: list[Slot] = field(default_factory=list)
+    active: set[Slot] = field(default_factory=set)  # the slots that are not parked
+    to_power_cycle: list[Slot] = field(default_factory=list)
+    flashing: str | None = None
+    flash_tries: dict[str, int] = field(default_factory=dict)
+    given_up: dict[str, str | None] = field(default_factory=dict)  # labels: why not, or None once flashed
+    flashed: bool = False
+    blocked: str | None = None  # by a failed flash
+    busy_since_s: float | None = None
+    wake_s: float | None = None
+    finished: bool = False

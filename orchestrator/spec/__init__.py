@@ -1,0 +1,1 @@
+"""Files to cells: read, check, expand, select."""

@@ -1,0 +1,145 @@
+"""The matrix's axes and exclusions: their names, their values, and that something reads each."""
+
+import difflib
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from orchestrator.model.columns import RESERVED
+from orchestrator.model.errors import suggest
+from orchestrator.model.experiment import Experiment
+from orchestrator.model.grid import Grid
+from orchestrator.model.placeholders import names_in
+from orchestrator.spec.document import Document, Location
+from orchestrator.spec.lab import backend_words
+from orchestrator.spec.workload import function_source
+from workloads.matmul.settings import PARSERS
+
+Axes = dict[str, tuple[str, ...]]
+_STANDARD = ("firmware", "board", "workload", "grid")
+_OF_A_DEVICE = ("host", "device", "board", "repeat")
+_TAKEN = RESERVED | {"iterations", "chips", "builtin", "bundle", "pid"}
+
+
+def read_axes(document: Document, matrix: Mapping[str, list[str]], workloads: Sequence[str]) -> Axes:
+    axes = {}
+    for axis, values in matrix.items():
+        here: Location = ("matrix", axis)
+        if axis in _TAKEN or (axis.endswith("_num") and axis[:-4] in matrix):
+            raise document.error(
+                here, f"{axis!r} names a result column or a placeholder. Choose another name."
+            )
+        if not axis.isidentifier():
+            raise document.error(
+                here, f"{axis!r} cannot be a placeholder. Use letters, digits and underscores."
+            )
+        if not values:
+            raise document.error(here, "the axis has no values. Give some, or remove it.")
+        if axis in _STANDARD and len(values) == 1:  # `grid: 8x8, 8x7`, without the brackets
+            values = [value.strip() for value in values[0].split(",")]  # noqa: PLW2901
+        seen: dict[str, None] = {}
+        for index, text in enumerate(values):
+            value = _value(document, (*here, index), axis, text, workloads)
+            if value in seen:
+                raise document.error(
+                    (*here, index), f"{text!r} is listed twice. To run it again, use `repeats`."
+                )
+            seen[value] = None
+        axes[axis] = tuple(seen)
+    if "workload" not in axes:
+        near = difflib.get_close_matches("workload", [axis.casefold() for axis in axes], n=1)
+        hint = f"Did you mean 'workload' for {near[0]!r}?" if near else "Add one, such as `workload: [ff1]`."
+        raise document.error(("matrix", *near), f"the matrix has no `workload` axis. {hint}")
+    return axes
+
+
+def _value(document: Document, location: Location, axis: str, text: str, workloads: Sequence[str]) -> str:
+    if axis == "workload":
+        matching = [name for name in workloads if name == text] or [
+            n for n in workloads if n.casefold() == text.casefold()
+        ]
+        if not matching:
+            raise document.error(
+                location, f"{text!r} is neither built in nor in `workloads`. {suggest(text, workloads)}"
+            )
+        return matching[0]
+    try:
+        return str(Grid.parse(text)) if axis == "grid" else text.casefold() if axis == "board" else text
+    except ValueError as error:
+        raise document.error(location, str(error)) from None
+
+
+def read_exclusions(
+    document: Document, entries: Sequence[Mapping[str, list[str]]], axes: Axes
+) -> tuple[Axes, ...]:
+    exclusions = []
+    for index, entry in enumerate(entries):
+        if not entry:
+            raise document.error(("exclude", index), "an empty entry would exclude every cell. Remove it.")
+        exclusion = {}
+        for axis, texts in entry.items():
+            here: Location = ("exclude", index, axis)
+            if axis not in (*axes, *_OF_A_DEVICE):
+                raise document.error(here, f"{axis!r} is no axis. {suggest(axis, (*axes, *_OF_A_DEVICE))}")
+            exclusion[axis] = tuple(_excluded(document, here, axis, text, axes) for text in texts)
+        exclusions.append(exclusion)
+    return tuple(exclusions)
+
+
+def _excluded(document: Document, here: Location, axis: str, text: str, axes: Axes) -> str:
+    value = text if axis == "workload" else _value(document, here, axis, text, ())
+    # A typo would run the very cells that were meant to be left out. After `--set`, the axis may just be shorter.
+    overridden = document.places.get(("matrix", axis), "").startswith("--set")
+    if axis not in axes or value in axes[axis]:
+        return value
+    if same := [each for each in axes[axis] if each.casefold() == value.casefold()]:
+        return same[0]
+    if not overridden:
+        raise document.error(here, f"{text!r} is not in the matrix. {suggest(value, axes[axis])}")
+    return value
+
+
+def check_axes_are_read(document: Document, experiment: Experiment) -> None:
+    workloads = experiment.workloads.values()
+    texts = [argument for command in experiment.commands() for argument in command.argv]
+    texts += [*experiment.env.values(), *(text for workload in workloads for text in workload.env.values())]
+    read = {*names_in(texts), *backend_words(experiment.lab.hosts.values(), "axes")}
+    if any(workload.builtin for workload in workloads):
+        read |= PARSERS.keys()
+        _check_settings(document, experiment)
+    sources = [function_source(workload) for workload in workloads if workload.function]
+    for axis in experiment.further_axes:
+        if axis in read or any(s is None or re.search(rf"\b{axis}\b", s) for s in sources):
+            continue
+        near = difflib.get_close_matches(axis.casefold(), sorted({*_STANDARD, *read}), n=1, cutoff=0.7)
+        if near or not sources:  # a function may hand its `params` on, so only a near miss is refused there
+            hint = (
+                f"Did you mean {near[0]!r}?"
+                if near
+                else f"Use {{{axis}}} in a command or in `env`, or remove it."
+            )
+            raise document.error(("matrix", axis), f"nothing reads the axis {axis!r}. {hint}")
+    _check_frontier(document, experiment)
+
+
+def _check_settings(document: Document, experiment: Experiment) -> None:
+    for axis in PARSERS.keys() & experiment.axes.keys():
+        for index, text in enumerate(experiment.axes[axis]):
+            try:
+                PARSERS[axis][1](text)
+            except ValueError as error:
+                raise document.error(("matrix", axis, index), str(error)) from None
+
+
+def _check_frontier(document: Document, experiment: Experiment) -> None:
+    axis = experiment.frontier
+    if axis is None:
+        return
+    if axis not in experiment.further_axes:
+        hint = suggest(axis, experiment.further_axes)
+        raise document.error(("frontier",), f"{axis!r} is none of the matrix's own axes. {hint}")
+    for index, text in enumerate(experiment.axes[axis]):
+        if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) or not math.isfinite(float(text)):
+            raise document.error(
+                ("matrix", axis, index), f"{text!r} is not a number, which `frontier` needs."
+            )

@@ -1,0 +1,149 @@
+"""The experiment file, checked as a whole and turned into the model's `Experiment`."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.model.errors import InputError, suggest
+from orchestrator.model.experiment import Command, Experiment, Firmware, HostPath, Lab, OutlierRules, Timeouts
+from orchestrator.model.vocabulary import CELL_PLACEHOLDERS, DEVICE_PLACEHOLDERS, GRID_PLACEHOLDERS
+from orchestrator.spec import axes as matrix
+from orchestrator.spec.document import Document, Location, read_document
+from orchestrator.spec.lab import backend_words, check_placeholders, implied_lab, read_lab, read_stack
+from orchestrator.spec.schema import ExperimentFile, OutliersSection, WorkloadSection, validate
+from orchestrator.spec.workload import overlay_timeouts, read_workload
+from workloads import matmul
+
+
+class Source:
+    """An experiment with the documents that it came from, for errors that only the inventory shows."""
+
+    def __init__(
+        self, path: Path, lab_path: Path | None, overrides: Sequence[str], *, joining: bool = False
+    ) -> None:
+        self.document = document = read_document(path)
+        for assignment in overrides:
+            document.override(assignment)
+        if "hosts" in document.tree and "matrix" not in document.tree:
+            raise InputError(f"{path} is a lab file. Give an experiment, and this one with --lab.")
+        self._file = file = validate(ExperimentFile, document)
+        self._lab_document = self._find_lab(lab_path)
+        lab = read_lab(self._lab_document) if self._lab_document else implied_lab(joining=joining)
+        self._local = not joining and not any(host.ssh for host in lab.hosts.values())
+
+        axes = matrix.read_axes(document, file.matrix, [*file.workloads, *matmul.NAMES])
+        timeouts = overlay_timeouts(Timeouts(), file.timeouts)
+        sections = {name: file.workloads.get(name) or WorkloadSection() for name in axes["workload"]}
+        folder = str(document.folder)
+        experiment = Experiment(
+            name=file.name or path.stem,
+            source=str(path.absolute()),
+            lab=lab,
+            axes=axes,
+            workloads={
+                name: read_workload(document, name, section, file, self._local)
+                for name, section in sections.items()
+            },
+            firmware=self._firmware(axes.get("firmware", ()), lab),
+            exclude=matrix.read_exclusions(document, file.exclude, axes),
+            repeats=file.repeats,
+            env=file.env,
+            before=Command(tuple(file.before), folder) if file.before else None,
+            after=Command(tuple(file.after), folder) if file.after else None,
+            timeouts=timeouts,
+            outliers=self._outliers(file.outliers or OutliersSection()),
+            frontier=file.frontier,
+        )
+        self._check_placeholders(experiment)
+        matrix.check_axes_are_read(document, experiment)
+        self.experiment = replace(experiment, files=self._files(experiment))
+
+    def _find_lab(self, lab_path: Path | None) -> Document | None:
+        lab = self._file.lab
+        if lab_path:
+            return read_document(lab_path)
+        if isinstance(lab, str):
+            path = Path(self.document.name).parent / os.path.expanduser(lab)
+            if not path.is_file():
+                raise self.document.error(("lab",), f"there is no file {path}.")
+            return read_document(path)
+        return None if lab is None else self.document.part("lab")
+
+    def _firmware(self, labels: tuple[str, ...], lab: Lab) -> dict[str, Firmware]:
+        document, sections = self.document, self._file.firmware
+        for host in lab.hosts.values():
+            if host.restore and host.restore not in (*labels, *sections) and self._lab_document:
+                hint = suggest(host.restore, (*labels, *sections))
+                message = (
+                    f"{host.restore!r} is no firmware label of {document.name}. Add it to `firmware`. {hint}"
+                )
+                raise self._lab_document.error(("hosts", host.name, "restore"), message)
+        firmware = {label: Firmware(label, label) for label in labels}
+        needed = {*labels, *(host.restore for host in lab.hosts.values())}
+        for label, section in sections.items():
+            here: Location = ("firmware", label)
+            bundle = HostPath(section.bundle, str(document.folder)) if section.bundle else None
+            if (
+                bundle
+                and label in needed
+                and (bundle.shipped or self._local)
+                and not os.path.isfile(bundle.on())
+            ):
+                raise document.error(
+                    (*here, "bundle"), f"there is no file {bundle.on()}. Put the bundle there."
+                )
+            stack = read_stack(document, here, section, lab.hosts.values())
+            firmware[label] = Firmware(label, section.reports or label, bundle, stack)
+        return firmware
+
+    def _outliers(self, section: OutliersSection) -> OutlierRules:
+        suspect = section.suspect or min(OutlierRules().suspect, section.slow)
+        if suspect > section.slow:
+            message = f"{suspect:.0%} is above `slow` ({section.slow:.0%}). Raise `slow` too."
+            raise self.document.error(("outliers", "suspect"), message)
+        baseline = HostPath(section.baseline, str(self.document.folder)).on() if section.baseline else None
+        return OutlierRules(suspect, section.slow, section.floor, baseline, section.rule)
+
+    def _check_placeholders(self, experiment: Experiment) -> None:
+        common = {*experiment.axes, *DEVICE_PLACEHOLDERS, *CELL_PLACEHOLDERS}
+        common |= backend_words(experiment.lab.hosts.values(), "placeholders")
+        for name, workload in experiment.workloads.items():
+            known = common | set(workload.params)
+            if "grid" in experiment.axes or workload.builtin:
+                known |= {"grid", *GRID_PLACEHOLDERS}
+            commands: dict[Location, Command | None] = {
+                ("workloads", name, "command"): workload.command,
+                ("before",): experiment.before,
+                ("after",): experiment.after,
+            }
+            for location, command in commands.items():
+                for index, argument in enumerate(command.argv if command else ()):
+                    check_placeholders(self.document, (*location, index), [argument], known)
+            for location, env in ((("env",), experiment.env), (("workloads", name, "env"), workload.env)):
+                for variable, text in env.items():
+                    check_placeholders(self.document, (*location, variable), [text], known)
+
+    def _files(self, experiment: Experiment) -> tuple[str, ...]:
+        """What remote hosts need: `files`, functions, bundles, and each program named by a relative path."""
+        document, file = self.document, self._file
+        listed: list[tuple[Location, str]] = [(("files", i), text) for i, text in enumerate(file.files)]
+        for name in experiment.workloads.keys() & file.workloads.keys():
+            listed += [
+                (("workloads", name, "files", i), text) for i, text in enumerate(file.workloads[name].files)
+            ]
+        paths: list[HostPath | None] = []
+        for location, text in listed:
+            paths.append(path := HostPath(text, str(document.folder)))
+            if path.shipped and not os.path.exists(path.on()):
+                raise document.error(location, f"there is no {path.on()}.")
+        paths += [workload.file for workload in experiment.workloads.values()]
+        paths += [firmware.bundle for firmware in experiment.firmware.values()]
+        found = [path.on() for path in paths if path and path.shipped and os.path.exists(path.on())]
+        return tuple(sorted({*found, *files_named(experiment.commands())}))
+
+
+def files_named(commands: Iterable[Command]) -> tuple[str, ...]:
+    """Programs that are named by a relative path, and arguments too, as in [python, train.py]."""
+    named = (HostPath(argument, command.folder) for command in commands for argument in command.argv)
+    return tuple(path.on() for path in named if path.shipped and os.path.isfile(path.on()))

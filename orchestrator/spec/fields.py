@@ -1,0 +1,118 @@
+"""The kinds of value in the files: how each is read from text, and how an editor's schema describes it."""
+
+import re
+import shlex
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
+
+from orchestrator.model.grid import Grid
+from workloads.units import parse_count, parse_duration_s, parse_share
+
+T = TypeVar("T")
+_SCALAR = {"type": ["string", "number", "boolean"]}  # an editor's YAML reads 80.10 as a number; ours does not
+_SCALARS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}
+_SHELL_OPERATORS = {"|", "||", "&&", ";", ">", ">>", "<", "&", "2>&1"}
+MAX_NAME_CHARS = 200
+
+
+def _from_text(parse: Callable[[str], Any]) -> PlainValidator:
+    def validate(value: object) -> Any:
+        if not isinstance(value, str):
+            raise ValueError(f"expected a single value, found {describe(value)}.")
+        return parse(value)
+
+    return PlainValidator(validate, json_schema_input_type=str | float | bool)
+
+
+def describe(value: object) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    return "nothing" if value is None else repr(value)
+
+
+def _name(text: str) -> str:
+    if not (name := text.strip()) or len(name) > MAX_NAME_CHARS or not name.isprintable():
+        raise ValueError(f"{text[:MAX_NAME_CHARS]!r} is not one line of 1 to {MAX_NAME_CHARS} characters.")
+    return name
+
+
+def _limit_s(text: str) -> float | None:
+    return None if text.casefold() in ("none", "null", "~", "off") else parse_duration_s(text)
+
+
+def _whole(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text.strip()):
+        raise ValueError(f"{text!r} is not a whole number.")
+    return int(text)
+
+
+def _number(text: str) -> float:
+    if not re.fullmatch(r"[-+]?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?", text.strip()):
+        raise ValueError(f"{text!r} is not a number. Write it like 1200 or 0.5, with no unit or separator.")
+    return float(text)
+
+
+def _pattern(text: str) -> str:
+    try:
+        if re.compile(text).search(""):
+            raise ValueError(f"the pattern {text!r} matches every line, even an empty one.")
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}.") from None
+    return text
+
+
+def _capturing(text: str) -> str:
+    if not re.compile(_pattern(text)).groups:
+        raise ValueError(f"the pattern '{text}' captures no number. Put it in brackets: 'Iteration (\\d+)'.")
+    return text
+
+
+def _split_command(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    words = shlex.split(value)
+    if operators := _SHELL_OPERATORS.intersection(words):
+        raise ValueError(f"no shell runs this, so {min(operators)!r} would do nothing. Use [sh, -c, '...'].")
+    return words
+
+
+def _program_first(argv: list[str]) -> list[str]:
+    if not argv or not argv[0].strip():
+        raise ValueError("the command is empty. Write it like [./burn, --grid, '{grid}'].")
+    return argv
+
+
+def _variable(name: str) -> str:
+    if not name or "=" in name:
+        raise ValueError(f"{name!r} cannot name an environment variable. Write NAME: VALUE.")
+    return name
+
+
+def listed(value: object) -> object:
+    """One value where a list is expected is a list of one."""
+    return [value] if isinstance(value, str | dict) else value
+
+
+def folded(value: object) -> object:
+    return value.strip().casefold() if isinstance(value, str) else value
+
+
+Text = Annotated[str, _from_text(str)]
+Name = Annotated[str, _from_text(_name)]
+Board = Annotated[str, _from_text(lambda text: _name(text).casefold())]
+Count = Annotated[int, _from_text(parse_count)]
+Whole = Annotated[int, _from_text(_whole)]
+Number = Annotated[float, _from_text(_number)]
+Share = Annotated[float, _from_text(parse_share)]
+Duration = Annotated[float, _from_text(parse_duration_s)]
+Limit = Annotated[float | None, _from_text(_limit_s)]
+GridValue = Annotated[Grid, _from_text(Grid.parse)]
+Pattern = Annotated[str, _from_text(_pattern)]
+CapturingPattern = Annotated[str, _from_text(_capturing)]
+Many = Annotated[list[T], BeforeValidator(listed), WithJsonSchema(_SCALARS)]
+Argv = Annotated[
+    list[Text], BeforeValidator(_split_command), AfterValidator(_program_first), WithJsonSchema(_SCALARS)
+]
+Env = dict[Annotated[str, AfterValidator(_variable)], Text]

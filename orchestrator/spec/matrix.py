@@ -1,0 +1,80 @@
+"""The matrix, expanded over devices into cells."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from orchestrator.model.cell import Cell, cell_id, point_key
+from orchestrator.model.device import Device
+from orchestrator.model.errors import InputError
+from orchestrator.model.experiment import Experiment
+from orchestrator.model.grid import Grid
+
+MAX_CELLS = 1_000_000
+DEFAULT_GRID = Grid(8, 8)  # of a built-in, where neither the matrix nor the device gives one
+Unsupported = Callable[[Device, Mapping[str, str]], str | None]
+
+
+def devices_in_matrix(experiment: Experiment, devices: Sequence[Device]) -> list[Device]:
+    boards = experiment.axes.get("board")
+    return [device for device in devices if boards is None or device.board in boards]
+
+
+def check_size(experiment: Experiment, device_count: int | None) -> None:
+    """By multiplying, not by expanding. Before devices are counted, each board stands for one."""
+    sizes = {
+        axis: len(values)
+        for axis, values in experiment.axes.items()
+        if axis != "board" or device_count is None
+    }
+    sizes |= {"repeats": experiment.repeats, "devices": device_count or 1}
+    if (count := math.prod(sizes.values())) > MAX_CELLS:
+        factors = " x ".join(f"{size:,} {name}" for name, size in sizes.items() if size > 1)
+        each = " on each device" if device_count is None and "board" not in sizes else ""
+        raise InputError(
+            f"{experiment.source}: the matrix has {count:,} cells{each} ({factors}), and the limit is "
+            f"{MAX_CELLS:,}. Shorten an axis, or split the experiment."
+        )
+
+
+class Matrix:
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        axes = {axis: values for axis, values in experiment.axes.items() if axis != "board"}
+        self._points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+        self._keys = [point_key(point) for point in self._points]
+        self._by_grid: dict[Grid, list[dict[str, str]]] = {}
+
+    def cells(self, device: Device, unsupported: Unsupported) -> Iterator[Cell]:
+        """One whole pass of the matrix, then the next repeat, so that a run cut short has covered it."""
+        own = {"host": device.host, "device": device.id, "board": device.board}
+        points = self._points_for(device)
+        reasons = [unsupported(device, point) for point in points]
+        for repeat in range(1, self._experiment.repeats + 1):
+            exclusions = self._exclusions(own | {"repeat": str(repeat)})
+            for point, key, reason in zip(points, self._keys, reasons, strict=True):
+                if not (exclusions and any(all(point[a] in v for a, v in each) for each in exclusions)):
+                    yield Cell(cell_id(device.id, key, repeat), device, point, repeat, reason)
+
+    def _exclusions(self, own: Mapping[str, str]) -> list[list[tuple[str, tuple[str, ...]]]]:
+        """What is left to match of each exclusion that applies to this device and repeat."""
+        return [
+            [(axis, values) for axis, values in exclusion.items() if axis not in own]
+            for exclusion in self._experiment.exclude
+            if all(
+                own[axis].casefold() in map(str.casefold, values)
+                for axis, values in exclusion.items()
+                if axis in own
+            )
+        ]
+
+    def _points_for(self, device: Device) -> list[dict[str, str]]:
+        if "grid" in self._experiment.axes:
+            return self._points
+        grid, workloads = device.max_grid or DEFAULT_GRID, self._experiment.workloads
+        if grid not in self._by_grid:
+            self._by_grid[grid] = [
+                point | {"grid": str(grid)} if workloads[point["workload"]].builtin else point
+                for point in self._points
+            ]
+        return self._by_grid[grid]

@@ -1,0 +1,276 @@
+"""The keys of the experiment file and the lab file. Each description also reaches editors, by JSON Schema."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from orchestrator.model.errors import InputError, suggest
+from orchestrator.model.experiment import Better, Reduce
+from orchestrator.spec import fields as f
+from orchestrator.spec.document import Document
+
+MAX_ERRORS_SHOWN = 8
+Backend = Literal["auto", "tenstorrent", "cuda", "cpu", "simulated", "shell"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: object) -> object:
+        if not isinstance(value, dict):
+            return {} if value is None else value
+        for key in value:
+            if key not in cls.model_fields and not key.startswith(("x-", ".")):  # those hold anchors
+                hint = suggest(key, cls.model_fields)
+                raise PydanticCustomError(
+                    "key", "{message}", {"key": key, "message": f"unknown key {key!r}. {hint}"}
+                )
+        return {key: item for key, item in value.items() if item is not None and key in cls.model_fields}
+
+
+class AttemptTimeouts(Section):
+    start: f.Duration | None = None
+    """The wait for first progress. Default 10m."""
+    stall: f.Duration | None = None
+    """The wait for the counter to advance. Default 2m."""
+    total: f.Limit = None
+    """The whole attempt. Default none, or 1h for a command without a progress pattern."""
+    grace: f.Duration | None = None
+    """From SIGTERM to SIGKILL. Default 2s."""
+
+
+class TimeoutsSection(AttemptTimeouts):
+    busy: f.Duration | None = None
+    """The wait for a device that someone else holds. Default 1h."""
+    command: f.Duration | None = None
+    """Each of health, firmware, before and after. Default 2m."""
+    triage: f.Duration | None = None
+    """The triage command. Default 10m."""
+    reset: f.Duration | None = None
+    """A reset or a power cycle. Default 20m."""
+    silence: f.Duration | None = None
+    """Silence between driver and host before either gives the other up. Default 30s."""
+    lost: f.Duration | None = None
+    """The wait for a lost host to come back. Default 15m."""
+
+
+class CommandsSection(Section):
+    health: f.Argv | None = None
+    """Exits 0 where the device is whole."""
+    reset: f.Argv | None = None
+    """Resets the device."""
+    power_cycle: f.Argv | None = None
+    """Power-cycles the host, after three resets in vain."""
+    triage: f.Argv | None = None
+    """Runs on a hang, before the kill. Its output goes to the attempt's log."""
+    firmware: f.Argv | None = None
+    """Prints the running version as its last line."""
+    flash: f.Argv | None = None
+    """Flashes {bundle}. Never signalled."""
+
+
+class StackSection(Section):
+    python: f.Text | None = None
+    """The Python that runs built-in and function workloads."""
+    wrap: f.Argv | None = None
+    """A prefix for every workload's command line, such as a container's."""
+    env: f.Env = {}
+    commands: CommandsSection | None = None
+    """The lab's own commands, in place of the back end's."""
+
+
+class FirmwareSection(StackSection):
+    bundle: f.Text | None = None
+    """The file to flash."""
+    reports: f.Name | None = None
+    """The version that a device reads back. Default: the label."""
+
+
+class MetricSection(Section):
+    pattern: f.CapturingPattern | None = None
+    reduce: Annotated[Reduce, BeforeValidator(f.folded)] = "median"
+    better: Annotated[Better, BeforeValidator(f.folded)] = "higher"
+
+
+def _pattern_alone(value: object) -> object:
+    return {"pattern": value} if isinstance(value, str) else value
+
+
+Metric = Annotated[MetricSection, BeforeValidator(_pattern_alone, json_schema_input_type=str | MetricSection)]
+
+
+class PulseSection(Section):
+    period: f.Text
+    duty: f.Text = "50%"
+
+
+class WorkloadSection(Section):
+    command: f.Argv | None = None
+    """A program and its arguments. No shell sees them."""
+    function: f.Text | None = None
+    """FILE.py:NAME, a function that takes the job."""
+    builtin: f.Name | None = None
+    """ff1, ff1_gelu or lm_head, under another name."""
+    progress: f.CapturingPattern | None = None
+    """Captures a command's counter."""
+    mismatch: f.Pattern | None = None
+    """A line that matches means wrong output."""
+    metrics: dict[f.Name, Metric] = {}
+    error_exit_codes: f.Many[f.Whole] = []
+    """Exit codes that are no fault of the device."""
+    requires: dict[f.Name, f.Text] = {}
+    """Conditions on versions: driver, firmware, python or a package."""
+    cwd: f.Text = "."
+    files: f.Many[f.Text] = []
+    """Files and folders to ship to remote hosts."""
+    env: f.Env = {}
+    params: dict[f.Name, f.Text] = {}
+    """Fixed values, used like an axis's."""
+    preload: f.Many[f.Name] | None = None
+    """Modules that are imported once, before a function's attempts are forked."""
+    timeouts: AttemptTimeouts | None = None
+    iterations: f.Count | None = None
+    dtype: f.Text | None = None
+    scaling: f.Text | None = None
+    check_every: f.Text | None = None
+    duration: f.Text | None = None
+    pulse: PulseSection | None = None
+
+
+class OutliersSection(Section):
+    suspect: f.Share | None = None
+    """Worse than peers by more than this is suspect. Default 5%."""
+    slow: f.Share = 0.10
+    """Worse than peers or the baseline by more than this is slow. Default 10%."""
+    floor: dict[f.Name, f.Number] = {}
+    """By metric, the worst value that is not slow."""
+    baseline: f.Text | None = None
+    """An earlier run's folder, or a table."""
+    rule: Annotated[Literal["median", "dcgm"], BeforeValidator(f.folded)] = "median"
+
+
+class FlawsSection(Section):
+    margin_mv: f.Number = 0
+    speed: f.Number = 1
+    corrupt_rate: f.Number = 0
+    loses_chip: bool = False
+    resists_resets: f.Whole = 0
+    weak_on: dict[f.Name, f.Number] = {}
+
+
+class DeviceSection(Section):
+    id: f.Name
+    """Hardware identity, unique in the lab."""
+    board: f.Board
+    chips: f.Count | None = None
+    max_grid: f.GridValue | None = None
+    env: f.Env = {}
+    """What pins a process to this device."""
+    versions: dict[f.Name, f.Name] = {}
+    flaws: FlawsSection | None = None
+    """Of a simulated device."""
+
+
+class HostSection(StackSection):
+    ssh: f.Name | None = None
+    """As typed after `ssh`. Without it the host is this machine."""
+    ssh_options: f.Argv | None = None
+    """Further arguments for `ssh`."""
+    folder: f.Text = "~/.gridsoak"
+    """Where `gridsoak lab setup` installs."""
+    setup_python: f.Text | None = None
+    """The Python that `gridsoak lab setup` builds on. Default: python3.X, as the driver's."""
+    backend: Annotated[Backend, BeforeValidator(f.folded)] = "auto"
+    expect: dict[f.Board, f.Count] = {}
+    """How many devices of each board the host should have."""
+    only: f.Many[f.Name] | None = None
+    """The devices to use. The others are someone else's."""
+    restore: f.Name | None = None
+    """The firmware label to flash at the end."""
+    devices: Annotated[
+        list[DeviceSection],
+        BeforeValidator(f.listed, json_schema_input_type=DeviceSection | list[DeviceSection]),
+    ] = []
+    """For the shell and simulated back ends."""
+    options: dict[f.Name, f.Text] = {}
+    """The back end's own."""
+
+
+class LabFile(Section):
+    hosts: dict[f.Name, HostSection]
+    head: f.Name | None = None
+    """The address at which the hosts reach this machine. Default: found from the route to them."""
+
+
+Exclusion = dict[f.Name, f.Many[f.Name]]
+
+
+class ExperimentFile(Section):
+    name: f.Name | None = None
+    lab: Annotated[Any, BeforeValidator(lambda value: value, json_schema_input_type=str | LabFile)] = None
+    """A path, or the mapping itself. Without it, this machine's devices."""
+    matrix: dict[f.Name, f.Many[f.Name]]
+    """The axes: workload, and any of firmware, board, grid and your own."""
+    exclude: Annotated[
+        list[Exclusion], BeforeValidator(f.listed, json_schema_input_type=Exclusion | list[Exclusion])
+    ] = []
+    """Cells that match all values of an entry are left out."""
+    iterations: f.Count | None = None
+    """Default 1000; for a built-in with a `duration`, as many as fit."""
+    repeats: f.Count = 1
+    env: f.Env = {}
+    before: f.Argv | None = None
+    """Runs before each attempt."""
+    after: f.Argv | None = None
+    """Runs after each attempt, even one that hung."""
+    files: f.Many[f.Text] = []
+    """Files and folders to ship to remote hosts."""
+    timeouts: TimeoutsSection | None = None
+    outliers: OutliersSection | None = None
+    frontier: f.Name | None = None
+    """A numeric axis for which the largest safe value is reported."""
+    firmware: dict[f.Name, FirmwareSection] = {}
+    workloads: dict[f.Name, WorkloadSection] = {}
+
+
+S = TypeVar("S", bound=Section)
+
+
+def validate(kind: type[S], document: Document) -> S:
+    try:
+        return kind.model_validate(document.tree)
+    except ValidationError as error:
+        messages = [str(_explain(document, details)) for details in error.errors()[:MAX_ERRORS_SHOWN]]
+        raise InputError("\n".join(messages)) from None
+
+
+def _explain(document: Document, details: ErrorDetails) -> InputError:
+    location = tuple(part for part in details["loc"] if part != "[key]")
+    context, found = details.get("ctx", {}), f.describe(details["input"])
+    match details["type"]:
+        case "key":
+            return document.error((*location, context["key"]), context["message"])
+        case "value_error":
+            message = str(context["error"])
+        case "missing":
+            message = "this key is required."
+        case "literal_error":
+            choices = [word.strip("',") for word in context["expected"].split() if word != "or"]
+            message = f"{found} is not known. {suggest(str(details['input']), choices)}"
+        case "dict_type" | "model_type":
+            message = f"expected a mapping of `key: value`, found {found}."
+        case "list_type":
+            message = f"expected a list such as [a, b], found {found}."
+        case _:
+            message = f"{details['msg']}, found {found}."
+    return document.error(location, message)
+
+
+def json_schema(kind: type[Section]) -> dict[str, Any]:
+    schema = kind.model_json_schema()
+    for section in (schema, *schema["$defs"].values()):
+        section["patternProperties"] = {r"^(x-|\.)": {}}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

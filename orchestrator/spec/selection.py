@@ -1,0 +1,131 @@
+"""`-k` expressions: words and AXIS=VALUE terms, with and, or, not and brackets."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+
+from orchestrator.model.cell import Cell
+from orchestrator.model.errors import InputError, suggest
+
+MAX_TOKENS = 2000
+MAX_DEPTH = 50
+Test = Callable[[Mapping[str, str]], bool]
+_ATOM = r"""(?:"[^"]*"|'[^']*'|[^\s()=!"']+)"""
+_TOKEN = re.compile(rf"\s*(?:([()])|({_ATOM})(?:\s*(!=|==?)\s*({_ATOM}))?)")
+_KEYWORDS = ("and", "or", "not")
+
+
+class Selection:
+    """A word matches a whole value or a glob, in any letter case, so 8x1 never selects 8x10."""
+
+    def __init__(self, expression: str, axes: Iterable[str]) -> None:
+        self.expression = expression
+        self._keys = list(dict.fromkeys((*axes, "host", "device", "board", "grid", "repeat", "cell_id")))
+        self._terms: list[tuple[str | None, str, Test]] = []
+        self._tokens = self._scan(expression.rstrip())[::-1]
+        self._test = self._either(0)
+        if self._tokens:
+            raise self._error(f"expected `and` or `or` before {self._tokens[-1][0].strip()!r}")
+
+    def matches(self, cell: Cell) -> bool:
+        return self._test(cell.values())
+
+    def nothing_selected(self, cells: Iterable[Cell]) -> InputError:
+        values: dict[str, set[str]] = {}
+        for cell in cells:
+            for name, value in cell.values().items():
+                if name != "cell_id":
+                    values.setdefault(name, set()).add(value)
+        for key, word, test in self._terms:
+            found = [(k, v) for k in values if key in (None, k) and k != "repeat" for v in sorted(values[k])]
+            if not any(test({k: v}) for k, v in found):
+                return self._error(
+                    f"it selects no cell: nothing is {word!r}", suggest(word, [v for _, v in found])
+                )
+        return self._error("it selects no cell", "Try its terms one at a time with `gridsoak plan -k`.")
+
+    def _error(
+        self, problem: str, hint: str = 'Write it like "lm_head and 8x7 and not host=lab-25".'
+    ) -> InputError:
+        return InputError(f"-k {self.expression[:200]!r}: {problem}. {hint}".rstrip())
+
+    def _scan(self, text: str) -> list[re.Match[str]]:
+        tokens: list[re.Match[str]] = []
+        while (position := tokens[-1].end() if tokens else 0) < len(text):
+            if not (token := _TOKEN.match(text, position)):
+                raise self._error(f"cannot read {text[position:].strip()[:40]!r}")
+            if len(tokens) == MAX_TOKENS:
+                raise self._error(f"it has over {MAX_TOKENS} words", "Use globs.")
+            tokens.append(token)
+        return tokens
+
+    def _take(self, word: str) -> bool:
+        if found := bool(self._tokens) and self._tokens[-1][0].strip().casefold() == word:
+            self._tokens.pop()
+        return found
+
+    def _either(self, depth: int) -> Test:
+        tests = [self._both(depth)]
+        while self._take("or"):
+            tests.append(self._both(depth))
+        return tests[0] if len(tests) == 1 else lambda values: any(test(values) for test in tests)
+
+    def _both(self, depth: int) -> Test:
+        tests = [self._single(depth)]
+        while self._take("and"):
+            tests.append(self._single(depth))
+        return tests[0] if len(tests) == 1 else lambda values: all(test(values) for test in tests)
+
+    def _single(self, depth: int) -> Test:
+        if depth > MAX_DEPTH:
+            raise self._error(f"it nests more than {MAX_DEPTH} deep")
+        if self._take("not"):
+            test = self._single(depth + 1)
+            return lambda values: not test(values)
+        if self._take("("):
+            test = self._either(depth + 1)
+            if not self._take(")"):
+                raise self._error("a bracket is not closed")
+            return test
+        if not self._tokens:
+            raise self._error("it ends where a word should follow")
+        token = self._tokens.pop()
+        if token[1] or token[0].strip().casefold() in _KEYWORDS:
+            raise self._error(f"expected a word, found {token[0].strip()!r}")
+        test = (
+            self._term(_unquoted(token[2]), _unquoted(token[4]))
+            if token[3]
+            else self._term(None, _unquoted(token[2]))
+        )
+        return (lambda values: not test(values)) if token[3] == "!=" else test
+
+    def _term(self, name: str | None, word: str) -> Test:
+        key = next((key for key in self._keys if name and key.casefold() == name.casefold()), None)
+        if name is not None and key is None:
+            raise self._error(f"{name!r} is no axis", suggest(name, self._keys))
+        spellings = {word.casefold()}
+        if re.fullmatch(r"\d+\s*[xX\N{MULTIPLICATION SIGN}]\s*\d+", word):
+            spellings.add(re.sub(r"\D+", "x", word))
+        glob = re.compile(fnmatch.translate(word.casefold()))
+
+        @cache
+        def fits(value: str) -> bool:
+            return value.casefold() in spellings or bool(glob.match(value.casefold()))
+
+        def test(values: Mapping[str, str]) -> bool:
+            # A cell's id answers only to itself, and its repeat only to repeat=N: else 8* would select at random.
+            if key == "cell_id":
+                return bool(glob.match(values.get(key, "")))
+            if key:
+                return key in values and fits(values[key])
+            return values.get("cell_id") in spellings or any(
+                fits(value) for each, value in values.items() if each not in ("cell_id", "repeat")
+            )
+
+        self._terms.append((key, word, test))
+        return test
+
+
+def _unquoted(atom: str) -> str:
+    return atom[1:-1] if atom[0] in "\"'" else atom

@@ -1,0 +1,157 @@
+"""One entry of `workloads`, checked and turned into the model's `Workload`."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.model.columns import RESERVED
+from orchestrator.model.errors import suggest
+from orchestrator.model.experiment import Command, HostPath, MetricRule, Timeouts, Workload
+from orchestrator.model.versions import Condition
+from orchestrator.spec.document import Document, Location
+from orchestrator.spec.schema import AttemptTimeouts, ExperimentFile, WorkloadSection
+from workloads import matmul
+from workloads.matmul.settings import PARSERS
+from workloads.units import MAX_COUNT
+
+DEFAULT_ITERATIONS = 1000
+PATTERNLESS_TOTAL_S = 3600.0
+_KINDS = ("command", "function", "builtin")
+_ONLY_FOR = {
+    "command": ("progress", "error_exit_codes"),
+    "function": ("preload",),
+    "builtin": ("dtype", "scaling", "check_every", "duration", "pulse"),
+}
+
+
+def overlay_timeouts(base: Timeouts, section: AttemptTimeouts | None) -> Timeouts:
+    given = section.model_fields_set if section else ()
+    return replace(base, **{f"{name}_s": getattr(section, name) for name in given})
+
+
+def read_workload(
+    document: Document, name: str, section: WorkloadSection, file: ExperimentFile, local: bool
+) -> Workload:
+    """`local` says that every host is this machine, so that an absolute path can be checked here too."""
+    here: Location = ("workloads", name)
+    kind = _kind(document, here, name, section)
+    folder = str(document.folder)
+    timeouts = overlay_timeouts(overlay_timeouts(Timeouts(), file.timeouts), section.timeouts)
+    timed = kind == "builtin" and (section.duration or "duration" in (*file.matrix, *section.params))
+    if section.command and not section.progress and timeouts.total_s is None:
+        timeouts = replace(timeouts, total_s=PATTERNLESS_TOTAL_S)
+    cwd = HostPath(section.cwd, folder)
+    if (cwd.shipped or local) and not Path(cwd.on()).is_dir():
+        raise document.error((*here, "cwd"), f"there is no folder {cwd.on()}.")
+    workload = Workload(
+        name=name,
+        cwd=cwd,
+        iterations=section.iterations or file.iterations or (MAX_COUNT if timed else DEFAULT_ITERATIONS),
+        timeouts=timeouts,
+        params=section.params,
+        env=section.env,
+        progress=section.progress,
+        mismatch=section.mismatch,
+        metrics=_metrics(document, here, section),
+        error_exit_codes=tuple(section.error_exit_codes),
+        requires=_requires(document, here, section),
+    )
+    if section.command:
+        # A program that is named by a relative path lies beside the file, or else in `cwd`.
+        program, *arguments = section.command
+        if "/" in program and HostPath(program, folder).shipped and not Path(folder, program).exists():
+            program = program if section.cwd == "." else os.path.join(section.cwd, program)
+        return replace(workload, command=Command((program, *arguments), folder))
+    if kind == "function":
+        return _with_function(document, (*here, "function"), workload, section, local)
+    builtin = (section.builtin or name).casefold()
+    if builtin not in matmul.NAMES:
+        raise document.error(
+            (*here, "builtin"), f"{builtin!r} is not built in. {suggest(builtin, matmul.NAMES)}"
+        )
+    return replace(workload, builtin=builtin, params=section.params | _settings(document, here, section))
+
+
+def function_source(workload: Workload) -> str | None:
+    """None where the file is a remote host's own."""
+    try:
+        return (
+            Path(workload.file.on()).read_text(encoding="utf-8", errors="replace") if workload.file else None
+        )
+    except OSError:
+        return None
+
+
+def _kind(document: Document, here: Location, name: str, section: WorkloadSection) -> str:
+    kinds = [kind for kind in _KINDS if getattr(section, kind)] or (
+        ["builtin"] if name in matmul.NAMES else []
+    )
+    if len(kinds) != 1:
+        raise document.error(here, "give exactly one of `command`, `function` and `builtin`.")
+    for kind, keys in _ONLY_FOR.items():
+        for key in keys:
+            if kind != kinds[0] and key in section.model_fields_set:
+                raise document.error(
+                    (*here, key), f"only a {kind} workload reads this, and {name} is a {kinds[0]}."
+                )
+    return kinds[0]
+
+
+def _metrics(document: Document, here: Location, section: WorkloadSection) -> dict[str, MetricRule]:
+    for name, metric in section.metrics.items():
+        if name in RESERVED:
+            raise document.error(
+                (*here, "metrics", name), f"{name!r} is a result column. Choose another name."
+            )
+        if section.command and not metric.pattern:
+            raise document.error((*here, "metrics", name), "a command's metric needs a `pattern`.")
+    return {name: MetricRule(**dict(metric)) for name, metric in section.metrics.items()}
+
+
+def _requires(document: Document, here: Location, section: WorkloadSection) -> tuple[Condition, ...]:
+    conditions = []
+    for subject, text in section.requires.items():
+        hint = suggest(subject, ("driver", "firmware"))
+        if subject.casefold() not in ("driver", "firmware") and hint.startswith("Did") and len(subject) > 4:
+            raise document.error((*here, "requires", subject), f"{subject!r} has no version. {hint}")
+        try:
+            conditions += Condition.parse_all(subject.casefold(), text)
+        except ValueError as error:
+            raise document.error((*here, "requires", subject), str(error)) from None
+    return tuple(conditions)
+
+
+def _settings(document: Document, here: Location, section: WorkloadSection) -> dict[str, str]:
+    given = {key: text for key in PARSERS if (text := getattr(section, key, None) or section.params.get(key))}
+    if section.pulse:
+        given |= {"pulse_period": section.pulse.period, "pulse_duty": section.pulse.duty}
+    for key, text in given.items():
+        try:
+            PARSERS[key][1](text)
+        except ValueError as error:
+            raise document.error(
+                (*here, *(key.split("_") if key.startswith("pulse") else [key])), str(error)
+            ) from None
+    return given
+
+
+def _with_function(
+    document: Document, location: Location, workload: Workload, section: WorkloadSection, local: bool
+) -> Workload:
+    path, _, function = (section.function or "").strip().rpartition(":")
+    if not path.endswith(".py") or not function.isidentifier():
+        raise document.error(location, f"{section.function!r} is not FILE.py:NAME, such as my_test.py:soak.")
+    file = HostPath(path, str(document.folder))
+    workload = replace(workload, function=function, file=file)
+    source = function_source(workload)
+    if source is None and (file.shipped or local):
+        raise document.error(location, f"cannot read {file.on()}. Paths are relative to {document.name}.")
+    # By its text alone: the file may be for another Python, and importing it may open a device.
+    if source is not None and not re.search(rf"\b{function}\b|import \*", source):
+        hint = suggest(function, re.findall(r"^def (\w+)", source, re.MULTILINE))
+        raise document.error(location, f"{path} has no function {function!r}. {hint}")
+    uses_torch = re.search(r"^(import|from) torch\b", source or "", re.MULTILINE)
+    # A file that sets variables for torch must get to do so before torch loads.
+    automatic = ["torch"] if uses_torch and "environ" not in (source or "")[: uses_torch.start()] else []
+    return replace(workload, preload=tuple(automatic if section.preload is None else section.preload))

@@ -1,0 +1,216 @@
+"""The driver's loop: an event goes to the scheduler, its records to the journal, and then its orders go out."""
+
+import time
+from collections.abc import Sequence
+
+from orchestrator.cluster.client import Cluster
+from orchestrator.model import events, records
+from orchestrator.model.device import Inventory
+from orchestrator.model.errors import InputError
+from orchestrator.model.orders import Launch, Order, Release
+from orchestrator.model.release import VERSION
+from orchestrator.planning.backlog import Work
+from orchestrator.planning.plan import Planner
+from orchestrator.planning.reach import Contact
+from orchestrator.results import live
+from orchestrator.results.history import History
+from orchestrator.results.journal import Journal, writing
+from orchestrator.results.recorder import Recorder
+from orchestrator.schedule.core import Output
+from orchestrator.schedule.scheduler import Scheduler
+from orchestrator.schedule.state import Policy
+from orchestrator.sweep.observer import Pace, describe
+from orchestrator.sweep.options import Options
+from orchestrator.sweep.signals import counted_interrupts
+
+TICK_S = 0.1
+SNAPSHOT_PERIOD_S = 0.5
+REACH_AGAIN_S = 15.0
+LAST_ANSWERS_S = 6.0  # after a stop at once. A reset or a flash is left to finish by itself
+
+
+class Sweep:
+    _cluster: Cluster
+
+    def __init__(
+        self, journal: Journal, history: History, planner: Planner, work: Work, options: Options
+    ) -> None:
+        created = history.created
+        self._recorder, self._history = Recorder(journal, history), history
+        self._planner, self._work = planner, work
+        self._verb, self._observer = options.verb, options.observer
+        self._scheduler = Scheduler(
+            Policy(
+                created.experiment,
+                created.run_id,
+                options.flash,
+                options.assume_firmware,
+                options.max_failures,
+            )
+        )
+        self._pace = Pace(created.experiment.name, time.monotonic())
+        self._awaited: set[str] = set()  # hosts that have not had their first say
+        self._reach_again_s: dict[str, float] = {}
+        self._interrupted = False
+        self._leave_at_s = float("inf")
+        self._snapshot_s = 0.0
+
+    def run(self, contact: Contact) -> bool:
+        """Each remote host joins when it is up. Returns whether a person stopped the run."""
+        self._cluster, folder = contact.cluster, self._recorder.folder
+        with counted_interrupts() as interrupts, self._recorder:
+            with writing(folder):
+                live.clear(folder)
+            self._recorder.record(records.DriverStarted(self._verb, VERSION))
+            self._observer.started(folder)
+            self._awaited = set(contact.remote)
+            for host in contact.remote:
+                self._cluster.reach(host)
+            for each in contact.found:
+                self._handle(each)
+            self._loop(interrupts)
+            self._recorder.record(records.DriverEnded(self._interrupted))
+            self._observer.refresh(self._snapshot())
+            with writing(folder):
+                live.clear(folder)
+        return self._interrupted
+
+    def _loop(self, interrupts: list[int]) -> None:
+        tick_s, heeded = 0.0, 0
+        while (self._awaited or not self._scheduler.finished) and time.monotonic() < self._leave_at_s:
+            for event in self._cluster.receive(TICK_S):
+                self._handle(event)
+            while heeded < len(interrupts):
+                heeded += 1
+                self._stop(live.StopRequest(now=heeded > 1))
+            if time.monotonic() >= tick_s:
+                tick_s = time.monotonic() + TICK_S
+                self._tick()
+
+    def _handle(self, event: events.Event) -> None:
+        match event:
+            case events.Surveyed():
+                self._host_found(event.inventory)
+            case events.Unreachable():
+                self._host_not_found(event)
+            case _:
+                self._keep_evidence(event)
+                self._carry_out(self._scheduler.handle(event, time.monotonic()), getattr(event, "log", ""))
+
+    def _keep_evidence(self, event: events.Answer | events.Progress) -> None:
+        match event:
+            case events.Progress():
+                self._recorder.progress(event)
+            case events.Checked() | events.Flashed() | events.PowerCycled() if event.log:
+                self._recorder.device_log(event.device, event.log)
+            case events.Busy() | events.Lost() if not self._scheduler.slots[event.device].note:
+                busy = isinstance(event, events.Busy)
+                what = (
+                    f"busy, held by {event.holder}"
+                    if isinstance(event, events.Busy)
+                    else f"lost: {event.reason}"
+                )
+                self._observer.notice(
+                    f"{event.device} is {what}. {'Waiting for it' if busy else 'Trying again'}."
+                )
+
+    def _carry_out(self, outputs: Sequence[Output], log: str = "") -> None:
+        for output in outputs:
+            if isinstance(output, Order):
+                if isinstance(output, Launch):
+                    self._pace.launched(output.device, time.monotonic())
+                elif isinstance(output, Release):
+                    self._recorder.sync()  # the host forgets the outcome that it kept
+                self._cluster.send(output)
+            elif isinstance(output, records.AttemptEnded):
+                self._attempt_ended(output, log)
+            else:
+                self._recorder.record(output)
+                if notice := describe(output):
+                    self._observer.notice(notice)
+
+    def _attempt_ended(self, record: records.AttemptEnded, log: str) -> None:
+        outcome = record.outcome
+        if log:
+            self._recorder.attempt_log(outcome.cell_id, outcome.attempt, log)
+        self._recorder.record(record)
+        if not record.provisional:
+            cell = self._history.cells[outcome.cell_id].cell
+            self._pace.ended(cell.device.id, outcome.status, time.monotonic())
+            self._observer.attempt_ended(cell, outcome)
+
+    def _host_found(self, found: Inventory) -> None:
+        self._awaited.discard(found.host)
+        if found.host not in self._history.inventories:
+            try:
+                self._planner.admit([found])
+            except InputError as error:  # too late to refuse the run: other hosts are at work
+                self._host_not_found(events.Unreachable(found.host, str(error), bad_input=True))
+                return
+            self._recorder.record(self._planner.plan(found))
+        for notice in (*found.missing, *self._news(found)):
+            self._observer.notice(notice)
+        backlogs, skipped = self._work.backlogs(self._history, found)
+        self._carry_out(skipped)
+        self._cluster.enroll(self._history.inventories[found.host])
+        self._carry_out(self._scheduler.add_host(found.host, backlogs, time.monotonic()))
+
+    def _news(self, found: Inventory) -> list[str]:
+        news = []
+        for device in found.devices:
+            frozen = self._history.devices.get(device.id)
+            if frozen is None:
+                news.append(f"{device.id} is new on {found.host}, and no part of this run")
+                continue
+            news += [
+                f"{device.id}: {warning}" for warning in device.warnings if not warning.startswith("busy")
+            ]
+            then, now = frozen.device.versions.get("driver"), device.versions.get("driver")
+            if then and now and then != now:
+                news.append(f"the driver of {device.id} has changed from {then} to {now} since the run began")
+        return news
+
+    def _host_not_found(self, event: events.Unreachable) -> None:
+        if event.host not in self._reach_again_s:  # say it once
+            skipped = self._work.skip_host(self._history, event.host, event.reason)
+            self._carry_out([records.HostUnreachable(event.host, event.reason), *skipped])
+        again = event.host in (*self._awaited, *self._reach_again_s) and not event.bad_input
+        self._reach_again_s[event.host] = time.monotonic() + (REACH_AGAIN_S if again else float("inf"))
+        self._awaited.discard(event.host)
+
+    def _stop(self, request: live.StopRequest) -> None:
+        now_s = time.monotonic()
+        if request.device is not None:
+            if request.device in self._scheduler.slots:
+                self._carry_out(self._scheduler.hand_over(request.device, now_s, at_once=request.now))
+            return
+        self._interrupted = True
+        self._awaited.clear()
+        if request.now:
+            self._leave_at_s = min(self._leave_at_s, now_s + LAST_ANSWERS_S)
+        self._observer.notice(
+            "stopping at once" if request.now else "stopping at the next piece; Ctrl-C again stops at once"
+        )
+        self._carry_out(self._scheduler.stop(now_s, at_once=request.now))
+
+    def _tick(self) -> None:
+        now_s, folder = time.monotonic(), self._recorder.folder
+        self._recorder.check()
+        self._carry_out(self._scheduler.tick(now_s))
+        for host, due_s in self._reach_again_s.items():
+            if due_s <= now_s:
+                self._reach_again_s[host] = float("inf")
+                self._cluster.reach(host)
+        with writing(folder):
+            requests = live.take_stop_requests(folder)
+        for request in requests:
+            self._stop(request)
+        if now_s >= self._snapshot_s:
+            self._snapshot_s = now_s + SNAPSHOT_PERIOD_S
+            snapshot = self._snapshot()
+            with writing(folder):
+                live.write_snapshot(folder, snapshot)
+            self._observer.refresh(snapshot)
+
+    def _snapshot(self) -> live.Snapshot:
+        return self._pace.snapshot(self._scheduler.slots, self._awaited, time.monotonic())

@@ -1,0 +1,110 @@
+"""What a driver tells whoever watches it, and the picture of its devices that goes with that."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from orchestrator.model import records
+from orchestrator.model.cell import Cell, Outcome
+from orchestrator.model.status import Status
+from orchestrator.results.live import DeviceNow, Snapshot
+from orchestrator.schedule.state import Phase, Slot
+
+_ACTIVITIES = {
+    Phase.ACQUIRING: "starting",
+    Phase.CHECKING: "health check",
+    Phase.RESETTING: "resetting",
+    Phase.RESTING: "resetting",
+    Phase.POWER_CYCLING: "power cycle",
+}
+
+
+class Observer:
+    """Does nothing. Called from the driver's loop, so a subclass must be quick."""
+
+    def started(self, folder: Path) -> None:
+        """The input was good, and the run's folder is this driver's."""
+
+    def notice(self, text: str) -> None:
+        pass
+
+    def attempt_ended(self, cell: Cell, outcome: Outcome) -> None:
+        pass
+
+    def refresh(self, snapshot: Snapshot) -> None:
+        pass
+
+
+def describe(record: records.Record) -> str | None:
+    """The notice that a record deserves, if any."""
+    match record:
+        case records.DeviceChecked(fault=str(fault)):
+            return f"{record.device} is not healthy{' after a reset' if record.reset else ''}: {fault}"
+        case records.DeviceQuarantined():
+            return f"{record.device} is in quarantine: {record.reason}"
+        case records.CellsSkipped(status=Status.NOT_RUN):
+            count = len(record.cell_ids)
+            return f"{count:,} cell{'s' if count > 1 else ''} not run: {record.reason}"
+        case records.HostUnreachable():
+            return f"host {record.host} is not reached: {record.reason}"
+        case records.FlashStarted():
+            return f"{record.host}: flashing {record.label}"
+        case records.FlashEnded(failure=None, refusal=None):
+            return f"{record.host}: flashed {record.label}"
+        case records.FlashEnded():
+            return f"{record.host}: {record.label} is not flashed: {record.failure or record.refusal}"
+    return None
+
+
+class Pace:
+    """Counts attempts, and guesses the time left from each device's own so far."""
+
+    def __init__(self, name: str, now_s: float) -> None:
+        self._name, self._began_s = name, now_s
+        self._counts: Counter[str] = Counter()
+        self._launched_s: dict[str, float] = {}
+        self._spent_s: dict[str, float] = defaultdict(float)
+        self._attempts: Counter[str] = Counter()
+
+    def launched(self, device: str, now_s: float) -> None:
+        self._launched_s[device] = now_s
+
+    def ended(self, device: str, status: Status, now_s: float) -> None:
+        self._counts[status] += 1
+        if device in self._launched_s:
+            self._spent_s[device] += now_s - self._launched_s.pop(device)
+            self._attempts[device] += 1
+
+    def snapshot(self, slots: Mapping[str, Slot], awaited: Iterable[str], now_s: float) -> Snapshot:
+        devices = [_device_now(slot) for slot in slots.values()]
+        guesses = [self._left_s(device, now_s) for device in devices if device.cells_left]
+        left_s = max((guess for guess in guesses if guess is not None), default=None)
+        simulated = any(slot.device.simulated for slot in slots.values())
+        return Snapshot(
+            self._name, simulated, now_s - self._began_s, left_s, dict(self._counts), devices, sorted(awaited)
+        )
+
+    def _left_s(self, now: DeviceNow, now_s: float) -> float | None:
+        share = min(1, now.done / now.iterations) if now.done and now.iterations else 0
+        if count := self._attempts[now.device]:
+            return (now.cells_left - share) * self._spent_s[now.device] / count
+        if share > 0:
+            return (now.cells_left - share) * (now_s - self._launched_s.get(now.device, now_s)) / share
+        return None
+
+
+def _device_now(slot: Slot) -> DeviceNow:
+    device, task, host = slot.device, slot.running, slot.host
+    left = sum(map(len, slot.queues.values()))
+    if task:
+        return DeviceNow(
+            device.host, device.id, device.board, str(task.cell), False, slot.done, task.iterations, left
+        )
+    out = slot.out is not None and slot.phase is Phase.PARKED
+    if slot.out and out:
+        activity = slot.out
+    elif host.flashing:
+        activity = f"flashing {host.flashing}"
+    else:
+        activity = slot.note or _ACTIVITIES.get(slot.phase) or ("waits for its host" if left else "done")
+    return DeviceNow(device.host, device.id, device.board, activity, out, cells_left=left)

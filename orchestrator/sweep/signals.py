@@ -1,0 +1,23 @@
+"""Ctrl-C and its kin, counted for the driver's loop instead of raised into it."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def counted_interrupts() -> Iterator[list[int]]:
+    """Yields the signals so far. One that is ignored, as under nohup, stays so."""
+    received: list[int] = []
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # A shell ignores SIGINT for a job in the background, where `kill -INT` should still work.
+            if number is signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:
+                before[number] = signal.signal(number, lambda got, frame: received.append(got))
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
