@@ -1,0 +1,71 @@
+"""How an SM cuts its block into tiles. The block is the same on every GPU; the tiles fit the one at hand."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from workloads.matmul.shapes import Block
+
+FF1_BLOCK = Block(rows=512, columns=512, k=4608)
+# 9 MiB of 16-bit weights a core, so that from 8 cores up they come from memory and not from a 50 MB L2.
+LM_HEAD_BLOCK = Block(rows=32, columns=1024, k=4608)
+BITS = {"bf16": 16, "fp16": 16, "fp32": 32, "fp64": 64}
+SMALLEST_SIDE = 32  # a tile of this size takes one warp, and at most 48 KiB
+SUMS_PER_WARP = 1024  # below this, a tile has more warps than it can use
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    columns: int
+    depth: int  # along K, per step
+    stages: int  # steps whose loads are in flight
+    warps: int
+    descriptors: bool = False  # loads through the copy engine of Hopper and later
+
+    def constants(self, block: Block, bits: int, gelu: bool) -> dict[str, int]:
+        """The kernel's compile-time arguments."""
+        sizes = {"BLOCK_ROWS": block.rows, "BLOCK_COLUMNS": block.columns, "K": block.k}
+        tile = {"ROWS": self.rows, "COLUMNS": self.columns, "DEPTH": self.depth}
+        return {**sizes, **tile, "BITS": bits, "GELU": gelu, "DESCRIPTORS": self.descriptors}
+
+    def __str__(self) -> str:
+        loads = "descriptors" if self.descriptors else "pointers"
+        return f"{self.rows}x{self.columns}x{self.depth}, {self.stages} stages, {self.warps} warps, {loads}"
+
+
+def block_for(workload: str) -> Block:
+    return LM_HEAD_BLOCK if workload == "lm_head" else FF1_BLOCK
+
+
+def tilings(workload: str, dtype: str, capability: tuple[int, int]) -> Iterator[Tiling]:
+    """The fastest on an H100 first, then ever smaller ones. The first that the GPU can load is used."""
+    tiling: Tiling | None = _fastest(workload, BITS[dtype], capability)
+    while tiling:
+        yield tiling
+        tiling = _smaller(tiling)
+
+
+def _fastest(workload: str, bits: int, capability: tuple[int, int]) -> Tiling:
+    # Before Ampere, Triton uses no tensor cores, and widens 16-bit operands in registers.
+    tensor_cores = bits == 16 and capability >= (8, 0)
+    if workload == "lm_head":
+        return Tiling(32, 256, 64 if tensor_cores else 16, stages=4, warps=8)
+    if tensor_cores:
+        return Tiling(128, 256, 64, stages=4, warps=8, descriptors=capability >= (9, 0))
+    if capability >= (8, 0):
+        return Tiling(128, 128, 32, stages=3, warps=8)
+    return Tiling(64, 128, 16, stages=3, warps=8)  # a larger one spills registers
+
+
+def _smaller(tiling: Tiling) -> Tiling | None:
+    """Gives up first what costs the least speed."""
+    if tiling.stages > 3:
+        return replace(tiling, stages=tiling.stages - 1)
+    if tiling.depth > SMALLEST_SIDE:
+        return replace(tiling, depth=tiling.depth // 2)
+    rows, columns = tiling.rows, tiling.columns
+    if max(rows, columns) <= SMALLEST_SIDE:
+        return None
+    rows, columns = (rows, columns // 2) if columns > rows else (rows // 2, columns)
+    warps = min(tiling.warps, rows * columns // SUMS_PER_WARP)
+    return replace(tiling, rows=rows, columns=columns, warps=warps)
