@@ -1,16 +1,272 @@
-"""The back end itself."""
+"""The back end: it finds a device's nodes afresh for every step, since a reset can renumber them."""
 
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
-from orchestrator.backends.base import Backend, BackendError
-from orchestrator.model.device import Device
+from orchestrator.backends.base import Backend, BackendError, Pin
+from orchestrator.backends.tenstorrent import flash, mock
+from orchestrator.backends.tenstorrent.cards import ORIGIN, Card, predates_pinning
+from orchestrator.backends.tenstorrent.discovery import read_topology
+from orchestrator.backends.tenstorrent.grouping import cards_of, devices_of
+from orchestrator.backends.tenstorrent.options import Options
+from orchestrator.backends.tenstorrent.selection import Selection
+from orchestrator.backends.tenstorrent.smi import Smi, UnconfinedSmi
+from orchestrator.backends.tenstorrent.sysfs import Node, Sysfs
+from orchestrator.model.device import Device, Sample, file_name
+
+TURN = "tenstorrent-turn"  # a further lease, of all the devices that must not run side by side
+FIRST_INSPECTOR_PORT = 50052  # just above tt-metal's default, which a colleague's process may hold
+HEARTBEAT_WAIT_S = 3.0  # it ticks at least twice a second
+_SET_PINNING = "Set `options.pinning` in the lab file: see Old stacks in docs/tenstorrent.md"
 
 
 class TenstorrentBackend(Backend):
     name = "tenstorrent"
+    engine = "tenstorrent"
+    packages = ("ttnn",)  # not preloaded: it reads the pin from the environment, and must not be forked
+
+    _device_count = 0  # at the last discovery
+    _running: str | None = None  # the firmware, as last read
+    _cabled_after_all = False
+
+    @cached_property
+    def _options(self) -> Options:
+        return Options.read(self.host)
+
+    @cached_property
+    def _sysfs(self) -> Sysfs:
+        return Sysfs(self._options.root)
 
     def present(self) -> bool:
-        return any(Path(self.host.options.get("root", "/"), "dev/tenstorrent").glob("[0-9]*"))
+        options = self.host.options
+        return "mock" in options or any(Path(options.get("root", "/"), "dev/tenstorrent").glob("[0-9]*"))
 
     def discover(self) -> list[Device]:
-        raise BackendError("this release cannot list Tenstorrent cards: use `backend: shell`")
+        if self._options.mock:
+            return [mock.mock_device(self._options.mock, self.host.name)]
+        topology = read_topology(self._sysfs, self._smi, self._options.cluster_desc, self._search_path)
+        devices = [
+            replace(each, versions=self.versions(each)) for each in devices_of(topology, self.host.name)
+        ]
+        self._device_count = len(devices)
+        if len(devices) > 1 and (cause := self._why_turns()):
+            warning = f"the devices of this host take turns, each waiting up to `timeouts.busy`: {cause}"
+            return [replace(d, cards=(*d.locks, TURN), warnings=(*d.warnings, warning)) for d in devices]
+        return devices
+
+    def unsupported(self, device: Device, params: Mapping[str, str], builtin: bool) -> str | None:
+        try:
+            Selection.read(device, params)
+        except BackendError as error:
+            return str(error)
+        if builtin and "dtype" in params:
+            return (
+                f"dtype {params['dtype']}: on Tenstorrent, each built-in has the formats of tt-metal's test"
+            )
+        return super().unsupported(device, params, builtin)
+
+    def placeholders(self, device: Device, params: Mapping[str, str]) -> dict[str, str]:
+        selection = Selection.read(device, params)
+        values = {"bdf": ",".join(self._addresses(device, selection.cards, params)), "mesh": selection.mesh}
+        # An empty or stale number must never reach a command: `tt-smi -r ""` resets every card.
+        if nodes := [] if device.simulated else self._nodes(selection.cards):
+            values["node"] = ",".join(str(node.number) for node in nodes)
+        return values
+
+    def pin(self, device: Device, params: Mapping[str, str]) -> Pin:
+        selection = Selection.read(device, params)
+        addresses = self._addresses(device, selection.cards, params)
+        # Beside the runs' folders, so that a later run finds its kernels built. The lease keeps it to one.
+        folder = Path(self.scratch).parent / "tenstorrent" / file_name(device.id)
+        slots = [] if device.simulated else [node.address for node in self._sysfs.nodes()]
+        port = FIRST_INSPECTOR_PORT + int(addresses[0].split(":")[1], 16)  # by PCI bus: no reset changes it
+        env = {
+            "TT_VISIBLE_DEVICES": ",".join(addresses),
+            "TT_METAL_CACHE": str(folder / "cache"),
+            "TT_METAL_LOGS_PATH": str(folder),
+            "TT_METAL_INSPECTOR_RPC_SERVER_ADDRESS": f"localhost:{port}",
+        }
+        running = self._running or device.firmware
+        unpinnable = running and predates_pinning(running) and self._options.pinning == "address"
+        if params and unpinnable and set(slots) - set(addresses):
+            raise BackendError(
+                f"no stack that runs firmware {running} can be pinned by address, so the workload "
+                f"could land on another card. {_SET_PINNING}"
+            )
+        try:
+            folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            if self._options.mock:
+                env["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(
+                    mock.write_descriptor(self._options.mock, folder)
+                )
+                env |= {"TT_METAL_INSPECTOR_RPC": "0", "OMPI_MCA_btl": "self"}  # a mock needs no listener
+        except OSError as error:
+            raise BackendError(f"cannot write the kernel cache in {folder}: {error.strerror}") from None
+        engine_options = {
+            "cards": [card.id for card in selection.cards],
+            "chips": selection.chips,
+            "chip": selection.chip,
+            "nodes": len(addresses),
+            "dev": str(self._sysfs.dev),
+            "ethernet_dispatch": all(card.board == "n300" for card in selection.cards),
+            "mock": device.simulated,
+        }
+        return Pin(env, engine_options=engine_options)
+
+    def holders(self, device: Device) -> list[str]:
+        if device.simulated:
+            return []
+        return self._sysfs.holders(
+            self._sysfs.nodes() if TURN in device.cards else self._nodes(cards_of(device))
+        )
+
+    def check(self, device: Device) -> None:
+        if device.simulated:
+            return
+        cards = self._identified_cards(device)
+        nodes = self._all_nodes(cards)
+        heartbeats = {node: node.heartbeat for node in nodes}
+        smi = self._smi(device)
+        found = self._read_back(smi, cards, nodes)
+        deadline = time.monotonic() + HEARTBEAT_WAIT_S
+        while stopped := [node for node, beat in heartbeats.items() if beat and beat == node.heartbeat]:
+            if time.monotonic() > deadline:
+                raise BackendError(f"the firmware's heartbeat has stopped at {stopped[0].address}")
+            time.sleep(0.05)
+        if "cabling" in device.details:
+            try:
+                self._cabled_after_all = bool(smi.topology(nodes, self._search_path).outward)
+            except BackendError:
+                self._cabled_after_all = any(card.coordinates[:1] not in ((), (ORIGIN,)) for card in found)
+            self._identified_cards(device)
+
+    def firmware(self, device: Device) -> str | None:
+        if device.simulated:
+            return None
+        cards = cards_of(device)
+        # Not from sysfs, which lacks the remote chips: a flash reaches those by a copy that can fail.
+        found = self._read_back(self._smi(device), cards, self._all_nodes(cards))
+        versions = {version or "unreadable" for card in found for version in card.firmwares}
+        if len(versions) > 1 or "unreadable" in versions:
+            raise BackendError(f"its chips report firmware {' and '.join(sorted(versions))}")
+        (self._running,) = versions
+        return self._running
+
+    def versions(self, device: Device) -> dict[str, str]:
+        driver = None if device.simulated else self._sysfs.driver
+        return {"driver": driver} if driver else {}
+
+    def reset(self, device: Device) -> bool:
+        if device.simulated:
+            return False
+        cards = self._identified_cards(device)
+        if "cabling" in device.details and (holders := self._sysfs.holders(self._sysfs.nodes())):
+            raise BackendError(f"not reset: it may be cabled to a card that is held by {holders[0]}")
+        self._smi(device).reset(self._nodes(cards))
+        return True
+
+    def check_bundle(self, bundle: str, reports: str) -> None:
+        flash.check_bundle(bundle, reports)
+        # Said now, for once that firmware is written, it would stop every attempt.
+        if self._device_count > 1 and self._options.pinning == "address" and predates_pinning(reports):
+            raise BackendError(
+                f"no stack that runs firmware {reports} can be pinned by address, and host {self.host.name} "
+                f"has {self._device_count} devices. {_SET_PINNING}."
+            )
+
+    def flash_argv(self, devices: Sequence[Device], bundle: str | None, reports: str) -> list[str]:
+        if self._options.mock:
+            raise BackendError("ttnn's mock device has no firmware")
+        if bundle is None:
+            raise BackendError(f"firmware {reports} has no `bundle` to flash")
+        cards = [card for device in devices for card in cards_of(device)]
+        nodes, leased = self._sysfs.nodes(), self._all_nodes(cards)
+        if strangers := [node for node in nodes if node not in leased]:
+            raise BackendError(
+                f"tt-flash would also write the card at {strangers[0].address}, which is not ours"
+            )
+        flash.check_bundle(bundle, reports, {card.board for card in cards})
+        running = [node.firmware for node in nodes]
+        if None in running:  # the driver does not show the version of old firmware
+            with contextlib.suppress(BackendError):
+                running = [version for card in self._smi().snapshot(nodes) for version in card.firmwares]
+        return flash.flash_argv(self.run, bundle, reports, running)
+
+    def sample(self, device: Device) -> list[Sample]:
+        if device.simulated:
+            return []
+        cards = cards_of(device)
+        nodes = self._nodes(cards)
+        if len(nodes) < sum(len(card.addresses) for card in cards):
+            return []  # with one missing, the chips' numbers would shift
+        samples = (node.sample(chip) for chip, node in enumerate(nodes))
+        return [sample for sample in samples if sample != Sample(sample.chip)]
+
+    @property
+    def _search_path(self) -> str | None:
+        return self.host.stack.env.get("PATH")
+
+    def _smi(self, device: Device | None = None) -> Smi:
+        kind = UnconfinedSmi if device and TURN in device.cards else Smi
+        return kind(self.run, self._sysfs, bwrap=self._options.pinning == "wrap")
+
+    def _why_turns(self) -> str | None:
+        if self._options.pinning == "none":
+            return "`options.pinning` is none"
+        with contextlib.suppress(BackendError):  # the health check will say what is wrong with tt-smi
+            if not (smi := self._smi()).can_be_confined:
+                return f"tt-smi {smi.version} opens every card, which 4.2 and newer do not"
+        return None
+
+    def _nodes(self, cards: Sequence[Card]) -> list[Node]:
+        """By board id; by slot only for a chip that gives none, being hung or on old firmware."""
+        ids = {card.id for card in cards}
+        slots = {address for card in cards for address in card.addresses}
+        return [
+            node
+            for node in self._sysfs.nodes()
+            if (serial in ids if (serial := node.serial) else node.address in slots)
+        ]
+
+    def _all_nodes(self, cards: Sequence[Card]) -> list[Node]:
+        for card in cards:
+            if len(self._nodes([card])) < len(card.addresses):
+                raise BackendError(
+                    f"card {card.id}, last seen at {card.addresses[0]}, is not on the PCIe bus"
+                )
+        return self._nodes(cards)
+
+    def _addresses(self, device: Device, cards: Sequence[Card], params: Mapping[str, str]) -> list[str]:
+        """Never empty. A lost card is no error for the lab's health and reset, which have no `params`."""
+        if device.simulated:
+            return [address for card in cards for address in card.addresses]
+        if params:
+            return [node.address for node in self._all_nodes(cards)]
+        addresses = {node.address for node in self._nodes(cards)}
+        lost = {address for card in cards if not self._nodes([card]) for address in card.addresses}
+        if taken := [node for node in self._sysfs.nodes() if node.address in lost - addresses]:
+            raise BackendError(f"the slot {taken[0].address} now holds another card, {taken[0].serial}")
+        return sorted(addresses | lost)
+
+    def _identified_cards(self, device: Device) -> list[Card]:
+        cards = cards_of(device)
+        if self._cabled_after_all or not all(card.identified for card in cards):
+            fault = "is cabled to other cards" if self._cabled_after_all else "has no id"
+            raise BackendError(
+                f"it {fault}, which could not be read when the run was planned: start a new run"
+            )
+        return cards
+
+    def _read_back(self, smi: Smi, cards: Sequence[Card], nodes: Sequence[Node]) -> list[Card]:
+        found = {card.id: card for card in smi.snapshot(nodes)}
+        for card in cards:
+            if card.id not in found:
+                raise BackendError(f"tt-smi does not show card {card.id}, but {', '.join(found) or 'none'}")
+            if (chips := found[card.id].chips) < card.chips:
+                raise BackendError(f"only {chips} of the {card.chips} chips of card {card.id} can be reached")
+        return [found[card.id] for card in cards]

@@ -1,0 +1,63 @@
+"""Firmware bundles, and the tt-flash command that writes one to every card of a host."""
+
+import json
+import tarfile
+import zlib
+from collections.abc import Collection, Iterable
+
+from orchestrator.backends.base import BackendError, Runner
+from orchestrator.backends.tenstorrent.cards import release
+from orchestrator.backends.tenstorrent.smi import LIMITS, succeeded
+from orchestrator.model.versions import compare_versions
+
+_VERSION_FIELDS = ("fwId", "releaseId", "patch", "debug")
+_IMAGE_FOLDERS = {"n150": "NEBULA_X1", "n300": "NEBULA_X2"}
+_DOWNGRADE = "--allow-major-downgrades"
+
+
+def check_bundle(bundle: str, reports: str, boards: Iterable[str] = ()) -> None:
+    """tt-flash finds an image missing only after it has begun on the other cards."""
+    try:
+        with tarfile.open(bundle) as archive:
+            names = archive.getnames()
+            while archive.fileobj.read(1 << 20):  # gzip's checksum comes last
+                pass
+            manifest = archive.extractfile("./manifest.json")
+            fields = json.load(manifest)["bundle_version"] if manifest else {}
+        version = ".".join(str(int(fields.get(name, 0))) for name in _VERSION_FIELDS)
+    except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise BackendError(f"{bundle} is not a firmware bundle ({reason}). Copy it again.") from None
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise BackendError(
+            f"{bundle} has no ./manifest.json with a bundle_version. Is it a .fwbundle?"
+        ) from None
+    if compare_versions(version, reports):
+        raise BackendError(
+            f"{bundle} holds firmware {version}, not {reports}. "
+            f"Give the right bundle, or `reports: {version}` if this is the one."
+        )
+    for board in boards:
+        if board in _IMAGE_FOLDERS and f"./{_IMAGE_FOLDERS[board]}/image.bin" not in names:
+            raise BackendError(f"{bundle} has no image for an {board}. Give a bundle that covers every card.")
+
+
+def flash_argv(run: Runner, bundle: str, reports: str, running: Collection[str | None]) -> list[str]:
+    """`running` has each device's version, None where it cannot be read."""
+    # Its help is asked rather than its version, which some builds give as a date.
+    usage = succeeded("tt-flash flash --help", run(["tt-flash", "flash", "--help"], limit_s=LIMITS.command_s))
+    # Without --force, a version that is no newer is skipped, with FLASH SUCCESS and exit code 0.
+    # That is also the case between two builds of one version, which no read-back could tell apart.
+    command = ["tt-flash", "--no-color", "--no-tty", "flash", "--force"]
+    if _DOWNGRADE not in usage:  # before 3.4.7
+        return [*command, "--fw-tar", bundle]
+    downgrade = any(version is None or _is_major_downgrade(version, reports) for version in running)
+    return [*command, *([_DOWNGRADE] if downgrade else []), bundle]
+
+
+def _is_major_downgrade(running: str, wanted: str) -> bool:
+    # tt-flash 3.4.7 compares the first parts as they are, and later ones read 80.a.b as a.b.
+    return (
+        release(running)[:1] > release(wanted)[:1]
+        or compare_versions(running.split(".")[0], wanted.split(".")[0]) > 0
+    )

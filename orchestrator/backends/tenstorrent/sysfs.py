@@ -1,0 +1,136 @@
+"""The kernel driver's files. Reading them opens no card, so it disturbs nobody."""
+
+import contextlib
+import os
+import pwd
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.backends.tenstorrent import cards
+from orchestrator.model.device import Sample
+
+
+@dataclass(frozen=True)
+class Node:
+    """A chip on PCIe. Its files are absent under old firmware, and fail around a reset."""
+
+    number: int  # N of /dev/tenstorrent/N; it can change at a reset
+    ordinal: int  # the driver's number for it, which differs where a container renames the node
+    address: str
+    folder: Path
+
+    @property
+    def serial(self) -> str | None:
+        return cards.serial(_read(self.folder / "tt_serial"))
+
+    @property
+    def board(self) -> str | None:
+        if serial := self.serial:
+            return cards.board_of_serial(serial)
+        with contextlib.suppress(ValueError):
+            return cards.board_of_part(int(_read(self.folder / "device/subsystem_device") or "", 16))
+        return None
+
+    @property
+    def firmware(self) -> str | None:
+        return cards.firmware_version(_read(self.folder / "tt_fw_bundle_ver"))
+
+    @property
+    def heartbeat(self) -> str | None:
+        return _read(self.folder / "tt_heartbeat")
+
+    def sample(self, chip: int) -> Sample:
+        # The ranges drop what a chip reports in place of a reading: 0, 65535, all ones, 10000 V.
+        return Sample(
+            chip,
+            clock_mhz=_reading([self.folder / "tt_aiclk"], 1, 5000),
+            power_w=_reading(self._hwmon("power1_input"), 1e6, 2000),
+            temperature_c=_reading(self._hwmon("temp1_input"), 1e3, 200),
+            voltage_v=_reading(self._hwmon("in0_input"), 1e3, 2),
+        )
+
+    def _hwmon(self, name: str) -> list[Path]:
+        """The driver has been seen to register a chip twice, with one entry dead."""
+        with contextlib.suppress(OSError):
+            return sorted(self.folder.glob(f"device/hwmon/hwmon*/{name}"))
+        return []
+
+
+class Sysfs:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.dev = root / "dev/tenstorrent"
+
+    @property
+    def driver(self) -> str | None:
+        return _read(self.root / "sys/module/tenstorrent/version")
+
+    def nodes(self) -> list[Node]:
+        """In address order, as UMD numbers them. A container's sysfs has every card, its dev only its own."""
+        found = []
+        for name in filter(str.isdecimal, _names(self.dev)):  # not the folder by-id
+            with contextlib.suppress(OSError):  # it has left the bus
+                status = (self.dev / name).stat()
+                ordinal = os.minor(status.st_rdev) if stat.S_ISCHR(status.st_mode) else int(name)
+                folder = self.root / f"sys/class/tenstorrent/tenstorrent!{ordinal}"
+                address = (folder / "device").resolve(strict=True).name.lower()
+                if cards.ADDRESS.fullmatch(address):
+                    found.append(Node(int(name), ordinal, address, folder))
+        return sorted(found, key=lambda node: node.address)
+
+    def holders(self, nodes: Iterable[Node]) -> list[str]:
+        pids: set[str] = set()
+        unlisted = set()
+        for node in nodes:
+            listed = _read(self.root / f"proc/driver/tenstorrent/{node.ordinal}/pids")
+            if listed is None:
+                unlisted.add(str(self.dev / str(node.number)))
+            else:
+                pids.update(listed.split())
+        if unlisted:
+            pids.update(self._openers(unlisted))
+        return [self._describe(pid) for pid in sorted(pids)]
+
+    def _openers(self, paths: set[str]) -> Iterable[str]:
+        """For a driver older than 2.5, which keeps no list. Only root can see other users' files."""
+        for pid in filter(str.isdecimal, _names(self.root / "proc")):
+            folder = self.root / "proc" / pid / "fd"
+            for fd in _names(folder):
+                with contextlib.suppress(OSError):
+                    if os.readlink(folder / fd) in paths:
+                        yield pid
+
+    def _describe(self, pid: str) -> str:
+        if pid == "0":  # the driver's word for a process outside the reader's pid namespace
+            return "a process outside this container"
+        folder = self.root / "proc" / pid
+        try:
+            return (
+                f"{_read(folder / 'comm')} (pid {pid}) of user {pwd.getpwuid(folder.stat().st_uid).pw_name}"
+            )
+        except (OSError, KeyError):
+            return f"pid {pid}"
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _read(path: Path) -> str | None:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return None
+
+
+def _reading(paths: Iterable[Path], per_unit: float, limit: float) -> float | None:
+    for path in paths:
+        with contextlib.suppress(ValueError):
+            if 0 < (value := int(_read(path) or "") / per_unit) < limit:
+                return value
+    return None

@@ -1,0 +1,47 @@
+"""A stand-in for the part of UMD's Python module that writes a cluster descriptor."""
+
+import json
+import os
+from pathlib import Path
+
+from hardware import Hardware
+
+
+class TopologyDiscoveryOptions:
+    pass
+
+
+class TopologyDiscovery:
+    @classmethod
+    def create_cluster_descriptor(cls, options):
+        return cls()
+
+    def serialize_to_file(self, path):
+        hardware = Hardware(os.environ["STANDIN_ROOT"])
+        with hardware.state() as state:
+            cards = hardware.visible(state, by_address=True)
+            hardware.open(state, cards, umd=True)
+        local = {card["id"]: chip for chip, card in enumerate(cards)}
+        members = [[chip, chip + len(cards)][: 1 + card["remote"]] for chip, card in enumerate(cards)]
+        places = {
+            chip: place
+            for card, chips in zip(cards, members, strict=True)
+            for chip, place in zip(chips, card["places"], strict=False)
+        }
+        ends = [
+            [{"chip": local[end], "chan": 6} for end in cable if end in local] for cable in state["cables"]
+        ]
+        descriptor = {
+            "arch": dict.fromkeys(places, "wormhole_b0"),
+            "chips": {chip: [*place, 0, 0] for chip, place in places.items()},
+            "chips_with_mmio": [{chip: card["node"]} for chip, card in enumerate(cards)],
+            "ethernet_connections": [pair for pair in ends if len(pair) == 2],
+            "ethernet_connections_to_remote_devices": [
+                [*pair, {"remote_chip_id": 1, "chan": 6}] for pair in ends if len(pair) == 1
+            ],
+            "boards": [
+                [{"board_id": int(card["id"], 16)}, {"board_type": card["board"]}, {"chips": chips}]
+                for card, chips in zip(cards, members, strict=True)
+            ],
+        }
+        Path(path).write_text(json.dumps(descriptor))
