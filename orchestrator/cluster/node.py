@@ -55,7 +55,7 @@ def start_worker(head: str, ip: str, temp: str) -> Any:
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
-    options = {"gcs_address": head, "node_ip_address": ip, "temp_dir": temp, "include_log_monitor": False}
+    options: dict[str, Any] = {"gcs_address": head, "node_ip_address": ip, "temp_dir": temp, "include_log_monitor": False}
     return Node(RayParams(**_resources() | options), head=False, shutdown_at_exit=False, spawn_reaper=False)
 
 
