@@ -13,6 +13,7 @@ from orchestrator.backends.leases import Lease, shared_folder
 from orchestrator.backends.tenstorrent import mock
 from orchestrator.backends.tenstorrent.grouping import cards_of
 from orchestrator.model.experiment import Host
+from tests.tenstorrent.standin import REPO
 
 
 def boards(devices):
@@ -34,9 +35,13 @@ def test_four_cabled_n300s_are_a_t3k_with_a_lease_for_each_card(host):
     assert list(t3k.locks) == lab.ids[:4]
 
 
-@pytest.mark.parametrize("smi", ["3.0.0", "3.0.38"])
 @pytest.mark.parametrize(
-    ("cards", "expected"), [(["t3k"], [("t3k", 8)]), (["n300", "n300"], [("n300", 2), ("n300", 2)])]
+    ("smi", "cards", "expected"),
+    [
+        ("3.0.0", ["t3k"], [("t3k", 8)]),
+        ("3.0.38", ["n300", "n300"], [("n300", 2), ("n300", 2)]),
+        ("3.0.38", ["t3k", "n150"], [("t3k", 8), ("n150", 1)]),
+    ],
 )
 def test_on_old_firmware_tt_smi_names_the_cards_and_coordinates_stand_in_for_cables(
     host, smi, cards, expected
@@ -45,6 +50,12 @@ def test_on_old_firmware_tt_smi_names_the_cards_and_coordinates_stand_in_for_cab
     assert boards(devices) == expected
     assert devices[0].firmware == "80.10.3.0"
     assert "guessed from its coordinates" in devices[0].warnings[0]
+
+
+def test_cards_that_are_laid_out_in_a_line_from_the_origin_are_one_device(host):
+    lab = host("n300", "n300", smi="3.0.38")
+    lab.change(1, places=[(2, 0), (3, 0)])
+    assert boards(lab.backend().discover()) == [("n300x2", 4)]
 
 
 def test_old_firmware_under_a_new_tt_smi_says_what_it_needs(host):
@@ -72,6 +83,24 @@ def test_a_node_that_a_container_has_renamed_is_known_by_its_minor_number(host):
         pytest.skip("making a device node takes root")
     (lab.root / "bin/tt-smi").unlink()
     assert [device.id for device in lab.backend().discover()] == [lab.ids[0]]
+
+
+@pytest.mark.parametrize("value", ["1", "0000:41:00.0", "41:00.0"])
+def test_cards_that_the_users_tt_visible_devices_hides_are_left_alone(host, monkeypatch, value):
+    lab = host("n150", "n150", "n150", "n150")
+    backend = lab.backend()
+    assert backend.hidden_by() is None
+    monkeypatch.setenv("TT_VISIBLE_DEVICES", value)
+    assert [device.id for device in backend.discover()] == [lab.ids[1]]  # rank 1 is node 2
+    assert lab.touched("opened") == {1}
+    assert backend.hidden_by() == "TT_VISIBLE_DEVICES"
+
+
+@pytest.mark.parametrize(("value", "message"), [("", "hides every card"), ("0,7", "names '7'")])
+def test_a_tt_visible_devices_that_names_no_card_is_refused(host, monkeypatch, value, message):
+    monkeypatch.setenv("TT_VISIBLE_DEVICES", value)
+    with pytest.raises(BackendError, match=message):
+        host("n150").backend().discover()
 
 
 def test_a_card_in_use_is_listed_but_not_opened(host):
@@ -220,4 +249,4 @@ def test_a_bad_option_is_named(host, options, message):
 
 def test_importing_the_back_end_takes_only_the_standard_library():
     code = "import orchestrator.backends.tenstorrent"
-    assert subprocess.run([sys.executable, "-S", "-c", code], cwd=__file__.rsplit("/", 3)[0]).returncode == 0
+    assert subprocess.run([sys.executable, "-S", "-c", code], cwd=REPO).returncode == 0

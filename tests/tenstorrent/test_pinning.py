@@ -78,6 +78,14 @@ def test_what_a_device_cannot_run_is_named(host):
     assert backend.unsupported(device, {"grid": "8x8", "card": "3", "dtype": "x"}, builtin=False) is None
 
 
+def test_a_mock_that_was_left_in_the_shell_does_not_pass_for_the_card(host, monkeypatch):
+    backend = host("n150").backend()
+    (device,) = backend.discover()
+    monkeypatch.setenv("TT_METAL_MOCK_CLUSTER_DESC_PATH", "left-over.yaml")
+    with pytest.raises(BackendError, match="would not run on the card"):
+        backend.pin(device, CELL)
+
+
 def test_old_firmware_beside_another_card_is_neither_flashed_nor_run_unpinned(host, tmp_path):
     lab = host("n300", "n300", **OLD)
     backend = lab.backend()

@@ -15,7 +15,7 @@ from workloads.job import Job, SetupError
 from workloads.matmul.loop import Engine
 from workloads.matmul.settings import Settings
 from workloads.matmul.tenstorrent_op import Matrix, Op, to_matrix
-from workloads.matmul.tenstorrent_plan import Plan, plan_for
+from workloads.matmul.tenstorrent_plan import FAKE_DEVICE_VARIABLES, Plan, plan_for
 
 FIRST_TTNN_WITH_ADDRESSES = (0, 67)  # in TT_VISIBLE_DEVICES
 # They take turns, one to a check. With only one, an output left over in L1 would pass for a new one.
@@ -137,9 +137,7 @@ def open_engine(settings: Settings, options: dict[str, Any], job: Job) -> Iterat
 
 def _open_mesh(options: dict[str, Any]) -> Any:
     _require_pin(options)
-    if not options["mock"] and (
-        fake := {"TT_METAL_MOCK_CLUSTER_DESC_PATH", "TT_METAL_SIMULATOR"} & set(os.environ)
-    ):
+    if not options["mock"] and (fake := FAKE_DEVICE_VARIABLES & os.environ.keys()):
         raise SetupError(f"{min(fake)} is set, so ttnn would not run on the card. Unset it.")
     os.environ.setdefault("OMPI_MCA_btl", "self")  # or ttnn's MPI listens on every interface
     try:
@@ -151,6 +149,8 @@ def _open_mesh(options: dict[str, Any]) -> Any:
             raise SetupError(f"ttnn sees {seen} chips, where there should be {options['chips']}")
         if options["chip"] is not None:
             arguments |= {"mesh_shape": ttnn.MeshShape(1, 1), "physical_device_ids": [options["chip"]]}
+        elif seen in (1, 2, 8):  # as tt-metal's tests open them; only recent ttnn finds a shape by itself
+            arguments["mesh_shape"] = ttnn.MeshShape(1, seen)
         return ttnn.open_mesh_device(**arguments)
     except RuntimeError as error:  # the load has not begun, so this says nothing about the grid
         raise SetupError(f"ttnn cannot open the device: {error}") from error

@@ -1,6 +1,7 @@
 """The back end: it finds a device's nodes afresh for every step, since a reset can renumber them."""
 
 import contextlib
+import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,13 +14,13 @@ from orchestrator.backends.tenstorrent.cards import ORIGIN, Card, predates_pinni
 from orchestrator.backends.tenstorrent.discovery import read_topology
 from orchestrator.backends.tenstorrent.grouping import cards_of, devices_of
 from orchestrator.backends.tenstorrent.options import Options
-from orchestrator.backends.tenstorrent.selection import Selection
+from orchestrator.backends.tenstorrent.pinning import Selection, make_pin
 from orchestrator.backends.tenstorrent.smi import Smi, UnconfinedSmi
-from orchestrator.backends.tenstorrent.sysfs import Node, Sysfs
+from orchestrator.backends.tenstorrent.sysfs import Node, Sysfs, allowed
 from orchestrator.model.device import Device, Sample, file_name
+from workloads.matmul.tenstorrent_plan import FAKE_DEVICE_VARIABLES
 
 TURN = "tenstorrent-turn"  # a further lease, of all the devices that must not run side by side
-FIRST_INSPECTOR_PORT = 50052  # just above tt-metal's default, which a colleague's process may hold
 HEARTBEAT_WAIT_S = 3.0  # it ticks at least twice a second
 _SET_PINNING = "Set `options.pinning` in the lab file: see Old stacks in docs/tenstorrent.md"
 
@@ -28,6 +29,7 @@ class TenstorrentBackend(Backend):
     name = "tenstorrent"
     engine = "tenstorrent"
     packages = ("ttnn",)  # not preloaded: it reads the pin from the environment, and must not be forked
+    reset_after_crash = True  # cores that a dead workload left running pass every check
 
     _device_count = 0  # at the last discovery
     _running: str | None = None  # the firmware, as last read
@@ -48,7 +50,7 @@ class TenstorrentBackend(Backend):
     def discover(self) -> list[Device]:
         if self._options.mock:
             return [mock.mock_device(self._options.mock, self.host.name)]
-        topology = read_topology(self._sysfs, self._smi, self._options.cluster_desc, self._search_path)
+        topology = read_topology(self._sysfs, self._smi, self._options.cluster_desc, self._env)
         devices = [
             replace(each, versions=self.versions(each)) for each in devices_of(topology, self.host.name)
         ]
@@ -57,6 +59,11 @@ class TenstorrentBackend(Backend):
             warning = f"the devices of this host take turns, each waiting up to `timeouts.busy`: {cause}"
             return [replace(d, cards=(*d.locks, TURN), warnings=(*d.warnings, warning)) for d in devices]
         return devices
+
+    def hidden_by(self) -> str | None:
+        nodes = [] if self._options.mock else self._sysfs.nodes()
+        hides = nodes and allowed(nodes, self._env.get("TT_VISIBLE_DEVICES")) != nodes
+        return "TT_VISIBLE_DEVICES" if hides else None
 
     def unsupported(self, device: Device, params: Mapping[str, str], builtin: bool) -> str | None:
         try:
@@ -80,43 +87,11 @@ class TenstorrentBackend(Backend):
     def pin(self, device: Device, params: Mapping[str, str]) -> Pin:
         selection = Selection.read(device, params)
         addresses = self._addresses(device, selection.cards, params)
-        # Beside the runs' folders, so that a later run finds its kernels built. The lease keeps it to one.
+        if params and not device.simulated:
+            self._require_pinnable(device, addresses)
+        # Beside the runs' folders, so that a later run finds its kernels built.
         folder = Path(self.scratch).parent / "tenstorrent" / file_name(device.id)
-        slots = [] if device.simulated else [node.address for node in self._sysfs.nodes()]
-        port = FIRST_INSPECTOR_PORT + int(addresses[0].split(":")[1], 16)  # by PCI bus: no reset changes it
-        env = {
-            "TT_VISIBLE_DEVICES": ",".join(addresses),
-            "TT_METAL_CACHE": str(folder / "cache"),
-            "TT_METAL_LOGS_PATH": str(folder),
-            "TT_METAL_INSPECTOR_RPC_SERVER_ADDRESS": f"localhost:{port}",
-        }
-        running = self._running or device.firmware
-        unpinnable = running and predates_pinning(running) and self._options.pinning == "address"
-        if params and unpinnable and set(slots) - set(addresses):
-            raise BackendError(
-                f"no stack that runs firmware {running} can be pinned by address, so the workload "
-                f"could land on another card. {_SET_PINNING}"
-            )
-        try:
-            folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            folder.mkdir(parents=True, exist_ok=True)
-            if self._options.mock:
-                env["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(
-                    mock.write_descriptor(self._options.mock, folder)
-                )
-                env |= {"TT_METAL_INSPECTOR_RPC": "0", "OMPI_MCA_btl": "self"}  # a mock needs no listener
-        except OSError as error:
-            raise BackendError(f"cannot write the kernel cache in {folder}: {error.strerror}") from None
-        engine_options = {
-            "cards": [card.id for card in selection.cards],
-            "chips": selection.chips,
-            "chip": selection.chip,
-            "nodes": len(addresses),
-            "dev": str(self._sysfs.dev),
-            "ethernet_dispatch": all(card.board == "n300" for card in selection.cards),
-            "mock": device.simulated,
-        }
-        return Pin(env, engine_options=engine_options)
+        return make_pin(selection, addresses, folder, self._sysfs.dev, self._options.mock)
 
     def holders(self, device: Device) -> list[str]:
         if device.simulated:
@@ -140,7 +115,7 @@ class TenstorrentBackend(Backend):
             time.sleep(0.05)
         if "cabling" in device.details:
             try:
-                self._cabled_after_all = bool(smi.topology(nodes, self._search_path).outward)
+                self._cabled_after_all = bool(smi.topology(nodes, self._env.get("PATH")).outward)
             except BackendError:
                 self._cabled_after_all = any(card.coordinates[:1] not in ((), (ORIGIN,)) for card in found)
             self._identified_cards(device)
@@ -208,12 +183,23 @@ class TenstorrentBackend(Backend):
         return [sample for sample in samples if sample != Sample(sample.chip)]
 
     @property
-    def _search_path(self) -> str | None:
-        return self.host.stack.env.get("PATH")
+    def _env(self) -> dict[str, str]:
+        return os.environ | self.host.stack.env
 
     def _smi(self, device: Device | None = None) -> Smi:
         kind = UnconfinedSmi if device and TURN in device.cards else Smi
         return kind(self.run, self._sysfs, bwrap=self._options.pinning == "wrap")
+
+    def _require_pinnable(self, device: Device, addresses: Sequence[str]) -> None:
+        if fakes := FAKE_DEVICE_VARIABLES & self._env.keys():
+            raise BackendError(f"{min(fakes)} is set, so ttnn would not run on the card. Unset it")
+        running = self._running or device.firmware
+        others = [node for node in self._sysfs.nodes() if node.address not in addresses]
+        if others and running and predates_pinning(running) and self._options.pinning == "address":
+            raise BackendError(
+                f"no stack that runs firmware {running} can be pinned by address, so the workload "
+                f"could land on another card. {_SET_PINNING}"
+            )
 
     def _why_turns(self) -> str | None:
         if self._options.pinning == "none":

@@ -1,27 +1,29 @@
 """Finds a host's cards and cables. The driver's files come first, and only a card that is free is opened."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.backends import leases
 from orchestrator.backends.base import BackendError
 from orchestrator.backends.tenstorrent import memory
-from orchestrator.backends.tenstorrent.cards import Card, Topology
+from orchestrator.backends.tenstorrent.cards import ORIGIN, Card, Topology
 from orchestrator.backends.tenstorrent.descriptor import read_descriptor
 from orchestrator.backends.tenstorrent.smi import Smi
-from orchestrator.backends.tenstorrent.sysfs import Node, Sysfs
+from orchestrator.backends.tenstorrent.sysfs import Node, Sysfs, allowed
 
 _GIVE_DESCRIPTOR = "`options.cluster_desc` in the lab file settles it"
 
 
 def read_topology(
-    sysfs: Sysfs, open_smi: Callable[[], Smi], cluster_desc: Path | None, search_path: str | None
+    sysfs: Sysfs, open_smi: Callable[[], Smi], cluster_desc: Path | None, env: Mapping[str, str]
 ) -> Topology:
-    nodes = sysfs.nodes()
-    if not nodes:
+    if not (nodes := sysfs.nodes()):
         cause = "it has no card" if sysfs.driver else "the driver (tt-kmd) is not loaded"
         raise BackendError(f"there is no device under {sysfs.dev}: {cause}")
+    # Where a batch scheduler or the user has set it, the other cards are someone else's.
+    if not (nodes := allowed(nodes, env.get("TT_VISIBLE_DEVICES"))):
+        raise BackendError("TT_VISIBLE_DEVICES is empty, which hides every card. Unset it")
     given = read_descriptor(cluster_desc) if cluster_desc else None
     remembered = memory.recall(nodes)
     cards = list(remembered.cards) if remembered else _from_sysfs(nodes)
@@ -35,7 +37,7 @@ def read_topology(
         if free:
             smi, free_nodes = open_smi(), _nodes_of(free, nodes)
             read = smi.snapshot(free_nodes)
-            cables = None if given else smi.topology(free_nodes, search_path)
+            cables = None if given else smi.topology(free_nodes, env.get("PATH"))
     except BackendError as error:
         obstacle = obstacle or str(error)
 
@@ -103,13 +105,17 @@ def _cabled_as(source: Topology, cards: Sequence[Card], name: str) -> Topology:
 
 
 def _cabled_by_coordinates(cards: Sequence[Card], obstacle: str | None) -> Topology:
-    """Cabled cards have been laid out by tt-topology, so their PCIe chips no longer share one place."""
+    """tt-topology gives the chips of cabled cards a place each, and leaves any other card at the origin.
+
+    In doubt, cards count as cabled: that costs time, where the other mistake resets half of a mesh.
+    """
     placed = [card for card in cards if card.coordinates]
-    cabled = len({card.coordinates[0] for card in placed}) > 1
+    taken = {place for card in placed if card.coordinates[0] != ORIGIN for place in card.coordinates}
+    cabled = [card for card in placed if card.coordinates[0] != ORIGIN or taken.isdisjoint(card.coordinates)]
     note = f"its cables are guessed from its coordinates, since {obstacle}: {_GIVE_DESCRIPTOR}"
     return Topology(
         tuple(cards),
-        tuple((placed[0].id, card.id) for card in placed if cabled),
+        tuple((cabled[0].id, card.id) for card in cabled if taken),
         warnings={card.id: note for card in cards if len(cards) > 1},
     )
 

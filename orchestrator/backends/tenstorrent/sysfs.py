@@ -4,10 +4,11 @@ import contextlib
 import os
 import pwd
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.backends.base import BackendError
 from orchestrator.backends.tenstorrent import cards
 from orchestrator.model.device import Sample
 
@@ -112,6 +113,25 @@ class Sysfs:
             )
         except (OSError, KeyError):
             return f"pid {pid}"
+
+
+def allowed(nodes: Sequence[Node], visible_devices: str | None) -> list[Node]:
+    """Those that a value of TT_VISIBLE_DEVICES leaves, read as UMD reads it: ranks, or parts of addresses."""
+    if visible_devices is None:
+        return list(nodes)
+    chosen = set()
+    for word in filter(None, visible_devices.split(",")):
+        matches = {
+            node
+            for rank, node in enumerate(nodes)
+            if (word == str(rank) if word.isdecimal() else word in node.address)
+        }
+        if not matches:
+            raise BackendError(
+                f"TT_VISIBLE_DEVICES names {word!r}, which is no card here. Correct or unset it"
+            )
+        chosen |= matches
+    return [node for node in nodes if node in chosen]
 
 
 def _names(folder: Path) -> list[str]:

@@ -1,0 +1,74 @@
+"""Holds a workload to the part of a device that its cell names: all of it, one `card`, or one `chip`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.backends.base import BackendError, Pin
+from orchestrator.backends.tenstorrent.cards import Card
+from orchestrator.backends.tenstorrent.grouping import cards_of
+from orchestrator.backends.tenstorrent.mock import write_descriptor
+from orchestrator.model.device import Device
+
+WHOLE = "all"
+FIRST_INSPECTOR_PORT = 50052  # just above tt-metal's default, which a colleague's process may hold
+
+
+@dataclass(frozen=True)
+class Selection:
+    cards: list[Card]  # those that the workload is shown
+    chips: int  # on those cards
+    chip: int | None  # as ttnn numbers them then: from 0, the PCIe chips first
+
+    @classmethod
+    def read(cls, device: Device, params: Mapping[str, str]) -> "Selection":
+        cards, chips = cards_of(device), device.chips
+        if (card := params.get("card", WHOLE).casefold()) != WHOLE:
+            cards = [each for index, each in enumerate(cards) if card in (str(index), each.id)]
+            if not cards:
+                last = len(cards_of(device)) - 1
+                raise BackendError(f"it has no card {card}: give a board id, 0 to {last}, or {WHOLE}")
+            chips = cards[0].chips
+        if (chip := params.get("chip", WHOLE).casefold()) == WHOLE:
+            return cls(cards, chips, None)
+        if chip not in map(str, range(chips)):
+            owner = "it" if card == WHOLE else f"card {card}"
+            raise BackendError(f"{owner} has no chip {chip}: give 0 to {chips - 1}, or {WHOLE}")
+        return cls(cards, chips, int(chip))
+
+    @property
+    def mesh(self) -> str:
+        """The id of this many chips among the parameters of tt-metal's tests."""
+        return {1: "1chips", 2: "2chips", 8: "8chips", 32: "galaxy"}.get(self.chips, "all")
+
+
+def make_pin(
+    selection: Selection, addresses: Sequence[str], folder: Path, dev: Path, mock: str | None
+) -> Pin:
+    """`folder` is the device's own: processes that share a kernel cache corrupt it."""
+    domain, bus = (int(part, 16) for part in addresses[0].split(":")[:2])
+    port = FIRST_INSPECTOR_PORT + domain % 32 * 256 + bus  # unlike a node number, it outlasts a reset
+    env = {
+        "TT_VISIBLE_DEVICES": ",".join(addresses),
+        "TT_METAL_CACHE": str(folder / "cache"),
+        "TT_METAL_LOGS_PATH": str(folder),
+        "TT_METAL_INSPECTOR_RPC_SERVER_ADDRESS": f"localhost:{port}",
+    }
+    try:
+        folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        if mock:
+            env["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(write_descriptor(mock, folder))
+            env |= {"TT_METAL_INSPECTOR_RPC": "0", "OMPI_MCA_btl": "self"}  # a mock needs no listener
+    except OSError as error:
+        raise BackendError(f"cannot write the kernel cache in {folder}: {error.strerror}") from None
+    engine_options = {
+        "cards": [card.id for card in selection.cards],
+        "chips": selection.chips,
+        "chip": selection.chip,
+        "nodes": len(addresses),
+        "dev": str(dev),
+        "ethernet_dispatch": all(card.board == "n300" for card in selection.cards),
+        "mock": mock is not None,
+    }
+    return Pin(env, engine_options=engine_options)
