@@ -1,0 +1,106 @@
+"""The ready files, and their patterns on logs that tt-metal's tests wrote."""
+
+import re
+
+import pytest
+
+from orchestrator.host.reading import Reading
+from orchestrator.host.watchdog import Watchdog
+from orchestrator.model.placeholders import fill
+from orchestrator.spec.experiment import Source
+from orchestrator.spec.matrix import Matrix
+from tests.tenstorrent.standin import CELL, REPO, make_bundle
+
+
+@pytest.fixture
+def ready(tmp_path):
+    """Reads a ready experiment as a lab would have it: with its folders there, and every host switched on."""
+    for path in REPO.glob("experiments/tenstorrent-*.yaml"):
+        text = path.read_text().replace("/opt/", f"{tmp_path}/")
+        (tmp_path / path.name).write_text(text.replace("\n  # ", "\n  ") if "lab" in path.stem else text)
+    for stack in ("tt-metal/python_env", "tt-old"):
+        (tmp_path / stack / "bin").mkdir(parents=True)
+        (tmp_path / stack / "bin/python").touch(0o755)
+    (tmp_path / "fw").mkdir()
+    for name in ("load-line", "no-load-line"):
+        make_bundle(tmp_path / f"fw/{name}.fwbundle", "80.10.3.0")
+    return lambda name: Source(tmp_path / f"tenstorrent-{name}.yaml", None, ()).experiment
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("grid-sweep", 2 * 3 * 15), ("mitigations", 3 * 3 * (1 + 2 + 5) * 3), ("didt", 3)]
+)
+def test_a_t3k_supports_every_cell(host, ready, name, count):
+    backend = host("t3k").backend()
+    (device,) = backend.discover()
+    cells = list(Matrix(ready(name)).cells(device, lambda d, point: backend.unsupported(d, point, True)))
+    assert [cell.unsupported for cell in cells] == [None] * count
+
+
+def test_mitigations_are_swept_only_where_they_do_something(ready):
+    for grid in ready("mitigations").axes["grid"]:
+        x, y = map(int, grid.split("x"))
+        assert x * y > 48
+
+
+def read(workload, text):
+    watchdog = Watchdog(workload.timeouts, counts=True)
+    reading = Reading(workload, watchdog)
+    reading.feed(text)
+    return watchdog.done, reading.mismatch is not None
+
+
+def test_the_real_logs(ready, real_files):
+    for workload in ready("didt").workloads.values():
+        assert {log.stem: read(workload, log.read_text()) for log in real_files.glob("didt/*")} == {
+            "iteration_loop": (999, False),  # its last line is a traceback's `Iteration = {i}`
+            "nd_minimal_dev16_excerpt": (999, True),
+            "nd_pass_duty_excerpt": (9, False),
+        }
+
+
+@pytest.mark.parametrize(
+    ("line", "done", "mismatch"),
+    [
+        ("Iteration = 12, done", 12, False),
+        ("Iteration = 12", 12, False),
+        ("Start sync device id: 4", None, False),
+        ("Device 3 PCC: 1.0", None, False),
+        ("Device 3 PCC: 0.9999998", None, True),
+        ("Device 3 PCC: 1.0000001", None, True),
+        ("Device 3 PCC: nan", None, True),
+        ("Number of non-deterministic outputs on device 10 is 0", None, False),
+        ("Number of non-deterministic outputs on device 0 is 10", None, True),
+        ('logger.info(f"Device {device_idx} PCC: {pcc}")', None, False),
+    ],
+)
+def test_the_lines_of_2024(ready, line, done, mismatch):
+    assert read(ready("didt").workloads["didt_ff1"], f"{line}\n") == (done, mismatch)
+
+
+def test_each_command_selects_one_of_tt_metals_test_ids(ready):
+    meshes = ("1chips", "2chips", "8chips", "galaxy", "all")
+    ids = [
+        f"test_ff1_matmul[wormhole_b0-{mesh}-{gelu}_gelu]" for mesh in meshes for gelu in ("with", "without")
+    ]
+    ids += [f"test_lm_head_matmul[wormhole_b0-{mesh}]" for mesh in meshes]
+    for workload in ready("didt").workloads.values():
+        argv = workload.command.argv
+        (test,) = re.findall(r"::(\w+)", " ".join(argv))
+        for mesh in meshes:
+            words = fill(argv[argv.index("-k") + 1], {"mesh": mesh}).split(" and ")  # -k matches substrings
+            assert sum(all(word in each for word in (test, *words)) for each in ids) == 1
+
+
+def test_the_lab_files_wrap_holds_an_unpinnable_stack_to_its_card(host, ready, bubblewrap):
+    standin = host("n300", "n300", firmware="80.10.3.0", smi="3.0.38")
+    documented = ready("didt").lab.hosts["old-stack"]
+    backend = standin.backend(**documented.options)
+    wrap = [
+        word.replace("/dev/tenstorrent", str(standin.hardware.dev)) for word in documented.stack.wrap.argv
+    ]
+    for device in backend.discover():
+        prefix = [fill(word, backend.placeholders(device, CELL)) for word in wrap]
+        workload = ["python", "-k", "2chips", "--didt-workload-iterations", "1"]
+        assert "1 passed" in standin.run([*prefix, *workload], env=backend.pin(device, CELL).env).output
+    assert [card for card, _ in standin.events("ran")] == [0, 1]
