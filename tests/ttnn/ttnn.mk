@@ -1,0 +1,12 @@
+# Real ttnn on its mock device, and the real tt-smi and tt-flash. They have an environment of their own,
+# as they do in a lab: ttnn is built for Python 3.10 and 3.12 only, and needs numpy < 2.
+.PHONY: test-ttnn
+
+test-ttnn: .venv/installed-dev .venv-ttnn/installed
+	GRIDSOAK_TTNN_VENV=$(CURDIR)/.venv-ttnn $(BIN)/pytest tests/ttnn
+
+.venv-ttnn/installed: tests/ttnn/requirements.txt tests/ttnn/placeholder_compiler.py
+	tests/ttnn/make_venv.sh .venv-ttnn
+	.venv-ttnn/bin/python -m pip install --quiet --requirement tests/ttnn/requirements.txt
+	.venv-ttnn/bin/python tests/ttnn/placeholder_compiler.py
+	touch $@
