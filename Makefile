@@ -11,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/gridsoak run experiments/simulated-lab.yaml --flash; test $$? -eq 1
 
 test: lint
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -22,6 +22,7 @@ lint: .venv/installed-dev
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/python -m compileall -q orchestrator workloads
 	touch $@
 
 .venv/installed-dev: .venv/installed

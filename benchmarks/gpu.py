@@ -16,6 +16,7 @@ from functools import partial
 
 import torch
 
+from orchestrator.backends import leases
 from orchestrator.backends.base import Backend
 from orchestrator.backends.cuda import CudaBackend
 from orchestrator.model.device import Device
@@ -75,9 +76,7 @@ class Bench:
             if grid.cores <= self.full.cores:
                 engine = engine_for("ff1", grid)
                 iterations = round(2 / seconds_each(engine.launch, 2))
-                turns = [
-                    (self._soak_s(engine, grid, iterations), bare_s(engine, iterations)) for _ in range(4)
-                ]
+                turns = [(self._soak_s(engine, grid, iterations), bare_s(engine, iterations)) for _ in range(4)]
                 costs = [100 * (soaked / bare - 1) for soaked, bare in turns]
                 print(f"progress, checks and telemetry at {grid}, % of a bare loop: {spread(costs)}")
 
@@ -185,11 +184,13 @@ def main(*sections: str) -> None:
     if not set(sections) <= known.keys():
         sys.exit(__doc__)
     backend = CudaBackend(Host("localhost"), run=None, scratch="")  # it runs no commands
-    free = [gpu for gpu in backend.discover() if not backend.holders(gpu)] if backend.present() else []
+    gpus = backend.discover() if backend.present() else []
+    free = [gpu for gpu in gpus if not (leases.holder(gpu.id) or backend.holders(gpu))]
     if not free:
         print("skipped: this machine has no free NVIDIA GPU")
         return
     device = free[0]
+    leases.Lease(leases.shared_folder(), device.locks, "the GPU benchmark")  # held until the process ends
     os.environ.update(backend.pin(device, {}).env)
     print(f"{device.details['name']}, driver {device.versions['driver']}, torch {torch.__version__}")
     for name in sections or known:

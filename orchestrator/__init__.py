@@ -9,17 +9,7 @@ if TYPE_CHECKING:
     from orchestrator.model.errors import GridsoakError, InputError, ResultsError
     from orchestrator.sweep.observer import Observer
 
-__all__ = [
-    "GridsoakError",
-    "InputError",
-    "Observer",
-    "Result",
-    "ResultsError",
-    "load",
-    "rerun",
-    "resume",
-    "run",
-]
+__all__ = ["GridsoakError", "InputError", "Observer", "Result", "ResultsError", "load", "rerun", "resume", "run"]
 
 # Loaded on first use: every guard and actor imports this package, and needs none of them.
 _HOMES = {

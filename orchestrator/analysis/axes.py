@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from orchestrator.model import columns
@@ -53,9 +54,12 @@ def group_numbers(frame: pd.DataFrame, keys: Sequence[str]) -> "pd.Series[int]":
 
 def values_of(column: "pd.Series[Any]") -> list[Any]:
     """Plain Python values, with None for every kind of null."""
+    if isinstance(column.dtype, pd.StringDtype):  # few distinct texts, so each is made once
+        codes, texts = column.factorize()
+        return list(np.array([*texts.tolist(), None], dtype=object)[codes].tolist())
     values = column.to_numpy(dtype=object, copy=True)
     values[column.isna().to_numpy()] = None
-    return list(values)
+    return list(values.tolist())
 
 
 def records(frame: pd.DataFrame) -> list[Record]:

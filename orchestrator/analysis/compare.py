@@ -54,8 +54,7 @@ def compare_cells(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None =
         Change.FIXED: failed_a & passed_b & ~too_short,
         Change.FAILS_IN_BOTH: failed_a & failed_b,
         Change.PASSES_IN_BOTH: passed_a & passed_b,
-        Change.UNSUPPORTED: second.isin([Status.UNSUPPORTED]) & ~failed_a
-        | first.isin([Status.UNSUPPORTED]) & passed_b,
+        Change.UNSUPPORTED: second.isin([Status.UNSUPPORTED]) & ~failed_a | first.isin([Status.UNSUPPORTED]) & passed_b,
     }
     change = np.select(list(changes.values()), [c.value for c in changes], Change.UNDECIDED.value)
     exposure_a = both["iterations_a"].where(both["iterations_a"] > 0)
@@ -94,9 +93,7 @@ def compare_speeds(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None 
     both = sides[0].merge(sides[1], on=on, suffixes=("_a", "_b"))
     before = both["value_a"].where(both["value_a"] != 0)
     sign = np.where(both["better"] == "lower", -1, 1)
-    return both.assign(
-        ratio=both["value_b"] / before, change=sign * (both["value_b"] - before) / before.abs()
-    )
+    return both.assign(ratio=both["value_b"] / before, change=sign * (both["value_b"] - before) / before.abs())
 
 
 def version_changes(a: pd.DataFrame, b: pd.DataFrame) -> pd.DataFrame:

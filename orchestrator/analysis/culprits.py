@@ -21,9 +21,7 @@ def lone_failures(cells: pd.DataFrame, axes: Sequence[str] | None = None) -> pd.
     failed = decided["status"] != Status.PASSED.value
     point = group_numbers(decided, ["board", *axes])
     devices = failed.groupby([point, decided["device"]]).any().groupby(level=0)
-    found = decided.assign(
-        peers=point.map(devices.size()) - 1, peers_passed=point.map(devices.size() - devices.sum())
-    )
+    found = decided.assign(peers=point.map(devices.size()) - 1, peers_passed=point.map(devices.size() - devices.sum()))
     return found[failed & (found["peers"] > 0) & (found["peers_passed"] >= PEERS_THAT_PASS * found["peers"])]
 
 
@@ -43,7 +41,7 @@ def faulty_chips(attempts: pd.DataFrame) -> pd.DataFrame:
 
     if "chip" in attempts:
         alone = counted["chip"].str.isdecimal()
-        # A chip that ran alone calls itself chip 0, so there the axis says which it was.
+        # Where one chip ran alone, the axis says which it was, whatever the workload calls it.
         blame(failed[~alone[failed.index]], "faulty_chips")
         solo, axes = with_axes(counted[alone], None)
         as_devices = solo.assign(board=solo["device"], device=solo["chip"])

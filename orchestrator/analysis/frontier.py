@@ -1,8 +1,9 @@
 """How far a numeric axis is safe. With `cores` as the axis, that is the safe grid."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain, dropwhile
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -55,11 +56,13 @@ class Frontier:
     exceptions: tuple[Record, ...]  # the cells that `safe_excluding_lost` sets aside
     obstacle: Obstacle | None  # None where nothing harsher was planned
     passed_beyond: tuple[str, ...]  # clean, though a level that is no harsher is not
+    monotone: bool  # False where one of those is harsher than a level that failed
     without_verdict: int  # cells, at any level
     devices: int  # that passed at `safe`
     devices_untested: tuple[str, ...]  # that passed nothing at `safe`, since it does not fit them
     iterations: int | None  # of all passes at `safe`
     least_iterations: int | None  # of the shortest of them
+    by_device: dict[str, float | None]  # `safe`, had each device been alone
     harshest: float  # of the levels that some device supports
 
     @property
@@ -77,6 +80,7 @@ class Frontier:
             "exceptions": list(self.exceptions),
             "obstacle": self.obstacle and asdict(self.obstacle),
             "passed_beyond": list(self.passed_beyond),
+            "monotone": self.monotone,
             "without_verdict": self.without_verdict,
             "devices": self.devices,
             "devices_untested": list(self.devices_untested),
@@ -91,7 +95,14 @@ class Frontier:
 
 def safe_grids(cells: pd.DataFrame, per_device: bool = False) -> pd.DataFrame:
     """The safe core count per firmware, board and further axis, from cells.parquet."""
-    return frontier_table(find_frontiers(cells, per_device=per_device))
+    frontiers = find_frontiers(cells)
+    return device_table(frontiers) if per_device else frontier_table(frontiers)
+
+
+def device_table(frontiers: Sequence[Frontier]) -> pd.DataFrame:
+    keys = list(frontiers[0].group) if frontiers else ["firmware", "board"]
+    rows = [(*f.group.values(), *limit) for f in frontiers for limit in f.by_device.items()]
+    return pd.DataFrame(rows, columns=[*keys, "device", CORES]).astype({CORES: "Int64"})
 
 
 def frontier_table(frontiers: Sequence[Frontier]) -> pd.DataFrame:
@@ -102,7 +113,7 @@ def frontier_table(frontiers: Sequence[Frontier]) -> pd.DataFrame:
     return table.astype(dict.fromkeys(counts, "Int64")) if frontiers[0].axis == CORES else table
 
 
-def find_frontiers(cells: pd.DataFrame, axis: str = CORES, per_device: bool = False) -> list[Frontier]:
+def find_frontiers(cells: pd.DataFrame, axis: str = CORES) -> list[Frontier]:
     """How far `axis` is safe, with all else but the workload held still."""
     level, label = (CORES, "grid") if axis == CORES else (f"{axis}_num", axis)
     if level not in cells:
@@ -110,7 +121,7 @@ def find_frontiers(cells: pd.DataFrame, axis: str = CORES, per_device: bool = Fa
         raise InputError(f"{axis!r} is not an axis whose values are all numbers. {suggest(axis, numeric)}")
     still = [name for name in axes_of(cells) if name not in ("firmware", "workload", label)]
     still = [name for name in still if cells[name].notna().any()]
-    keys = ["firmware", "board", *still, *(["host", "device"] if per_device else [])]
+    keys = ["firmware", "board", *still]
 
     killed_host = cells["host_losses"].fillna(0) >= REPEATED_HOST_LOSS
     columns = [
@@ -128,7 +139,8 @@ def find_frontiers(cells: pd.DataFrame, axis: str = CORES, per_device: bool = Fa
     for key, cell in zip(zip(*(values_of(cells[k]) for k in keys), strict=True), rows, strict=True):
         if cell.level is not None:
             groups[key].append(cell)
-    return [_frontier(axis, dict(zip(keys, key, strict=True)), found) for key, found in groups.items()]
+    by_board = sorted(groups, key=lambda key: key[1])  # firmware keeps the matrix's order: labels have none
+    return [_frontier(axis, dict(zip(keys, key, strict=True)), groups[key]) for key in by_board]
 
 
 def _frontier(axis: str, group: dict[str, str | None], planned: list[_Cell]) -> Frontier:
@@ -152,6 +164,8 @@ def _frontier(axis: str, group: dict[str, str | None], planned: list[_Cell]) -> 
     at_lenient = levels[order[lenient - 1]] if lenient else []
     counts = [cell.iterations for cell in at_safe if cell.iterations is not None]
     tested = {cell.device for cell in at_safe}
+    beyond = [levels[level] for level in order[reached:]]
+    after_failure = list(dropwhile(lambda found: not any(cell.failed for cell in found), beyond))[1:]
     return Frontier(
         axis=axis,
         group=group,
@@ -163,15 +177,28 @@ def _frontier(axis: str, group: dict[str, str | None], planned: list[_Cell]) -> 
         exceptions=tuple(
             _exception(axis, cell) for level in order[:lenient] for cell in levels[level] if cell in aside
         ),
-        obstacle=_obstacle([levels[level] for level in order[reached:]], workloads),
-        passed_beyond=_clean_labels((c for level in order[reached:] for c in levels[level]), workloads),
+        obstacle=_obstacle(beyond, workloads),
+        passed_beyond=_clean_labels(chain(*beyond), workloads),
+        monotone=not _clean_labels(chain(*after_failure), workloads),
         without_verdict=sum(cell.status in NO_VERDICT for cell in cells),
         devices=len(tested),
         devices_untested=tuple(sorted({cell.device for cell in planned} - tested)) if at_safe else (),
         iterations=sum(counts) if counts else None,
         least_iterations=min(counts) if counts and len(counts) == len(at_safe) else None,
+        by_device=_by_device(planned, levels),
         harshest=order[-1] if order else max(cell.level for cell in planned),
     )
+
+
+def _by_device(planned: list[_Cell], levels: dict[float, list[_Cell]]) -> dict[str, float | None]:
+    workloads = defaultdict(set)
+    for cell in planned:
+        workloads[cell.device].add(cell.workload)
+    own: dict[str, dict[float, list[_Cell]]] = {device: defaultdict(list) for device in workloads}
+    for cell in chain(*levels.values()):
+        own[cell.device][cell.level].append(cell)
+    reached = {device: _last_safe(own[device], workloads[device]) for device in own}
+    return {device: list(own[device])[count - 1] if count else None for device, count in reached.items()}
 
 
 def _set_aside(cells: list[_Cell]) -> frozenset[_Cell]:
@@ -182,7 +209,7 @@ def _set_aside(cells: list[_Cell]) -> frozenset[_Cell]:
 
 
 def _last_safe(
-    levels: dict[float, list[_Cell]], workloads: list[str], aside: frozenset[_Cell] = frozenset()
+    levels: dict[float, list[_Cell]], workloads: Collection[str], aside: frozenset[_Cell] = frozenset()
 ) -> int | None:
     """How many levels are safe, counted from the mildest."""
     reached = None
@@ -202,9 +229,7 @@ def _clean_labels(cells: Iterable[_Cell], workloads: list[str]) -> tuple[str, ..
             passed[cell.label].add(cell.workload)
         else:
             spoiled.add(cell.label)
-    return tuple(
-        label for label, done in passed.items() if len(done) == len(workloads) and label not in spoiled
-    )
+    return tuple(label for label, done in passed.items() if len(done) == len(workloads) and label not in spoiled)
 
 
 def _obstacle(beyond: list[list[_Cell]], workloads: list[str]) -> Obstacle | None:
@@ -222,9 +247,7 @@ def _obstacle(beyond: list[list[_Cell]], workloads: list[str]) -> Obstacle | Non
 
 
 def _exception(axis: str, cell: _Cell) -> Record:
-    named = {
-        name: getattr(cell, name) for name in ("device", "host", "workload", "status", "reason", "cell_id")
-    }
+    named = {name: getattr(cell, name) for name in ("device", "host", "workload", "status", "reason", "cell_id")}
     return named | {"grid" if axis == CORES else "value": cell.label, "device_lost": cell.lost}
 
 

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 Decimal = Literal[".", ","]
-_MISSING = frozenset(
-    {"", "-", "--", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none", "\N{EM DASH}", "\N{EN DASH}"}
-)
+_MISSING = frozenset({"", "-", "--", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none", "\N{EM DASH}", "\N{EN DASH}"})
 _SPACES = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _GROUPING: dict[Decimal, str] = {".": "," + _SPACES, ",": "." + _SPACES}
 _SPELLING = {
@@ -34,12 +32,8 @@ def parse_numbers(texts: Sequence[str], delimiter: str, decimal: Decimal | None 
         fitting = [mark for mark in marks if _SPELLING[mark].fullmatch(text)]
         if not fitting:
             if any(spelling.fullmatch(text) for spelling in _SPELLING.values()):
-                raise NumberError(
-                    index, f"{text!r} does not have the column's decimal mark, {marks[0]!r}. Use one."
-                )
-            raise NumberError(
-                index, f"the value {text!r:.60} is not a number. Write it with no unit, or empty it."
-            )
+                raise NumberError(index, f"{text!r} does not have the column's decimal mark, {marks[0]!r}. Use one.")
+            raise NumberError(index, f"the value {text!r:.60} is not a number. Write it with no unit, or empty it.")
         marks = fitting
     mark = marks[0] if len(marks) == 1 else _customary_mark(present, delimiter)
     plain = str.maketrans({mark: ".", **dict.fromkeys(_GROUPING[mark], "")})

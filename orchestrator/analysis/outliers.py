@@ -96,9 +96,7 @@ def _fixed_tests(
     return tests
 
 
-def _judge(
-    speeds: pd.DataFrame, group: "pd.Series[int]", rules: OutlierRules, fixed: list[_Test]
-) -> pd.DataFrame:
+def _judge(speeds: pd.DataFrame, group: "pd.Series[int]", rules: OutlierRules, fixed: list[_Test]) -> pd.DataFrame:
     value = speeds["value"]
     sign = pd.Series(np.where(speeds["better"] == "lower", -1.0, 1.0), index=speeds.index)
     peers = value.groupby(group).transform("count")

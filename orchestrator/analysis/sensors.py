@@ -45,9 +45,7 @@ def with_sensors(
 def sensor_alarms(telemetry: pd.DataFrame, attempts: pd.DataFrame) -> pd.DataFrame:
     """A row per device that logged a slowdown, a new ECC error or an Xid, outside void attempts."""
     slowed = telemetry["throttle_reasons"].fillna("").str.contains("|".join(SLOWDOWNS))
-    alarming = telemetry[
-        slowed | (telemetry["ecc_errors"].fillna(0) > 0) | (telemetry["xids"].fillna("") != "")
-    ]
+    alarming = telemetry[slowed | (telemetry["ecc_errors"].fillna(0) > 0) | (telemetry["xids"].fillna("") != "")]
     void = {(row["cell_id"], row["attempt"]) for row in records(attempts[attempts["void"]])}
     keep = [pair not in void for pair in zip(alarming["cell_id"], alarming["attempt"], strict=True)]
     alarms = [

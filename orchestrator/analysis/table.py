@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from orchestrator.analysis.axes import NAMED_AXES, axes_of, values_of
 from orchestrator.analysis.numbers import Decimal, NumberError, parse_numbers
+from orchestrator.model.columns import RESERVED
 from orchestrator.model.errors import InputError, suggest
 
 MAX_BYTES = 64 * 2**20
@@ -22,9 +23,7 @@ HEADER_WITHIN_LINES = 50
 _DELIMITERS = ",;\t|"
 _ALIASES = {"model": "board", "hostname": "host", "node": "host"}
 _SUMMARY_ROW = re.compile(r"(grand |sub)?(totals?|sum|average|avg|mean|median):?", re.IGNORECASE)
-_NEEDS = (
-    "A table has the columns `device` and `value`, and may have `board` (or `model`), `metric` and `host`."
-)
+_NEEDS = "A table has the columns `device` and `value`, and may have `board` (or `model`), `metric` and `host`."
 
 _Row = tuple[int, list[str]]  # its line, and its fields
 
@@ -78,9 +77,7 @@ def _split(path: Path, text: str) -> tuple[str, list[str], Iterator[_Row]]:
     lines = io.StringIO(text, newline=None).readlines()
     for number, line in enumerate(itertools.islice(lines, HEADER_WITHIN_LINES), 1):
         for delimiter in _DELIMITERS:
-            header = next(
-                csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
-            )
+            header = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
             if {"device", "value"} <= {name.strip().casefold() for name in header}:
                 return delimiter, header, _rows(path, lines[number:], number, delimiter)
     filled = [line.strip() for line in lines[:HEADER_WITHIN_LINES] if line.strip()]
@@ -106,14 +103,15 @@ class _Reader:
         self._path, self._unit = path, unit
         self._header = [name.strip().casefold() for name in header]
         names = [
-            _ALIASES[name] if name in _ALIASES and _ALIASES[name] not in self._header else name
-            for name in self._header
+            _ALIASES[name] if name in _ALIASES and _ALIASES[name] not in self._header else name for name in self._header
         ]
         asked = [axis.strip().casefold() for axis in axes]
         for name in ("device", "value", *asked):
             if name not in names:
                 raise InputError(f"{path} has no column {name!r}. {suggest(name, filter(None, names))}")
         own = ("host", "device", "board", "metric", "better", "value")
+        if taken := sorted(RESERVED.intersection(asked).difference(own)):
+            raise InputError(f"--axis {taken[0]}: that is the name of a result column. Rename it in {path}.")
         self._axes = [n for n in dict.fromkeys([*NAMED_AXES, *asked]) if n in names and n not in own]
         self._places = {name: names.index(name) for name in (*own, *self._axes) if name in names}
         for name in self._places:
@@ -159,14 +157,10 @@ class _Reader:
             return False
         width = len(self._header)
         if any(fields[width:]) or len(fields) <= max(self._places["value"], self._places["device"]):
-            hint = (
-                "Quote a value that holds the delimiter." if fields[width:] else "Complete it or delete it."
-            )
+            hint = "Quote a value that holds the delimiter." if fields[width:] else "Complete it or delete it."
             raise self._error(number, f"{fields!r:.100} does not fit the header's {width} columns. {hint}")
-        if label := next(filter(_SUMMARY_ROW.fullmatch, (fields[self._places["device"]],)), None):
-            self._notes.append(
-                f"{self._path}, {self._unit} {number}: {label!r} is no device, and is left out."
-            )
+        if _SUMMARY_ROW.fullmatch(label := fields[self._places["device"]]):
+            self._notes.append(f"{self._path}, {self._unit} {number}: {label!r} is no device, and is left out.")
             return False
         return True
 

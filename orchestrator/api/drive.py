@@ -140,9 +140,7 @@ def rerun(
         if not chosen and (select or words):
             among = "cell that -k selects" if select else "cell"
             names = ", ".join(words) or "failed, flaky, error or timed_out"
-            raise InputError(
-                f"no {among} is {names}, so there is nothing to rerun. `--status any` takes them all."
-            )
+            raise InputError(f"no {among} is {names}, so there is nothing to rerun. `--status any` takes them all.")
         return Work(lambda entry: entry.cell.id in chosen, times)
 
     options = Options("rerun", flash, assume_firmware, max_failures, observer or Observer())
@@ -158,9 +156,7 @@ def selected_cells(history: History, select: str | None) -> set[str]:
     raise selection.nothing_selected(entry.cell for entry in history.cells.values())
 
 
-def _go_on(
-    folder: Path, choose: Callable[[History], Work], address: str | None, options: Options
-) -> "Result":
+def _go_on(folder: Path, choose: Callable[[History], Work], address: str | None, options: Options) -> "Result":
     require_run(folder)
     with contextlib.closing(Journal(folder)) as journal:
         history = read_history(folder, own=True)
@@ -168,11 +164,7 @@ def _go_on(
         check_assumed(frozen, options.assume_firmware)
         work = choose(history)
         restoring = options.flash and options.verb == "resume"
-        hosts = [
-            n
-            for n, host in frozen.lab.hosts.items()
-            if work.concerns(history, n) or (restoring and host.restore)
-        ]
+        hosts = [n for n, host in frozen.lab.hosts.items() if work.concerns(history, n) or (restoring and host.restore)]
         if not hosts:
             options.observer.notice(f"there is nothing to {options.verb}")
             return _finish(folder, history, interrupted=False)
@@ -180,9 +172,7 @@ def _go_on(
         for path, then in created.file_hashes.items():
             if hashes.get(path) != then:
                 effect = (
-                    "the run keeps the settings it began with"
-                    if path == frozen.source
-                    else "it is used as it is now"
+                    "the run keeps the settings it began with" if path == frozen.source else "it is used as it is now"
                 )
                 options.observer.notice(f"{path} has changed since the run began; {effect}")
         with open_cluster(new_settings(created.run_id, folder, frozen, address or created.address)) as (
@@ -206,10 +196,7 @@ def _finish(folder: Path, history: History, interrupted: bool) -> "Result":
 
 def _assignments(overrides: Mapping[str, object] | Sequence[str]) -> Sequence[str]:
     if isinstance(overrides, Mapping):
-        return [
-            f"{key}={value if isinstance(value, str) else json.dumps(value)}"
-            for key, value in overrides.items()
-        ]
+        return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in overrides.items()]
     return [overrides] if isinstance(overrides, str) else overrides
 
 

@@ -14,8 +14,7 @@ FOLDER = _PACKAGE / "experiments" if (_PACKAGE / "experiments").is_dir() else _P
 def summaries() -> dict[str, str]:
     """Each name, with its file's first line."""
     return {
-        path.stem: path.read_text("utf-8").partition("\n")[0].lstrip("# ")
-        for path in sorted(FOLDER.glob("*.yaml"))
+        path.stem: path.read_text("utf-8").partition("\n")[0].lstrip("# ") for path in sorted(FOLDER.glob("*.yaml"))
     }
 
 

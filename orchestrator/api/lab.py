@@ -57,11 +57,7 @@ def lab_of(path: Path | None, *, joining: bool = False) -> Lab:
     if path is None:
         return implied_lab(joining=joining)
     document = read_document(path)
-    return (
-        Source(path, None, (), joining=joining).experiment.lab
-        if "matrix" in document.tree
-        else read_lab(document)
-    )
+    return Source(path, None, (), joining=joining).experiment.lab if "matrix" in document.tree else read_lab(document)
 
 
 def devices(lab_path: Path | None, address: str | None) -> list[Found]:
@@ -77,9 +73,7 @@ def described(cluster_desc: Path) -> list[Found]:
     from orchestrator.backends.tenstorrent import read_cluster_desc
 
     try:
-        return [
-            Surveyed(Inventory(cluster_desc.stem, tuple(read_cluster_desc(cluster_desc, cluster_desc.stem))))
-        ]
+        return [Surveyed(Inventory(cluster_desc.stem, tuple(read_cluster_desc(cluster_desc, cluster_desc.stem))))]
     except BackendError as error:
         raise InputError(str(error)) from None
 
@@ -101,12 +95,7 @@ def setup(lab_path: Path, *, torch: bool) -> Iterator[tuple[str, bool, str]]:
 
 
 def plan(
-    path: Path,
-    lab: Path | None,
-    overrides: Sequence[str],
-    select: str | None,
-    assumed: str | None,
-    address: str | None,
+    path: Path, lab: Path | None, overrides: Sequence[str], select: str | None, assumed: str | None, address: str | None
 ) -> Plan:
     source = Source(path, lab, overrides, joining=bool(address))
     check_assumed(source.experiment, assumed)

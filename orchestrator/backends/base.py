@@ -25,9 +25,7 @@ class Completed:
 
 
 class Runner(Protocol):
-    def __call__(
-        self, argv: Sequence[str], *, limit_s: float, env: Mapping[str, str] | None = None
-    ) -> Completed:
+    def __call__(self, argv: Sequence[str], *, limit_s: float, env: Mapping[str, str] | None = None) -> Completed:
         """Run a program with `env` added, and log it. BackendError if it can't start or passes its limit."""
 
 

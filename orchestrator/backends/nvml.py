@@ -175,9 +175,7 @@ class Sensors:
         self._events = _optional(pynvml.nvmlEventSetCreate)
         if self._events is not None:
             try:
-                pynvml.nvmlDeviceRegisterEvents(
-                    self._handle, pynvml.nvmlEventTypeXidCriticalError, self._events
-                )
+                pynvml.nvmlDeviceRegisterEvents(self._handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
             except pynvml.NVMLError:
                 _optional(pynvml.nvmlEventSetFree, self._events)
                 self._events = None
@@ -208,9 +206,7 @@ class Sensors:
     def _new_ecc_errors(self) -> int | None:
         new = []
         for kind in (pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED):
-            total = _optional(
-                pynvml.nvmlDeviceGetTotalEccErrors, self._handle, kind, pynvml.NVML_VOLATILE_ECC
-            )
+            total = _optional(pynvml.nvmlDeviceGetTotalEccErrors, self._handle, kind, pynvml.NVML_VOLATILE_ECC)
             if total is not None:
                 before = self._ecc_counts.get(kind, total)
                 new.append(total - before if total >= before else total)  # someone has cleared the counter

@@ -10,9 +10,7 @@ from orchestrator.model.errors import ExitCode, GridsoakError
 from orchestrator.model.release import VERSION
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-lab_app = typer.Typer(
-    no_args_is_help=True, help="Prepare the hosts of a lab.\n\nExample: gridsoak lab setup lab.yaml"
-)
+lab_app = typer.Typer(no_args_is_help=True, help="Prepare the hosts of a lab.\n\nExample: gridsoak lab setup lab.yaml")
 
 for verb in (
     *(labs.init, labs.devices, labs.plan, driving.run, driving.resume, driving.rerun, watching.void),
@@ -32,9 +30,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Sweep firmware x board x grid size over a lab of accelerators, and survive the hangs.
 

@@ -21,16 +21,12 @@ class Level(StrEnum):
     SUSPECT = "suspect"
 
 
-FailOn = Annotated[
-    Level, typer.Option(case_sensitive=False, help="The mildest outlier that makes the exit code 1.")
-]
+FailOn = Annotated[Level, typer.Option(case_sensitive=False, help="The mildest outlier that makes the exit code 1.")]
 
 
 def run(
     experiment: o.ExperimentFile,
-    out: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="A new folder. Default: runs/NAME-TIME.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="A new folder. Default: runs/NAME-TIME.")] = None,
     lab: o.LabFile = None,
     overrides: o.Overrides = None,
     select: o.Select = None,
@@ -47,13 +43,7 @@ def run(
     """
     call = partial(orchestrator.run, experiment, out, lab=lab, overrides=overrides or (), select=select)
     _drive(
-        call,
-        fail_on,
-        detach,
-        flash=flash,
-        assume_firmware=assume_firmware,
-        max_failures=max_failures,
-        address=address,
+        call, fail_on, detach, flash=flash, assume_firmware=assume_firmware, max_failures=max_failures, address=address
     )
 
 
@@ -73,21 +63,14 @@ def resume(
     """
     call = partial(orchestrator.resume, folder, select=select)
     _drive(
-        call,
-        fail_on,
-        detach,
-        flash=flash,
-        assume_firmware=assume_firmware,
-        max_failures=max_failures,
-        address=address,
+        call, fail_on, detach, flash=flash, assume_firmware=assume_firmware, max_failures=max_failures, address=address
     )
 
 
 def rerun(
     folder: o.RunFolder,
     status: Annotated[
-        list[str] | None,
-        typer.Option(metavar="S", help="Cells of this status instead; or failed, slow, suspect, any."),
+        list[str] | None, typer.Option(metavar="S", help="Cells of this status instead; or failed, slow, suspect, any.")
     ] = None,
     times: Annotated[int, typer.Option(min=1, metavar="N", help="Further attempts for each cell.")] = 1,
     select: o.Select = None,
@@ -104,13 +87,7 @@ def rerun(
     """
     call = partial(orchestrator.rerun, folder, status=status, times=times, select=select)
     _drive(
-        call,
-        fail_on,
-        detach,
-        flash=flash,
-        assume_firmware=assume_firmware,
-        max_failures=max_failures,
-        address=address,
+        call, fail_on, detach, flash=flash, assume_firmware=assume_firmware, max_failures=max_failures, address=address
     )
 
 

@@ -62,8 +62,7 @@ def report(
 
 def outliers(
     source: Annotated[
-        Path,
-        typer.Argument(metavar="RUN|TABLE", help="A run's folder, or CSV or Parquet with device and value."),
+        Path, typer.Argument(metavar="RUN|TABLE", help="A run's folder, or CSV or Parquet with device and value.")
     ],
     baseline: Annotated[
         str | None, typer.Option(metavar="RUN|TABLE", help="Also compare with these earlier numbers.")
@@ -75,8 +74,7 @@ def outliers(
         str | None, typer.Option(metavar="SHARE", help="This much worse is suspect: the run's own, or 5%.")
     ] = None,
     floor: Annotated[
-        list[str] | None,
-        typer.Option(metavar="METRIC=VALUE", help="Worse than this is slow, whatever the peers do."),
+        list[str] | None, typer.Option(metavar="METRIC=VALUE", help="Worse than this is slow, whatever the peers do.")
     ] = None,
     rule: Annotated[
         Rule | None, typer.Option(case_sensitive=False, help="dcgm: slow is --slow below the mean.")

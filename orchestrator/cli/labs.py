@@ -13,9 +13,7 @@ from orchestrator.cli import options as o
 from orchestrator.model.errors import InputError
 
 
-def init(
-    example: Annotated[str, typer.Argument(help="A ready experiment, or 'list'.")] = "quickstart",
-) -> None:
+def init(example: Annotated[str, typer.Argument(help="A ready experiment, or 'list'.")] = "quickstart") -> None:
     """Copy a ready experiment into this folder.
 
     Example: gridsoak init simulated-lab
@@ -55,9 +53,7 @@ def plan(
     assume_firmware: o.Assume = None,
     address: o.Address = None,
     as_json: o.Json = False,
-    flash: Annotated[
-        bool, typer.Option("--flash", hidden=True)
-    ] = False,  # so that `run`'s line can be reused
+    flash: Annotated[bool, typer.Option("--flash", hidden=True)] = False,  # so that `run`'s line can be reused
 ) -> None:
     """Show what would run, flashes included. Changes nothing.
 
@@ -86,13 +82,9 @@ def schema(kind: Annotated[FileKind, typer.Argument()] = FileKind.EXPERIMENT) ->
 
 
 def setup(
-    file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="A lab file or an experiment.")
-    ] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A lab file or an experiment.")] = None,
     lab: o.LabFile = None,
-    torch: Annotated[
-        bool, typer.Option(help="Copy torch too, to CPU and GPU hosts with no `python`.")
-    ] = True,
+    torch: Annotated[bool, typer.Option(help="Copy torch too, to CPU and GPU hosts with no `python`.")] = True,
 ) -> None:
     """Install this gridsoak and its Ray on each host that has `ssh`.
 

@@ -92,12 +92,7 @@ def print_plan(plan: Plan) -> None:
                 total += len(rows)
                 board = device.board + (" (simulated)" if device.simulated else "")
                 table.add_row(
-                    device.host,
-                    device.id,
-                    board,
-                    device.firmware or "-",
-                    f"{len(rows):,}",
-                    f"{len(unsupported):,}",
+                    device.host, device.id, board, device.firmware or "-", f"{len(rows):,}", f"{len(unsupported):,}"
                 )
     devices = table.row_count
     out.print(
@@ -105,17 +100,14 @@ def print_plan(plan: Plan) -> None:
         style="bold",
     )
     for axis in experiment.axes:
-        values = list(
-            dict.fromkeys(point[axis] for host in plan.hosts for point in host.points if axis in point)
-        )
+        values = list(dict.fromkeys(point[axis] for host in plan.hosts for point in host.points if axis in point))
         more = f" and {len(values) - MAX_VALUES_LISTED:,} more" if len(values) > MAX_VALUES_LISTED else ""
         if values:
             out.print(f"  {axis}: {', '.join(values[:MAX_VALUES_LISTED])}{more}")
     out.print("", table, "", sep="\n")
     if total <= MAX_CELLS_LISTED:
         out.print(
-            *(f"  {c.id}  {c.device.id}  {c}{' (unsupported)' * bool(c.unsupported)}" for c in _cells(plan)),
-            sep="\n",
+            *(f"  {c.id}  {c.device.id}  {c}{' (unsupported)' * bool(c.unsupported)}" for c in _cells(plan)), sep="\n"
         )
     for reason, count in reasons.most_common(MAX_REASONS_LISTED):
         out.print(f"{count:,} unsupported: {reason}")
@@ -123,9 +115,7 @@ def print_plan(plan: Plan) -> None:
     for name, labels in flashes.items():
         out.print(f"{name}: flash {', then '.join(labels)}")
     if count := sum(map(len, flashes.values())):
-        out.print(
-            f"{count} flash{'es' * (count != 1)}, made only with --flash. Without it, those cells are not run."
-        )
+        out.print(f"{count} flash{'es' * (count != 1)}, made only with --flash. Without it, those cells are not run.")
     _warn(_problems((host.inventory for host in plan.hosts), plan.unreachable))
 
 
@@ -134,9 +124,7 @@ def print_plan_json(plan: Plan) -> None:
     head = {
         "name": plan.experiment.name,
         "devices": [_device_json(device) for host in plan.hosts for device in host.inventory.devices],
-        "flashes": [
-            {"host": host, "firmware": label} for host, labels in plan.flashes.items() for label in labels
-        ],
+        "flashes": [{"host": host, "firmware": label} for host, labels in plan.flashes.items() for label in labels],
         "problems": problems,
     }
     # A million cells are written as they come, with each point and device encoded once.

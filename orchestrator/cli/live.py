@@ -104,10 +104,7 @@ def totals(snapshot: Snapshot) -> Text:
     parts = [Text(snapshot.name + (" (simulated)" if snapshot.simulated else ""), "bold")]
     for status, count in snapshot.counts.items():
         parts.append(
-            Text(
-                f"{count:,} {status}",
-                "red" if status in FAILURES else "green" if status == "passed" else "yellow",
-            )
+            Text(f"{count:,} {status}", "red" if status in FAILURES else "green" if status == "passed" else "yellow")
         )
     parts.append(Text(f"{sum(device.cells_left for device in snapshot.devices):,} to go"))
     parts.append(Text(f"{format_duration(round(snapshot.elapsed_s))} so far"))

@@ -9,22 +9,14 @@ RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder."
 ExperimentFile = Annotated[Path, typer.Argument(metavar="EXPERIMENT", help="An experiment file.")]
 LabFile = Annotated[Path | None, typer.Option("--lab", metavar="FILE", help="A lab file.")]
 Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a key, such as matrix.grid=8x8,8x7."),
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key, such as matrix.grid=8x8,8x7.")
 ]
-Select = Annotated[
-    str | None, typer.Option("-k", metavar="EXPR", help="Only these cells: 'lm_head and not 8x8'.")
-]
+Select = Annotated[str | None, typer.Option("-k", metavar="EXPR", help="Only these cells: 'lm_head and not 8x8'.")]
 Flash = Annotated[bool, typer.Option("--flash", help="Allow firmware to be flashed.")]
 Assume = Annotated[
-    str | None,
-    typer.Option("--assume-firmware", metavar="LABEL", help="Vouch for a label that can't be read back."),
+    str | None, typer.Option("--assume-firmware", metavar="LABEL", help="Vouch for a label that can't be read back.")
 ]
-MaxFailures = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Start no attempt after N have failed.")
-]
+MaxFailures = Annotated[int | None, typer.Option(min=1, metavar="N", help="Start no attempt after N have failed.")]
 Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster, or 'auto'.")]
-Detach = Annotated[
-    bool, typer.Option("--detach", help="Go on in the background, whatever becomes of the terminal.")
-]
+Detach = Annotated[bool, typer.Option("--detach", help="Go on in the background, whatever becomes of the terminal.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]

@@ -15,8 +15,7 @@ MAX_LOGS_UNASKED = 20
 
 
 def status(
-    folder: o.RunFolder,
-    watch: Annotated[bool, typer.Option("--watch", help="Follow the run until it ends.")] = False,
+    folder: o.RunFolder, watch: Annotated[bool, typer.Option("--watch", help="Follow the run until it ends.")] = False
 ) -> None:
     """Show how a run stands, while it runs or after.
 
@@ -46,9 +45,7 @@ def status(
 def logs(
     folder: o.RunFolder,
     select: o.Select = None,
-    tail: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only the last N lines of each.")
-    ] = None,
+    tail: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the last N lines of each.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Without -k: passed attempts too.")] = False,
 ) -> None:
     """Print attempts' logs: those of the cells that -k selects, or else all that did not pass.
@@ -66,15 +63,9 @@ def logs(
         attempts = troubled or attempts[-MAX_LOGS_UNASKED:]
     for attempt in attempts:
         cell, path = attempt.cell, folder / attempt.log
-        state = (attempt.outcome.status if attempt.outcome else "running") + (
-            ", void" if attempt.void_reason else ""
-        )
+        state = (attempt.outcome.status if attempt.outcome else "running") + (", void" if attempt.void_reason else "")
         print(f"==> {cell.device.id} {cell}, attempt {attempt.number}: {state} ({path}) <==")
-        text = (
-            path.read_text(encoding="utf-8", errors="replace")
-            if path.is_file()
-            else "(no output has arrived)"
-        )
+        text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else "(no output has arrived)"
         print(*text.splitlines()[-(tail or 0) :], "", sep="\n")
     if not attempts:
         print("None of these cells has had an attempt yet.")
@@ -82,9 +73,7 @@ def logs(
 
 def stop(
     folder: o.RunFolder,
-    device: Annotated[
-        str | None, typer.Option(metavar="D", help="Hand this one over; the rest go on.")
-    ] = None,
+    device: Annotated[str | None, typer.Option(metavar="D", help="Hand this one over; the rest go on.")] = None,
     now: Annotated[bool, typer.Option("--now", help="At once, not at the next piece.")] = False,
     wait: Annotated[bool, typer.Option(help="Return only once it has stopped.")] = True,
 ) -> None:

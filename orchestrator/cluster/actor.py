@@ -18,9 +18,7 @@ class DeviceActor:
     def exchange(self, order: Order | None, wait_s: float) -> list[Event]:
         return self._guard.exchange(order, wait_s)
 
-    def survey(
-        self, assignment: Assignment, environ: dict[str, str] | None, files: Shipment
-    ) -> Surveyed | Unreachable:
+    def survey(self, assignment: Assignment, environ: dict[str, str] | None, files: Shipment) -> Surveyed | Unreachable:
         try:
             Scratch(assignment.run_id, assignment.host).unpack(files)
         except OSError as error:

@@ -80,9 +80,7 @@ class RayHost:
 
     def assignment(self) -> Assignment:
         settings = self._settings
-        return Assignment(
-            settings.run_id, settings.run_folder, settings.experiment, self._host.name, self.remote
-        )
+        return Assignment(settings.run_id, settings.run_folder, settings.experiment, self._host.name, self.remote)
 
     def reach(self) -> Surveyed | Unreachable:
         try:

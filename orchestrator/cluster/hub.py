@@ -44,9 +44,7 @@ class Hub:
         threading.excepthook = lambda args: self._end("".join(traceback.format_exception(args.exc_value)))
         threading.Thread(target=self._listen, daemon=True).start()
         try:
-            self._send(
-                self._start_ray()
-            )  # in this thread: Ray's processes die with the one that started them
+            self._send(self._start_ray())  # in this thread: Ray's processes die with the one that started them
         except Exception as error:
             self._send(CannotStart(" ".join(str(error).split())[:600]))
             self._end()
@@ -63,9 +61,7 @@ class Hub:
         remote = [host for host in lab.hosts.values() if host.ssh]
         node.configure(self._token, loopback=not remote)
         if not address:
-            self._head = node.start_head(
-                (lab.head or ssh.own_address(remote)) if remote else None, self._temp
-            )
+            self._head = node.start_head((lab.head or ssh.own_address(remote)) if remote else None, self._temp)
             return Ready(())
         import ray
 

@@ -84,9 +84,7 @@ def _leave_out_extras() -> None:
     start = services.start_ray_process
 
     def start_without_agents(command: list[str], *args: Any, **kwargs: Any) -> Any:
-        return start(
-            [*command, *(_NO_AGENTS if command[0] == services.RAYLET_EXECUTABLE else ())], *args, **kwargs
-        )
+        return start([*command, *(_NO_AGENTS if command[0] == services.RAYLET_EXECUTABLE else ())], *args, **kwargs)
 
     services.start_ray_process = start_without_agents
 

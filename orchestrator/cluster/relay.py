@@ -62,9 +62,7 @@ class Relay:
     def _exchange(self, order: Order | None, wait_s: float) -> list[Event]:
         if self._actor is None:
             raise HostDown("its actor is gone")
-        events: list[Event] = self._call(
-            self._actor[0].exchange.remote(order, wait_s), PATIENCE * self._silence_s
-        )
+        events: list[Event] = self._call(self._actor[0].exchange.remote(order, wait_s), PATIENCE * self._silence_s)
         return events
 
     def _call(self, reference: Any, limit_s: float) -> Any:

@@ -33,9 +33,7 @@ def pack(experiment: Experiment) -> Shipment:
     folders |= {workload.cwd.on() for workload in experiment.workloads.values() if workload.cwd.shipped}
     folders |= {workload.cwd.folder for workload in experiment.workloads.values()}
     try:
-        files = {
-            str(path): (path.read_bytes(), os.stat(path).st_mode & 0o777) for path in listing(experiment)
-        }
+        files = {str(path): (path.read_bytes(), os.stat(path).st_mode & 0o777) for path in listing(experiment)}
     except OSError as error:
         raise InputError(f"cannot read {error.filename} to ship it: {error.strerror}.") from None
     return {**dict.fromkeys(folders, (None, 0)), **files}

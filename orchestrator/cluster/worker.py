@@ -29,9 +29,7 @@ def main() -> None:
         with socket.create_connection((head, int(port)), CONNECT_LIMIT_S) as probe:
             ip = probe.getsockname()[0]
     except OSError as error:
-        sys.exit(
-            f"it cannot reach the driver at {request['head']} ({error}). Check the firewall, or set `head`."
-        )
+        sys.exit(f"it cannot reach the driver at {request['head']} ({error}). Check the firewall, or set `head`.")
 
     temp = tempfile.mkdtemp(prefix="gridsoak-", dir="/tmp")
 

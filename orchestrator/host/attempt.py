@@ -1,6 +1,7 @@
 """One attempt, from `before` to `after`."""
 
 import json
+import os
 import signal
 import time
 from dataclasses import replace
@@ -143,7 +144,10 @@ class Attempt:
             argv = bench.argv(workload.command, self._values(*workload.command.argv))
         else:
             argv = bench.python_argv(self._params)
-        program, engine_options = self._program([*prefix, *argv], workload.cwd.on(bench.root))
+        cwd = workload.cwd.on(bench.root)
+        if workload.builtin and not os.path.isdir(cwd):  # the run may be resumed far from its experiment
+            cwd = "/"
+        program, engine_options = self._program([*prefix, *argv], cwd)
         try:
             if workload.command:
                 self._sections.append(f"$ {' '.join(program.argv)}\n")

@@ -52,9 +52,7 @@ class Bench:
         log, self._log = self._log, BoundedLog()
         return log.text()
 
-    def values(
-        self, device: Device | None, params: Mapping[str, str], texts: Sequence[str]
-    ) -> dict[str, str]:
+    def values(self, device: Device | None, params: Mapping[str, str], texts: Sequence[str]) -> dict[str, str]:
         """For the placeholders in `texts`. The back end is asked only where they use one of its own."""
         values = {"host": self.host.name, **({"firmware": self.label} if self.label else {})}
         if device:
@@ -91,14 +89,10 @@ class Bench:
                 env[name] = fill(text, self.values(device, {}, [text]))
         return env
 
-    def run_tool(
-        self, argv: Sequence[str], *, limit_s: float, env: Mapping[str, str] | None = None
-    ) -> Completed:
+    def run_tool(self, argv: Sequence[str], *, limit_s: float, env: Mapping[str, str] | None = None) -> Completed:
         return self.run(Program(argv, self.stack_env(None) | dict(env or {}), "/"), limit_s)
 
-    def run(
-        self, program: Program, limit_s: float, *, leave_children: bool = False, urgent: bool = True
-    ) -> Completed:
+    def run(self, program: Program, limit_s: float, *, leave_children: bool = False, urgent: bool = True) -> Completed:
         """Raises BackendError where it can't start or passes its limit.
 
         A stop never cuts an `urgent` program short: half a reset may be worse than none.
@@ -151,9 +145,7 @@ def user_name() -> str:
 def require_success(what: str, completed: Completed) -> str:
     if completed.code:
         said = last_line(completed.output)
-        raise BackendError(
-            f"{what} failed with {describe_exit(completed.code)}" + (f": {said}" if said else "")
-        )
+        raise BackendError(f"{what} failed with {describe_exit(completed.code)}" + (f": {said}" if said else ""))
     return completed.output
 
 

@@ -53,10 +53,7 @@ class Care:
         """Before the label is known. Old firmware may answer only to the tools of its own stack."""
         bench = self._bench
         stacks = {label: firmware.stack for label, firmware in bench.experiment.firmware.items()}
-        for label in [
-            None,
-            *(label for label, stack in stacks.items() if stack.commands.firmware or stack.env),
-        ]:
+        for label in [None, *(label for label, stack in stacks.items() if stack.commands.firmware or stack.env)]:
             bench.label = label
             try:
                 if version := self._read_firmware():

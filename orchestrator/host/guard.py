@@ -109,9 +109,7 @@ def main() -> None:
         try:
             Guard(Bench(assignment, line), assignment.device).serve()
         finally:
-            tree.kill_session(
-                os.getpid()
-            )  # after a fault in the guard itself. A flash has a session of its own
+            tree.kill_session(os.getpid())  # after a fault in the guard itself. A flash has a session of its own
     elif line.next_order():
         try:
             line.send(survey(Bench(assignment, line)))

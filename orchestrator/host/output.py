@@ -55,9 +55,7 @@ class BoundedLog:
     def text(self) -> str:
         tail = "".join(self._tail)[-self._end_chars :]
         left_out = self.length - self._end_chars - len(tail)
-        return (
-            "".join(self._head) + (f"\n[{left_out:,} characters left out]\n" if left_out > 0 else "") + tail
-        )
+        return "".join(self._head) + (f"\n[{left_out:,} characters left out]\n" if left_out > 0 else "") + tail
 
 
 def last_line(text: str) -> str:

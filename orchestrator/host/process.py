@@ -97,10 +97,7 @@ class Process:
         if self._template and self.code is None and self._template.child_pid is None:
             self._drop_template()  # it is still importing, and would start the job later
         living = self._living()
-        for numbers, limit_s in (
-            ((signal.SIGTERM, signal.SIGCONT), grace_s),
-            ((signal.SIGKILL,), UNKILLABLE_S),
-        ):
+        for numbers, limit_s in (((signal.SIGTERM, signal.SIGCONT), grace_s), ((signal.SIGKILL,), UNKILLABLE_S)):
             deadline = time.monotonic() + limit_s
             signalled: set[int] = set()
             while living and time.monotonic() < deadline:

@@ -111,9 +111,7 @@ class Reading:
         match message:
             case "progress", int(done):
                 self._count(done)
-            case "metric", str(name), float(
-                value
-            ), int() | None as chip, "higher" | "lower" | "none" as better:
+            case "metric", str(name), float(value), int() | None as chip, "higher" | "lower" | "none" as better:
                 key = (name, chip, better)
                 if math.isfinite(value) and (key in self._reported or len(self._reported) < MAX_SERIES):
                     self._reported.setdefault(key, Series(MAX_ROWS_PER_SERIES)).add(value)

@@ -56,18 +56,14 @@ def _missing(host: Host, found: list[Device]) -> tuple[str, ...]:
     names = [name for device in found for name in (device.id, *device.cards)]
     for name in host.only or ():
         if name.casefold() not in map(str.casefold, names):
-            missing.append(
-                f"host {host.name} has no device {name!r}, which `only` names. {suggest(name, names)}"
-            )
+            missing.append(f"host {host.name} has no device {name!r}, which `only` names. {suggest(name, names)}")
     if not found and not missing:
         missing.append(f"host {host.name} has no devices")
     return tuple(missing)
 
 
 def _check_bundles(bench: Bench) -> None:
-    for label in dict.fromkeys(
-        (*bench.experiment.axes.get("firmware", ()), *filter(None, [bench.host.restore]))
-    ):
+    for label in dict.fromkeys((*bench.experiment.axes.get("firmware", ()), *filter(None, [bench.host.restore]))):
         firmware = bench.experiment.firmware[label]
         if firmware.bundle:
             path = firmware.bundle.on(bench.root)

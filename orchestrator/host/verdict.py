@@ -10,9 +10,7 @@ Verdict = tuple[Status, str | None]
 _NOT_STARTED_CODES = (126, 127)  # how a shell or `env` says "not executable" and "not found"
 
 
-def judge(
-    workload: Workload, reading: Reading, cut: Verdict | None, code: int | None, counted: bool
-) -> Verdict:
+def judge(workload: Workload, reading: Reading, cut: Verdict | None, code: int | None, counted: bool) -> Verdict:
     """`cut` is why the guard ended the process, where it did; else the process ended by itself with `code`."""
     if reading.mismatch:
         then = f"; then {cut[1]}" if cut and cut[0] is Status.HUNG else ""

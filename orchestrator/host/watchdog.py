@@ -38,10 +38,7 @@ class Watchdog:
         if self._progress_deadline_s() <= self._total_deadline_s():
             if self.advanced_at_s is None:
                 return Status.HUNG, f"no progress within the start limit of {format_duration(limits.start_s)}"
-            return (
-                Status.HUNG,
-                f"no progress for {format_duration(limits.stall_s)} after iteration {self.done:,}",
-            )
+            return (Status.HUNG, f"no progress for {format_duration(limits.stall_s)} after iteration {self.done:,}")
         total = format_duration(limits.total_s or 0)
         if self.advanced_at_s is None:
             return Status.HUNG, f"not finished within the total limit of {total}, and no progress seen"

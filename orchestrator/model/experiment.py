@@ -194,9 +194,7 @@ class Experiment:
 
     def commands(self) -> list[Command]:
         """Every command line in the experiment and its lab."""
-        stacks = [each.stack for each in self.lab.hosts.values()] + [
-            each.stack for each in self.firmware.values()
-        ]
+        stacks = [each.stack for each in self.lab.hosts.values()] + [each.stack for each in self.firmware.values()]
         found = [self.before, self.after, *(workload.command for workload in self.workloads.values())]
         found += [command for stack in stacks for command in (stack.wrap, *stack.commands.given().values())]
         return [command for command in found if command]

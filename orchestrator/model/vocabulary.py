@@ -14,9 +14,7 @@ class BackendWords:
 
 BACKENDS = {
     "tenstorrent": BackendWords(
-        placeholders=("bdf", "node", "mesh"),
-        axes=("card", "chip"),
-        options=("root", "cluster_desc", "pinning", "mock"),
+        placeholders=("bdf", "node", "mesh"), axes=("card", "chip"), options=("root", "cluster_desc", "pinning", "mock")
     ),
     "cuda": BackendWords(placeholders=("bdf", "uuid")),
     "cpu": BackendWords(placeholders=("cpus",)),

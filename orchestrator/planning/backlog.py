@@ -12,9 +12,7 @@ from orchestrator.schedule.state import Backlog, Task
 class Work:
     """Which cells get attempts. With `times`, that many more each; without, as many as it takes to a verdict."""
 
-    def __init__(
-        self, wanted: Callable[[CellHistory], bool] = lambda entry: True, times: int | None = None
-    ) -> None:
+    def __init__(self, wanted: Callable[[CellHistory], bool] = lambda entry: True, times: int | None = None) -> None:
         self.times = times
         self._wanted = wanted
 
@@ -30,9 +28,7 @@ class Work:
         devices = [history.devices[device.id] for device in history.inventories[host].devices]
         if any(self.takes(entry) for device in devices for entry in device.cells):
             return True
-        return any(
-            d.needs_reset or d.quarantine or (d.last_attempt and d.last_attempt.provisional) for d in devices
-        )
+        return any(d.needs_reset or d.quarantine or (d.last_attempt and d.last_attempt.provisional) for d in devices)
 
     def backlogs(self, history: History, found: Inventory) -> tuple[list[Backlog], list[CellsSkipped]]:
         """The inventory stays as it was frozen: a new device is ignored, and a missing one's cells are skipped."""
@@ -45,9 +41,7 @@ class Work:
                 reason = f"device {frozen.id} is missing from host {found.host}"
                 skipped.append(CellsSkipped(tuple(task.cell.id for task in tasks), Status.NOT_RUN, reason))
                 tasks = []
-            backlog = Backlog(
-                frozen, tasks, needs_reset=device.needs_reset, quarantined=bool(device.quarantine)
-            )
+            backlog = Backlog(frozen, tasks, needs_reset=device.needs_reset, quarantined=bool(device.quarantine))
             if (last := device.last_attempt) and last.provisional:
                 backlog.unheard = last.outcome
                 if self.times is None and last.void_reason is None:
@@ -58,9 +52,7 @@ class Work:
 
     def skip_host(self, history: History, host: str, reason: str) -> list[CellsSkipped]:
         devices = history.inventories[host].devices if host in history.inventories else ()
-        ids = tuple(
-            entry.cell.id for d in devices for entry in history.devices[d.id].cells if self.takes(entry)
-        )
+        ids = tuple(entry.cell.id for d in devices for entry in history.devices[d.id].cells if self.takes(entry))
         return [CellsSkipped(ids, Status.NOT_RUN, f"host {host} was not reached: {reason}")] if ids else []
 
     def _task(self, history: History, entry: CellHistory) -> Task:

@@ -20,9 +20,7 @@ from orchestrator.spec.selection import Selection
 
 
 class Planner:
-    def __init__(
-        self, experiment: Experiment, selection: str | None, planned: Sequence[Inventory] = ()
-    ) -> None:
+    def __init__(self, experiment: Experiment, selection: str | None, planned: Sequence[Inventory] = ()) -> None:
         check_size(experiment, None)
         self.experiment = experiment
         self.inventories = list(planned)
@@ -79,15 +77,11 @@ class Planner:
         for label in self.flashes(plan, assumed):
             device, command = plan.inventory.devices[0], self.experiment.stack(host, label).commands.flash
             if not command and type(self._backend(device)).flash_argv is Backend.flash_argv:
-                message = (
-                    f"host {host} needs a flash of {label}, and has no way to flash. Give `commands.flash`."
-                )
+                message = f"host {host} needs a flash of {label}, and has no way to flash. Give `commands.flash`."
                 raise document.error(("matrix", "firmware"), message)
             needs_bundle = "bundle" in names_in(command.argv) if command else not device.simulated
             if needs_bundle and not self.experiment.firmware[label].bundle:
-                message = (
-                    f"host {host} needs a flash of {label}. Add `firmware: {{{label}: {{bundle: FILE}}}}`."
-                )
+                message = f"host {host} needs a flash of {label}. Add `firmware: {{{label}: {{bundle: FILE}}}}`."
                 raise document.error(("matrix", "firmware"), message)
 
     def check_whole(self, plans: Sequence[HostPlanned], document: Document) -> None:
@@ -96,22 +90,14 @@ class Planner:
         devices = [device for inventory in self.inventories for device in inventory.devices]
         missing = [sentence for inventory in self.inventories for sentence in inventory.missing]
         if not devices:
-            raise InputError(
-                f"there is no device to run on: {'; '.join(missing) or '`only` leaves them all out'}."
-            )
+            raise InputError(f"there is no device to run on: {'; '.join(missing) or '`only` leaves them all out'}.")
         boards = sorted({device.board for device in devices})
         known = {*boards, *(board for host in experiment.lab.hosts.values() for board in host.expect)}
         known |= {device.board for inventory in self.inventories for device in inventory.left_out}
         for index, board in enumerate(experiment.axes.get("board", ())):
             if board not in known:
-                raise document.error(
-                    ("matrix", "board", index), f"no device is a {board!r}. {suggest(board, boards)}"
-                )
-        names = {
-            "host": list(experiment.lab.hosts),
-            "device": [device.id for device in devices],
-            "board": list(known),
-        }
+                raise document.error(("matrix", "board", index), f"no device is a {board!r}. {suggest(board, boards)}")
+        names = {"host": list(experiment.lab.hosts), "device": [device.id for device in devices], "board": list(known)}
         for index, exclusion in enumerate(experiment.exclude):
             for key in names.keys() & exclusion.keys() if not missing else ():
                 for value in exclusion[key]:

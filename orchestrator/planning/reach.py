@@ -33,9 +33,7 @@ def is_remote(settings: Settings, host: str) -> bool:
 
 
 def first_contact(settings: Settings, cluster: Cluster, hosts: Sequence[str]) -> Contact:
-    return Contact(
-        cluster, survey_here(settings, hosts), [host for host in hosts if is_remote(settings, host)]
-    )
+    return Contact(cluster, survey_here(settings, hosts), [host for host in hosts if is_remote(settings, host)])
 
 
 def survey_here(settings: Settings, hosts: Sequence[str]) -> list[Found]:
@@ -52,14 +50,10 @@ def survey_here(settings: Settings, hosts: Sequence[str]) -> list[Found]:
 
     if remote:
         shipment.listing(experiment)
-    greeters = [
-        threading.Thread(target=greet, args=(host,), daemon=True) for host in remote if not settings.address
-    ]
+    greeters = [threading.Thread(target=greet, args=(host,), daemon=True) for host in remote if not settings.address]
     for greeter in greeters:
         greeter.start()
-    local = [
-        Assignment(settings.run_id, settings.run_folder, experiment, h) for h in hosts if h not in remote
-    ]
+    local = [Assignment(settings.run_id, settings.run_folder, experiment, h) for h in hosts if h not in remote]
     with ThreadPoolExecutor(MAX_LOCAL_SURVEYS) as pool:
         found = list(pool.map(survey, local))
     for greeter in greeters:
@@ -70,9 +64,7 @@ def survey_here(settings: Settings, hosts: Sequence[str]) -> list[Found]:
 
 def refuse_bad_input(found: Sequence[Found]) -> None:
     if bad := [each for each in found if isinstance(each, Unreachable) and each.bad_input]:
-        raise InputError(
-            "\n".join(f"host {each.host}: {each.reason}" for each in sorted(bad, key=lambda e: e.host))
-        )
+        raise InputError("\n".join(f"host {each.host}: {each.reason}" for each in sorted(bad, key=lambda e: e.host)))
 
 
 def survey_lab(settings: Settings, cluster: Cluster | None) -> list[Found]:
@@ -85,6 +77,4 @@ def survey_lab(settings: Settings, cluster: Cluster | None) -> list[Found]:
     while cluster and len(found) < len(hosts):
         found += [event for event in cluster.receive(1) if isinstance(event, Surveyed | Unreachable)]
     refuse_bad_input(found)
-    return sorted(
-        found, key=lambda each: hosts.index(each.inventory.host if isinstance(each, Surveyed) else each.host)
-    )
+    return sorted(found, key=lambda each: hosts.index(each.inventory.host if isinstance(each, Surveyed) else each.host))

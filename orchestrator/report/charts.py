@@ -116,9 +116,7 @@ def _fold_peers(devices: pd.DataFrame) -> pd.DataFrame:
         .groupby("board", as_index=False)
         .agg({"low": "min", "middle": "median", "high": "max", "rank": "max", "device": "size"})
     )
-    return pd.concat(
-        [devices[flagged], rest.assign(device=rest["device"].astype(str) + " other " + rest["board"])]
-    )
+    return pd.concat([devices[flagged], rest.assign(device=rest["device"].astype(str) + " other " + rest["board"])])
 
 
 def core_charts(findings: Findings) -> list[CoreChart]:
@@ -148,9 +146,7 @@ def core_charts(findings: Findings) -> list[CoreChart]:
     return charts
 
 
-def _core_chart(
-    board: str, quantity: str, medians: pd.DataFrame, styles: dict[str, int], safe: float
-) -> CoreChart:
+def _core_chart(board: str, quantity: str, medians: pd.DataFrame, styles: dict[str, int], safe: float) -> CoreChart:
     cores = sorted(medians["cores"].unique())
     margin = (cores[-1] - cores[0]) / 12
     x_scale = [cores[0] - margin, cores[-1] + margin]

@@ -56,7 +56,7 @@ def compare_runs(a: Run, b: Run, ignore: Sequence[str] = ()) -> Comparison:
     keys = [key for key in known if key not in ignore]
     if not keys:
         raise InputError("--ignore leaves nothing to match cells by. Keep the workload, at least.")
-    cells = analysis.compare_cells(a.cells, b.cells, keys)
+    cells = analysis.compare_cells(_tried(a, keys), _tried(b, keys), keys)
     speeds = analysis.compare_speeds(as_measured(a, a.metrics), as_measured(b, b.metrics), keys)
     rules = b.experiment.outliers
     from_zero = speeds["change"].isna() & (speeds["value_a"] != speeds["value_b"])
@@ -66,10 +66,17 @@ def compare_runs(a: Run, b: Run, ignore: Sequence[str] = ()) -> Comparison:
     return Comparison(list(map(column_of, keys)), cells, moved, versions, notes, rules.slow)
 
 
+def _tried(run: Run, keys: list[str]) -> pd.DataFrame:
+    """Across firmware, a label that a run never flashed must not leave all its other cells undecided."""
+    cells = run.cells
+    if "firmware" in keys:
+        return cells
+    tried = (cells["attempts"] > 0).groupby([cells["device"], cells["firmware"]], dropna=False).transform("any")
+    return cells[tried | ~tried.groupby(cells["device"]).transform("any")]
+
+
 def _notes(a: Run, b: Run, keys: list[str], cells: pd.DataFrame) -> list[str]:
-    notes = [
-        f"Run {name} is {notice}" for name, run in (("A", a), ("B", b)) if (notice := simulated_notice(run))
-    ]
+    notes = [f"Run {name} is {notice}" for name, run in (("A", a), ("B", b)) if (notice := simulated_notice(run))]
     shared = cells[~cells["change"].isin(_UNSHARED)]
     if shared.empty:
         apart = [key for key in keys if not _values(a, key) & _values(b, key)]
@@ -78,17 +85,13 @@ def _notes(a: Run, b: Run, keys: list[str], cells: pd.DataFrame) -> list[str]:
             notes.append(f"They have no {listing(apart)} in common. To compare across that, give {advice}.")
         return notes
     if not shared["status_a"].isin(FAILED_CELL).any():
-        notes.append(
-            "The control, run A, never failed on these cells, so this cannot show that B fixed anything."
-        )
+        notes.append("The control, run A, never failed on these cells, so this cannot show that B fixed anything.")
     if "device" not in keys and _values(a, "device") != _values(b, "device"):
         notes.append("The runs used different devices: a change may come from the silicon alone.")
     for change, name in zip(_UNSHARED, "AB", strict=True):
         alone = cells[cells["change"] == change.value]
         if failed := int(alone[f"status_{name.lower()}"].isin(FAILED_CELL).sum()):
-            notes.append(
-                f"Only in run {name}, so not compared: {count(len(alone), 'cell')}, {failed:,} failed."
-            )
+            notes.append(f"Only in run {name}, so not compared: {count(len(alone), 'cell')}, {failed:,} failed.")
         elif len(alone):
             notes.append(f"Only in run {name}, so not compared: {count(len(alone), 'cell')}.")
     return notes
@@ -174,9 +177,7 @@ def print_comparison(comparison: Comparison, console: Console, fail_on_slow: boo
         section("Fixed", Change.FIXED, luck if weak else ""),
         section("Failing in both", Change.FAILS_IN_BOTH),
         section(
-            "Undecided",
-            Change.UNDECIDED,
-            "A run has no verdict, or B stopped before the iteration where A failed.",
+            "Undecided", Change.UNDECIDED, "A run has no verdict, or B stopped before the iteration where A failed."
         ),
         Section("Speed changes", table=Table(["cell", "metric", "A", "B", "change"], speeds, ["A", "B"])),
         Section("Versions that differ", versions),

@@ -10,16 +10,9 @@ from orchestrator.analysis.axes import with_axes
 from orchestrator.analysis.cost import Cost
 from orchestrator.analysis.frontier import Frontier, frontier_table
 from orchestrator.analysis.outliers import Verdict
-from orchestrator.model.errors import ExitCode, InputError
+from orchestrator.model.errors import ExitCode
 from orchestrator.model.status import Status
-from orchestrator.report.speeds import (
-    as_measured,
-    judge,
-    peer_axes,
-    read_baseline,
-    run_speeds,
-    unusable_limits,
-)
+from orchestrator.report.speeds import as_measured, judge, peer_axes, run_speeds, usable_baseline
 from orchestrator.results.run import Run
 
 
@@ -65,16 +58,10 @@ class Findings:
         return analysis.find_frontiers(self.run.cells)
 
     @cached_property
-    def device_frontiers(self) -> list[Frontier]:
-        return analysis.find_frontiers(self.run.cells, per_device=True)
-
-    @cached_property
     def axis_frontiers(self) -> list[Frontier]:
         """Along the experiment's `frontier` axis."""
         axis = self.run.experiment.frontier
-        return (
-            analysis.find_frontiers(self.run.cells, axis) if f"{axis}_num" in self.run.cells and axis else []
-        )
+        return analysis.find_frontiers(self.run.cells, axis) if f"{axis}_num" in self.run.cells and axis else []
 
     @cached_property
     def grid_costs(self) -> list[list[Cost]]:
@@ -108,12 +95,7 @@ class Findings:
 
 def assess(run: Run) -> Findings:
     rules = run.experiment.outliers
-    speeds, baseline, unchecked = run_speeds(run), None, []
-    if rules.baseline:
-        try:
-            baseline = read_baseline(rules.baseline)
-        except InputError as error:
-            unchecked.append(f"The baseline was not applied: {error}")
-    unchecked += unusable_limits(speeds, rules, baseline)
+    speeds = run_speeds(run)
+    baseline, unchecked = usable_baseline(speeds, rules)
     outliers = judge(speeds, rules, baseline, run)
     return Findings(run, analysis.pass_rates(run.cells), outliers, speeds.axes, tuple(unchecked))

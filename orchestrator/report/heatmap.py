@@ -3,15 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
-from orchestrator.analysis.axes import Record
+import pandas as pd
+
+from orchestrator.analysis.axes import Record, group_numbers, records, values_of
+from orchestrator.analysis.frontier import REPEATED_HOST_LOSS
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 from orchestrator.report.overview import FOLD_ABOVE, LETTERS
 from orchestrator.report.safety import grid_order
 from orchestrator.report.words import count, listing, natural, short
 
 MAX_COLUMNS = 24  # of one table; workloads that do not fit go to the next
+_TILE_COLUMNS = ["cell_id", "status", "reason", "device_lost", "host_losses", "failed_at_iteration", "iterations_done"]
 _Column = tuple[str, str | None]  # workload and grid
 
 
@@ -24,12 +30,16 @@ class Tile(NamedTuple):
     link: str = ""
 
 
+_ABSENT = Tile("absent")
+
+
 @dataclass(frozen=True)
 class Row:
     name: str
     hint: str
     board: str
     tiles: Sequence[Tile]
+    verdict: str = ""  # of its speed, where that is flagged
 
 
 @dataclass(frozen=True)
@@ -41,10 +51,6 @@ class HeatMap:
 
 
 def _tile(cells: Sequence[Record], links: Mapping[str, str]) -> Tile:
-    if len(cells) == 1 and cells[0]["status"] == "passed":  # nearly all of a large run
-        return _passed(cells[0]["iterations_done"])
-    if not cells:
-        return Tile("absent")
     failed = [cell for cell in cells if cell["status"] in FAILED_CELL]
     if failed:
         first = min(failed, key=lambda cell: cell["failed_at_iteration"] or 0)
@@ -53,6 +59,8 @@ def _tile(cells: Sequence[Record], links: Mapping[str, str]) -> Tile:
         text += f" {len(failed)}/{len(cells)}" if cells[1:] else ""
         kind = "lost" if any(cell["device_lost"] for cell in failed) else first["status"]
         return Tile(kind, text + "\N{DAGGER}" * (kind == "lost"), "", links.get(first["cell_id"], ""))
+    if killer := next((cell for cell in cells if cell["host_losses"] >= REPEATED_HOST_LOSS), None):
+        return Tile("lost", "host\N{DAGGER}", killer["reason"], links.get(killer["cell_id"], ""))
     if waiting := next((cell for cell in cells if cell["status"] in NO_VERDICT), None):
         hint = f"{waiting['status']}: {waiting['reason']}"[:200]
         return Tile("open", "?", hint, links.get(waiting["cell_id"], ""))
@@ -61,34 +69,55 @@ def _tile(cells: Sequence[Record], links: Mapping[str, str]) -> Tile:
     return _passed(sum(cell["iterations_done"] or 0 for cell in cells))
 
 
-def _passed(iterations: int | None) -> Tile:
+@lru_cache(maxsize=64)  # most cells of a run share one tile
+def _passed(iterations: float) -> Tile:
     if not iterations:
         return Tile("passed", "\N{CHECK MARK}")
     return Tile("passed", "\N{CHECK MARK}", f"No hang in {count(iterations, 'iteration')}")
 
 
-def heat_maps(cells: Sequence[Record], axes: Sequence[str], links: Mapping[str, str]) -> Iterator[HeatMap]:
-    """`axes` are those that get a map per value. `links` says where each cell that did not pass leads."""
-    maps: dict[tuple[str, ...], dict[tuple[str, str, str], dict[_Column, list[Record]]]]
-    maps = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    for cell in cells:
-        device = cell["board"], cell["device"], cell["host"]
-        maps[tuple(cell[axis] for axis in axes)][device][cell["workload"], cell["grid"]].append(cell)
-    for values, devices in maps.items():
-        title = ", ".join(f"{axis} {value}" for axis, value in zip(axes, values, strict=True))
-        order = sorted(devices, key=lambda device: (natural(device[0]), natural(device[1])))
-        for columns in _tables(list(dict.fromkeys(column for row in devices.values() for column in row))):
+def _tiles(cells: pd.DataFrame, place: "pd.Series[int]", links: Mapping[str, str]) -> list[Tile]:
+    """A tile per place. Most places simply passed, and those are made without a look at each cell."""
+    iterations = cells["iterations_done"].astype(float).groupby(place).sum()
+    tiles = list(map(_passed, iterations.tolist()))
+    plain = (cells["status"] == Status.PASSED.value) & (cells["host_losses"] < REPEATED_HOST_LOSS)
+    eventful = defaultdict(list)
+    for cell in records(cells[_TILE_COLUMNS].assign(place=place)[place.isin(place[~plain])]):
+        eventful[cell["place"]].append(cell)
+    for number, found in eventful.items():
+        tiles[number] = _tile(found, links)
+    return tiles
+
+
+def heat_maps(
+    cells: pd.DataFrame, axes: Sequence[str], links: Mapping[str, str], flagged: Mapping[str, str]
+) -> Iterator[HeatMap]:
+    """`axes` get a map per value. `links` says where a cell leads, and `flagged` which devices are slow."""
+    keys = [*axes, "device", "workload", "grid"]
+    place = group_numbers(cells, keys)
+    places = cells[~place.duplicated()].iloc[place.drop_duplicates().argsort()]
+    titles = pd.Series("", index=places.index)
+    for axis in axes:
+        titles += f", {axis} " + places[axis]
+    maps: dict[str, dict[str, dict[_Column, Tile]]] = defaultdict(lambda: defaultdict(dict))
+    names = (values_of(column) for column in (titles, *(places[key] for key in keys[-3:])))
+    for title, device, workload, grid, tile in zip(*names, _tiles(cells, place, links), strict=True):
+        maps[title.removeprefix(", ")][device][workload, grid] = tile
+    devices = records(cells[["board", "device", "host"]].drop_duplicates())
+    devices.sort(key=lambda device: (natural(device["board"]), natural(device["device"])))
+
+    for title, found in maps.items():
+        for columns in _tables(list(dict.fromkeys(chain(*found.values())))):
             rows = [
-                Row(name, f"on {host}", board, [_tile(devices[board, name, host][c], links) for c in columns])
-                for board, name, host in order
+                Row(name, f"on {host}", board, [found[name].get(c, _ABSENT) for c in columns], flagged.get(name, ""))
+                for board, name, host in map(dict.values, devices)
+                if name in found
             ]
             blocks = defaultdict(list)
             for workload, grid in columns:
                 blocks[workload].append(grid or "")
-            troubled = any(
-                tile.kind not in ("passed", "absent", "unsupported") for r in rows for tile in r.tiles
-            )
-            yield HeatMap(title, blocks, _folded(rows) if len(rows) > FOLD_ABOVE else rows, troubled)
+            troubled = {tile.kind for row in rows for tile in row.tiles} - {"passed", "absent", "unsupported"}
+            yield HeatMap(title, blocks, _folded(rows) if len(rows) > FOLD_ABOVE else rows, bool(troubled))
 
 
 def _tables(columns: list[_Column]) -> list[list[_Column]]:
@@ -105,12 +134,10 @@ def _folded(rows: list[Row]) -> list[Row]:
     """Devices of one board with the same uneventful row share it, so that the odd ones stand out."""
     alike = defaultdict(list)
     for row in rows:
-        alike[row.board, tuple(row.tiles)].append(row)
+        alike[row.board, tuple(row.tiles), row.verdict].append(row)
     boards = Counter(row.board for row in rows)
     folded = [
-        Row(count(len(same), "device"), listing((row.name for row in same), 200), *key)
-        if same[1:]
-        else same[0]
+        Row(count(len(same), "device"), listing((row.name for row in same), 200), *key) if same[1:] else same[0]
         for key, same in sorted(alike.items(), key=lambda item: -len(item[1]))
     ]
     return sorted(folded, key=lambda row: list(boards).index(row.board))

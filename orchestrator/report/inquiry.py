@@ -23,9 +23,7 @@ from orchestrator.report.words import listing, natural, number
 from orchestrator.results.run import open_run
 
 POINTS = 100
-_SOUNDS_LIKE_A_TIME = re.compile(
-    r"latency|duration|elapsed|(^|[_ (])(time|[mun]s|secs?|seconds)($|[_ )])", re.I
-)
+_SOUNDS_LIKE_A_TIME = re.compile(r"latency|duration|elapsed|(^|[_ (])(time|[mun]s|secs?|seconds)($|[_ )])", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +31,11 @@ class Inquiry:
     outliers: pd.DataFrame
     axes: list[str]
     notes: list[str]
+    complete: bool
 
     def exit_code(self, fail_on_suspect: bool) -> ExitCode:
-        return ExitCode.INCOMPLETE if self.outliers.empty else speed_exit_code(self.outliers, fail_on_suspect)
+        code = speed_exit_code(self.outliers, fail_on_suspect)
+        return code if code or self.complete else ExitCode.INCOMPLETE
 
 
 def inquire(
@@ -48,26 +48,29 @@ def inquire(
 ) -> Inquiry:
     """`overrides` replace fields of the run's own rules. A floor under None is for the only metric."""
     run = open_run(source) if source.is_dir() else None
-    rules = replace(run.experiment.outliers if run else OutlierRules(), **overrides)
-    if run:
-        if axes:
-            raise InputError(f"--axis is for tables. {source} is a run, and knows its own axes.")
-        measured = speeds.run_speeds(run)
-        unmeasured = sorted(set(run.devices["device"]) - set(measured.values["device"]), key=natural)
-        notes = [simulated_notice(run), unmeasured and f"No speed was measured on {listing(unmeasured, 8)}."]
-    else:
-        measured = speeds.table_speeds(read_table(source, axes, decimal))
-        notes = list(measured.notes)
+    if run and axes:
+        raise InputError(f"--axis is for tables. {source} is a run, and knows its own axes.")
+    measured = speeds.run_speeds(run) if run else speeds.table_speeds(read_table(source, axes, decimal))
     measured = _directed(measured, lower)
     metrics = list(measured.values["metric"].unique())
     if None in floors and len(metrics) != 1:
         raise InputError(f"--floor needs a metric, as in --floor NAME=100. {suggest('', metrics)}")
-    rules = replace(rules, floor=rules.floor | {name or metrics[0]: floor for name, floor in floors.items()})
 
-    baseline = speeds.read_baseline(rules.baseline, tuple(axes), decimal) if rules.baseline else None
-    if problems := speeds.unusable_limits(measured, rules, baseline):
+    # A limit that was typed now and fits nothing is a mistake to mend. One from the run is only said aloud.
+    typed = OutlierRules(floor={name or metrics[0]: floor for name, floor in floors.items()}, **overrides)
+    baseline = speeds.read_baseline(typed.baseline, tuple(axes), decimal) if typed.baseline else None
+    if problems := speeds.unusable_limits(measured, typed, baseline):
         raise InputError(" ".join(problems))
-    notes += baseline.notes if baseline else []
+    own = run.experiment.outliers if run else OutlierRules()
+    inherited, unchecked = speeds.usable_baseline(measured, replace(own, baseline=None) if baseline else own)
+    baseline = baseline or inherited
+    rules = replace(own, floor=own.floor | typed.floor, **overrides)
+
+    notes = [*measured.notes, *(baseline.notes if baseline else []), *unchecked]
+    if run:
+        notes += filter(None, [simulated_notice(run), *run.gaps])
+        if unmeasured := sorted(set(run.cells["device"]) - set(measured.values["device"]), key=natural):
+            notes.append(f"No speed was measured on {listing(unmeasured, 8)}.")
     higher = measured.values.loc[measured.values["better"] == "higher", "metric"].unique()
     notes += [
         f"{metric} is ranked as higher is better. If it is a time, give --lower."
@@ -75,7 +78,7 @@ def inquire(
         if _SOUNDS_LIKE_A_TIME.search(metric)
     ]
     outliers = speeds.judge(measured, rules, baseline, run)
-    return Inquiry(outliers, measured.axes, [note for note in notes if isinstance(note, str) and note])
+    return Inquiry(outliers, measured.axes, notes, complete=not (unchecked or outliers.empty))
 
 
 def _directed(measured: speeds.Speeds, lower: Sequence[str]) -> speeds.Speeds:

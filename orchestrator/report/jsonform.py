@@ -8,7 +8,7 @@ import pandas as pd
 
 from orchestrator.analysis.axes import Record, records
 from orchestrator.analysis.cost import Cost
-from orchestrator.analysis.frontier import Frontier, lab_limit
+from orchestrator.analysis.frontier import Frontier, device_table, lab_limit
 from orchestrator.report import outline
 from orchestrator.report.findings import Findings
 from orchestrator.report.speeds import peer_axes
@@ -54,15 +54,11 @@ def to_json(run: Run, findings: Findings) -> str:
             "rates": {"of_ran": findings.rates.of_ran, "of_all": findings.rates.of_all},
             "safe_grids": _frontiers(grids, findings.grid_costs),
             "lab": {"cores": lab_limit(grids), "cores_excluding_lost": lab_limit(grids, excluding_lost=True)},
-            "device_safe_grids": [
-                f.group | {"cores": f.safe, "grids": f.labels} for f in findings.device_frontiers
-            ],
+            "device_safe_grids": records(device_table(grids)),
             "frontiers": _frontiers(findings.axis_frontiers, findings.axis_costs),
             "hang_rates": records(findings.hang_rates),
             "outliers": outlier_records(findings.outliers),
-            "failures": records(
-                outline.failed_cells(run)[[*cell, "failed_at_iteration", "device_lost", "log"]]
-            ),
+            "failures": records(outline.failed_cells(run)[[*cell, "failed_at_iteration", "device_lost", "log"]]),
             "lone_failures": records(findings.lone_failures[["cell_id", "device", "peers", "peers_passed"]]),
             "faulty_chips": records(findings.faulty_chips),
             "sensor_alarms": records(findings.sensor_alarms),

@@ -13,11 +13,8 @@ from orchestrator.report.speeds import peer_axes
 from orchestrator.report.words import one_line, point
 from orchestrator.results.run import Run
 
-_TAGS = (
-    dict.fromkeys(FAILED_CELL, "failure")
-    | dict.fromkeys(NO_VERDICT, "error")
-    | {Status.UNSUPPORTED: "skipped"}
-)
+_TAGS = dict.fromkeys(FAILED_CELL, "failure") | dict.fromkeys(NO_VERDICT, "error") | {Status.UNSUPPORTED: "skipped"}
+_CASE_COLUMNS = ["cell_id", "device", "repeat", "status", "reason", "failed_at_iteration", "device_lost"]
 _TOTALS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 
 
@@ -35,17 +32,10 @@ def to_junit(run: Run, findings: Findings) -> str:
     taken = (attempts["ended_at"] - attempts["started_at"]).dt.total_seconds().clip(lower=0)
     seconds = taken.groupby(attempts["cell_id"]).sum().to_dict()
     axes = peer_axes(run)
-    for row in records(run.cells):
+    for row in records(run.cells[[*axes, *_CASE_COLUMNS]]):
         tag = _TAGS.get(row["status"])
         message = f"{outline.outcome(row)}: {row['reason']} [{row['cell_id']}]" if tag else ""
-        add(
-            row["device"],
-            outline.cell_name(row, axes),
-            tag,
-            row["status"],
-            message,
-            seconds.get(row["cell_id"], 0),
-        )
+        add(row["device"], outline.cell_name(row, axes), tag, row["status"], message, seconds.get(row["cell_id"], 0))
 
     outliers = findings.outliers
     for row in records(outliers[outliers["verdict"].isin([Verdict.SLOW, Verdict.NO_DATA])]):

@@ -45,10 +45,7 @@ def _commands(steps: Sequence[tuple[str, str]]) -> str:
 
 def to_markdown(run: Run, findings: Findings) -> str:
     notice = outline.simulated_notice(run)
-    blocks = [
-        f"## {_text(run.experiment.name)}: {_text(outline.headline(findings))}",
-        notice and f"> {notice}",
-    ]
+    blocks = [f"## {_text(run.experiment.name)}: {_text(outline.headline(findings))}", notice and f"> {notice}"]
     blocks += map(_text, (*outline.conclusions(findings), outline.tally(findings)))
     sections = [
         *outline.leading_sections(findings),

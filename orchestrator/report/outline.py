@@ -30,20 +30,22 @@ def headline(findings: Findings) -> str:
         parts = ["The one cell passed" if rates.total == 1 else f"All {cells} passed"]
     elif rates.unsupported == rates.total:
         parts = ["Nothing ran: every cell is unsupported"]
+    elif not rates.passed:
+        parts = [f"None of {cells} passed or failed"]
     else:
         parts = [f"{rates.passed:,} of {cells} passed", "none failed"]
-    if rates.without_verdict:
-        parts.append(
-            f"{rates.without_verdict:,} {'has' if rates.without_verdict == 1 else 'have'} no verdict"
-        )
+    if rates.without_verdict and (rates.passed or rates.failed):
+        parts.append(f"{rates.without_verdict:,} {'has' if rates.without_verdict == 1 else 'have'} no verdict")
     troubles = [
         f"{count(len(found[verdict]), 'device')} {one if len(found[verdict]) == 1 else many}"
         for verdict, one, many in (
             (Verdict.SLOW, "is slow", "are slow"),
+            (Verdict.SUSPECT, "is suspect", "are suspect"),
             (Verdict.NO_DATA, "gave no speed", "gave no speed"),
         )
         if found[verdict]
     ]
+    troubles += ["a host died again and again"] * bool(len(_host_killers(findings.run)))
     troubles += ["part of the lab is missing"] * bool(findings.run.gaps)
     troubles += ["a speed limit was not checked"] * bool(findings.unchecked)
     if rates.passed == rates.total and troubles:
@@ -51,11 +53,14 @@ def headline(findings: Findings) -> str:
     return listing([*parts, *troubles], limit=9) + "."
 
 
+def _host_killers(run: Run) -> pd.DataFrame:
+    return run.cells[run.cells["host_losses"] >= REPEATED_HOST_LOSS]
+
+
 def conclusions(findings: Findings) -> list[str]:
-    whole = not findings.run.gaps
-    sentences = [
-        safety.safe_sentence(f, whole) for f in (findings.grid_frontiers, findings.axis_frontiers) if f
-    ]
+    run = findings.run
+    whole = not run.gaps and run.cells["device"].nunique() == len(run.devices)
+    sentences = [safety.safe_sentence(f, whole) for f in (findings.grid_frontiers, findings.axis_frontiers) if f]
     return list(filter(None, [*sentences, slowness.speed_sentence(findings.outliers)]))
 
 
@@ -115,10 +120,8 @@ def odd_device_section(findings: Findings) -> Section:
     run, points = findings.run, []
     axes = peer_axes(run)
     for row in records(run.devices[run.devices["health"].isin(["quarantined", "faulty"])]):
-        points.append(
-            f"{row['device']} on {row['host']} is {row['health']}: {one_line(row['reason'], MAX_REASON)}"
-        )
-    for row in records(run.cells[run.cells["host_losses"] >= REPEATED_HOST_LOSS]):
+        points.append(f"{row['device']} on {row['host']} is {row['health']}: {one_line(row['reason'], MAX_REASON)}")
+    for row in records(_host_killers(run)):
         points.append(
             f"Host {row['host']} was lost {row['host_losses']} times under {cell_name(row, axes)} on "
             f"{row['device']}, so that cell is not safe."
@@ -181,11 +184,7 @@ def closing_sections(run: Run) -> list[Section]:
 
 
 def detail_sections(findings: Findings) -> list[Section]:
-    several = len(findings.device_frontiers) > len(findings.grid_frontiers)
-    return [
-        safety.device_section(findings.device_frontiers if several else []),
-        safety.hang_section(findings),
-    ]
+    return [safety.device_section(findings.grid_frontiers), safety.hang_section(findings)]
 
 
 def command(verb: str, folder: str, *options: str) -> str:
@@ -201,11 +200,12 @@ def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
     if not (telling := failed if len(failed) else stuck).empty:
         cell_id = telling["cell_id"].iloc[0]
         steps.append((command("logs", folder, "-k", cell_id), "read a log"))
+    if (run.cells["reason"] == "running").any():  # its driver is at work, and would refuse a second one
+        return [*steps, (command("status", folder, "--watch"), "follow the run")]
+    if not telling.empty:
         steps.append((command("rerun", folder, "--status", "any", "-k", cell_id), "repeat that cell"))
         steps.append((command("rerun", folder), "repeat all that did not pass"))
-    waiting = run.cells[
-        status.isin([Status.NOT_RUN, Status.INTERRUPTED]) & (run.cells["reason"] != "running")
-    ]
+    waiting = run.cells[status.isin([Status.NOT_RUN, Status.INTERRUPTED])]
     if len(waiting) or run.gaps:
         flash = ["--flash"] * bool(waiting["reason"].str.contains("--flash", regex=False).any())
         steps.append((command("resume", folder, *flash), "run what has no verdict"))

@@ -50,10 +50,10 @@ def overview(run: Run) -> Section:
         [devices[0] if len(devices) == 1 else f"{len(devices)} devices", board, *entries]
         for (board, entries, _), devices in alike.items()
     ]
+    if len(found) > FOLD_ABOVE:  # a summary cuts the table, so those that fail soonest go first
+        rows.sort(key=lambda row: [entry[:1] not in LETTERS.values() for entry in row[2:]])
     marks = {entry.split(" ")[0] for row in rows for entry in row[2:]}
     legend = [text for mark, text in _LEGEND.items() if mark in marks]
     if any("/" in entry for row in rows for entry in row[2:]):
         legend.append("2/6: two of its six cells.")
-    return Section(
-        f"Devices by {across}", table=Table(["device", "board", *columns], rows), footnote=" ".join(legend)
-    )
+    return Section(f"Devices by {across}", table=Table(["device", "board", *columns], rows), footnote=" ".join(legend))

@@ -1,6 +1,7 @@
 """report.html: one file, with no script, that asks the network for nothing."""
 
 import os
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
@@ -8,12 +9,15 @@ import jinja2
 from markupsafe import Markup
 
 from orchestrator.analysis.axes import Record, records
+from orchestrator.analysis.outliers import Verdict
 from orchestrator.model.release import VERSION
 from orchestrator.model.status import FAILED_CELL, Status
 from orchestrator.report import charts, outline
 from orchestrator.report.findings import Findings
 from orchestrator.report.heatmap import heat_maps
+from orchestrator.report.safety import safe_cards
 from orchestrator.report.section import cut_all
+from orchestrator.report.slowness import devices_by_verdict
 from orchestrator.report.speeds import peer_axes
 from orchestrator.report.words import count, percent, printable
 from orchestrator.results.run import Run
@@ -27,10 +31,6 @@ _WITH_LOG = FAILED_CELL | {Status.ERROR, Status.TIMED_OUT}
 _RUN = "."  # commands are for the run's own folder, so that the page is the same wherever that lies
 
 
-def _printable(value: object) -> object:
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
 def log_tail(file: Path) -> str:
     try:
         with file.open("rb") as log:
@@ -38,15 +38,14 @@ def log_tail(file: Path) -> str:
             text = log.read(TAIL_BYTES).decode("utf-8", errors="replace")
     except OSError:
         return ""
-    return (text.partition("\n")[2] or text) if start else text
+    lines = text.splitlines()
+    return "\n".join(lines[1:] if start and lines[1:] else lines)  # the first may be cut short
 
 
 def _evidence(run: Run) -> tuple[list[Record], dict[str, str]]:
     """What opens when a cell is followed, and where each cell leads."""
     cells = run.cells[run.cells["status"].isin(_WITH_LOG)]
-    cells = cells.assign(_open=~cells["status"].isin(FAILED_CELL)).sort_values(
-        ["_open", "cores"], kind="stable"
-    )
+    cells = cells.assign(_open=~cells["status"].isin(FAILED_CELL)).sort_values(["_open", "cores"], kind="stable")
     rows, axes = records(cells), peer_axes(run)
     links = {row["cell_id"]: quote(row["log"]) for row in rows if row["log"]}
     evidence = []
@@ -68,18 +67,21 @@ def to_html(run: Run, findings: Findings) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("orchestrator.report"),
         autoescape=True,
-        finalize=_printable,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
     environment.filters |= {"count": count, "percent": percent}
+    tile = cache(environment.get_template("tile.html").render)  # a large run has few distinct ones
+    environment.filters["tiles"] = lambda tiles: Markup("".join(tile(tile=each) for each in tiles))
     evidence, links = _evidence(run)
     axes = [axis for axis in peer_axes(run) if axis not in ("workload", "grid")]
-    tile = ["cell_id", "host", "device", "board", "workload", "grid", "status", "reason", "device_lost"]
-    cells = records(run.cells[[*tile, "failed_at_iteration", "iterations_done", *axes]])
-    return environment.get_template("report.html").render(
+    speeds = devices_by_verdict(findings.outliers)
+    flagged = {device: verdict.value for verdict in (Verdict.SLOW, Verdict.SUSPECT) for device in speeds[verdict]}
+    maps = list(heat_maps(run.cells, axes, links, flagged))
+    telling = sorted(range(len(maps)), key=lambda index: not maps[index].troubled)
+    page = environment.get_template("report.html").render(
         run=run,
         version=VERSION,
         duration=format_duration((run.updated_at - run.started_at).total_seconds()),
@@ -91,10 +93,12 @@ def to_html(run: Run, findings: Findings) -> str:
         tally=outline.tally(findings),
         leading=cut_all(outline.leading_sections(findings), POINTS),
         details=cut_all([*outline.detail_sections(findings), *outline.closing_sections(run)], POINTS),
-        maps=list(heat_maps(cells, axes, links)),
-        open_maps=OPEN_MAPS,
+        cards=safe_cards(findings.axis_frontiers) or safe_cards(findings.grid_frontiers),
+        maps=maps,
+        open_maps=telling[:OPEN_MAPS],
         peer_charts=charts.peer_charts(findings),
         core_charts=charts.core_charts(findings),
         evidence=evidence,
         steps=outline.next_steps(findings, _RUN),
     )
+    return printable(page)

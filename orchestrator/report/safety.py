@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from orchestrator.analysis.axes import column_of, records
 from orchestrator.analysis.cost import Cost
@@ -11,6 +12,7 @@ from orchestrator.report.findings import Findings
 from orchestrator.report.section import Section, Table
 from orchestrator.report.words import count, listing, natural, one_in, point, short
 
+_Said = TypeVar("_Said")
 MAX_CLAUSES = 6  # beyond that it is a table, not a sentence
 
 
@@ -26,14 +28,15 @@ def _noun(frontier: Frontier) -> str:
     return "grid" if frontier.axis == CORES else frontier.axis
 
 
-def _merged(frontiers: Sequence[Frontier], say: Callable[[Frontier], str]) -> list[tuple[str, str]]:
+def _merged(frontiers: Sequence[Frontier], say: Callable[[Frontier], _Said]) -> list[tuple[str, _Said]]:
     """Who, and what is said of them. The firmware is named only where it makes a difference."""
-    groups: dict[str, dict[str, list[str | None]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[str, dict[_Said, list[str | None]]] = defaultdict(lambda: defaultdict(list))
     for frontier in frontiers:
         who = point(frontier.group, [key for key in frontier.group if key != "firmware"])
         groups[who][say(frontier)].append(frontier.group["firmware"])
+    labels = {frontier.group["firmware"] for frontier in frontiers}
     return [
-        (who if len(said) == 1 else f"{who} on {listing(f or 'unknown firmware' for f in firmware)}", text)
+        (who if set(firmware) == labels else f"{who} on {listing(f or 'unknown firmware' for f in firmware)}", text)
         for who, said in groups.items()
         for text, firmware in said.items()
         if text
@@ -56,40 +59,66 @@ def _clause(frontier: Frontier) -> str:
 
 
 def safe_sentence(frontiers: Sequence[Frontier], whole: bool) -> str:
-    """The sentence to post. `whole` is false where hosts or devices were never found."""
+    """The sentence to post. `whole` is false where some of the lab's devices have no cells."""
     first = frontiers[0]
     strict, lenient = lab_limit(frontiers), lab_limit(frontiers, excluding_lost=True)
-    lab = "the whole lab" if whole else "the part of the lab that was found"
-    clauses = _merged(frontiers, _clause)
+    lab = "the whole lab" if whole else "the tested part of the lab"
     if strict is None:
         text = f"no {_noun(first)} is shown to be safe for {lab}"
     else:
         text = f"{lab} is safe {_reach(first, strict)}"
-        if all(frontier.safe == frontier.harshest for frontier in frontiers):
-            text += ", and nothing that was tried failed"
+        if all(frontier.safe == frontier.harshest == strict for frontier in frontiers):
+            text += ", the most that was tried" if first.upward else ""
+
+    clauses = _merged(frontiers, _clause)
+    firmware = list(dict.fromkeys(frontier.group["firmware"] for frontier in frontiers))
+    # Silence would claim every board for every firmware, also where `exclude` left a pair out.
+    uneven = len(frontiers) != len(clauses) * len(firmware)
     if len(clauses) > MAX_CLAUSES:
         if lenient is not None and lenient != strict:
             lost = listing(cell["device"] for frontier in frontiers for cell in frontier.exceptions)
             text += f" ({_level(first, lenient)} except the lost {lost})"
-    elif len({said for _, said in clauses}) > 1 or any(frontier.exceptions for frontier in frontiers):
+    elif uneven or len({said for _, said in clauses}) > 1 or any(f.exceptions for f in frontiers):
         text += ": " + ", ".join(
             f"{who} {'is safe ' if strict is None and not place else ''}{said}"
             for place, (who, said) in enumerate(clauses)
         )
-    firmware = listing(label for frontier in frontiers if (label := frontier.group["firmware"]))
-    text = f"On firmware {firmware}, {text}" if firmware else text[0].upper() + text[1:]
+    text = f"On firmware {listing(firmware)}, {text}" if all(firmware) else text[0].upper() + text[1:]
+    return "; ".join([text, *_caveats(frontiers)]) + "."
 
+
+def _caveats(frontiers: Sequence[Frontier]) -> list[str]:
     caveats = []
-    exposures = [frontier.least_iterations for frontier in frontiers if frontier.safe is not None]
-    if exposures and all(exposures):
-        caveats.append(
-            f"each cell at the limit ran at least {count(min(filter(None, exposures)), 'iteration')}"
-        )
-    if beyond := [label for frontier in frontiers for label in frontier.passed_beyond]:
-        caveats.append(f"{listing(beyond)} passed beyond a limit")
+    if beyond := _merged(frontiers, lambda frontier: listing(frontier.passed_beyond)):
+        caveats.append(listing((f"{labels} also passed on every {who}" for who, labels in beyond), 3))
+    if untested := [device for frontier in frontiers for device in frontier.devices_untested]:
+        caveats.append(f"{listing(untested)} did not run at the limit")
     if gaps := sum(frontier.without_verdict for frontier in frontiers):
         caveats.append(f"{count(gaps, 'cell')} still {'lacks' if gaps == 1 else 'lack'} a verdict")
-    return "; ".join([text, *caveats]) + "."
+    exposures = [frontier.least_iterations or 0 for frontier in frontiers if frontier.safe is not None]
+    if min(exposures, default=0):
+        caveats.append(f"each cell at the limit ran at least {count(min(exposures), 'iteration')}")
+    return caveats
+
+
+class Card(NamedTuple):
+    """A figure at the head of the page."""
+
+    who: str
+    figure: str
+    remark: str
+
+
+def safe_cards(frontiers: Sequence[Frontier]) -> list[Card]:
+    def say(frontier: Frontier) -> tuple[str, str]:
+        figure = f"no safe {_noun(frontier)}" if frontier.safe is None else _level(frontier, frontier.safe)
+        remark = f"safe on {listing(frontier.labels)}" if frontier.labels and frontier.axis == CORES else ""
+        if frontier.exceptions and (lenient := frontier.safe_excluding_lost) is not None:
+            remark = f"{_level(frontier, lenient)} except {_lost(frontier)}"
+        return figure + ("" if frontier.upward else " and up"), remark
+
+    cards = [Card(who, *said) for who, said in _merged(frontiers, say)]
+    return cards if len(cards) <= MAX_CLAUSES else []
 
 
 def _remarks(frontier: Frontier) -> str:
@@ -101,13 +130,13 @@ def _remarks(frontier: Frontier) -> str:
     elif obstacle and not obstacle.failed:  # failures show in the tables, and these causes do not
         at = _level(frontier, obstacle.level)
         if obstacle.without_verdict:
-            remarks.append(f"{at} is open, with no verdict in {count(obstacle.without_verdict, 'cell')}")
+            remarks.append(f"no verdict in {count(obstacle.without_verdict, 'cell')} at {at}")
         else:
             remarks.append(f"{listing(obstacle.never_passed)} ran nowhere at {at}")
     elif frontier.safe is None and not obstacle:
         remarks.append("every cell is unsupported")
-    if frontier.passed_beyond:
-        remarks.append(f"not monotone, since {listing(frontier.passed_beyond)} passed everywhere")
+    if not frontier.monotone:
+        remarks.append(f"not monotone: {listing(frontier.passed_beyond)} passed, and a milder one failed")
     if frontier.devices_untested and frontier.safe is not None:
         at = _level(frontier, frontier.safe)
         remarks.append(f"{listing(frontier.devices_untested)} did not run at {at}")
@@ -137,18 +166,19 @@ def safe_section(frontiers: Sequence[Frontier], costs: Sequence[Sequence[Cost]])
             _limit(frontier),
             " ".join(frontier.labels) if axis == CORES else "",
             short(frontier.iterations) if frontier.iterations else "-",
-            one_in(frontier.hang_rate_bound),
+            f"< {one_in(frontier.hang_rate_bound)}" if frontier.iterations else "-",
             _cost(frontier, cost),
         ]
         for frontier, cost in zip(frontiers, costs, strict=True)
     ]
-    table = Table([*keys, axis, "grids", "clean", "hangs under", "cost"], rows, ["clean", "hangs under"])
+    table = Table([*keys, axis, "grids", "clean", "hang rate", "cost"], rows, ["clean"], keys)
+    harshest = "largest grid" if axis == CORES else "harshest value"
     footnotes = {
         "* Setting aside cells that lost their device.": any(f.exceptions for f in frontiers),
         "Clean: iterations passed at the limit, which bound the hang rate with 95% confidence.": any(
             f.iterations for f in frontiers
         ),
-        "Cost: against the harshest level measured.": any(costs),
+        f"Cost: against the {harshest} that has a measurement.": any(costs),
     }
     return Section(
         f"Safe {_noun(frontiers[0])}",
@@ -160,19 +190,17 @@ def safe_section(frontiers: Sequence[Frontier], costs: Sequence[Sequence[Cost]])
 
 def device_section(frontiers: Sequence[Frontier]) -> Section:
     """Devices with the same limit share a row."""
-    alike = defaultdict(list)
+    if all(len(frontier.by_device) == 1 for frontier in frontiers):
+        return Section("")
+    rows = []
     for frontier in frontiers:
-        group = tuple(value or "-" for key, value in frontier.group.items() if key not in ("host", "device"))
-        alike[group, frontier.safe or 0].append(frontier.group["device"])
-    order = {group: place for place, (group, _) in enumerate(alike)}
-    rows = [
-        [*group, f"{safe:.0f}" if safe else "none", listing(sorted(devices, key=natural), 24)]
-        for (group, safe), devices in sorted(alike.items(), key=lambda item: (order[item[0][0]], item[0][1]))
-    ]
-    keys = list(frontiers[0].group)[:-2] if frontiers else []
-    return Section(
-        "Safe grid per device", table=Table([*keys, CORES, "devices"], rows).without_empty_columns()
-    )
+        alike = defaultdict(list)
+        for device in sorted(frontier.by_device, key=natural):
+            alike[frontier.by_device[device] or 0].append(device)
+        group = [value or "-" for value in frontier.group.values()]
+        rows += [[*group, str(safe or "none"), listing(alike[safe], 12)] for safe in sorted(alike)]
+    table = Table([*frontiers[0].group, CORES, "devices"], rows)
+    return Section("Safe grid per device", table=table.without_empty_columns())
 
 
 def hang_section(findings: Findings) -> Section:
@@ -181,9 +209,9 @@ def hang_section(findings: Findings) -> Section:
         return Section("")  # the safe grid's table says it all, or nothing was counted
     keys = ["firmware", "board", *map(column_of, findings.run.experiment.further_axes), "grid"]
     found = records(rates)
-    order = {tuple(row[key] for key in keys[:-1]): 0 for row in found}
-    order = {group: place for place, group in enumerate(sorted(order, key=lambda g: natural(g[1:])))}
-    found.sort(key=lambda r: (order[tuple(r[k] for k in keys[:-1])], grid_order(r["grid"])))
+    groups = sorted(dict.fromkeys(tuple(row[key] for key in keys[:-1]) for row in found), key=lambda g: g[1])
+    order = {group: place for place, group in enumerate(groups)}
+    found.sort(key=lambda row: (order[tuple(row[key] for key in keys[:-1])], grid_order(row["grid"])))
     rows = [
         [
             *(row[key] or "-" for key in keys),
@@ -197,7 +225,7 @@ def hang_section(findings: Findings) -> Section:
     figures = ["hung", "iterations", "hang rate", "95% bound"]
     return Section(
         "Hang rates",
-        table=Table([*keys, *figures], rows, figures).without_empty_columns(),
+        table=Table([*keys, *figures], rows, figures, keys).without_empty_columns(),
         footnote="Per iteration, over all workloads and devices. Attempts that survived count too.",
     )
 

@@ -1,7 +1,7 @@
 """A part of a report, in a form that the terminal, Markdown and the page can each lay out."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -9,12 +9,11 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     figures: Sequence[str] = ()  # the columns that align right
+    keys: Sequence[str] = ()  # with the first column, those that tell rows apart
 
     def without_empty_columns(self) -> "Table":
         kept = [i for i in range(len(self.header)) if any(row[i] not in ("", "-") for row in self.rows)]
-        return Table(
-            [self.header[i] for i in kept], [[row[i] for i in kept] for row in self.rows], self.figures
-        )
+        return replace(self, header=[self.header[i] for i in kept], rows=[[r[i] for i in kept] for r in self.rows])
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Section:
             points[limit:] = [f"... and {len(points) - limit:,} more."]
         if table and len(table.rows) > 3 * limit:
             footnote = f"... and {len(table.rows) - 3 * limit:,} more rows. {footnote}".strip()
-            table = Table(table.header, table.rows[: 3 * limit], table.figures)
+            table = replace(table, rows=table.rows[: 3 * limit])
         return Section(self.title, points, table, footnote)
 
 

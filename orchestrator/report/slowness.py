@@ -72,7 +72,7 @@ def _sensors(row: Record) -> str:
             usual = row[f"_usual_{name}"]
             readings.append(f"{value:.0f} {unit}" + ("" if usual is None else f" (peers {usual:.0f})"))
     if reasons := row.get("throttle_reasons_observed"):
-        readings.append(f"throttled by {reasons.replace(',', ', ')}")
+        readings.append(f"throttle reason {reasons.replace(',', ', ')}")
     return f" Sensors: {', '.join(readings)}." if readings else ""
 
 

@@ -55,22 +55,25 @@ def run_speeds(run: Run) -> Speeds:
 
 
 def table_speeds(table: Table) -> Speeds:
-    return Speeds(
-        device_speeds(table.metrics, table.axes), with_axes(table.metrics, table.axes)[1], table.notes
-    )
+    return Speeds(device_speeds(table.metrics, table.axes), with_axes(table.metrics, table.axes)[1], table.notes)
 
 
 def read_baseline(path: str, axes: tuple[str, ...] = (), decimal: Decimal | None = None) -> Speeds:
     """A run's folder or a table. Raises InputError unless it holds a speed to compare with."""
     source = Path(path).expanduser()
-    speeds = (
-        run_speeds(open_run(source)) if source.is_dir() else table_speeds(read_table(source, axes, decimal))
-    )
+    speeds = run_speeds(open_run(source)) if source.is_dir() else table_speeds(read_table(source, axes, decimal))
     if not (speeds.values["value"] > 0).any():
-        raise InputError(
-            f"{path} holds no speeds, so it cannot be a baseline. Give a run that measured some."
-        )
+        raise InputError(f"{path} holds no speeds, so it cannot be a baseline. Give a run that measured some.")
     return speeds
+
+
+def usable_baseline(speeds: Speeds, rules: OutlierRules) -> tuple[Speeds | None, list[str]]:
+    """An experiment's baseline, and what keeps its limits from being applied. Neither may cost the report."""
+    try:
+        baseline = read_baseline(rules.baseline) if rules.baseline else None
+    except InputError as error:
+        return None, [f"The baseline was not applied: {error}", *unusable_limits(speeds, rules, None)]
+    return baseline, unusable_limits(speeds, rules, baseline)
 
 
 def unusable_limits(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None) -> list[str]:
@@ -91,9 +94,7 @@ def unusable_limits(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None
     return problems
 
 
-def judge(
-    speeds: Speeds, rules: OutlierRules, baseline: Speeds | None, run: Run | None = None
-) -> pd.DataFrame:
+def judge(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None, run: Run | None = None) -> pd.DataFrame:
     outliers = judge_speeds(speeds.values, speeds.axes, rules, baseline.values if baseline else None)
     if run is None:
         return outliers

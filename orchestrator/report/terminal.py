@@ -22,11 +22,7 @@ SUMMARY_FAILURES = 5
 REPORT_POINTS = 200
 MAX_WIDTH = 110
 _GAP = "  "
-HEADLINE_STYLES = {
-    ExitCode.CLEAN: "bold green",
-    ExitCode.FINDING: "bold red",
-    ExitCode.INCOMPLETE: "bold yellow",
-}
+HEADLINE_STYLES = {ExitCode.CLEAN: "bold green", ExitCode.FINDING: "bold red", ExitCode.INCOMPLETE: "bold yellow"}
 _ENTRY_STYLES = {
     re.compile(r"ok"): "green",
     re.compile(r"[MHCF]( \d+/\d+)?|slow"): "bold red",
@@ -104,12 +100,13 @@ def print_sections(console: Console, sections: Iterable[Section]) -> None:
 
 
 def _print_table(console: Console, table: Table) -> None:
-    """Columns that do not fit go to a table below, with the first one again. No name is ever cut."""
+    """Columns that do not fit go to a table below, with the keys again. No name is ever cut."""
     lines = [[one_line(entry) for entry in row] for row in (table.header, *table.rows)]
     widths = [max(cell_len(line[column]) for line in lines) for column in range(len(table.header))]
     if table.header[-1] == "devices":  # a list of names, which may run on
         widths[-1] = 0
-    for part, columns in enumerate(_parts(widths, console.width)):
+    keys = max(1, sum(name in table.keys for name in table.header))
+    for part, columns in enumerate(_parts(widths, keys, console.width)):
         if part:
             console.print()
         for place, line in enumerate(lines):
@@ -124,10 +121,10 @@ def _print_table(console: Console, table: Table) -> None:
             _print_line(console, text)
 
 
-def _parts(widths: Sequence[int], room: int) -> list[list[int]]:
-    parts = [[0]]
-    for column in range(1, len(widths)):
-        if len(parts[-1]) > 1 and sum(widths[c] + len(_GAP) for c in (*parts[-1], column)) > room:
-            parts.append([0])
+def _parts(widths: Sequence[int], keys: int, room: int) -> list[list[int]]:
+    parts = [list(range(keys))]
+    for column in range(keys, len(widths)):
+        if len(parts[-1]) > keys and sum(widths[c] + len(_GAP) for c in (*parts[-1], column)) > room:
+            parts.append(list(range(keys)))
         parts[-1].append(column)
     return parts

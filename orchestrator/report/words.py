@@ -15,7 +15,8 @@ def printable(text: str) -> str:
 
 
 def one_line(text: object, limit: int = 2000) -> str:
-    line = printable(" ".join(str(text).split()))
+    line = " ".join(str(text).split())
+    line = line if line.isprintable() else printable(line)
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
@@ -58,9 +59,7 @@ def percent(share: float | None) -> str:
 
 def point(row: Mapping[str, Any], axes: Sequence[str]) -> str:
     """80.10.3 ff1 8x7 throttle=3"""
-    words = (
-        str(row[a]) if a in (*NAMED_AXES, "board") else f"{a}={row[a]}" for a in axes if row[a] is not None
-    )
+    words = (str(row[a]) if a in (*NAMED_AXES, "board") else f"{a}={row[a]}" for a in axes if row[a] is not None)
     return " ".join(words)
 
 

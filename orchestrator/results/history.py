@@ -125,9 +125,7 @@ class History:
         self.unreachable.pop(record.inventory.host, None)
         for device in record.inventory.devices:
             rows = record.cells.get(device.id, ())
-            cells = [
-                CellHistory(Cell(id_, device, record.points[i], repeat, why)) for id_, i, repeat, why in rows
-            ]
+            cells = [CellHistory(Cell(id_, device, record.points[i], repeat, why)) for id_, i, repeat, why in rows]
             self.devices[device.id] = DeviceHistory(device, cells)
             self.cells.update((entry.cell.id, entry) for entry in cells)
 
@@ -172,9 +170,7 @@ class History:
 
 def read_history(folder: Path, *, own: bool = False) -> History:
     """`own` is for the run's writer, which holds the lock itself."""
-    live = not own and writer_of(
-        folder
-    )  # asked first: a driver that ends after this has closed its attempts itself
+    live = not own and writer_of(folder)  # asked first: a driver that ends after this has closed its attempts itself
     lines = read_records(folder)
     at, created = next(lines)
     if not isinstance(created, records.RunCreated):

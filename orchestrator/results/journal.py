@@ -111,8 +111,7 @@ class Journal:
                 return
             time.sleep(0.02)
         raise InputError(
-            f"{self.folder} is being written by {writer_of(self.folder)}. Wait for it, or end it with "
-            "`gridsoak stop`."
+            f"{self.folder} is being written by {writer_of(self.folder)}. Wait for it, or end it with `gridsoak stop`."
         )
 
     def _drop_torn_line(self) -> None:

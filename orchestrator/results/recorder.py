@@ -28,9 +28,7 @@ class Recorder:
         self._changed = True
         self._failure: ResultsError | None = None
         self._closing = threading.Event()
-        self._threads = [
-            threading.Thread(target=self._repeat, args=(job,)) for job in (self._sync, self._refresh)
-        ]
+        self._threads = [threading.Thread(target=self._repeat, args=(job,)) for job in (self._sync, self._refresh)]
 
     def __enter__(self) -> "Recorder":
         for thread in self._threads:
@@ -43,9 +41,7 @@ class Recorder:
             thread.join()
         if not isinstance(error, ResultsError):
             self._journal.sync()
-            self._changed &= (
-                error is not None
-            )  # a driver that ends well writes the last tables with its report
+            self._changed &= error is not None  # a driver that ends well writes the last tables with its report
             self._refresh()
 
     def record(self, record: Record) -> None:
@@ -76,9 +72,7 @@ class Recorder:
     def progress(self, event: Progress) -> None:
         self._telemetry.add(self.history.devices[event.device].device, event)
         if event.log_tail:  # should the host die, this is what is left of the log
-            self.attempt_log(
-                event.cell_id, event.attempt, f"[the last lines, while it ran]\n{event.log_tail}"
-            )
+            self.attempt_log(event.cell_id, event.attempt, f"[the last lines, while it ran]\n{event.log_tail}")
 
     def _write(self, path: Path, text: str, mode: str) -> None:
         with writing(self.folder):

@@ -39,10 +39,7 @@ def to_table(kinds: columns.Columns, rows: Sequence[Row]) -> pa.Table:
         if kind == "int"
     ]
     # The "pandas" entry makes plain read_parquet keep integers with nulls as integers.
-    metadata = {
-        "gridsoak_format": str(FORMAT),
-        "pandas": json.dumps({"columns": nullable, "index_columns": []}),
-    }
+    metadata = {"gridsoak_format": str(FORMAT), "pandas": json.dumps({"columns": nullable, "index_columns": []})}
     return pa.Table.from_arrays(arrays, names=list(kinds), metadata=metadata)
 
 
@@ -156,12 +153,7 @@ def _metrics(own: _OwnColumns, ended: list[tuple[Attempt, Outcome]]) -> pa.Table
         if not outcome.measurements:
             continue
         full = own.of(attempt, attempt)
-        head = (
-            *(full[i] for i in kept),
-            attempt.number,
-            outcome.status.value,
-            attempt.void_reason is not None,
-        )
+        head = (*(full[i] for i in kept), attempt.number, outcome.status.value, attempt.void_reason is not None)
         axis = attempt.cell.point.get("chip", "")
         for m in outcome.measurements:
             rows.append((*head, int(axis) if axis.isdecimal() else m.chip, m.metric, m.value, m.better))
@@ -181,9 +173,7 @@ def _cells(history: History, own: _OwnColumns) -> pa.Table:
         while name in kinds:  # a function may call its metric "status"
             name = f"metric_{name}"  # noqa: PLW2901
         kinds[name] = "float"
-    return to_table(
-        kinds, [(*row, *map(found.get, metrics)) for row, found in zip(rows, medians, strict=True)]
-    )
+    return to_table(kinds, [(*row, *map(found.get, metrics)) for row, found in zip(rows, medians, strict=True)])
 
 
 def _medians(outcomes: Iterable[Outcome]) -> dict[str, float]:
@@ -194,9 +184,7 @@ def _medians(outcomes: Iterable[Outcome]) -> dict[str, float]:
     return {metric: statistics.median(found) for metric, found in values.items()}
 
 
-def _cell_row(
-    history: History, own: _OwnColumns, entry: CellHistory, counted: list[tuple[Attempt, Outcome]]
-) -> Row:
+def _cell_row(history: History, own: _OwnColumns, entry: CellHistory, counted: list[tuple[Attempt, Outcome]]) -> Row:
     status = entry.status
     failures = [pair for pair in counted if pair[1].status in FAILURES]
     passes = [pair for pair in counted if pair[1].status is Status.PASSED]
@@ -241,9 +229,7 @@ def _device_row(entry: DeviceHistory) -> Row:
     device, checked = entry.device, entry.checked
     versions = device.versions | (checked.versions if checked else {})
     fault = checked and checked.fault
-    health = (
-        "quarantined" if entry.quarantine else "faulty" if fault else "healthy" if checked else "unchecked"
-    )
+    health = "quarantined" if entry.quarantine else "faulty" if fault else "healthy" if checked else "unchecked"
     return (
         device.host,
         device.id,

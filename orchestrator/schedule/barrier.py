@@ -33,9 +33,7 @@ class Barrier:
             self._after_flash(host, event)
             return
         refusal = event.reason if isinstance(event, Refused) else None
-        self._after_power_cycle(
-            host, f"{event.holder} has a card of the host" if isinstance(event, Busy) else refusal
-        )
+        self._after_power_cycle(host, f"{event.holder} has a card of the host" if isinstance(event, Busy) else refusal)
 
     def _power_cycle(self, host: HostState) -> None:
         if refusal := self._refusal(host):
@@ -65,9 +63,7 @@ class Barrier:
         """Order the next flash, if there is one to make. Cells that no flash will serve are given up."""
         core = self._core
         present = [slot for slot in host.slots if not slot.out]
-        labels = flash_order(
-            core.experiment, host.name, {each for s in present for each in s.wanted_labels()}
-        )
+        labels = flash_order(core.experiment, host.name, {each for s in present for each in s.wanted_labels()})
         restore = core.experiment.lab.hosts[host.name].restore
         if restore and restore not in labels and any(slot.label != restore for slot in present):
             labels.append(restore)
@@ -88,10 +84,7 @@ class Barrier:
         if label not in slot.host.given_up:
             return why_flash_is_needed(self._core.experiment.firmware, label, slot.firmware)
         read_back = slot.firmware or f"nothing ({slot.firmware_error})"
-        return (
-            slot.host.given_up[label]
-            or f"firmware {label} was flashed, but the device reads back {read_back}"
-        )
+        return slot.host.given_up[label] or f"firmware {label} was flashed, but the device reads back {read_back}"
 
     def _after_flash(self, host: HostState, event: Answer) -> None:
         core, label = self._core, host.flashing
@@ -105,9 +98,7 @@ class Barrier:
                     slot.note = f"the flash of {label} waits for {event.holder}"
                 core.wake_in(host, min(BUSY_RETRY_S, limit_s))
                 return
-            event = Refused(
-                event.device, f"the host was held for {format_duration(limit_s)} by {event.holder}"
-            )
+            event = Refused(event.device, f"the host was held for {format_duration(limit_s)} by {event.holder}")
         host.busy_since_s = None
         match event:
             case Refused():

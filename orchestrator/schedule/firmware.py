@@ -9,9 +9,7 @@ from orchestrator.model.versions import same_firmware
 def twins(firmwares: Mapping[str, Firmware], label: str) -> list[str]:
     """The other labels that read back the same, such as builds with and without load line."""
     reports = firmwares[label].reports
-    return [
-        other for other, each in firmwares.items() if other != label and same_firmware(each.reports, reports)
-    ]
+    return [other for other, each in firmwares.items() if other != label and same_firmware(each.reports, reports)]
 
 
 def running_label(firmwares: Mapping[str, Firmware], observed: str | None, trusted: str | None) -> str | None:

@@ -4,17 +4,7 @@ from collections import deque
 from dataclasses import replace
 
 from orchestrator.model.cell import Outcome
-from orchestrator.model.events import (
-    Acquired,
-    Answer,
-    Busy,
-    Checked,
-    Ended,
-    Lost,
-    Progress,
-    Refused,
-    Released,
-)
+from orchestrator.model.events import Acquired, Answer, Busy, Checked, Ended, Lost, Progress, Refused, Released
 from orchestrator.model.orders import Check, Launch, Reset, Stop
 from orchestrator.model.records import AttemptEnded, AttemptStarted, CellsSkipped, DeviceChecked
 from orchestrator.model.status import FAILURES, Status
@@ -83,9 +73,7 @@ class Scheduler:
             case Checked():
                 self._checked(slot, event)
             case Busy():
-                self._wait(
-                    slot, f"busy: held by {event.holder}", self._experiment.timeouts.busy_s, BUSY_RETRY_S
-                )
+                self._wait(slot, f"busy: held by {event.holder}", self._experiment.timeouts.busy_s, BUSY_RETRY_S)
             case Refused():
                 core.take_out(slot, event.reason)
                 core.enter(slot, Phase.PARKED)
@@ -207,9 +195,7 @@ class Scheduler:
 
     def _checked(self, slot: Slot, event: Checked) -> None:
         core, was_reset = self._core, slot.phase is Phase.RESETTING
-        core.outputs.append(
-            DeviceChecked(event.device, event.fault, event.firmware, event.versions, event.reset)
-        )
+        core.outputs.append(DeviceChecked(event.device, event.fault, event.firmware, event.versions, event.reset))
         if event.fault is None:
             slot.versions = event.versions | ({"firmware": event.firmware} if event.firmware else {})
             self._note_firmware(slot, event.firmware, event.firmware_error)
@@ -301,9 +287,7 @@ class Scheduler:
                 core.outputs.append(
                     AttemptStarted(cell.id, task.next_attempt, flash.sha256 if flash and ours else None)
                 )
-                launch = Launch(
-                    slot.device.id, cell.id, task.next_attempt, cell.point, cell.repeat, task.iterations
-                )
+                launch = Launch(slot.device.id, cell.id, task.next_attempt, cell.point, cell.repeat, task.iterations)
                 core.enter(slot, Phase.RUNNING, launch)
                 slot.running, slot.done, slot.failure = task, None, None
                 task.next_attempt += 1

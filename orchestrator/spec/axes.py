@@ -26,13 +26,9 @@ def read_axes(document: Document, matrix: Mapping[str, list[str]], workloads: Se
     for axis, values in matrix.items():
         here: Location = ("matrix", axis)
         if axis in _TAKEN or (axis.endswith("_num") and axis[:-4] in matrix):
-            raise document.error(
-                here, f"{axis!r} names a result column or a placeholder. Choose another name."
-            )
+            raise document.error(here, f"{axis!r} names a result column or a placeholder. Choose another name.")
         if not axis.isidentifier():
-            raise document.error(
-                here, f"{axis!r} cannot be a placeholder. Use letters, digits and underscores."
-            )
+            raise document.error(here, f"{axis!r} cannot be a placeholder. Use letters, digits and underscores.")
         if not values:
             raise document.error(here, "the axis has no values. Give some, or remove it.")
         if axis in _STANDARD and len(values) == 1:  # `grid: 8x8, 8x7`, without the brackets
@@ -41,9 +37,7 @@ def read_axes(document: Document, matrix: Mapping[str, list[str]], workloads: Se
         for index, text in enumerate(values):
             value = _value(document, (*here, index), axis, text, workloads)
             if value in seen:
-                raise document.error(
-                    (*here, index), f"{text!r} is listed twice. To run it again, use `repeats`."
-                )
+                raise document.error((*here, index), f"{text!r} is listed twice. To run it again, use `repeats`.")
             seen[value] = None
         axes[axis] = tuple(seen)
     if "workload" not in axes:
@@ -69,9 +63,7 @@ def _value(document: Document, location: Location, axis: str, text: str, workloa
         raise document.error(location, str(error)) from None
 
 
-def read_exclusions(
-    document: Document, entries: Sequence[Mapping[str, list[str]]], axes: Axes
-) -> tuple[Axes, ...]:
+def read_exclusions(document: Document, entries: Sequence[Mapping[str, list[str]]], axes: Axes) -> tuple[Axes, ...]:
     exclusions = []
     for index, entry in enumerate(entries):
         if not entry:
@@ -113,11 +105,7 @@ def check_axes_are_read(document: Document, experiment: Experiment) -> None:
             continue
         near = difflib.get_close_matches(axis.casefold(), sorted({*_STANDARD, *read}), n=1, cutoff=0.7)
         if near or not sources:  # a function may hand its `params` on, so only a near miss is refused there
-            hint = (
-                f"Did you mean {near[0]!r}?"
-                if near
-                else f"Use {{{axis}}} in a command or in `env`, or remove it."
-            )
+            hint = f"Did you mean {near[0]!r}?" if near else f"Use {{{axis}}} in a command or in `env`, or remove it."
             raise document.error(("matrix", axis), f"nothing reads the axis {axis!r}. {hint}")
     _check_frontier(document, experiment)
 
@@ -140,6 +128,4 @@ def _check_frontier(document: Document, experiment: Experiment) -> None:
         raise document.error(("frontier",), f"{axis!r} is none of the matrix's own axes. {hint}")
     for index, text in enumerate(experiment.axes[axis]):
         if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) or not math.isfinite(float(text)):
-            raise document.error(
-                ("matrix", axis, index), f"{text!r} is not a number, which `frontier` needs."
-            )
+            raise document.error(("matrix", axis, index), f"{text!r} is not a number, which `frontier` needs.")

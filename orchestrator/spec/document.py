@@ -41,15 +41,15 @@ class Document:
         place = f"--set {assignment}"
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
-            raise InputError(
-                f"{place}: write it as KEY=VALUE, such as iterations=1000 or matrix.grid=8x8,8x7."
-            )
+            raise InputError(f"{place}: write it as KEY=VALUE, such as iterations=1000 or matrix.grid=8x8,8x7.")
         parts, node = key.strip().split("."), self.tree
         if len(parts) == 1 and parts[0] in _mapping(node.get("matrix")) and parts[0] not in node:
             parts.insert(0, "matrix")  # an axis needs no prefix
         location: Location = ()
         while True:
             # A key may hold dots itself, as a firmware label does.
+            while location == ("firmware",) and parts[1:] and parts[1][:1].isdigit():
+                parts[:2] = [".".join(parts[:2])]
             size = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in node), 1)
             name, parts = ".".join(parts[:size]), parts[size:]
             location += (name,)
@@ -62,9 +62,7 @@ class Document:
         if location[0] == "matrix" and len(location) == 2 and not text.lstrip().startswith("["):
             text = f"[{text}]"
         node[name] = _Reader(Document(place, self.folder), numbered=False).read(text) or ""
-        self.places = {k: v for k, v in self.places.items() if k[: len(location)] != location} | {
-            location: place
-        }
+        self.places = {k: v for k, v in self.places.items() if k[: len(location)] != location} | {location: place}
 
 
 def _mapping(value: object) -> dict[str, Any]:
@@ -101,9 +99,7 @@ class _Reader:
             raise InputError(self._syntax_message(error)) from None
         except YAMLError as error:
             reason = " ".join(str(error).split())
-            raise InputError(
-                f"{self._document.name} is not UTF-8 text ({reason}). Save it as UTF-8."
-            ) from None
+            raise InputError(f"{self._document.name} is not UTF-8 text ({reason}). Save it as UTF-8.") from None
         return None if node is None else self._convert(node, ())
 
     def _place(self, line: int) -> str:
@@ -111,10 +107,7 @@ class _Reader:
 
     def _syntax_message(self, error: MarkedYAMLError) -> str:
         mark = error.problem_mark or error.context_mark
-        problem, hint = (
-            " ".join(str(error.problem or error.context).split()),
-            "Check the indentation and brackets.",
-        )
+        problem, hint = (" ".join(str(error.problem or error.context).split()), "Check the indentation and brackets.")
         if "depth" in problem:
             problem, hint = f"nested more than {MAX_DEPTH} deep", "Flatten it."
         elif "'\\t'" in problem:

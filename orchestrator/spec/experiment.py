@@ -19,9 +19,7 @@ from workloads import matmul
 class Source:
     """An experiment with the documents that it came from, for errors that only the inventory shows."""
 
-    def __init__(
-        self, path: Path, lab_path: Path | None, overrides: Sequence[str], *, joining: bool = False
-    ) -> None:
+    def __init__(self, path: Path, lab_path: Path | None, overrides: Sequence[str], *, joining: bool = False) -> None:
         self.document = document = read_document(path)
         for assignment in overrides:
             document.override(assignment)
@@ -42,8 +40,7 @@ class Source:
             lab=lab,
             axes=axes,
             workloads={
-                name: read_workload(document, name, section, file, self._local)
-                for name, section in sections.items()
+                name: read_workload(document, name, section, file, self._local) for name, section in sections.items()
             },
             firmware=self._firmware(axes.get("firmware", ()), lab),
             exclude=matrix.read_exclusions(document, file.exclude, axes),
@@ -75,24 +72,15 @@ class Source:
         for host in lab.hosts.values():
             if host.restore and host.restore not in (*labels, *sections) and self._lab_document:
                 hint = suggest(host.restore, (*labels, *sections))
-                message = (
-                    f"{host.restore!r} is no firmware label of {document.name}. Add it to `firmware`. {hint}"
-                )
+                message = f"{host.restore!r} is no firmware label of {document.name}. Add it to `firmware`. {hint}"
                 raise self._lab_document.error(("hosts", host.name, "restore"), message)
         firmware = {label: Firmware(label, label) for label in labels}
         needed = {*labels, *(host.restore for host in lab.hosts.values())}
         for label, section in sections.items():
             here: Location = ("firmware", label)
             bundle = HostPath(section.bundle, str(document.folder)) if section.bundle else None
-            if (
-                bundle
-                and label in needed
-                and (bundle.shipped or self._local)
-                and not os.path.isfile(bundle.on())
-            ):
-                raise document.error(
-                    (*here, "bundle"), f"there is no file {bundle.on()}. Put the bundle there."
-                )
+            if bundle and label in needed and (bundle.shipped or self._local) and not os.path.isfile(bundle.on()):
+                raise document.error((*here, "bundle"), f"there is no file {bundle.on()}. Put the bundle there.")
             stack = read_stack(document, here, section, lab.hosts.values())
             firmware[label] = Firmware(label, section.reports or label, bundle, stack)
         return firmware
@@ -129,9 +117,7 @@ class Source:
         document, file = self.document, self._file
         listed: list[tuple[Location, str]] = [(("files", i), text) for i, text in enumerate(file.files)]
         for name in experiment.workloads.keys() & file.workloads.keys():
-            listed += [
-                (("workloads", name, "files", i), text) for i, text in enumerate(file.workloads[name].files)
-            ]
+            listed += [(("workloads", name, "files", i), text) for i, text in enumerate(file.workloads[name].files)]
         paths: list[HostPath | None] = []
         for location, text in listed:
             paths.append(path := HostPath(text, str(document.folder)))

@@ -112,7 +112,5 @@ GridValue = Annotated[Grid, _from_text(Grid.parse)]
 Pattern = Annotated[str, _from_text(_pattern)]
 CapturingPattern = Annotated[str, _from_text(_capturing)]
 Many = Annotated[list[T], BeforeValidator(listed), WithJsonSchema(_SCALARS)]
-Argv = Annotated[
-    list[Text], BeforeValidator(_split_command), AfterValidator(_program_first), WithJsonSchema(_SCALARS)
-]
+Argv = Annotated[list[Text], BeforeValidator(_split_command), AfterValidator(_program_first), WithJsonSchema(_SCALARS)]
 Env = dict[Annotated[str, AfterValidator(_variable)], Text]

@@ -23,17 +23,13 @@ def implied_lab(*, joining: bool) -> Lab:
 def read_lab(document: Document) -> Lab:
     file = validate(LabFile, document)
     if not file.hosts:
-        raise document.error(
-            ("hosts",), "the lab has no hosts. Add one, or drop the lab to use this machine."
-        )
+        raise document.error(("hosts",), "the lab has no hosts. Add one, or drop the lab to use this machine.")
     hosts = {name: _host(document, name, section) for name, section in file.hosts.items()}
     owners: dict[str, str] = {}
     for name, host in hosts.items():
         for index, device in enumerate(host.devices):
             if device.id in owners:
-                message = (
-                    f"{device.id!r} is also a device of {owners[device.id]}. Give each an id of its own."
-                )
+                message = f"{device.id!r} is also a device of {owners[device.id]}. Give each an id of its own."
                 raise document.error(("hosts", name, "devices", index, "id"), message)
             owners[device.id] = name
     return Lab(hosts, file.head)
@@ -47,9 +43,7 @@ def backend_words(hosts: Iterable[Host], kind: str) -> set[str]:
     return {word for name in names for word in getattr(BACKENDS[name], kind)}
 
 
-def check_placeholders(
-    document: Document, location: Location, texts: Iterable[str], known: Collection[str]
-) -> None:
+def check_placeholders(document: Document, location: Location, texts: Iterable[str], known: Collection[str]) -> None:
     for name in names_in(texts):
         if name not in known:
             hint = f"{suggest(name, sorted(known))} For the braces themselves, write {{{{{name}}}}}."
@@ -62,9 +56,7 @@ def read_stack(document: Document, location: Location, section: StackSection, ho
     folder, commands = str(document.folder), {}
     for name, argv in section.commands or ():
         if argv:
-            check_placeholders(
-                document, (*location, "commands", name), argv, known | further.get(name, set())
-            )
+            check_placeholders(document, (*location, "commands", name), argv, known | further.get(name, set()))
             commands[name] = Command(tuple(argv), folder)
     check_placeholders(document, (*location, "env"), section.env.values(), known)
     check_placeholders(document, (*location, "wrap"), section.wrap or (), known)
@@ -81,14 +73,10 @@ def _host(document: Document, name: str, section: HostSection) -> Host:
     here: Location = ("hosts", name)
     backend = section.backend
     if section.devices and backend not in _LISTING_BACKENDS:
-        message = (
-            f"the {backend} back end finds its devices itself. Add `backend: shell`, or choose with `only`."
-        )
+        message = f"the {backend} back end finds its devices itself. Add `backend: shell`, or choose with `only`."
         raise document.error((*here, "devices"), message)
     if not section.devices and backend in _LISTING_BACKENDS:
-        raise document.error(
-            (*here, "backend"), f"the {backend} back end needs `devices: [{{id: A1, board: n300}}]`."
-        )
+        raise document.error((*here, "backend"), f"the {backend} back end needs `devices: [{{id: A1, board: n300}}]`.")
     if section.ssh and (section.ssh.startswith("-") or " " in section.ssh):
         message = f"{section.ssh!r} is not a destination such as me@lab-25. Put flags in `ssh_options`."
         raise document.error((*here, "ssh"), message)
@@ -101,9 +89,7 @@ def _host(document: Document, name: str, section: HostSection) -> Host:
     ids = [device.id for device in section.devices]
     for index, chosen in enumerate(section.only or ()):
         if ids and chosen.casefold() not in map(str.casefold, ids):
-            raise document.error(
-                (*here, "only", index), f"{chosen!r} is none of its devices. {suggest(chosen, ids)}"
-            )
+            raise document.error((*here, "only", index), f"{chosen!r} is none of its devices. {suggest(chosen, ids)}")
     return Host(
         name=name,
         backend=backend,
@@ -115,9 +101,7 @@ def _host(document: Document, name: str, section: HostSection) -> Host:
         expect=section.expect,
         only=None if section.only is None else tuple(section.only),
         restore=section.restore,
-        devices=tuple(
-            _device(document, (*here, "devices", i), d, backend) for i, d in enumerate(section.devices)
-        ),
+        devices=tuple(_device(document, (*here, "devices", i), d, backend) for i, d in enumerate(section.devices)),
         options=section.options,
     )
 
@@ -134,6 +118,4 @@ def _device(document: Document, location: Location, section: DeviceSection, back
     if flaws.speed <= 0 or not 0 <= flaws.corrupt_rate <= 1:
         raise document.error((*location, "flaws"), "`speed` must be above 0, and `corrupt_rate` from 0 to 1.")
     versions = {name.casefold(): version for name, version in section.versions.items()}
-    return ListedDevice(
-        section.id, section.board, section.chips, section.max_grid, section.env, versions, flaws
-    )
+    return ListedDevice(section.id, section.board, section.chips, section.max_grid, section.env, versions, flaws)

@@ -22,11 +22,7 @@ def devices_in_matrix(experiment: Experiment, devices: Sequence[Device]) -> list
 
 def check_size(experiment: Experiment, device_count: int | None) -> None:
     """By multiplying, not by expanding. Before devices are counted, each board stands for one."""
-    sizes = {
-        axis: len(values)
-        for axis, values in experiment.axes.items()
-        if axis != "board" or device_count is None
-    }
+    sizes = {axis: len(values) for axis, values in experiment.axes.items() if axis != "board" or device_count is None}
     sizes |= {"repeats": experiment.repeats, "devices": device_count or 1}
     if (count := math.prod(sizes.values())) > MAX_CELLS:
         factors = " x ".join(f"{size:,} {name}" for name, size in sizes.items() if size > 1)
@@ -62,9 +58,7 @@ class Matrix:
             [(axis, values) for axis, values in exclusion.items() if axis not in own]
             for exclusion in self._experiment.exclude
             if all(
-                own[axis].casefold() in map(str.casefold, values)
-                for axis, values in exclusion.items()
-                if axis in own
+                own[axis].casefold() in map(str.casefold, values) for axis, values in exclusion.items() if axis in own
             )
         ]
 
@@ -74,7 +68,6 @@ class Matrix:
         grid, workloads = device.max_grid or DEFAULT_GRID, self._experiment.workloads
         if grid not in self._by_grid:
             self._by_grid[grid] = [
-                point | {"grid": str(grid)} if workloads[point["workload"]].builtin else point
-                for point in self._points
+                point | {"grid": str(grid)} if workloads[point["workload"]].builtin else point for point in self._points
             ]
         return self._by_grid[grid]

@@ -25,9 +25,7 @@ class Section(BaseModel):
         for key in value:
             if key not in cls.model_fields and not key.startswith(("x-", ".")):  # those hold anchors
                 hint = suggest(key, cls.model_fields)
-                raise PydanticCustomError(
-                    "key", "{message}", {"key": key, "message": f"unknown key {key!r}. {hint}"}
-                )
+                raise PydanticCustomError("key", "{message}", {"key": key, "message": f"unknown key {key!r}. {hint}"})
         return {key: item for key, item in value.items() if item is not None and key in cls.model_fields}
 
 
@@ -191,8 +189,7 @@ class HostSection(StackSection):
     restore: f.Name | None = None
     """The firmware label to flash at the end."""
     devices: Annotated[
-        list[DeviceSection],
-        BeforeValidator(f.listed, json_schema_input_type=DeviceSection | list[DeviceSection]),
+        list[DeviceSection], BeforeValidator(f.listed, json_schema_input_type=DeviceSection | list[DeviceSection])
     ] = []
     """For the shell and simulated back ends."""
     options: dict[f.Name, f.Text] = {}

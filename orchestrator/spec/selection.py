@@ -40,14 +40,10 @@ class Selection:
         for key, word, test in self._terms:
             found = [(k, v) for k in values if key in (None, k) and k != "repeat" for v in sorted(values[k])]
             if not any(test({k: v}) for k, v in found):
-                return self._error(
-                    f"it selects no cell: nothing is {word!r}", suggest(word, [v for _, v in found])
-                )
+                return self._error(f"it selects no cell: nothing is {word!r}", suggest(word, [v for _, v in found]))
         return self._error("it selects no cell", "Try its terms one at a time with `gridsoak plan -k`.")
 
-    def _error(
-        self, problem: str, hint: str = 'Write it like "lm_head and 8x7 and not host=lab-25".'
-    ) -> InputError:
+    def _error(self, problem: str, hint: str = 'Write it like "lm_head and 8x7 and not host=lab-25".') -> InputError:
         return InputError(f"-k {self.expression[:200]!r}: {problem}. {hint}".rstrip())
 
     def _scan(self, text: str) -> list[re.Match[str]]:
@@ -94,9 +90,7 @@ class Selection:
         if token[1] or token[0].strip().casefold() in _KEYWORDS:
             raise self._error(f"expected a word, found {token[0].strip()!r}")
         test = (
-            self._term(_unquoted(token[2]), _unquoted(token[4]))
-            if token[3]
-            else self._term(None, _unquoted(token[2]))
+            self._term(_unquoted(token[2]), _unquoted(token[4])) if token[3] else self._term(None, _unquoted(token[2]))
         )
         return (lambda values: not test(values)) if token[3] == "!=" else test
 

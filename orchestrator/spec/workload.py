@@ -67,43 +67,33 @@ def read_workload(
         return _with_function(document, (*here, "function"), workload, section, local)
     builtin = (section.builtin or name).casefold()
     if builtin not in matmul.NAMES:
-        raise document.error(
-            (*here, "builtin"), f"{builtin!r} is not built in. {suggest(builtin, matmul.NAMES)}"
-        )
+        raise document.error((*here, "builtin"), f"{builtin!r} is not built in. {suggest(builtin, matmul.NAMES)}")
     return replace(workload, builtin=builtin, params=section.params | _settings(document, here, section))
 
 
 def function_source(workload: Workload) -> str | None:
     """None where the file is a remote host's own."""
     try:
-        return (
-            Path(workload.file.on()).read_text(encoding="utf-8", errors="replace") if workload.file else None
-        )
+        return Path(workload.file.on()).read_text(encoding="utf-8", errors="replace") if workload.file else None
     except OSError:
         return None
 
 
 def _kind(document: Document, here: Location, name: str, section: WorkloadSection) -> str:
-    kinds = [kind for kind in _KINDS if getattr(section, kind)] or (
-        ["builtin"] if name in matmul.NAMES else []
-    )
+    kinds = [kind for kind in _KINDS if getattr(section, kind)] or (["builtin"] if name in matmul.NAMES else [])
     if len(kinds) != 1:
         raise document.error(here, "give exactly one of `command`, `function` and `builtin`.")
     for kind, keys in _ONLY_FOR.items():
         for key in keys:
             if kind != kinds[0] and key in section.model_fields_set:
-                raise document.error(
-                    (*here, key), f"only a {kind} workload reads this, and {name} is a {kinds[0]}."
-                )
+                raise document.error((*here, key), f"only a {kind} workload reads this, and {name} is a {kinds[0]}.")
     return kinds[0]
 
 
 def _metrics(document: Document, here: Location, section: WorkloadSection) -> dict[str, MetricRule]:
     for name, metric in section.metrics.items():
         if name in RESERVED:
-            raise document.error(
-                (*here, "metrics", name), f"{name!r} is a result column. Choose another name."
-            )
+            raise document.error((*here, "metrics", name), f"{name!r} is a result column. Choose another name.")
         if section.command and not metric.pattern:
             raise document.error((*here, "metrics", name), "a command's metric needs a `pattern`.")
     return {name: MetricRule(**dict(metric)) for name, metric in section.metrics.items()}
@@ -130,9 +120,7 @@ def _settings(document: Document, here: Location, section: WorkloadSection) -> d
         try:
             PARSERS[key][1](text)
         except ValueError as error:
-            raise document.error(
-                (*here, *(key.split("_") if key.startswith("pulse") else [key])), str(error)
-            ) from None
+            raise document.error((*here, *(key.split("_") if key.startswith("pulse") else [key])), str(error)) from None
     return given
 
 

@@ -32,21 +32,13 @@ LAST_ANSWERS_S = 6.0  # after a stop at once. A reset or a flash is left to fini
 class Sweep:
     _cluster: Cluster
 
-    def __init__(
-        self, journal: Journal, history: History, planner: Planner, work: Work, options: Options
-    ) -> None:
+    def __init__(self, journal: Journal, history: History, planner: Planner, work: Work, options: Options) -> None:
         created = history.created
         self._recorder, self._history = Recorder(journal, history), history
         self._planner, self._work = planner, work
         self._verb, self._observer = options.verb, options.observer
         self._scheduler = Scheduler(
-            Policy(
-                created.experiment,
-                created.run_id,
-                options.flash,
-                options.assume_firmware,
-                options.max_failures,
-            )
+            Policy(created.experiment, created.run_id, options.flash, options.assume_firmware, options.max_failures)
         )
         self._pace = Pace(created.experiment.name, time.monotonic())
         self._awaited: set[str] = set()  # hosts that have not had their first say
@@ -105,14 +97,8 @@ class Sweep:
                 self._recorder.device_log(event.device, event.log)
             case events.Busy() | events.Lost() if not self._scheduler.slots[event.device].note:
                 busy = isinstance(event, events.Busy)
-                what = (
-                    f"busy, held by {event.holder}"
-                    if isinstance(event, events.Busy)
-                    else f"lost: {event.reason}"
-                )
-                self._observer.notice(
-                    f"{event.device} is {what}. {'Waiting for it' if busy else 'Trying again'}."
-                )
+                what = f"busy, held by {event.holder}" if isinstance(event, events.Busy) else f"lost: {event.reason}"
+                self._observer.notice(f"{event.device} is {what}. {'Waiting for it' if busy else 'Trying again'}.")
 
     def _carry_out(self, outputs: Sequence[Output], log: str = "") -> None:
         for output in outputs:
@@ -162,9 +148,7 @@ class Sweep:
             if frozen is None:
                 news.append(f"{device.id} is new on {found.host}, and no part of this run")
                 continue
-            news += [
-                f"{device.id}: {warning}" for warning in device.warnings if not warning.startswith("busy")
-            ]
+            news += [f"{device.id}: {warning}" for warning in device.warnings if not warning.startswith("busy")]
             then, now = frozen.device.versions.get("driver"), device.versions.get("driver")
             if then and now and then != now:
                 news.append(f"the driver of {device.id} has changed from {then} to {now} since the run began")

@@ -62,9 +62,7 @@ def test_board_and_full_grid(lab, name, capability, lanes, board, grid):
     assert (device.board, str(device.max_grid)) == (board, grid)
 
 
-@pytest.mark.parametrize(
-    ("grid", "fits"), [("12x11", True), ("11x12", True), ("1x132", True), ("19x7", False)]
-)
+@pytest.mark.parametrize(("grid", "fits"), [("12x11", True), ("11x12", True), ("1x132", True), ("19x7", False)])
 def test_a_grid_fits_by_its_count_of_sms_without_asking_the_driver(lab, grid, fits):
     lab.library.init_error = pynvml.NVML_ERROR_DRIVER_NOT_LOADED
     reason = lab.backend.unsupported(lab.device, {"grid": grid}, builtin=True)
@@ -83,13 +81,7 @@ def test_what_rules_out_the_built_ins_leaves_commands(lab, change, params, word)
 
 
 def test_an_old_driver_that_lacks_calls_still_gives_a_device_and_samples(lab):
-    lacking = (
-        "NumGpuCores",
-        "MigMode",
-        "FieldValues",
-        "CurrentClocksEventReasons",
-        "ComputeRunningProcesses_v3",
-    )
+    lacking = ("NumGpuCores", "MigMode", "FieldValues", "CurrentClocksEventReasons", "ComputeRunningProcesses_v3")
     lab.card.errors = dict.fromkeys(lacking, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
     lab.card.reasons, lab.card.pids = 0x4, [4_000_001]
     device = lab.discover()

@@ -76,9 +76,7 @@ def write_run(
         lab=Lab({name: Host(name) for name in (*hosts, *unreached)}),
         axes=matrix,
         workloads={
-            name: Workload(
-                name, HostPath(".", "/"), MILLION, Timeouts(), builtin, metrics=dict(metrics or {})
-            )
+            name: Workload(name, HostPath(".", "/"), MILLION, Timeouts(), builtin, metrics=dict(metrics or {}))
             for name in matrix["workload"]
         },
         **settings,
@@ -123,9 +121,7 @@ def _plan(device: Device, points: Sequence[dict[str, str]], repeats: int) -> Ite
             yield cell_id(device.id, point_key(point), repeat), index, repeat, why
 
 
-def _attempt(
-    write: Callable[[records.Record], None], folder: Path, cell: Cell, number: int, attempt: Try
-) -> None:
+def _attempt(write: Callable[[records.Record], None], folder: Path, cell: Cell, number: int, attempt: Try) -> None:
     device = cell.device
     write(records.AttemptStarted(cell.id, number))
     outcome = Outcome(
@@ -167,9 +163,7 @@ def write_study(folder: Path) -> Run:
             return hung(at, log=log)
         slow = device.id == "n300-3"
         speed = cores(cell) * device.chips * (1 + at % 20 / 1000) * (1 + len(cell.workload) / 20)
-        sample = Sample(
-            None, 333 if slow else 1000, None, 40 + 2.0 * cores(cell), 60, None, ("sw_power_cap",)
-        )
+        sample = Sample(None, 333 if slow else 1000, None, 40 + 2.0 * cores(cell), 60, None, ("sw_power_cap",))
         return passed(speed / (3 if slow else 1), samples=[sample])
 
     axes = {"firmware": ["80.10.2", "80.10.3"], "workload": ["ff1", "ff1_gelu", "lm_head"], "grid": GRIDS}

@@ -60,6 +60,9 @@ EXPECTED = {
 }
 
 
+pytestmark = pytest.mark.xdist_group("faults")  # one run serves them all
+
+
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("faults"), tmp_path_factory.mktemp("state"))

@@ -75,20 +75,14 @@ class StandIn:
         """A software stack in a folder of its own. Returns the environment that selects it."""
         folder = self.root / name
         folder.mkdir(exist_ok=True)
-        for program, module, version in (
-            ("tt-smi", "smi", smi),
-            ("tt-flash", "flash", flash),
-            ("python", "didt", ""),
-        ):
+        for program, module, version in (("tt-smi", "smi", smi), ("tt-flash", "flash", flash), ("python", "didt", "")):
             values = {"python": sys.executable, "module": module, "root": str(self.root), "version": version}
             (folder / program).write_text(LAUNCHER.format(**values))
             (folder / program).chmod(0o755)
         return {"PATH": f"{folder}:{os.defpath}", "PYTHONPATH": str(PROGRAMS), "STANDIN_ROOT": str(self.root)}
 
     def backend(self, **options: str) -> TenstorrentBackend:
-        host = Host(
-            "lab", "tenstorrent", stack=Stack(env=self.env), options={"root": str(self.root), **options}
-        )
+        host = Host("lab", "tenstorrent", stack=Stack(env=self.env), options={"root": str(self.root), **options})
         return TenstorrentBackend(host, self.run, str(self.root / "scratch/run"))
 
     def run(self, argv, *, limit_s=60.0, env=None) -> Completed:

@@ -43,9 +43,7 @@ def test_four_cabled_n300s_are_a_t3k_with_a_lease_for_each_card(host):
         ("3.0.38", ["t3k", "n150"], [("t3k", 8), ("n150", 1)]),
     ],
 )
-def test_on_old_firmware_tt_smi_names_the_cards_and_coordinates_stand_in_for_cables(
-    host, smi, cards, expected
-):
+def test_on_old_firmware_tt_smi_names_the_cards_and_coordinates_stand_in_for_cables(host, smi, cards, expected):
     devices = host(*cards, firmware="80.10.3.0", smi=smi).backend().discover()
     assert boards(devices) == expected
     assert devices[0].firmware == "80.10.3.0"

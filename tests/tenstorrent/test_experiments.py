@@ -80,9 +80,7 @@ def test_the_lines_of_2024(ready, line, done, mismatch):
 
 def test_each_command_selects_one_of_tt_metals_test_ids(ready):
     meshes = ("1chips", "2chips", "8chips", "galaxy", "all")
-    ids = [
-        f"test_ff1_matmul[wormhole_b0-{mesh}-{gelu}_gelu]" for mesh in meshes for gelu in ("with", "without")
-    ]
+    ids = [f"test_ff1_matmul[wormhole_b0-{mesh}-{gelu}_gelu]" for mesh in meshes for gelu in ("with", "without")]
     ids += [f"test_lm_head_matmul[wormhole_b0-{mesh}]" for mesh in meshes]
     for workload in ready("didt").workloads.values():
         argv = workload.command.argv
@@ -96,9 +94,7 @@ def test_the_lab_files_wrap_holds_an_unpinnable_stack_to_its_card(host, ready, b
     standin = host("n300", "n300", firmware="80.10.3.0", smi="3.0.38")
     documented = ready("didt").lab.hosts["old-stack"]
     backend = standin.backend(**documented.options)
-    wrap = [
-        word.replace("/dev/tenstorrent", str(standin.hardware.dev)) for word in documented.stack.wrap.argv
-    ]
+    wrap = [word.replace("/dev/tenstorrent", str(standin.hardware.dev)) for word in documented.stack.wrap.argv]
     for device in backend.discover():
         prefix = [fill(word, backend.placeholders(device, CELL)) for word in wrap]
         workload = ["python", "-k", "2chips", "--didt-workload-iterations", "1"]

@@ -59,11 +59,7 @@ def test_a_sweep_survives_a_hang_a_lost_chip_a_stubborn_reset_and_a_downgrade(la
     assert list(attempts.index[attempts["device_lost"]]) == [("without", "8x8")]
     assert set(attempts["firmware_observed"]) == {"19.5.0.0", "80.10.3.0"}
     assert [build for _, build in standin.events("ran")] == ["19.5.0.0"] * 2 + ["with"] * 2 + ["without"] * 2
-    assert [build for card, build in standin.events("flashed") if card == 0] == [
-        "with",
-        "without",
-        "19.5.0.0",
-    ]
+    assert [build for card, build in standin.events("flashed") if card == 0] == ["with", "without", "19.5.0.0"]
     assert standin.events("reset") == [(0,), (1,), (2,), (3,)] * 3  # always together
     telemetry = lab.table("telemetry")
     assert (set(telemetry["chip"]), set(telemetry["power_w"])) == ({0, 1, 2, 3}, {83})

@@ -22,9 +22,7 @@ def round_trip_error(mesh, plan):
     to_device, ttnn.to_device = ttnn.to_device, lambda host, *_, **__: host
     parts = Op(mesh, plan, 1, 1).parts(Op(mesh, plan, 1, 1).upload(matrix, plan.output))
     ttnn.to_device = to_device
-    return max(
-        float(np.linalg.norm(to_matrix(part) - matrix) / np.linalg.norm(matrix)) for part in parts.values()
-    )
+    return max(float(np.linalg.norm(to_matrix(part) - matrix) / np.linalg.norm(matrix)) for part in parts.values())
 
 
 def drive(mesh, workload, grid, mode):
@@ -35,11 +33,7 @@ def drive(mesh, workload, grid, mode):
     if mode == "data":
         errors = engine.reference_errors()
         engine.run(2)
-        return {
-            "errors": errors,
-            "changed": engine.changed_chips(),
-            "round_trip_error": round_trip_error(mesh, plan),
-        }
+        return {"errors": errors, "changed": engine.changed_chips(), "round_trip_error": round_trip_error(mesh, plan)}
     addresses = set()
     for _ in range(3):
         addresses.add(engine._output.buffer_address())

@@ -47,22 +47,16 @@ def program() -> bytes:
     body, table = b"", bytes(struct.calcsize(SECTION_HEADER))
     for name, content, kind, flags, address, link, info, entry_size in sections:
         place = (address, start + len(body), len(content))
-        table += struct.pack(
-            SECTION_HEADER, names.index(name), kind, flags, *place, link, info, 4, entry_size
-        )
+        table += struct.pack(SECTION_HEADER, names.index(name), kind, flags, *place, link, info, 4, entry_size)
         body += content
-    header_size, segment_size, section_size = map(
-        struct.calcsize, (ELF_HEADER, PROGRAM_HEADER, SECTION_HEADER)
-    )
+    header_size, segment_size, section_size = map(struct.calcsize, (ELF_HEADER, PROGRAM_HEADER, SECTION_HEADER))
     executable, risc_v, count = 2, 243, len(sections)
     header = struct.pack(
         ELF_HEADER,
         *(b"\x7fELF\x01\x01\x01", executable, risc_v, 1, LOAD_ADDRESS, header_size, start + len(body), 0),
         *(header_size, segment_size, 1, section_size, count + 1, count),
     )
-    segment = struct.pack(
-        PROGRAM_HEADER, 1, start, LOAD_ADDRESS, LOAD_ADDRESS, len(code), len(code), 0b101, 4
-    )
+    segment = struct.pack(PROGRAM_HEADER, 1, start, LOAD_ADDRESS, LOAD_ADDRESS, len(code), len(code), 0b101, 4)
     return (header + segment).ljust(start, b"\0") + body + table
 
 

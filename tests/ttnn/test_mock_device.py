@@ -68,9 +68,7 @@ def drive(vendor_python, folder, descriptor, *cases, **env):
 
 def test_real_data_goes_to_every_chip_and_the_mocks_zeros_fail_the_reference(vendor_python, tmp_path):
     descriptor = mock.write_descriptor("n300", tmp_path)
-    for result in drive(
-        vendor_python, tmp_path, descriptor, "ff1_gelu:1x1:data", "ff1:5x1:data", "lm_head:2x1:data"
-    ):
+    for result in drive(vendor_python, tmp_path, descriptor, "ff1_gelu:1x1:data", "ff1:5x1:data", "lm_head:2x1:data"):
         assert result == {"errors": [1.0, 1.0], "changed": [], "round_trip_error": pytest.approx(0, abs=0.02)}
 
 

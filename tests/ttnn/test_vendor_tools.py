@@ -78,9 +78,7 @@ def test_a_snapshot_parses_as_one_to_a_file(evaluate, tmp_path):
 
 
 @pytest.mark.parametrize(("running", "downgrade"), [("19.5.0.0", True), ("80.10.4.0", False)])
-def test_a_flash_parses_and_its_bundle_reads_as_we_read_it(
-    evaluate, real_tools, tmp_path, running, downgrade
-):
+def test_a_flash_parses_and_its_bundle_reads_as_we_read_it(evaluate, real_tools, tmp_path, running, downgrade):
     bundle = make_bundle(tmp_path / "a bundle.fwbundle", "80.10.3.0")
     flash.check_bundle(bundle, "80.10.3")
     argv = flash.flash_argv(real_tools, bundle, "80.10.3", [running])

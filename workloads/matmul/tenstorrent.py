@@ -110,9 +110,7 @@ def _worst_block_error(output: Matrix, reference: Matrix, plan: Plan) -> float:
     ]
     with np.errstate(all="ignore"):  # garbage may overflow
         norm = np.linalg.norm
-        return float(
-            np.max([norm(output[block] - reference[block]) / norm(reference[block]) for block in blocks])
-        )
+        return float(np.max([norm(output[block] - reference[block]) / norm(reference[block]) for block in blocks]))
 
 
 @contextmanager
@@ -176,11 +174,8 @@ def _require_fit(mesh: Any, settings: Settings, options: dict[str, Any]) -> None
     wanted = options["chips"] if options["chip"] is None else 1
     if mesh.get_num_devices() != wanted:
         raise SetupError(
-            f"ttnn's mesh holds {mesh.get_num_devices()} of the {wanted} chips: "
-            "check the cables, and run tt-topology"
+            f"ttnn's mesh holds {mesh.get_num_devices()} of the {wanted} chips: check the cables, and run tt-topology"
         )
     cores = mesh.compute_with_storage_grid_size()
     if settings.grid_x > cores.x or settings.grid_y > cores.y:
-        raise SetupError(
-            f"ttnn offers {cores.x}x{cores.y} cores, too few for {settings.grid_x}x{settings.grid_y}"
-        )
+        raise SetupError(f"ttnn offers {cores.x}x{cores.y} cores, too few for {settings.grid_x}x{settings.grid_y}")

@@ -34,9 +34,7 @@ class Op:
             "fused_activation": [ttnn.UnaryOpType.GELU, True] if plan.gelu else None,
         }
         if plan.lm_head:
-            program = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
-                **blocking, fuse_batch=True, mcast_in0=True
-            )
+            program = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(**blocking, fuse_batch=True, mcast_in0=True)
         else:
             program = ttnn.MatmulMultiCoreReuseMultiCastProgramConfig(**blocking, transpose_mcast=False)
         self._arguments = {

@@ -51,9 +51,7 @@ class TenstorrentBackend(Backend):
         if self._options.mock:
             return [mock.mock_device(self._options.mock, self.host.name)]
         topology = read_topology(self._sysfs, self._smi, self._options.cluster_desc, self._env)
-        devices = [
-            replace(each, versions=self.versions(each)) for each in devices_of(topology, self.host.name)
-        ]
+        devices = [replace(each, versions=self.versions(each)) for each in devices_of(topology, self.host.name)]
         self._device_count = len(devices)
         if len(devices) > 1 and (cause := self._why_turns()):
             warning = f"the devices of this host take turns, each waiting up to `timeouts.busy`: {cause}"
@@ -71,9 +69,7 @@ class TenstorrentBackend(Backend):
         except BackendError as error:
             return str(error)
         if builtin and "dtype" in params:
-            return (
-                f"dtype {params['dtype']}: on Tenstorrent, each built-in has the formats of tt-metal's test"
-            )
+            return f"dtype {params['dtype']}: on Tenstorrent, each built-in has the formats of tt-metal's test"
         return super().unsupported(device, params, builtin)
 
     def placeholders(self, device: Device, params: Mapping[str, str]) -> dict[str, str]:
@@ -96,9 +92,7 @@ class TenstorrentBackend(Backend):
     def holders(self, device: Device) -> list[str]:
         if device.simulated:
             return []
-        return self._sysfs.holders(
-            self._sysfs.nodes() if TURN in device.cards else self._nodes(cards_of(device))
-        )
+        return self._sysfs.holders(self._sysfs.nodes() if TURN in device.cards else self._nodes(cards_of(device)))
 
     def check(self, device: Device) -> None:
         if device.simulated:
@@ -162,9 +156,7 @@ class TenstorrentBackend(Backend):
         cards = [card for device in devices for card in cards_of(device)]
         nodes, leased = self._sysfs.nodes(), self._all_nodes(cards)
         if strangers := [node for node in nodes if node not in leased]:
-            raise BackendError(
-                f"tt-flash would also write the card at {strangers[0].address}, which is not ours"
-            )
+            raise BackendError(f"tt-flash would also write the card at {strangers[0].address}, which is not ours")
         flash.check_bundle(bundle, reports, {card.board for card in cards})
         running = [node.firmware for node in nodes]
         if None in running:  # the driver does not show the version of old firmware
@@ -222,9 +214,7 @@ class TenstorrentBackend(Backend):
     def _all_nodes(self, cards: Sequence[Card]) -> list[Node]:
         for card in cards:
             if len(self._nodes([card])) < len(card.addresses):
-                raise BackendError(
-                    f"card {card.id}, last seen at {card.addresses[0]}, is not on the PCIe bus"
-                )
+                raise BackendError(f"card {card.id}, last seen at {card.addresses[0]}, is not on the PCIe bus")
         return self._nodes(cards)
 
     def _addresses(self, device: Device, cards: Sequence[Card], params: Mapping[str, str]) -> list[str]:
@@ -243,9 +233,7 @@ class TenstorrentBackend(Backend):
         cards = cards_of(device)
         if self._cabled_after_all or not all(card.identified for card in cards):
             fault = "is cabled to other cards" if self._cabled_after_all else "has no id"
-            raise BackendError(
-                f"it {fault}, which could not be read when the run was planned: start a new run"
-            )
+            raise BackendError(f"it {fault}, which could not be read when the run was planned: start a new run")
         return cards
 
     def _read_back(self, smi: Smi, cards: Sequence[Card], nodes: Sequence[Node]) -> list[Card]:

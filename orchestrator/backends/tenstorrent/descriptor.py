@@ -53,9 +53,7 @@ def _topology(document: dict[str, Any]) -> Topology:
     if strays := document["arch"].keys() - card_of.keys():
         raise ValueError(f"chip {min(strays)} is on no board")
     links = {(card_of[near["chip"]], card_of[far["chip"]]) for near, far in cables}
-    outward = {
-        card_of[link[0]["chip"]] for link in document.get("ethernet_connections_to_remote_devices") or ()
-    }
+    outward = {card_of[link[0]["chip"]] for link in document.get("ethernet_connections_to_remote_devices") or ()}
     warnings = {card.id: "a 2024 descriptor has no board ids" for card in cards if not card.identified}
     if document.get("io_device_type") == "JTAG":
         warnings = {card.id: "it was read over JTAG, and gridsoak runs over PCIe only" for card in cards}
@@ -80,15 +78,11 @@ def _boards_2024(
     """This form has only a type for each chip, so a remote chip is placed by its wiring."""
     ends = [*cables, *((far, near) for near, far in cables)]
     on_board = {
-        far["chip"]: near["chip"]
-        for near, far in ends
-        if near["chan"] in _ON_BOARD_CHANNELS and near["chip"] in nodes
+        far["chip"]: near["chip"] for near, far in ends if near["chan"] in _ON_BOARD_CHANNELS and near["chip"] in nodes
     }
     boards = defaultdict(list)
     for chip, arch in document["arch"].items():
-        board = _NAMES_2024.get(
-            document.get("boardtype", {}).get(chip, "").lower(), arch.lower().split("_")[0]
-        )
+        board = _NAMES_2024.get(document.get("boardtype", {}).get(chip, "").lower(), arch.lower().split("_")[0])
         if board == "galaxy-wh":
             boards["galaxy", board].append(chip)
         elif chip in nodes or chip in on_board:
@@ -96,14 +90,10 @@ def _boards_2024(
     return boards
 
 
-def _card(
-    document: dict[str, Any], card_id: str, board: str, chips: list[str], nodes: dict[str, int]
-) -> Card:
+def _card(document: dict[str, Any], card_id: str, board: str, chips: list[str], nodes: dict[str, int]) -> Card:
     chips = sorted(chips, key=lambda chip: (chip not in nodes, int(chip)))
     addresses = [document.get("chip_pci_bdfs", {}).get(chip, "").lower() for chip in chips]
-    masks = [
-        int(entry["harvest_mask"]) for chip, entry in document.get("harvesting", {}).items() if chip in chips
-    ]
+    masks = [int(entry["harvest_mask"]) for chip, entry in document.get("harvesting", {}).items() if chip in chips]
     harvested = max((mask.bit_count() for mask in masks), default=None)
     if (harvested or 0) > _MAX_HARVESTED:
         raise ValueError(f"harvest_mask {max(masks)} leaves no cores")

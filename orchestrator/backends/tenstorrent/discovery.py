@@ -91,9 +91,7 @@ def _cabled_as(source: Topology, cards: Sequence[Card], name: str) -> Topology:
     """Take the links and harvesting of `source`, which may list more cards, or name them by node."""
     ours: dict[str, Card] = {}
     for card in cards:
-        twin = next(
-            (c for c in source.cards if (c.id == card.id if c.identified else c.nodes == card.nodes)), None
-        )
+        twin = next((c for c in source.cards if (c.id == card.id if c.identified else c.nodes == card.nodes)), None)
         if twin is None:
             raise BackendError(f"{name} does not list card {card.id} at {card.addresses[0]}. Write it afresh")
         harvested = twin.harvested if card.harvested is None else card.harvested
@@ -130,9 +128,7 @@ def _partly_read(cards: Sequence[Card], cables: Topology | None, obstacle: str |
     note = f"its cables are unknown, since {obstacle}. If it has any, it will not be run: {_GIVE_DESCRIPTOR}"
     warnings |= dict.fromkeys(unsure, note)
     warnings |= {
-        card.id: f"it has no id and will not be run, since {obstacle}"
-        for card in cards
-        if not card.identified
+        card.id: f"it has no id and will not be run, since {obstacle}" for card in cards if not card.identified
     }
     ids = {card.id for card in cards}
     links = [link for link in (cables.links if cables else ()) if ids >= set(link)]

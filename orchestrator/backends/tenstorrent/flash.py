@@ -29,9 +29,7 @@ def check_bundle(bundle: str, reports: str, boards: Iterable[str] = ()) -> None:
         reason = str(error).splitlines()[0].rstrip(":")
         raise BackendError(f"{bundle} is not a firmware bundle ({reason}). Copy it again.") from None
     except (AttributeError, KeyError, TypeError, ValueError):
-        raise BackendError(
-            f"{bundle} has no ./manifest.json with a bundle_version. Is it a .fwbundle?"
-        ) from None
+        raise BackendError(f"{bundle} has no ./manifest.json with a bundle_version. Is it a .fwbundle?") from None
     if compare_versions(version, reports):
         raise BackendError(
             f"{bundle} holds firmware {version}, not {reports}. "
@@ -58,6 +56,5 @@ def flash_argv(run: Runner, bundle: str, reports: str, running: Collection[str |
 def _is_major_downgrade(running: str, wanted: str) -> bool:
     # tt-flash 3.4.7 compares the first parts as they are, and later ones read 80.a.b as a.b.
     return (
-        release(running)[:1] > release(wanted)[:1]
-        or compare_versions(running.split(".")[0], wanted.split(".")[0]) > 0
+        release(running)[:1] > release(wanted)[:1] or compare_versions(running.split(".")[0], wanted.split(".")[0]) > 0
     )

@@ -62,8 +62,6 @@ def _cards(name: str) -> list[Card]:
     board, count = MOCK_BOARDS[name]
     first_id = 1 << 56 | _PART_NUMBERS[board] << 36 | 1
     return [
-        Card(
-            f"{first_id + index:016x}", board, 2 if board == "n300" else 1, (f"0000:{0xA1 + index:02x}:00.0",)
-        )
+        Card(f"{first_id + index:016x}", board, 2 if board == "n300" else 1, (f"0000:{0xA1 + index:02x}:00.0",))
         for index in range(count)
     ]

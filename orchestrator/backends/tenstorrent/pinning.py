@@ -42,9 +42,7 @@ class Selection:
         return {1: "1chips", 2: "2chips", 8: "8chips", 32: "galaxy"}.get(self.chips, "all")
 
 
-def make_pin(
-    selection: Selection, addresses: Sequence[str], folder: Path, dev: Path, mock: str | None
-) -> Pin:
+def make_pin(selection: Selection, addresses: Sequence[str], folder: Path, dev: Path, mock: str | None) -> Pin:
     """`folder` is the device's own: processes that share a kernel cache corrupt it."""
     domain, bus = (int(part, 16) for part in addresses[0].split(":")[:2])
     port = FIRST_INSPECTOR_PORT + domain % 32 * 256 + bus  # unlike a node number, it outlasts a reset

@@ -96,9 +96,7 @@ class Smi:
             )
         dev = self._sysfs.dev
         binds = [word for node in nodes for word in ("--dev-bind", *[str(dev / str(node.number))] * 2)]
-        return self._run(
-            ["bwrap", "--dev-bind", "/", "/", "--tmpfs", str(dev), *binds, *argv], limit_s=limit_s
-        )
+        return self._run(["bwrap", "--dev-bind", "/", "/", "--tmpfs", str(dev), *binds, *argv], limit_s=limit_s)
 
 
 class UnconfinedSmi(Smi):

@@ -108,9 +108,7 @@ class Sysfs:
             return "a process outside this container"
         folder = self.root / "proc" / pid
         try:
-            return (
-                f"{_read(folder / 'comm')} (pid {pid}) of user {pwd.getpwuid(folder.stat().st_uid).pw_name}"
-            )
+            return f"{_read(folder / 'comm')} (pid {pid}) of user {pwd.getpwuid(folder.stat().st_uid).pw_name}"
         except (OSError, KeyError):
             return f"pid {pid}"
 
@@ -122,14 +120,10 @@ def allowed(nodes: Sequence[Node], visible_devices: str | None) -> list[Node]:
     chosen = set()
     for word in filter(None, visible_devices.split(",")):
         matches = {
-            node
-            for rank, node in enumerate(nodes)
-            if (word == str(rank) if word.isdecimal() else word in node.address)
+            node for rank, node in enumerate(nodes) if (word == str(rank) if word.isdecimal() else word in node.address)
         }
         if not matches:
-            raise BackendError(
-                f"TT_VISIBLE_DEVICES names {word!r}, which is no card here. Correct or unset it"
-            )
+            raise BackendError(f"TT_VISIBLE_DEVICES names {word!r}, which is no card here. Correct or unset it")
         chosen |= matches
     return [node for node in nodes if node in chosen]
 

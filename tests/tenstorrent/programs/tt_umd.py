@@ -28,9 +28,7 @@ class TopologyDiscovery:
             for card, chips in zip(cards, members, strict=True)
             for chip, place in zip(chips, card["places"], strict=False)
         }
-        ends = [
-            [{"chip": local[end], "chan": 6} for end in cable if end in local] for cable in state["cables"]
-        ]
+        ends = [[{"chip": local[end], "chan": 6} for end in cable if end in local] for cable in state["cables"]]
         descriptor = {
             "arch": dict.fromkeys(places, "wormhole_b0"),
             "chips": {chip: [*place, 0, 0] for chip, place in places.items()},

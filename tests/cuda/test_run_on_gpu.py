@@ -1,0 +1,74 @@
+"""The whole product on a real GPU: the command line, Ray, the guard, the kernel and NVML."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from orchestrator.backends.cuda import CudaBackend
+from orchestrator.model.experiment import Host
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU and CUDA torch")
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def gpu():
+    backend = CudaBackend(Host("localhost"), None, "")
+    device = backend.discover()[0]
+    if holders := backend.holders(device):  # after test_kernel_on_gpu.py, that is this very process
+        pytest.skip(f"the GPU is held by {holders[0]}: run this file by itself, on a free GPU")
+    return device
+
+
+def run(folder: Path, gpu, **experiment) -> int:
+    lab = {"hosts": {"localhost": {"backend": "cuda", "only": [gpu.id]}}}
+    (folder / "experiment.yaml").write_text(json.dumps({"lab": lab, **experiment}))
+    argv = ["run", folder / "experiment.yaml", "--out", folder / "run"]
+    return subprocess.run([sys.executable, "-m", "orchestrator", *argv], cwd=HERE.parent.parent).returncode
+
+
+def table(folder: Path, name: str) -> pd.DataFrame:
+    return pd.read_parquet(folder / "run" / f"{name}.parquet")
+
+
+def test_a_stalled_kernel_is_hung_and_the_next_cell_passes(tmp_path, gpu):
+    workloads = {"stall": {"function": f"{HERE / 'stall.py'}:stall", "timeouts": {"stall": "2s"}}}
+    matrix = {"workload": ["stall", "ff1"]}
+    assert run(tmp_path, gpu, matrix=matrix, workloads=workloads, iterations=500) == 1
+    hung, passed = table(tmp_path, "attempts").sort_values("started_at").itertuples()
+    assert (hung.workload, hung.status, hung.iterations_done, hung.device_lost) == ("stall", "hung", 8, False)
+    assert (passed.status, passed.iterations_done, passed.grid) == ("passed", 500, str(gpu.max_grid))
+    assert json.loads(passed.notes)["sms"] == gpu.details["sms"]
+    assert (passed.driver_observed, passed.firmware_observed) == (gpu.versions["driver"], gpu.firmware)
+
+
+def test_a_pulse_swings_the_power_and_too_large_a_grid_is_unsupported(tmp_path, gpu):
+    workloads = {"ff1": {"duration": "8s", "pulse": {"period": "2s", "duty": "50%"}}}
+    matrix = {"workload": ["ff1"], "grid": [str(gpu.max_grid), f"{gpu.max_grid.cores + 1}x1"]}
+    assert run(tmp_path, gpu, matrix=matrix, workloads=workloads) == 0
+    assert list(table(tmp_path, "cells").sort_values("cores").status) == ["passed", "unsupported"]
+    power_w = table(tmp_path, "telemetry").sort_values("time").power_w
+    print("watts:", *power_w.round().astype(int))
+    loaded = power_w > (power_w.min() + power_w.max()) / 2
+    assert (loaded & ~loaded.shift(fill_value=False)).sum() >= 4
+    assert power_w[loaded].median() > 1.5 * power_w[~loaded].median()
+
+
+def test_a_foreign_process_keeps_the_gpu_busy(tmp_path, gpu):
+    code = "import torch; torch.ones(1, device='cuda'); print(flush=True); input()"
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": gpu.id}
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], env=env, **streams) as stranger:
+        stranger.stdout.readline()
+        assert run(tmp_path, gpu, matrix={"workload": ["ff1"]}, timeouts={"busy": "1s"}) == 3
+        assert stranger.poll() is None
+        stranger.communicate(b"\n")
+    (cell,) = table(tmp_path, "cells").itertuples()
+    assert (cell.status, cell.attempts) == ("not_run", 0)
+    assert "pid" in cell.reason

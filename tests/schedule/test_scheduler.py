@@ -1,0 +1,91 @@
+"""Particular stories, with plain values and a clock that the test turns."""
+
+import pytest
+
+from orchestrator.model import events, orders, records
+from orchestrator.model.cell import Outcome
+from orchestrator.model.status import Status, cell_status
+from orchestrator.schedule.scheduler import Scheduler
+from orchestrator.schedule.state import Policy
+from tests.schedule.values import RUN_ID, backlog, experiment
+
+FIRST = "A-0-1"
+
+
+@pytest.fixture
+def acquiring():
+    scheduler = Scheduler(Policy(experiment(["h"], labels={}), RUN_ID))
+    assert scheduler.add_host("h", [backlog("A", "h")], 0) == [orders.Acquire("A")]
+    return scheduler
+
+
+@pytest.fixture
+def running(acquiring):
+    acquiring.handle(events.Acquired("A"), 0)
+    assert acquiring.handle(events.Checked("A"), 0)[-1].cell_id == FIRST
+    return acquiring
+
+
+def come_back(scheduler, kept):
+    assert scheduler.tick(10) == [orders.Acquire("A")]
+    return scheduler.handle(events.Acquired("A", kept=kept), 10) + scheduler.handle(events.Checked("A"), 10)
+
+
+def test_a_busy_device_is_waited_for_an_hour_and_its_holder_named(acquiring):
+    assert acquiring.handle(events.Busy("A", "pid 7"), 0) == []
+    assert acquiring.tick(0.5) == []
+    assert acquiring.tick(3599) == [orders.Acquire("A")]
+    assert acquiring.handle(events.Busy("A", "pid 7"), 3599) == []
+    acquiring.tick(3600)
+    (skipped,) = acquiring.handle(events.Busy("A", "pid 7"), 3600)
+    assert (len(skipped.cell_ids), skipped.reason) == (2, "busy: held by pid 7; gave up after 1h")
+    assert acquiring.finished
+
+
+def test_a_hang_that_the_host_saw_replaces_the_guess_and_the_cell_is_not_run_again(running):
+    (guess,) = running.handle(events.Lost("A", "no answer"), 1)
+    assert (guess.outcome.status, guess.provisional) == (Status.ERROR, True)
+    hang = Outcome(FIRST, 1, Status.HUNG, needs_reset=True)
+    outputs = come_back(running, hang)
+    assert (outputs[0], outputs[-1]) == (records.AttemptEnded(hang), orders.Reset("A", None))
+    assert running.handle(events.Checked("A", reset=True), 11)[-1].cell_id == "A-0-2"
+
+
+def test_an_outcome_of_another_attempt_is_not_imported(running):
+    running.handle(events.Lost("A", "no answer"), 1)
+    outputs = come_back(running, Outcome("earlier", 1, Status.PASSED))
+    assert not [output for output in outputs if isinstance(output, records.AttemptEnded)]
+    assert (outputs[-1].cell_id, outputs[-1].attempt) == (FIRST, 2)
+
+
+def test_a_mismatch_that_was_heard_outlives_its_host(running):
+    mismatch = Outcome(FIRST, 1, Status.MISMATCH)
+    assert running.handle(events.Progress("A", FIRST, 1, 5, mismatch), 1) == [records.AttemptEnded(mismatch, True)]
+    assert running.handle(events.Lost("A", "no answer"), 2) == []
+    assert come_back(running, None)[-1].cell_id == "A-0-2"
+
+
+def test_a_process_that_survives_sigkill_puts_the_device_in_quarantine_without_a_reset(running):
+    outputs = running.handle(events.Ended("A", Outcome(FIRST, 1, Status.HUNG), unkillable="pid 9 is stuck"), 1)
+    kinds = [records.AttemptEnded, records.DeviceQuarantined, records.CellsSkipped, orders.Release]
+    assert list(map(type, outputs)) == kinds
+
+
+def test_a_foreign_process_makes_the_next_cell_wait(running):
+    outputs = running.handle(events.Ended("A", Outcome(FIRST, 1, Status.PASSED), holder="pid 9"), 1)
+    assert outputs[-1] == orders.Acquire("A")
+
+
+@pytest.mark.parametrize(
+    ("attempts", "expected"),
+    [
+        ("", "not_run"),
+        ("hung passed", "flaky"),
+        ("passed passed crashed", "flaky"),
+        ("error crashed hung", "crashed"),
+        ("error passed interrupted", "passed"),
+        ("error timed_out", "timed_out"),
+    ],
+)
+def test_a_later_pass_never_erases_a_failure(attempts, expected):
+    assert cell_status([Status(word) for word in attempts.split()]) == expected
