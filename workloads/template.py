@@ -9,6 +9,7 @@ import os
 import socket
 import sys
 import threading
+import weakref
 
 from workloads import runner
 
@@ -21,6 +22,9 @@ def serve(socket_fd: int, preload: list[str]) -> None:
     for module in preload:
         with contextlib.suppress(Exception):  # the child meets the same error, where it has a log
             importlib.import_module(module)
+    # The imports' clean-up is no child's to do at its exit. torch's would take 30 ms each time.
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.detach()
     gc.freeze()  # a collection in the child would copy every page that the imports filled
     while True:
         request, fds, _, _ = socket.recv_fds(guard, MAX_REQUEST_BYTES, 2)

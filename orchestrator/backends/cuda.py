@@ -50,6 +50,12 @@ class CudaBackend(Backend):
             raise BackendError("; ".join(silent))
         return [self._device(entry, silent) for entry in found if isinstance(entry, nvml.Gpu)]
 
+    def hidden_by(self) -> str | None:
+        if _visible_entries() is None:
+            return None
+        found = nvml.ask("list the GPUs", nvml.list_gpus)
+        return "CUDA_VISIBLE_DEVICES" if len(_visible(found)) < len(found) else None
+
     def _device(self, gpu: nvml.Gpu, host_warnings: Sequence[str]) -> Device:
         details = {
             "name": gpu.name,

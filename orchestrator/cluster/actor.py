@@ -1,12 +1,12 @@
 """The Ray actor of one device. It passes messages to and from its guard, and runs no workload code."""
 
 import os
+import pickle
 
 from orchestrator.host.assignment import Assignment
 from orchestrator.host.client import GuardClient, survey
 from orchestrator.host.scratch import Scratch, Shipment
-from orchestrator.model.events import Event, Surveyed, Unreachable
-from orchestrator.model.orders import Order
+from orchestrator.model.events import Surveyed, Unreachable
 
 
 class DeviceActor:
@@ -15,8 +15,9 @@ class DeviceActor:
     def open(self, assignment: Assignment, environ: dict[str, str] | None) -> None:
         self._guard = GuardClient(assignment, _without_ray(environ))
 
-    def exchange(self, order: Order | None, wait_s: float) -> list[Event]:
-        return self._guard.exchange(order, wait_s)
+    def exchange(self, arguments: bytes) -> bytes:
+        """`GuardClient.exchange`, pickled both ways: Ray passes bytes on at a fraction of the cost of objects."""
+        return pickle.dumps(self._guard.exchange(*pickle.loads(arguments)))
 
     def survey(self, assignment: Assignment, environ: dict[str, str] | None, files: Shipment) -> Surveyed | Unreachable:
         try:

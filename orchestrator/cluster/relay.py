@@ -1,6 +1,7 @@
 """One thread of the hub for each device: every order goes to its actor, and gets exactly one answer."""
 
 import contextlib
+import pickle
 import queue
 import threading
 from collections.abc import Callable
@@ -62,7 +63,8 @@ class Relay:
     def _exchange(self, order: Order | None, wait_s: float) -> list[Event]:
         if self._actor is None:
             raise HostDown("its actor is gone")
-        events: list[Event] = self._call(self._actor[0].exchange.remote(order, wait_s), PATIENCE * self._silence_s)
+        reference = self._actor[0].exchange.remote(pickle.dumps((order, wait_s)))
+        events: list[Event] = pickle.loads(self._call(reference, PATIENCE * self._silence_s))
         return events
 
     def _call(self, reference: Any, limit_s: float) -> Any:

@@ -1,7 +1,6 @@
 """One supervised process with all its descendants. Only a guard may use this: it adopts their orphans."""
 
 import contextlib
-import errno
 import fcntl
 import os
 import signal
@@ -36,6 +35,7 @@ class Process:
         self._template: Template | None = None
         self._stop_fd: int | None = None
         self._output_fds: list[int] = []
+        self._open = contextlib.ExitStack()
 
     @property
     def pid(self) -> int | None:
@@ -54,20 +54,17 @@ class Process:
 
     @contextlib.contextmanager
     def _streams(self, stoppable: bool) -> Iterator[tuple[int, int]]:
-        ours, stdout = os.openpty()
-        stdin, stop_fd = os.pipe()
-        try:
+        # The guard keeps the program's end of the terminal open too. Where the last writer closes it, Linux can
+        # report the end of the output before the last line has come through, and that line may be the verdict.
+        with contextlib.ExitStack() as kept, contextlib.ExitStack() as passed:
+            (ours, stdout), (stdin, stop_fd) = os.openpty(), os.pipe()
+            for stack, fd in ((kept, ours), (kept, stdout), (passed, stdin), (kept if stoppable else passed, stop_fd)):
+                stack.callback(os.close, fd)
             tty.setraw(stdout, termios.TCSANOW)
             fcntl.ioctl(stdout, termios.TIOCSWINSZ, _WINDOW)
             os.set_blocking(ours, False)
             yield stdin, stdout
-            self._output_fds, self._stop_fd = [ours], os.dup(stop_fd) if stoppable else None
-        except BaseException:
-            os.close(ours)
-            raise
-        finally:
-            for fd in (stdin, stdout, stop_fd):
-                os.close(fd)
+            self._output_fds, self._stop_fd, self._open = [ours], stop_fd if stoppable else None, kept.pop_all()
 
     def ask_to_stop(self) -> None:
         if self._stop_fd is not None:
@@ -124,21 +121,14 @@ class Process:
         self._drain(_TERMINAL_BUFFER_READS)
         if text := self._lines.flush():
             self._on_text(text)
-        for fd in [*self._output_fds, *([] if self._stop_fd is None else [self._stop_fd])]:
-            os.close(fd)
+        self._open.close()
         self._output_fds, self._stop_fd = [], None
 
     def _drain(self, reads: int) -> bool:
         chunks: list[bytes] = []
-        try:
+        with contextlib.suppress(BlockingIOError):
             while self._output_fds and len(chunks) < reads:
                 chunks.append(os.read(self._output_fds[0], 65536))
-                if not chunks[-1]:
-                    raise OSError(errno.EIO, "end of output")
-        except BlockingIOError:
-            pass
-        except OSError:  # every writer has closed the terminal
-            os.close(self._output_fds.pop())
         if chunks and (text := self._lines.feed(b"".join(chunks))):
             self._on_text(text)
         return bool(chunks)

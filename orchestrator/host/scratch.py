@@ -41,7 +41,9 @@ class Scratch:
         content = json.dumps([outcome, log], default=_fields).encode()
         with contextlib.suppress(OSError):  # a full disk must not stop the answer that is about to be sent
             self.path.mkdir(exist_ok=True)
-            replace_file(self._kept(device), content, 0o600, sync=outcome.status is not Status.PASSED)
+            if passed := outcome.status is Status.PASSED:  # ext4 would write it out to replace a file
+                self._kept(device).unlink(missing_ok=True)
+            replace_file(self._kept(device), content, 0o600, sync=not passed)
 
     def kept(self, device: str) -> tuple[Outcome | None, str]:
         try:

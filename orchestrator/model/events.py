@@ -6,7 +6,7 @@ from orchestrator.model.cell import Outcome
 from orchestrator.model.device import Inventory, Sample
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class LastFlash:
     """A host's own note of the last flash that gridsoak finished there."""
 
@@ -15,7 +15,7 @@ class LastFlash:
     sha256: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Acquired:
     device: str
     firmware: str | None = None
@@ -24,7 +24,7 @@ class Acquired:
     log: str = ""  # of that attempt
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Busy:
     """Someone else holds the device, or another of its host. Worth asking again."""
 
@@ -32,7 +32,7 @@ class Busy:
     holder: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Refused:
     """Not worth asking again until a person has acted."""
 
@@ -40,7 +40,7 @@ class Refused:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Checked:
     device: str
     fault: str | None = None  # None: healthy
@@ -51,7 +51,7 @@ class Checked:
     log: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Ended:
     device: str
     outcome: Outcome
@@ -61,7 +61,7 @@ class Ended:
     leaving: bool = False  # the guard had given the driver up, and lets the lease go
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Flashed:
     device: str
     label: str
@@ -69,18 +69,18 @@ class Flashed:
     log: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PowerCycled:
     device: str
     log: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Released:
     device: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Lost:
     """The device's actor, guard or host is gone, or cannot be reached."""
 
@@ -88,7 +88,7 @@ class Lost:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Progress:
     """News of the running attempt. The only event of a guard that answers no order."""
 
@@ -101,12 +101,12 @@ class Progress:
     samples: tuple[tuple[float, Sample], ...] = ()  # each with its time
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Surveyed:
     inventory: Inventory
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Unreachable:
     host: str
     reason: str

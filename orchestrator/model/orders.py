@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Acquire:
     """Take the lease. Answered by Acquired, Busy or Refused."""
 
     device: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Check:
     """Check health and read versions, with this firmware's stack. Answered by Checked."""
 
@@ -19,7 +19,7 @@ class Check:
     label: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Launch:
     """Answered by Ended."""
 
@@ -31,7 +31,7 @@ class Launch:
     iterations: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reset:
     """Reset, then check. Answered by Checked, or by Busy where that would hit someone else's process."""
 
@@ -39,7 +39,7 @@ class Reset:
     label: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Flash:
     """Flash this device's whole host. Answered by Flashed, Busy or Refused."""
 
@@ -47,7 +47,7 @@ class Flash:
     label: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PowerCycle:
     """Power-cycle this device's whole host. Answered by PowerCycled, Busy or Refused."""
 
@@ -55,14 +55,14 @@ class PowerCycle:
     label: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Release:
     """Give the lease up. Answered by Released."""
 
     device: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Stop:
     """End the running attempt, if there is one: at its next piece, or at once."""
 

@@ -134,6 +134,7 @@ def test_gpus_that_the_environment_hides_are_left_alone(lab, monkeypatch, visibl
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert [device.id for device in lab.backend.discover()] == ids
     assert lab.backend.present() == bool(ids)
+    assert lab.backend.hidden_by() == "CUDA_VISIBLE_DEVICES"
 
 
 @pytest.mark.parametrize("visible", ["0", "GPU-", "GPU-cccc", "MIG-aaaa"])

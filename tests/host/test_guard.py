@@ -75,6 +75,13 @@ def test_a_gigabyte_of_output_leaves_memory_and_log_bounded(actor_for):
     assert int(peak.split()[1]) < 100 * 1024
 
 
+def test_a_line_printed_at_the_very_end_is_never_lost(actor_for):
+    actor = actor_for({"command": sh("echo Iteration 1; echo Iteration 2; echo Iteration 3"), "progress": COUNTER})
+    descriptors = actor.process.num_fds()
+    assert {actor.ask(actor.launch()).outcome.iterations_done for _ in range(2000)} == {3}
+    assert actor.process.num_fds() == descriptors
+
+
 @pytest.mark.parametrize(
     ("script", "status", "done"),
     [

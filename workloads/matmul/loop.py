@@ -18,6 +18,7 @@ class Engine(ABC):
 
     shape: Shape  # on each chip
     chips = 1
+    first_chip = 0  # a chip that runs alone keeps the number that it has in its device
     computes = True  # False for a mock device, whose time and output mean nothing
     tolerance: float  # for `reference_errors`
 
@@ -104,7 +105,7 @@ def _wait_for_load(engine: Engine, settings: Settings, began_s: float) -> float:
 
 
 def _check_reference(engine: Engine, job: Job) -> None:
-    for chip, error in enumerate(engine.reference_errors()):
+    for chip, error in enumerate(engine.reference_errors(), engine.first_chip):
         job.metric("reference_error", error, chip, better="none")
         if not error <= engine.tolerance:  # so written that NaN fails
             job.mismatch(f"the first output is off by {error:.3g}; the limit is {engine.tolerance:.3g}", chip)

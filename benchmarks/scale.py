@@ -1,0 +1,117 @@
+"""How the driver grows with cells and devices: python -m benchmarks.scale [cells|plan|scheduler|actors]..."""
+
+import contextlib
+import signal
+import sys
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+from benchmarks.sweeps import GRIDSOAK, busy_share, report, sweep, timed, workspace, write_experiment
+from orchestrator.model import events, orders
+from orchestrator.model.cell import Outcome
+from orchestrator.model.status import Status
+from orchestrator.schedule.scheduler import Scheduler
+from orchestrator.schedule.state import Policy
+from tests.schedule import values
+
+GROWTH_ALLOWED = 1.1  # two runs of one size differ by about as much
+
+
+def cells() -> None:
+    """Each size less a tiny run, which takes the start-up and the libraries out."""
+    sizes, timings = (100, 10_000, 100_000), []
+    for size in sizes:
+        with workspace() as folder:
+            experiment = write_experiment(folder, {"command": ["true"]}, 2, size // 2)
+            timings.append(timed([GRIDSOAK, "run", experiment], folder))
+    for name, unit, field in (("time", "ms", "wall_s"), ("the driver's peak memory", "kB", "peak_mb")):
+        base, *rest = (getattr(timing, field) for timing in timings)
+        small, large = (1000 * (total - base) / (size - sizes[0]) for total, size in zip(rest, sizes[1:], strict=True))
+        figure = f"{small:.2f} and {large:.2f} {unit}"
+        report(f"{name} a cell, at 10,000 and 100,000", figure, "no growth", large <= GROWTH_ALLOWED * small)
+
+
+def plan() -> None:
+    with workspace() as folder:
+        matrix = {"workload": "w", "a": list(range(100)), "b": list(range(100))}
+        experiment = write_experiment(folder, {"command": ["echo", "{a}", "{b}"]}, 100, 1, matrix=matrix)
+        for options in ([], ["--json"]):
+            timing = timed([GRIDSOAK, "plan", experiment, *options], folder)
+            figure = f"{timing.wall_s:.1f} s, {timing.peak_mb:.0f} MB"
+            report(f"`{' '.join(['plan', *options])}` of 1,000,000 cells", figure, "under 10 s", timing.wall_s < 10)
+
+
+def scheduler() -> None:
+    """10,000 devices on 1,250 hosts, ten cells each, every order answered at once."""
+    hosts = [f"host-{number}" for number in range(1250)]
+    backlogs = {host: [values.backlog(f"{host}-{n}", host, cells=10) for n in range(8)] for host in hosts}
+    subject = Scheduler(Policy(values.experiment(hosts, labels={}), values.RUN_ID))
+    began_s, count = time.perf_counter(), 0
+    outputs = deque(output for host in hosts for output in subject.add_host(host, backlogs[host], 0))
+    while outputs:
+        match order := outputs.popleft():
+            case orders.Launch():
+                event = events.Ended(order.device, Outcome(order.cell_id, order.attempt, Status.PASSED))
+            case orders.Acquire():
+                event = events.Acquired(order.device)
+            case orders.Check():
+                event = events.Checked(order.device)
+            case orders.Release():
+                event = events.Released(order.device)
+            case _:
+                continue
+        outputs += subject.handle(event, 0)
+        count += 1
+    rate = count / (time.perf_counter() - began_s)
+    assert subject.finished
+    report("the scheduler alone, 10,000 devices", f"{rate:,.0f} events/s", "20,000 at least", rate >= 20_000)
+
+
+def actors() -> None:
+    """64 devices on cells of a second. Once all are at work, the run is watched for a while and then stopped."""
+    count, watch_s = 64, 20
+    with workspace() as folder, ThreadPoolExecutor() as pool:
+        experiment = write_experiment(folder, {"command": ["sh", "-c", "touch {device}.up; exec sleep 1"]}, count, 2000)
+        running = pool.submit(sweep, experiment, 130)
+        while len(list(folder.glob("*.up"))) < count and not running.done():
+            time.sleep(0.5)
+        (driver,) = psutil.Process().children()
+        (hub,) = driver.children()
+        began_s = [sum(each.cpu_times()[:2]) for each in (driver, hub)]
+        time.sleep(watch_s)
+        loads = [
+            (sum(each.cpu_times()[:2]) - then) / watch_s for each, then in zip((driver, hub), began_s, strict=True)
+        ]
+        memory_mb = sum(each.memory_full_info().pss for each in _actors_and_guards(folder)) / 1e6 / count
+        driver.send_signal(signal.SIGINT)
+        _, attempts = running.result()
+    all_up_s = attempts.groupby("device").start.min().max()
+    share = busy_share(attempts[(attempts.start > all_up_s) & (attempts.status == "passed")], 1)
+    report(f"{count} real actors: all at work after", f"{all_up_s:.0f} s")
+    report("  least busy device, on 1 s cells", f"{share:.2%}")
+    report("  memory of an actor with its guard", f"{memory_mb:.0f} MB")
+    report("  share of a core: the driver, and its hub", " and ".join(f"{load:.1%}" for load in loads))
+
+
+def _actors_and_guards(folder: Path) -> list[psutil.Process]:
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            line = " ".join(process.cmdline())
+            if "ray::Device" in line or ("host.guard" in line and str(folder) in process.environ().values()):
+                found.append(process)
+    return found
+
+
+def main(*sections: str) -> None:
+    known = {section.__name__: section for section in (cells, plan, scheduler, actors)}
+    for name in sections or known:
+        known[name]()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
