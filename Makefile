@@ -13,6 +13,10 @@ demo: .venv/installed
 test: lint
 	$(BIN)/pytest -n 3 --dist loadgroup
 
+# About half an hour on two cores, which should be otherwise idle. GNU parallel is compared where it is installed.
+bench: .venv/installed-bench
+	status=0; for name in latency overhead scale report gpu chaos; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -27,6 +31,10 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv/installed-bench: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	touch $@
 
 # Pins what .venv holds now. "+cpu" is dropped, so that each machine takes its own build of torch.

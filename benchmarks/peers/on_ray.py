@@ -9,6 +9,8 @@ from orchestrator.cluster import node
 
 def main(mode, cells, slots, temp):
     node.configure(secrets.token_hex(32), loopback=True)
+    if mode != "actors":
+        node._NO_AGENTS.clear()  # Tune gives each trial a runtime environment, which takes an agent
     node.start_head(None, temp)
     import ray
 

@@ -1,5 +1,6 @@
 """The `gridsoak` command: parse, call, print. Each verb imports what it needs, so that --help is quick."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -40,6 +41,7 @@ def _options(
 
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    gc.set_threshold(200_000, 50)  # a large run is millions of objects that all stay, and scanning them took a third
     try:
         app(prog_name="gridsoak")
     except GridsoakError as error:

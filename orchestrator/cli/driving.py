@@ -1,7 +1,6 @@
 """The verbs that start a driver."""
 
 from collections.abc import Callable
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,14 +15,6 @@ if TYPE_CHECKING:
     from orchestrator.api.result import Result
 
 
-class Level(StrEnum):
-    SLOW = "slow"
-    SUSPECT = "suspect"
-
-
-FailOn = Annotated[Level, typer.Option(case_sensitive=False, help="The mildest outlier that makes the exit code 1.")]
-
-
 def run(
     experiment: o.ExperimentFile,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="A new folder. Default: runs/NAME-TIME.")] = None,
@@ -33,7 +24,7 @@ def run(
     flash: o.Flash = False,
     assume_firmware: o.Assume = None,
     max_failures: o.MaxFailures = None,
-    fail_on: FailOn = Level.SLOW,
+    fail_on: o.FailOn = o.Level.SLOW,
     address: o.Address = None,
     detach: o.Detach = False,
 ) -> None:
@@ -53,7 +44,7 @@ def resume(
     flash: o.Flash = False,
     assume_firmware: o.Assume = None,
     max_failures: o.MaxFailures = None,
-    fail_on: FailOn = Level.SLOW,
+    fail_on: o.FailOn = o.Level.SLOW,
     address: o.Address = None,
     detach: o.Detach = False,
 ) -> None:
@@ -77,7 +68,7 @@ def rerun(
     flash: o.Flash = False,
     assume_firmware: o.Assume = None,
     max_failures: o.MaxFailures = None,
-    fail_on: FailOn = Level.SLOW,
+    fail_on: o.FailOn = o.Level.SLOW,
     address: o.Address = None,
     detach: o.Detach = False,
 ) -> None:
@@ -91,7 +82,7 @@ def rerun(
     )
 
 
-def _drive(call: Callable[..., "Result"], fail_on: Level, detach: bool, **options: object) -> None:
+def _drive(call: Callable[..., "Result"], fail_on: o.Level, detach: bool, **options: object) -> None:
     from orchestrator.cli import live
     from orchestrator.cli.detach import Detached
 
@@ -101,5 +92,5 @@ def _drive(call: Callable[..., "Result"], fail_on: Level, detach: bool, **option
     from orchestrator.report import print_summary
 
     print_summary(result, result.findings, live.console())
-    code = ExitCode.INTERRUPTED if result.interrupted else result.findings.exit_code(fail_on is Level.SUSPECT)
+    code = ExitCode.INTERRUPTED if result.interrupted else result.findings.exit_code(fail_on is o.Level.SUSPECT)
     raise typer.Exit(code)

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from orchestrator.cli import options as o
 from orchestrator.model.errors import InputError
 from workloads.units import parse_share
 
@@ -25,11 +26,6 @@ class Rule(StrEnum):
     DCGM = "dcgm"
 
 
-class FailOn(StrEnum):
-    SLOW = "slow"
-    SUSPECT = "suspect"
-
-
 class FailOnChange(StrEnum):
     FAILURE = "failure"
     SLOW = "slow"
@@ -41,11 +37,10 @@ class DecimalMark(StrEnum):
 
 
 _MARKS: dict[DecimalMark | None, Literal[".", ","]] = {DecimalMark.POINT: ".", DecimalMark.COMMA: ","}
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 
 
 def report(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    run: o.RunFolder,
     format: Annotated[Format, typer.Option(case_sensitive=False, help="md is for an issue.")] = Format.TEXT,
 ) -> None:
     """Print a run's findings: safe grids, failures, slow devices and what is still unknown.
@@ -88,8 +83,8 @@ def outliers(
     decimal: Annotated[
         DecimalMark | None, typer.Option(help="A table's decimal mark, where its numbers leave it open.")
     ] = None,
-    fail_on: Annotated[FailOn, typer.Option(help="The mildest verdict that exits 1.")] = FailOn.SLOW,
-    as_json: AsJson = False,
+    fail_on: o.FailOn = o.Level.SLOW,
+    as_json: o.Json = False,
 ) -> None:
     """Find the slow devices of a run, or of another tool's table.
 
@@ -112,8 +107,8 @@ def outliers(
     if as_json:
         sys.stdout.write(dumps(outlier_records(inquiry.outliers)))
     else:
-        print_inquiry(inquiry, Console(), fail_on is FailOn.SUSPECT)
-    raise typer.Exit(inquiry.exit_code(fail_on is FailOn.SUSPECT))
+        print_inquiry(inquiry, Console(), fail_on is o.Level.SUSPECT)
+    raise typer.Exit(inquiry.exit_code(fail_on is o.Level.SUSPECT))
 
 
 def compare(
@@ -125,7 +120,7 @@ def compare(
     fail_on: Annotated[
         FailOnChange, typer.Option(help="With slow, a loss of speed exits 1 as a new failure does.")
     ] = FailOnChange.FAILURE,
-    as_json: AsJson = False,
+    as_json: o.Json = False,
 ) -> None:
     """Show what changed between two runs: failures, speeds and versions.
 

@@ -1,10 +1,18 @@
 """Arguments and flags that several verbs share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+
+class Level(StrEnum):
+    SLOW = "slow"
+    SUSPECT = "suspect"
+
+
+FailOn = Annotated[Level, typer.Option(case_sensitive=False, help="The mildest outlier that makes the exit code 1.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 ExperimentFile = Annotated[Path, typer.Argument(metavar="EXPERIMENT", help="An experiment file.")]
 LabFile = Annotated[Path | None, typer.Option("--lab", metavar="FILE", help="A lab file.")]

@@ -26,6 +26,9 @@ class DeviceActor:
             return Unreachable(assignment.host, f"cannot store the experiment's files there: {error}")
         return survey(assignment, _without_ray(environ))
 
+    def tidy(self, assignment: Assignment, shipped: list[str]) -> None:
+        Scratch(assignment.run_id, assignment.host).remove(shipped)
+
 
 def _without_ray(environ: dict[str, str] | None) -> dict[str, str]:
     """A workload that prints its environment must not put the cluster's token in a log."""

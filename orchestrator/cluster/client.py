@@ -12,7 +12,7 @@ import tempfile
 from multiprocessing.connection import Pipe
 from pathlib import Path
 
-from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings
+from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings, Tidy
 from orchestrator.host.client import python_argv
 from orchestrator.host.output import last_line
 from orchestrator.host.tree import kill_session
@@ -81,6 +81,9 @@ class Cluster:
             case _ if not isinstance(message, Progress):
                 self._unanswered.discard(message.device)
         return [message]
+
+    def tidy(self) -> None:
+        self._post(Tidy())
 
     def close(self) -> None:
         """At the end of its input the hub removes all that it started, as it does should the driver die."""

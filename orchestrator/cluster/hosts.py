@@ -72,6 +72,7 @@ def living_nodes() -> list[dict[str, Any]]:
 class RayHost:
     def __init__(self, settings: Settings, host: Host, start_worker: Callable[[Host], Worker]) -> None:
         self.remote = bool(settings.address or host.ssh)
+        self.shipped: list[str] = []
         self._settings, self._host, self._start_worker = settings, host, start_worker
         self._lock = threading.Lock()
         self._place: Place | None = None
@@ -128,7 +129,7 @@ class RayHost:
             files = pack(self._settings.experiment)
         except InputError as error:
             raise HostDown(str(error), bad_input=True) from None
-        actor = new_actor(place)
+        self.shipped, actor = list(files), new_actor(place)
         try:
             found = call(actor.survey.remote(self.assignment(), place.environ, files), place, SURVEY_LIMIT_S)
         finally:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from orchestrator.cluster import node, ssh
-from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings
+from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings, Tidy
 from orchestrator.host.tree import kill_session
 from orchestrator.model.experiment import Host
 
@@ -100,6 +100,10 @@ class Hub:
                 for device in inventory.devices:
                     assignment = replace(host.assignment(), device=device, inventory=inventory)
                     self._relays[device.id] = Relay(host, assignment, self._send)
+            case Tidy():
+                from orchestrator.cluster.relay import tidy_hosts
+
+                tidy_hosts(self._relays.values())
             case _:
                 self._relays[message.device].orders.put(message)
 

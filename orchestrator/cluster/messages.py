@@ -39,6 +39,11 @@ class Enroll:
     inventory: Inventory
 
 
+@dataclass(frozen=True)
+class Tidy:
+    """Nothing is running any more, so the files that were shipped to the hosts can go."""
+
+
 class HostDown(Exception):
     def __init__(self, reason: str, *, bad_input: bool = False) -> None:
         super().__init__(reason)

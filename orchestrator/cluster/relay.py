@@ -4,7 +4,7 @@ import contextlib
 import pickle
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import ray
@@ -19,6 +19,7 @@ from orchestrator.model.events import Event, Lost, Progress
 from orchestrator.model.orders import Acquire, Flash, Order, PowerCycle, Stop
 
 ACTOR_START_LIMIT_S = 300  # many actors on few cores start one after another
+TIDY_LIMIT_S = 3
 
 
 class Relay:
@@ -28,6 +29,11 @@ class Relay:
         self._silence_s = assignment.experiment.timeouts.silence_s
         self._actor: tuple[Any, Place] | None = None
         threading.Thread(target=self._serve, daemon=True).start()
+
+    def tidy(self) -> Any:
+        """Ray's reference to the call, where there is anything to remove and an actor to do it."""
+        reached, shipped = self._actor, self._host.shipped
+        return reached[0].tidy.remote(self._assignment, shipped) if reached and shipped else None
 
     def _serve(self) -> None:
         while True:
@@ -77,3 +83,8 @@ class Relay:
             with contextlib.suppress(RayError):
                 ray.kill(actor)
             raise
+
+
+def tidy_hosts(relays: Iterable[Relay]) -> None:
+    if references := [reference for relay in relays if (reference := relay.tidy())]:
+        ray.wait(references, num_returns=len(references), timeout=TIDY_LIMIT_S)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,15 @@ class Scratch:
             (path if content is None else path.parent).mkdir(parents=True, exist_ok=True)
             if content is not None:
                 replace_file(path, content, mode)  # never in place: a flash may be reading its bundle
+
+    def remove(self, shipped: Iterable[str]) -> None:
+        """What a workload wrote beside those files is its user's, and stays."""
+        for name in shipped:
+            with contextlib.suppress(OSError):
+                os.unlink(self.files_root + name)
+        for folder, _, _ in os.walk(self.path, topdown=False):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
 
     def keep(self, device: str, outcome: Outcome, log: str) -> None:
         """One outcome a device is enough: the driver journals each before it launches the next."""

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from orchestrator.model.grid import Grid
 
@@ -59,6 +60,7 @@ class Sample:
 SLOWDOWNS = frozenset({"hw_slowdown", "sw_thermal", "hw_thermal", "hw_power_brake"})
 
 
+@lru_cache(maxsize=16384)  # a table asks once an attempt
 def file_name(name: str) -> str:
     """A name that stays inside its folder, and differs wherever `name` does."""
     plain = re.sub(r"[^A-Za-z0-9_.-]", "_", name).lstrip(".-")[:60]

@@ -31,7 +31,7 @@ def headline(findings: Findings) -> str:
     elif rates.unsupported == rates.total:
         parts = ["Nothing ran: every cell is unsupported"]
     elif not rates.passed:
-        parts = [f"None of {cells} passed or failed"]
+        parts = ["The one cell has no verdict" if rates.total == 1 else f"None of {cells} passed or failed"]
     else:
         parts = [f"{rates.passed:,} of {cells} passed", "none failed"]
     if rates.without_verdict and (rates.passed or rates.failed):

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import json
 import os
 import socket
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic_core import from_json
 
 from orchestrator.model.errors import InputError, ResultsError
 from orchestrator.model.records import Record, RunCreated
@@ -53,7 +53,7 @@ def read_records(folder: Path) -> Iterator[tuple[float, Record]]:
             if not line.endswith(b"\n"):
                 return
             try:
-                fields = json.loads(line)
+                fields = from_json(line)
                 if fields["record"] == RunCreated.__name__ and fields["format"] > FORMAT:
                     raise InputError(f"{folder} was written by a newer gridsoak. Upgrade to open it.")
                 yield fields["at"], _adapter(fields["record"]).validate_python(fields)

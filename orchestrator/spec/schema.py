@@ -1,17 +1,21 @@
 """The keys of the experiment file and the lab file. Each description also reaches editors, by JSON Schema."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import Better, Reduce
+from orchestrator.model.vocabulary import BACKENDS
 from orchestrator.spec import fields as f
 from orchestrator.spec.document import Document
 
 MAX_ERRORS_SHOWN = 8
-Backend = Literal["auto", "tenstorrent", "cuda", "cpu", "simulated", "shell"]
+if TYPE_CHECKING:
+    Backend = str
+else:
+    Backend = Literal["auto", *BACKENDS]
 
 
 class Section(BaseModel):

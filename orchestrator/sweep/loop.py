@@ -61,6 +61,8 @@ class Sweep:
             for each in contact.found:
                 self._handle(each)
             self._loop(interrupts)
+            if not self._interrupted:  # else a flash may still need its bundle
+                self._cluster.tidy()
             self._recorder.record(records.DriverEnded(self._interrupted))
             self._observer.refresh(self._snapshot())
             with writing(folder):

@@ -95,6 +95,7 @@ def test_a_two_firmware_sweep_with_one_host_unreachable(lab, net):
 
         def w(job):
             print(os.environ)
+            open("data/mine.txt", "w")
             job.note("seen", f"{socket.gethostname()} {open('/mnt/state/fw').read()} {open('data/table.txt').read()}")
             while os.path.exists("/mnt/state/hold"):
                 open("/mnt/state/starts", "w").write("1")
@@ -141,6 +142,9 @@ def test_a_two_firmware_sweep_with_one_host_unreachable(lab, net):
     assert sorted(json.loads(notes)["seen"] for notes in attempts.notes) == [
         f"h{number} {version} shipped" for number in (1, 2, 3) for version in ("1.0", "2.0")
     ]
+    for host in net.hosts:
+        left = {path.name for path in host.disk.glob("var/gridsoak-0/**/*")}
+        assert left & {"mine.txt", "table.txt", "2.0"} == {"mine.txt"}
     assert "SSH_CONNECTION" in (lab.run_folder / attempts.log[0]).read_text()
     assert not [path for path in lab.run_folder.rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
 

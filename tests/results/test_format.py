@@ -1,4 +1,4 @@
-"""format-1/ was written by gridsoak 0.1.0, from its own experiment.yaml. Never write it again: it must go on opening."""
+"""format-1/ was written by gridsoak 0.1.0, from its experiment.yaml. Never write it again: it must go on opening."""
 
 import json
 import shutil

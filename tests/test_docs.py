@@ -1,0 +1,114 @@
+"""The manual's examples run, and its references leave nothing out."""
+
+import re
+import shlex
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import typer.main
+
+from orchestrator.cli import app
+from orchestrator.model import columns
+from orchestrator.model.errors import ExitCode
+from orchestrator.model.status import Status
+from orchestrator.spec import schema
+from orchestrator.spec.document import read_document
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def text_of(*pages):
+    return "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
+
+
+def blocks(text):
+    found = re.findall(r"^( *)```(\w+)\n(.*?)^\1```$", text, re.MULTILINE | re.DOTALL)
+    return [(language, textwrap.dedent(code)) for _, language, code in found]
+
+
+def follow(lab, page):
+    """Saves each block that begins with a file's name, and runs the others. Returns all that they printed."""
+    said = ""
+    for language, code in blocks(text_of(page)):
+        if named := re.match(r"# (\S+\.\w+)\n", code):
+            lab.write(named[1], code)
+        elif language == "python":
+            said += subprocess.check_output([sys.executable, "-W", "error", "-c", code], cwd=lab.folder, text=True)
+        elif language == "sh":
+            for line in code.splitlines():
+                program, *arguments = shlex.split(line, comments=True)
+                assert program == "gridsoak"
+                expected = re.search(r"# exits (\d+)", line)
+                said += lab(*arguments, code=int(expected[1]) if expected else 0).stdout
+    return said
+
+
+def test_the_tutorial(lab):
+    said = follow(lab, "tutorial")
+    assert "no progress for 2s after iteration 7" in said
+    assert "The whole lab is safe up to 56 cores" in said
+    assert set(lab.table("cells", "runs/burn").query("grid == '8x8'").failures) == {2}
+    attempts = lab.table("attempts", "runs/firmware")
+    assert attempts.groupby("host").void.mean().to_dict() == {"rack-1": 0, "rack-2": 0.5}
+    at_8x6 = attempts.query("grid == '8x6'").groupby("device").status.agg(set)
+    assert at_8x6.to_dict() == {"left": {"passed"}, "right": {"hung"}}
+
+
+@pytest.mark.parametrize(
+    ("page", "words", "times"),
+    [("workloads", "cells passed", 2), ("findings", "gpu0 is slow", 1), ("commands", "cpu", 1)],
+)
+def test_a_pages_examples(lab, page, words, times, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    lab("init", "quickstart")
+    assert follow(lab, page).replace("cell passed", "cells passed").count(words) >= times
+
+
+def test_the_example_back_end():
+    ((_, code),) = blocks(text_of("backends"))
+    exec(code, names := {})
+    backend = names["AcmeBackend"](schema.HostSection(), None, "")
+    assert backend.discover() == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_yaml_examples_have_known_keys_and_links_lead_somewhere(lab, page):
+    text = page.read_text()
+    for code in (code for language, code in blocks(text) if language == "yaml"):
+        document = read_document(lab.write("example.yaml", code))
+        schema.validate(schema.LabFile if "hosts" in document.tree else schema.ExperimentFile, document)
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def verbs(group, path=()):
+    for name, command in group.commands.items():
+        yield from verbs(command, (*path, name)) if hasattr(command, "commands") else [((*path, name), command)]
+
+
+@pytest.mark.parametrize(("path", "verb"), list(verbs(typer.main.get_command(app))), ids=str)
+def test_each_verb_is_documented_and_has_an_example_that_parses(path, verb):
+    page = text_of("commands")
+    assert f"`{' '.join(path)}" in page
+    for option in verb.params:
+        flags = [flag for flag in (*option.opts, *option.secondary_opts) if flag.startswith("-")]
+        assert not flags or any(flag in page for flag in flags), flags
+    example = shlex.split(verb.help.partition("Example: gridsoak ")[2].partition(">")[0])
+    assert tuple(example[: len(path)]) == path
+    verb.make_context("gridsoak", example[len(path) :])
+
+
+def test_each_key_column_status_and_exit_code_is_documented():
+    sections = [each for each in vars(schema).values() if isinstance(each, type) and issubclass(each, schema.Section)]
+    keys = {key for section in sections for key in section.model_fields}
+    assert [key for key in keys if f"`{key}`" not in text_of("files", "backends")] == []
+    tables = columns.CELL | columns.CELLS | columns.ATTEMPTS | columns.METRICS | columns.TELEMETRY | columns.DEVICES
+    assert [name for name in (*tables, *Status) if f"`{name}`" not in text_of("results")] == []
+    assert [code for code in ExitCode if f"| {code:d} |" not in text_of("commands")] == []

@@ -1,0 +1,70 @@
+"""The wheel, outside the checkout. It borrows its dependencies from this environment, so no network is needed."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from orchestrator.model.release import VERSION
+from tests.support import ROOT, end_leftovers
+
+UV = [str(Path(sys.executable).with_name("uv")), "--offline", "--no-cache", "--quiet"]
+SITE = sysconfig.get_path("purelib")
+SYSTEM_PYTHON = "/usr/bin/python{}.{}".format(*sys.version_info)
+STRANGER = ["setpriv", "--reuid=60001", "--regid=60001", "--clear-groups"]
+
+
+@pytest.fixture
+def home():
+    """A path of over 200 characters, with spaces and accents, that any user may write."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as top:
+        folder = Path(top, "my läb " + "x" * 200)
+        folder.mkdir()
+        for path in (folder, folder.parent):
+            path.chmod(0o777)
+        yield folder
+
+
+def someone_who_is_not_root():
+    """A prefix that runs a command as that user, and a Python that they can read."""
+    if os.geteuid() != 0:
+        return [], sys.executable
+    if subprocess.run([*STRANGER, SYSTEM_PYTHON, "-c", f"import os; os.listdir({SITE!r})"]).returncode:
+        return [], sys.executable  # no other user can read this environment
+    return STRANGER, SYSTEM_PYTHON
+
+
+def test_the_wheel_runs_the_quickstart_under_uv(home):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home], cwd=ROOT, check=True)
+    (wheel,) = home.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert {"orchestrator/py.typed", "workloads/py.typed"} <= set(archive.namelist())
+    prefix, python = someone_who_is_not_root()
+    env = {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home), "GRIDSOAK_STATE_DIR": str(home)}
+
+    def call(*command, **more):
+        done = subprocess.run([*prefix, *command], cwd=home, env=env | more, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    call(*UV, "venv", "--python", python)
+    call(*UV, "pip", "install", "--no-deps", wheel)
+    next(home.glob(".venv/lib/*/site-packages")).joinpath("borrowed.pth").write_text(SITE)
+    assert str(home) in call(*UV, "run", "python", "-c", "import orchestrator; print(orchestrator.__file__)")
+
+    gridsoak = [*UV, "run", "gridsoak"]
+    assert call(*gridsoak, "--version") == f"gridsoak {VERSION}\n"
+    typed = {"_GRIDSOAK_COMPLETE": "complete_bash", "COMP_WORDS": "gridsoak res", "COMP_CWORD": "1"}
+    assert call(*gridsoak, **typed).split() == ["resume"]
+    call(*gridsoak, "init", "quickstart")
+    call(*gridsoak, "run", "quickstart.yaml", "--set", "outliers={slow: 100%, suspect: 100%}")
+    (run,) = home.glob("runs/quickstart-*")
+    assert set(pd.read_parquet(run / "cells.parquet").status) == {"passed"}
+    assert "cells passed" in (run / "report.html").read_text()
+    assert end_leftovers(home) == []
