@@ -21,6 +21,9 @@ def test_the_demo_shows_the_studys_pattern(lab):
     assert {(cell["device"], cell["workload"], cell["grid"]) for cell in exceptions} == {("n300-07", "lm_head", "6x8")}
     flagged = {(each["device"], each["verdict"]) for each in report["outliers"] if each["verdict"] != "ok"}
     assert flagged - {("t3k-1", "unassessed")} == {("n300-10", "slow")}
+    for each in report["safe_grids"]:  # every 8x8 cell hung, and had a speed until it did
+        (cost,) = each["throughput_costs"]
+        assert (cost["against"], cost["share"]) == (64, pytest.approx(1 - each["cores"] / 64, abs=0.01))
     assert lab.table("cells").simulated.all()
 
 

@@ -11,12 +11,13 @@ import pandas as pd
 from orchestrator.analysis.axes import values_of
 from orchestrator.analysis.frontier import CORES, Frontier
 from orchestrator.analysis.speeds import counted
+from orchestrator.model.status import Status
 
 
 @dataclass(frozen=True)
 class Cost:
     metric: str
-    against: float  # the harshest level that has a measurement: one where all cells hang has none
+    against: float  # the harshest level that has a measurement
     share: float  # of the throughput there
 
 
@@ -24,13 +25,13 @@ def throughput_costs(frontiers: Sequence[Frontier], metrics: pd.DataFrame) -> li
     """For each frontier, a cost per higher-is-better metric.
 
     Each device and workload is compared with itself. Else the few that survive the largest grid would be
-    set against all the others.
+    set against all the others. An attempt that hung counts with its speed until then.
     """
     if not frontiers:
         return []
     level = CORES if frontiers[0].axis == CORES else f"{frontiers[0].axis}_num"
     keys = list(frontiers[0].group)
-    rows = counted(metrics)
+    rows = counted(metrics.replace({"status": {Status.HUNG.value: Status.PASSED.value}}))
     rows = rows[(rows["better"] == "higher") & (rows["value"] > 0)]
     names = [*keys, "metric", level, "device", "workload"]
     rows = rows.assign(_chip=rows["chip"]).astype(dict.fromkeys(keys, "string"))

@@ -59,6 +59,7 @@ class Reading:
         self._patterns = {n: re.compile(r.pattern, re.MULTILINE) for n, r in self._rules.items() if r.pattern}
         self._matched: dict[str, Series] = defaultdict(lambda: Series(MAX_MATCHES_KEPT))
         self._reported: dict[tuple[str, int | None, Better], Series] = {}
+        self._estimates: dict[str, float] = {}  # each stands only if its metric never comes
 
     def feed(self, text: str) -> None:
         """Whole lines."""
@@ -86,6 +87,8 @@ class Reading:
             rule = self._rules.get(name, MetricRule(better=better))
             values = series.values if rule.reduce == "median" else [series.reduced(rule.reduce)]
             found += [Measurement(name, value, chip, rule.better) for value in values]
+        measured = {m.metric for m in found}
+        found += [Measurement(name, value) for name, value in self._estimates.items() if name not in measured]
         return tuple(m for m in found if math.isfinite(m.value))
 
     def _read_printed(self, text: str) -> None:
@@ -115,6 +118,8 @@ class Reading:
                 key = (name, chip, better)
                 if math.isfinite(value) and (key in self._reported or len(self._reported) < MAX_SERIES):
                     self._reported.setdefault(key, Series(MAX_ROWS_PER_SERIES)).add(value)
+            case "estimate", str(name), float(value) if len(self._estimates) < MAX_SERIES:
+                self._estimates[name] = value
             case "mismatch", str(text), int() | None as chip:
                 text = text if chip is None else f"chip {chip}: {text}"
                 self.log.add(f"mismatch: {text}\n")

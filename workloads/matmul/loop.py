@@ -59,14 +59,17 @@ def soak(engine: Engine, settings: Settings, job: Job) -> None:
 
     checks = _Checks(engine, settings, job)
     began_s = engine.now_s()
-    done, busy_s = 1, 0.0
+    done, busy_s, estimated_at = 1, 0.0, 1
+
+    def tflops() -> float:
+        return engine.chips * engine.shape.flop * (done - 1) / busy_s / 1e12
 
     def conclude() -> None:
         checks.run(done)
         if engine.computes:
             job.note("outputs_checked", str(checks.count))
             if busy_s > 0:
-                job.metric("tflops", engine.chips * engine.shape.flop * (done - 1) / busy_s / 1e12)
+                job.metric("tflops", tflops())
 
     while done < job.iterations and engine.now_s() - began_s < (settings.duration_s or math.inf):
         load_s = _wait_for_load(engine, settings, began_s)
@@ -77,6 +80,9 @@ def soak(engine: Engine, settings: Settings, job: Job) -> None:
         engine.run(count)
         busy_s += engine.now_s() - piece_began_s
         done += count
+        if engine.computes and busy_s > 0 and done >= 2 * estimated_at:
+            job.send("estimate", "tflops", tflops())  # so that a grid that hangs has a speed too
+            estimated_at = done
         checks.run_if_due(done)
         try:
             job.progress(done)
