@@ -8,10 +8,11 @@ import math
 import random
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.backends.base import Backend, BackendError, Pin
+from orchestrator.backends.base import BackendError, Pin
+from orchestrator.backends.shell import ShellBackend
 from orchestrator.model.device import Device, Sample, file_name
 from orchestrator.model.experiment import Flaws
 from orchestrator.model.grid import Grid
@@ -39,7 +40,7 @@ FIRMWARE_GAIN_MV = 0.8
 CLOCK_MHZ = 1000.0
 
 
-class SimulatedBackend(Backend):
+class SimulatedBackend(ShellBackend):
     name = "simulated"
     engine = "simulated"
     shared = False
@@ -52,21 +53,18 @@ class SimulatedBackend(Backend):
         except ValueError as error:
             raise BackendError(f"options.cell_time: {error}") from None
         return [
-            Device(
-                id=listed.id,
-                host=self.host.name,
-                board=listed.board,
-                backend=self.name,
+            replace(
+                device,
                 chips=listed.chips or BOARDS.get(listed.board, OTHER_BOARD).chips,
                 max_grid=listed.max_grid or MAX_GRID,
                 versions={"driver": "1.29.0"} | listed.versions,
                 simulated=True,
             )
-            for listed in self.host.devices
+            for device, listed in zip(super().discover(), self.host.devices, strict=True)
         ]
 
     def pin(self, device: Device, params: Mapping[str, str]) -> Pin:
-        env = next(listed.env for listed in self.host.devices if listed.id == device.id)
+        env = super().pin(device, params).env
         if (workload := params.get("builtin")) is None:
             self._load = (0, 0.0)
             return Pin(env)

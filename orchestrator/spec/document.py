@@ -112,6 +112,9 @@ class _Reader:
             problem, hint = f"nested more than {MAX_DEPTH} deep", "Flatten it."
         elif "'\\t'" in problem:
             hint = "Indent with spaces, not tabs."
+        elif "\N{NO-BREAK SPACE}" in (text := mark.buffer or ""):
+            line = text.partition("\N{NO-BREAK SPACE}")[0].count("\n") + 1
+            hint = f"Line {line} has a no-break space, as text from a web page may. Type a plain one."
         elif "escape" in problem:
             hint = "Put a pattern in 'single quotes', where a backslash stays as typed."
         elif error.context_mark and error.context_mark.line != mark.line:

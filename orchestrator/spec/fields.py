@@ -15,6 +15,8 @@ _SCALAR = {"type": ["string", "number", "boolean"]}  # an editor's YAML reads 80
 _SCALARS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}
 _SHELL_OPERATORS = {"|", "||", "&&", ";", ">", ">>", "<", "&", "2>&1"}
 MAX_NAME_CHARS = 200
+# People type these in names, though Python calls them unprintable.
+_TYPED = str.maketrans("", "", "\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}")
 
 
 def _from_text(parse: Callable[[str], Any]) -> PlainValidator:
@@ -33,7 +35,7 @@ def describe(value: object) -> str:
 
 
 def _name(text: str) -> str:
-    if not (name := text.strip()) or len(name) > MAX_NAME_CHARS or not name.isprintable():
+    if not (name := text.strip()) or len(name) > MAX_NAME_CHARS or not name.translate(_TYPED).isprintable():
         raise ValueError(f"{text[:MAX_NAME_CHARS]!r} is not one line of 1 to {MAX_NAME_CHARS} characters.")
     return name
 

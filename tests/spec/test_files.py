@@ -81,6 +81,7 @@ def test_scalars_stay_as_typed(read):
         ("[8x8]", "[]", r"e.yaml:6: .*no values"),
         ("[8x8]", "[8x8", r"e.yaml:7: not valid YAML.*begins on line 6"),
         ("  grid:", "\tgrid:", r"e.yaml:6: .*spaces, not tabs"),
+        ("name: ", "name:\N{NO-BREAK SPACE}", r"e.yaml:\d: .*Line 1 has a no-break space"),
         ("1000000", "1.000.000", r"e.yaml:7: .*'1.000.000' is ambiguous"),
         ("1000000", "1,5", r"e.yaml:7: .*'1,5' is not a whole number"),
         ("1000000", "1\niterations: 2", r"e.yaml:8: 'iterations' is given twice, first on line 7"),
