@@ -63,7 +63,7 @@ def test_the_wheel_runs_the_quickstart_under_uv(home):
     typed = {"_GRIDSOAK_COMPLETE": "complete_bash", "COMP_WORDS": "gridsoak res", "COMP_CWORD": "1"}
     assert call(*gridsoak, **typed).split() == ["resume"]
     call(*gridsoak, "init", "quickstart")
-    call(*gridsoak, "run", "quickstart.yaml", "--set", "outliers={slow: 100%, suspect: 100%}")
+    call(*gridsoak, "run", "quickstart.yaml")
     (run,) = home.glob("runs/quickstart-*")
     assert set(pd.read_parquet(run / "cells.parquet").status) == {"passed"}
     assert "cells passed" in (run / "report.html").read_text()

@@ -1,5 +1,6 @@
 """The verbs that start a driver."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -91,6 +92,7 @@ def _drive(call: Callable[..., "Result"], fail_on: o.Level, detach: bool, **opti
 
     from orchestrator.report import print_summary
 
-    print_summary(result, result.findings, live.console())
+    with contextlib.suppress(OSError, SystemExit):  # rich exits 1 on a closed pipe, which would mean a finding
+        print_summary(result, result.findings, live.console())
     code = ExitCode.INTERRUPTED if result.interrupted else result.findings.exit_code(fail_on is o.Level.SUSPECT)
     raise typer.Exit(code)

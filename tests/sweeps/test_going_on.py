@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import orchestrator
-from tests.support import ROOT, sh, shell_host
+from tests.support import GRIDSOAK, ROOT, sh, shell_host
 
 
 def test_rerun_runs_exactly_the_failed_cells_and_void_sets_attempts_aside(lab):
@@ -57,7 +57,7 @@ def test_max_failures_hooks_and_a_changed_file(lab):
 
 
 def test_the_python_api_runs_the_quickstart_on_this_machine(lab):
-    overrides = {"iterations": 5, "matrix.grid": ["1x8", "8x1", "8x8"], "outliers": {"slow": "100%"}}
+    overrides = {"iterations": 5, "matrix.grid": ["1x8", "8x1", "8x8"]}
     result = orchestrator.run(ROOT / "experiments/quickstart.yaml", lab.run_folder, overrides=overrides)
     cells = result.cells
     assert set(cells.status) == {"passed"}
@@ -113,3 +113,13 @@ def test_requires_gives_each_cell_its_own_reason(lab):
     assert "no no-such-package version is found" in reasons["absent"]
     assert "no built-in workloads" in reasons["ff1"]
     assert cells.reason[1] == "grid 8x8 does not fit the device's 8x7"
+
+
+def test_a_closed_pipe_changes_neither_the_run_nor_its_exit_code(lab):
+    lab.experiment(workloads={"w": {"command": ["true"]}})
+    with subprocess.Popen(
+        [*GRIDSOAK, "run", "e.yaml", "--out", "run"], cwd=lab.folder, stdout=subprocess.PIPE
+    ) as driver:
+        driver.stdout.close()
+    assert driver.returncode == 0
+    assert list(lab.table("cells").status) == ["passed"]
