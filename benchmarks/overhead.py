@@ -8,6 +8,7 @@ With words, only the rows that hold one of them are run.
 import shutil
 import statistics
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -93,10 +94,9 @@ def main(*words: str) -> None:
         print("GNU parallel is not installed, so its rows are left out")
         rows = [row for row in rows if "GNU" not in row.name]
     rounds_ms: dict[str, list[float]] = {row.name: [] for row in rows}
-    for _ in range(ROUNDS):
-        for row in rows:
-            with workspace() as folder:
-                small_s, large_s = (row.seconds_for(folder, cells) for cells in row.cells)
+    with workspace() as top:  # nothing is deleted until the end: that makes new files slow on ext4
+        for row in rows * ROUNDS:
+            small_s, large_s = (row.seconds_for(Path(tempfile.mkdtemp(dir=top)), cells) for cells in row.cells)
             rounds_ms[row.name].append(1000 * (large_s - small_s) / (row.cells[1] - row.cells[0]))
     median_ms = {name: statistics.median(values) for name, values in rounds_ms.items()}
     for row in rows:

@@ -5,20 +5,18 @@
 Each format runs in a process of its own, from its start to its exit, reading the journal included.
 """
 
-import os
 import random
-import subprocess
+import statistics
 import sys
-import tempfile
-import time
 from pathlib import Path
 
+from benchmarks.sweeps import GRIDSOAK, report, timed, workspace
 from orchestrator.model.cell import Cell
 from orchestrator.model.device import Sample
 from tests.report.runs import Try, boards, cores, hung, passed, write_run
 
-TARGET_S = 10
-TARGET_MB = 1000
+ROUNDS = 3
+FORMATS = ("html", "text", "md", "json", "junit")
 AXES = {
     "firmware": ["80.10.2", "80.10.3"],
     "workload": ["ff1", "ff1_gelu", "lm_head", "sdpa", "conv"],
@@ -41,37 +39,23 @@ def write(folder: Path) -> None:
     write_run(folder, [*boards("n150", 80), *boards("n300", 120, chips=2, host="lab-2")], script, AXES)
 
 
-def measure(folder: Path, format: str) -> tuple[float, float, float, float]:
-    """Wall and CPU seconds, peak memory in MB, and the size of the output in MB."""
-    command = [str(Path(sys.executable).with_name("gridsoak")), "report", str(folder), "--format", format]
-    with tempfile.TemporaryFile() as output:
-        began_s = time.perf_counter()
-        with subprocess.Popen(command, stdout=output) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        wall_s = time.perf_counter() - began_s
-        if status:
-            raise SystemExit(f"{' '.join(command)} failed")
-        size = os.fstat(output.fileno()).st_size
-    return wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, size / 1e6
-
-
-def main() -> int:
+def main() -> None:
     if sys.argv[1:2] == ["--write"]:
         write(Path(sys.argv[2]))
-        return 0
-    missed = False
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "run")
+        return
+    with workspace() as folder:
         # In a process of its own: a child's peak memory starts from its parent's.
-        subprocess.run([sys.executable, "-m", "benchmarks.report", "--write", str(folder)], check=True)
-        print("format   wall s   CPU s   peak MB   output MB")
-        for format in ("html", "text", "md", "json", "junit"):
-            wall_s, cpu_s, peak_mb, size_mb = measure(folder, format)
-            miss = wall_s >= TARGET_S or peak_mb >= TARGET_MB
-            missed |= miss
-            print(f"{format:6} {wall_s:8.1f} {cpu_s:7.1f} {peak_mb:9.0f} {size_mb:11.2f}{'   MISSED' * miss}")
-    return int(missed)
+        timed([sys.executable, "-m", "benchmarks.report", "--write", folder / "run"], folder)
+        rounds = [
+            [timed([GRIDSOAK, "report", "run", "--format", format], folder) for format in FORMATS]
+            for _ in range(ROUNDS)
+        ]
+    for format, *timings in zip(FORMATS, *rounds, strict=True):
+        walls_s, peak_mb = sorted(each.wall_s for each in timings), max(each.peak_mb for each in timings)
+        wall_s = statistics.median(walls_s)
+        figure = f"{wall_s:.1f} s ({walls_s[0]:.1f} to {walls_s[-1]:.1f}), {peak_mb:.0f} MB"
+        report(f"a {format} report on 100,000 cells", figure, "under 10 s and 1 GB", wall_s < 10 and peak_mb < 1000)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

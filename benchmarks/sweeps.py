@@ -56,9 +56,9 @@ def write_experiment(folder: Path, workload: dict[str, object], devices: int, re
 
 def sweep(experiment: Path, code: int = 0) -> tuple[Timing, pd.DataFrame]:
     """The timing, and the attempts with `start` and `end` in seconds since the command began."""
-    with tempfile.TemporaryDirectory(dir=experiment.parent) as run:
-        timing = timed([GRIDSOAK, "run", experiment, "--out", run], experiment.parent, code)
-        attempts = pd.read_parquet(Path(run, "attempts.parquet"))
+    run = tempfile.mkdtemp(dir=experiment.parent)
+    timing = timed([GRIDSOAK, "run", experiment, "--out", run], experiment.parent, code)
+    attempts = pd.read_parquet(Path(run, "attempts.parquet"))
     began = pd.Timestamp(timing.began_at, unit="s", tz="UTC")
     start, end = ((attempts[name] - began).dt.total_seconds() for name in ("started_at", "ended_at"))
     return timing, attempts.assign(start=start, end=end).sort_values("start")

@@ -8,15 +8,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from workloads import matmul
 from workloads.job import MAX_TEXT, Job, SetupError, Stopped
 
 
 def run(request: dict[str, Any]) -> int:
     """Returns the exit code."""
     job = Job(request["params"], request["iterations"], os.dup(1), os.dup(0))
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)  # so that the workload cannot read a request to stop
+    os.close(0)
+    os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)  # so that the workload cannot read a request to stop
     job.send("began")
     try:
         _load(request)(job)
@@ -40,6 +39,8 @@ def _summary(error: BaseException) -> str:
 
 def _load(request: dict[str, Any]) -> Callable[[Job], object]:
     if request["builtin"]:
+        from workloads import matmul
+
         return partial(matmul.run, request["builtin"], request["engine"], request["engine_options"])
     path = request["file"]
     name = os.path.splitext(os.path.basename(path))[0]

@@ -8,7 +8,6 @@ import json
 import os
 import socket
 import sys
-import threading
 import weakref
 
 from workloads import runner
@@ -52,7 +51,8 @@ def _be_child(request: bytes, input_fd: int, output_fd: int) -> None:
             sys.modules["numpy.random"].seed()  # or every attempt would draw the template's numbers
         code = runner.run(json.loads(request))
         # What an exit does for the workload, without the slow tearing down of the template's modules.
-        threading._shutdown()  # type: ignore[attr-defined]
+        if "threading" in sys.modules:  # not imported here, since it has work to do after every fork
+            sys.modules["threading"]._shutdown()
         atexit._run_exitfuncs()
         sys.stdout.flush()
         sys.stderr.flush()

@@ -14,7 +14,7 @@ MAX_GRID = Grid(16, 16)  # a grid only sizes the work here; this keeps the matri
 class CpuBackend(Backend):
     name = "cpu"
     engine = "cpu"
-    preload = ("torch",)
+    preload = ("workloads.matmul.cpu",)
     packages = ("torch",)
 
     def present(self) -> bool:

@@ -43,6 +43,7 @@ CLOCK_MHZ = 1000.0
 class SimulatedBackend(ShellBackend):
     name = "simulated"
     engine = "simulated"
+    preload = ("workloads.matmul.simulated",)
     shared = False
     sample_period_s = 0.05
     _load = (0, 0.0)  # the active cores and the speed of the attempt that runs

@@ -35,6 +35,7 @@ def configure(token: str | None, *, loopback: bool) -> None:
         RAY_memory_monitor_refresh_ms="0",  # it would kill an actor for a workload's memory
         RAY_task_events_report_interval_ms="0",  # for a dashboard, and a cost on every call
         RAY_enable_metrics_collection="0",
+        RAY_event_stats="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0" if loopback else "1",  # despite its name, it works on Linux
         RAY_enable_worker_prestart="0",
         RAY_prestart_worker_first_driver="0",

@@ -50,9 +50,12 @@ class Scratch:
         content = json.dumps([outcome, log], default=_fields).encode()
         with contextlib.suppress(OSError):  # a full disk must not stop the answer that is about to be sent
             self.path.mkdir(exist_ok=True)
-            if passed := outcome.status is Status.PASSED:  # ext4 would write it out to replace a file
-                self._kept(device).unlink(missing_ok=True)
-            replace_file(self._kept(device), content, 0o600, sync=not passed)
+            if outcome.status is not Status.PASSED:
+                replace_file(self._kept(device), content, 0o600, sync=True)
+                return
+            # In place, which is much the cheaper. A pass that is torn is merely run again.
+            with open(os.open(self._kept(device), os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file:
+                file.truncate(file.write(content))
 
     def kept(self, device: str) -> tuple[Outcome | None, str]:
         try:

@@ -1,5 +1,6 @@
 """All that a driver writes: the journal and logs at once, and the tables behind them in a thread."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -59,7 +60,7 @@ class Recorder:
             raise self._failure
 
     def attempt_log(self, cell_id: str, attempt: int, text: str) -> None:
-        self._write(self.folder / self.history.attempt(cell_id, attempt).log, text, "w")
+        self._write(self.folder / self.history.attempt(cell_id, attempt).log, text, "wb")
 
     def device_log(self, device: str, text: str) -> None:
         """What health checks, resets and flashes printed. One older file is kept."""
@@ -67,7 +68,7 @@ class Recorder:
         with writing(self.folder):
             if path.exists() and path.stat().st_size > MAX_DEVICE_LOG_BYTES:
                 path.replace(path.with_suffix(".old.log"))
-        self._write(path, f"--- {time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime())} UTC\n{text}", "a")
+        self._write(path, f"--- {time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime())} UTC\n{text}", "ab")
 
     def progress(self, event: Progress) -> None:
         self._telemetry.add(self.history.devices[event.device].device, event)
@@ -76,9 +77,10 @@ class Recorder:
 
     def _write(self, path: Path, text: str, mode: str) -> None:
         with writing(self.folder):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open(mode, encoding="utf-8", errors="replace") as file:
-                file.write(text)
+            if not os.path.isdir(path.parent):
+                path.parent.mkdir(parents=True)
+            with open(path, mode) as file:
+                file.write(text.encode(errors="replace"))
 
     def _repeat(self, job: Callable[[], float]) -> None:
         try:
