@@ -123,3 +123,17 @@ def test_a_closed_pipe_changes_neither_the_run_nor_its_exit_code(lab):
         driver.stdout.close()
     assert driver.returncode == 0
     assert list(lab.table("cells").status) == ["passed"]
+
+
+def test_plan_names_the_cells_that_run_and_rerun_takes_passed_ones_on_request(lab):
+    devices = [{"id": f"A{speed}", "board": "N300", "env": {"SPEED": speed}} for speed in (100, 80)]
+    workload = {"command": sh("echo {grid_x} by {grid_y} at $SPEED"), "metrics": {"speed": r"at (\d+)"}}
+    hosts = {"bench": {"backend": "shell", "devices": devices}}
+    lab.experiment(hosts=hosts, matrix={"grid": ["8x1", "8x10"]}, workloads={"w": workload})
+    planned = json.loads(lab("plan", "e.yaml", "-k", "8x1", "--json").stdout)["cells"]
+    assert "A80 is suspect" in lab.run("-k", "8x1").stdout
+    assert list(lab.table("cells").cell_id) == [cell["cell_id"] for cell in planned]
+
+    lab("rerun", "run", "--status", "any", "-k", "A80", "--fail-on", "suspect", code=1)
+    assert lab.column("attempts", by="device") == {"A100": 1, "A80": 2}
+    assert lab("logs", "run", "-k", "A80").stdout.count("\n8 by 1 at 80\n") == 2

@@ -138,3 +138,9 @@ def test_a_bad_descriptor_is_named(tmp_path, content, message):
     with pytest.raises(BackendError, match=message) as raised:
         read_cluster_desc(path, "lab")
     assert str(path) in str(raised.value)
+
+
+def test_devices_reads_a_descriptor_on_any_machine(real_files, lab):
+    listed = lab("devices", "--cluster-desc", real_files / "cluster/legacy/wormhole_4xN300_mesh.yaml", "--json")
+    assert [(device["board"], device["chips"]) for device in json.loads(listed.stdout)] == [("t3k", 8)]
+    assert "nowhere.yaml" in lab("devices", "--cluster-desc", "nowhere.yaml", code=2).stderr
