@@ -1,12 +1,9 @@
 """Every test gets a lease folder of its own, and fails if a process that it started outlives it."""
 
-import os
-import subprocess
-
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import GRIDSOAK, Lab, end_leftovers
+from tests.support import Lab, end_leftovers
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -25,15 +22,6 @@ def state_dir(tmp_path_factory, monkeypatch):
 def no_process_left(state_dir):
     yield
     assert end_leftovers(state_dir) == []
-
-
-@pytest.fixture
-def gridsoak(no_process_left):
-    def call(*arguments, **options):
-        command = [*GRIDSOAK, *map(os.fspath, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, **{"timeout": 280, **options})
-
-    return call
 
 
 @pytest.fixture

@@ -127,9 +127,10 @@ def rerun(
         statuses = {*(words or RERUN_BY_DEFAULT), *(FAILED_CELL if "failed" in words else ())}
         flagged: set[str] = set()
         if verdicts := statuses.intersection(_OUTLIER_VERDICTS):
-            from orchestrator.api.result import load
+            from orchestrator.report import assess
+            from orchestrator.results.run import open_run
 
-            findings = load(run).findings
+            findings = assess(open_run(Path(run), history))
             flagged = flagged.union(*map(findings.flagged_cells, verdicts))
 
         def wanted(entry: CellHistory) -> bool:

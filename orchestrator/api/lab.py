@@ -16,7 +16,7 @@ from orchestrator.model.events import Surveyed, Unreachable
 from orchestrator.model.experiment import Experiment, Host, Lab
 from orchestrator.model.records import HostPlanned
 from orchestrator.planning.plan import Planner
-from orchestrator.planning.reach import Found, is_remote, survey_lab
+from orchestrator.planning.reach import Found, survey_lab
 from orchestrator.spec.document import Document, read_document
 from orchestrator.spec.experiment import Source, files_named
 from orchestrator.spec.lab import implied_lab, read_lab
@@ -124,7 +124,7 @@ def check_assumed(experiment: Experiment, label: str | None) -> None:
 
 def _survey(experiment: Experiment, address: str | None) -> tuple[Experiment, list[Found]]:
     settings = new_settings(_NO_RUN, Path(), experiment, address)
-    if not address and not any(is_remote(settings, host) for host in experiment.lab.hosts):
+    if not address and not any(settings.is_remote(host) for host in experiment.lab.hosts):
         return experiment, survey_lab(settings, None)
     with open_cluster(settings) as (settings, cluster):
         return settings.experiment, survey_lab(settings, cluster)

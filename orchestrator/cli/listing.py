@@ -12,6 +12,7 @@ from orchestrator.cli.live import console
 from orchestrator.model.cell import Cell
 from orchestrator.model.device import Device, Inventory
 from orchestrator.model.events import Surveyed, Unreachable
+from orchestrator.model.plural import count
 
 MAX_CELLS_LISTED = 40
 MAX_VALUES_LISTED = 24
@@ -94,9 +95,8 @@ def print_plan(plan: Plan) -> None:
                 table.add_row(
                     device.host, device.id, board, device.firmware or "-", f"{len(rows):,}", f"{len(unsupported):,}"
                 )
-    devices = table.row_count
     out.print(
-        f"{experiment.name}: {total:,} cell{'s' * (total != 1)} on {devices:,} device{'s' * (devices != 1)}",
+        f"{experiment.name}: {count(total, 'cell')} on {count(table.row_count, 'device')}",
         style="bold",
     )
     for axis in experiment.axes:
@@ -109,13 +109,13 @@ def print_plan(plan: Plan) -> None:
         out.print(
             *(f"  {c.id}  {c.device.id}  {c}{' (unsupported)' * bool(c.unsupported)}" for c in _cells(plan)), sep="\n"
         )
-    for reason, count in reasons.most_common(MAX_REASONS_LISTED):
-        out.print(f"{count:,} unsupported: {reason}")
+    for reason, cells in reasons.most_common(MAX_REASONS_LISTED):
+        out.print(f"{cells:,} unsupported: {reason}")
     flashes = {host: labels for host, labels in plan.flashes.items() if labels}
     for name, labels in flashes.items():
         out.print(f"{name}: flash {', then '.join(labels)}")
-    if count := sum(map(len, flashes.values())):
-        out.print(f"{count} flash{'es' * (count != 1)}, made only with --flash. Without it, those cells are not run.")
+    if made := sum(map(len, flashes.values())):
+        out.print(f"{made} flash{'es' * (made != 1)}, made only with --flash. Without it, those cells are not run.")
     _warn(_problems((host.inventory for host in plan.hosts), plan.unreachable))
 
 

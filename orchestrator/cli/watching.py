@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
+from orchestrator.model.plural import count
 
 WATCH_PERIOD_S = 0.5
 MAX_LOGS_UNASKED = 20
@@ -104,7 +105,7 @@ def void(
     from orchestrator.api import amend
 
     attempts, cells = amend.void(folder, select, reason, undo=undo)
-    what = f"{attempts:,} attempt{'s' * (attempts != 1)} of {cells:,} cell{'s' * (cells != 1)}"
+    what = f"{count(attempts, 'attempt')} of {count(cells, 'cell')}"
     print(f"Brought back {what}." if undo else f"Set aside {what}. To run them again: {_resume(folder)}")
 
 

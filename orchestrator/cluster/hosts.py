@@ -71,7 +71,7 @@ def living_nodes() -> list[dict[str, Any]]:
 
 class RayHost:
     def __init__(self, settings: Settings, host: Host, start_worker: Callable[[Host], Worker]) -> None:
-        self.remote = bool(settings.address or host.ssh)
+        self.remote = settings.is_remote(host.name)
         self.shipped: list[str] = []
         self._settings, self._host, self._start_worker = settings, host, start_worker
         self._lock = threading.Lock()

@@ -11,10 +11,10 @@ import time
 import traceback
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from orchestrator.cluster import node, ssh
+from orchestrator.cluster.identity import PACKAGES, ROOT
 from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings, Tidy
 from orchestrator.host.tree import kill_session
 from orchestrator.model.experiment import Host
@@ -72,7 +72,7 @@ class Hub:
             if "://" in address or not port.isdecimal():
                 raise ValueError("give the head's HOST:PORT, or auto, on a machine of that cluster")
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_LIMIT_S).close()
-        code = [str(Path(__file__).parents[2] / package) for package in ("orchestrator", "workloads")]
+        code = [str(ROOT / package) for package in PACKAGES]
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR, runtime_env={"py_modules": code})
         return Ready(tuple(sorted({node_names(each)[0] for each in living_nodes()})))
 

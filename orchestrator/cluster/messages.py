@@ -14,6 +14,9 @@ class Settings:
     address: str | None  # of a cluster to join
     environ: dict[str, str]  # the user's, for workloads on this machine
 
+    def is_remote(self, host: str) -> bool:
+        return bool(self.address or self.experiment.lab.hosts[host].ssh)
+
 
 @dataclass(frozen=True)
 class Ready:

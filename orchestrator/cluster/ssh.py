@@ -17,7 +17,7 @@ from typing import Any
 from orchestrator.cluster.identity import MARK, identity
 from orchestrator.cluster.messages import HostDown
 from orchestrator.host.output import last_line
-from orchestrator.model.experiment import Experiment, Host
+from orchestrator.model.experiment import Experiment, Host, HostPath
 
 CONNECT_LIMIT_S = 10
 GREET_LIMIT_S = 60
@@ -68,10 +68,9 @@ def marked(output: str) -> Any:
 
 def greet(host: Host, experiment: Experiment | None) -> None:
     """Raises HostDown unless the host runs what the driver runs, and has the files that are to be its own."""
-    paths = []
+    paths: list[HostPath | None] = []
     if experiment:
-        labels = [*experiment.axes.get("firmware", ()), *filter(None, [host.restore])]
-        paths = [experiment.firmware[label].bundle for label in labels]
+        paths += experiment.bundles_for(host).values()
         paths += [workload.file for workload in experiment.workloads.values()]
     own = [path.text for path in paths if path and not path.shipped]
     answer = marked(run(_module_argv(host, "orchestrator.cluster.identity", *own), GREET_LIMIT_S).stdout)

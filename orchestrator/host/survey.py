@@ -63,10 +63,8 @@ def _missing(host: Host, found: list[Device]) -> tuple[str, ...]:
 
 
 def _check_bundles(bench: Bench) -> None:
-    for label in dict.fromkeys((*bench.experiment.axes.get("firmware", ()), *filter(None, [bench.host.restore]))):
-        firmware = bench.experiment.firmware[label]
-        if firmware.bundle:
-            path = firmware.bundle.on(bench.root)
-            if not os.path.isfile(path):
-                raise BackendError(f"the bundle of firmware {label} is not there: {path}. Copy it there.")
-            bench.backend.check_bundle(path, firmware.reports)
+    for label, bundle in bench.experiment.bundles_for(bench.host).items():
+        path = bundle.on(bench.root)
+        if not os.path.isfile(path):
+            raise BackendError(f"the bundle of firmware {label} is not there: {path}. Copy it there.")
+        bench.backend.check_bundle(path, bench.experiment.firmware[label].reports)

@@ -199,6 +199,11 @@ class Experiment:
         found += [command for stack in stacks for command in (stack.wrap, *stack.commands.given().values())]
         return [command for command in found if command]
 
+    def bundles_for(self, host: Host) -> dict[str, HostPath]:
+        """By label, those that the host may be flashed with."""
+        labels = (*self.axes.get("firmware", ()), *filter(None, [host.restore]))
+        return {label: bundle for label in labels if (bundle := self.firmware[label].bundle)}
+
     def stack(self, host: str, label: str | None) -> Stack:
         base = self.lab.hosts[host].stack
         return base if label is None else base.overlaid(self.firmware[label].stack)

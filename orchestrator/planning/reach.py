@@ -28,18 +28,14 @@ class Contact:
     remote: list[str]  # the others, which the cluster has yet to reach
 
 
-def is_remote(settings: Settings, host: str) -> bool:
-    return bool(settings.address or settings.experiment.lab.hosts[host].ssh)
-
-
 def first_contact(settings: Settings, cluster: Cluster, hosts: Sequence[str]) -> Contact:
-    return Contact(cluster, survey_here(settings, hosts), [host for host in hosts if is_remote(settings, host)])
+    return Contact(cluster, survey_here(settings, hosts), [host for host in hosts if settings.is_remote(host)])
 
 
 def survey_here(settings: Settings, hosts: Sequence[str]) -> list[Found]:
     """Survey those of `hosts` that are this machine, and greet the rest. Raises InputError."""
     experiment, deadline = settings.experiment, time.monotonic() + GREETING_WINDOW_S
-    remote = [host for host in hosts if is_remote(settings, host)]
+    remote = [host for host in hosts if settings.is_remote(host)]
     refusals: list[Found] = []
 
     def greet(host: str) -> None:
@@ -72,7 +68,7 @@ def survey_lab(settings: Settings, cluster: Cluster | None) -> list[Found]:
     hosts = list(settings.experiment.lab.hosts)
     found = survey_here(settings, hosts)
     for host in hosts:
-        if cluster and is_remote(settings, host):
+        if cluster and settings.is_remote(host):
             cluster.reach(host)
     while cluster and len(found) < len(hosts):
         found += [event for event in cluster.receive(1) if isinstance(event, Surveyed | Unreachable)]

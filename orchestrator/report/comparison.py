@@ -10,13 +10,14 @@ from orchestrator import analysis
 from orchestrator.analysis.axes import Record, column_of, records
 from orchestrator.analysis.compare import Change
 from orchestrator.model.errors import ExitCode, InputError, suggest
+from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL
 from orchestrator.report import terminal
 from orchestrator.report.jsonform import dumps
 from orchestrator.report.outline import MAX_REASON, simulated_notice
 from orchestrator.report.section import Section, Table, cut_all
 from orchestrator.report.speeds import as_measured, peer_axes
-from orchestrator.report.words import count, listing, number, one_line, point
+from orchestrator.report.words import listing, number, one_line, point
 from orchestrator.results.run import Run
 
 POINTS = 20

@@ -11,10 +11,11 @@ import pandas as pd
 
 from orchestrator.analysis.axes import Record, group_numbers, records, values_of
 from orchestrator.analysis.frontier import REPEATED_HOST_LOSS
+from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 from orchestrator.report.overview import FOLD_ABOVE, LETTERS
 from orchestrator.report.safety import grid_order
-from orchestrator.report.words import count, listing, natural, short
+from orchestrator.report.words import listing, natural, short
 
 MAX_COLUMNS = 24  # of one table; workloads that do not fit go to the next
 _TILE_COLUMNS = ["cell_id", "status", "reason", "device_lost", "host_losses", "failed_at_iteration", "iterations_done"]

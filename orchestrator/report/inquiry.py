@@ -11,7 +11,6 @@ from rich.console import Console
 
 from orchestrator.analysis.axes import records
 from orchestrator.analysis.numbers import Decimal
-from orchestrator.analysis.outliers import Verdict
 from orchestrator.analysis.table import read_table
 from orchestrator.model.errors import ExitCode, InputError, suggest
 from orchestrator.model.experiment import OutlierRules
@@ -105,10 +104,9 @@ def print_inquiry(inquiry: Inquiry, console: Console, fail_on_suspect: bool) -> 
 
 def _metric_sections(outliers: pd.DataFrame) -> list[Section]:
     """A row per device: its worst point, where it has several."""
-    order = [Verdict.SLOW, Verdict.SUSPECT, Verdict.NO_DATA, Verdict.OK, Verdict.UNASSESSED]
     ranked = outliers.assign(
         _name=slowness.device_names(outliers),
-        _rank=outliers["verdict"].map({verdict.value: rank for rank, verdict in enumerate(order)}),
+        _rank=outliers["verdict"].map({verdict.value: rank for rank, verdict in enumerate(slowness.WORST_FIRST)}),
         _merit=outliers["ratio"].where(outliers["better"] == "higher", -outliers["ratio"]),
     )
     figures = ["value", "reference", "ratio", "peers"]

@@ -8,12 +8,13 @@ import pandas as pd
 from orchestrator.analysis.axes import Record, records
 from orchestrator.analysis.frontier import REPEATED_HOST_LOSS
 from orchestrator.analysis.outliers import Verdict
+from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 from orchestrator.report import safety, slowness
 from orchestrator.report.findings import Findings
 from orchestrator.report.section import Section
 from orchestrator.report.speeds import peer_axes
-from orchestrator.report.words import count, listing, natural, one_line, percent, point
+from orchestrator.report.words import listing, natural, one_line, percent, point
 from orchestrator.results.run import Run
 
 MAX_REASON = 240

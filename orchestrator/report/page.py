@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from orchestrator.analysis.axes import Record, records
 from orchestrator.analysis.outliers import Verdict
+from orchestrator.model.plural import count
 from orchestrator.model.release import VERSION
 from orchestrator.model.status import FAILED_CELL, Status
 from orchestrator.report import charts, outline
@@ -19,7 +20,7 @@ from orchestrator.report.safety import safe_cards
 from orchestrator.report.section import cut_all
 from orchestrator.report.slowness import devices_by_verdict
 from orchestrator.report.speeds import peer_axes
-from orchestrator.report.words import count, percent, printable
+from orchestrator.report.words import percent, printable
 from orchestrator.results.run import Run
 from workloads.units import format_duration
 

@@ -8,9 +8,10 @@ from orchestrator.analysis.axes import column_of, records
 from orchestrator.analysis.cost import Cost
 from orchestrator.analysis.frontier import CORES, Frontier, lab_limit
 from orchestrator.model.grid import Grid
+from orchestrator.model.plural import count
 from orchestrator.report.findings import Findings
 from orchestrator.report.section import Section, Table
-from orchestrator.report.words import count, listing, natural, one_in, point, short
+from orchestrator.report.words import listing, natural, one_in, point, short
 
 _Said = TypeVar("_Said")
 MAX_CLAUSES = 6  # beyond that it is a table, not a sentence

@@ -7,9 +7,11 @@ import pandas as pd
 
 from orchestrator.analysis.axes import Record, group_numbers, records
 from orchestrator.analysis.outliers import FLAGGED, Verdict
+from orchestrator.model.plural import count
 from orchestrator.report.section import Section
-from orchestrator.report.words import count, listing, natural, number, point
+from orchestrator.report.words import listing, natural, number, point
 
+WORST_FIRST = (Verdict.SLOW, Verdict.SUSPECT, Verdict.NO_DATA, Verdict.OK, Verdict.UNASSESSED)
 _REFERENCES = {
     "median": "the median of {peers}",
     "mean": "the mean of {peers}",
@@ -39,7 +41,7 @@ def devices_by_verdict(outliers: pd.DataFrame) -> dict[Verdict, list[str]]:
     """Each device once, under its worst verdict. One that is ok wherever it has peers is ok."""
     names, seen = device_names(outliers), set[str]()
     found = {}
-    for verdict in (Verdict.SLOW, Verdict.SUSPECT, Verdict.NO_DATA, Verdict.OK, Verdict.UNASSESSED):
+    for verdict in WORST_FIRST:
         found[verdict] = sorted(set(names[outliers["verdict"] == verdict.value].unique()) - seen, key=natural)
         seen.update(found[verdict])
     return found

@@ -3,7 +3,7 @@
 import io
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -37,12 +37,9 @@ def print_summary(run: Run, findings: Findings, console: Console) -> None:
 
 
 def to_text(run: Run, findings: Findings) -> str:
-    return captured(lambda console: _print_report(run, findings, console, brief=False))
-
-
-def captured(write: Callable[[Console], None]) -> str:
     file = io.StringIO()
-    write(Console(file=file, width=MAX_WIDTH, color_system=None, force_jupyter=False))
+    console = Console(file=file, width=MAX_WIDTH, color_system=None, force_jupyter=False)
+    _print_report(run, findings, console, brief=False)
     return file.getvalue()
 
 

@@ -20,10 +20,6 @@ def one_line(text: object, limit: int = 2000) -> str:
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
-def count(amount: float, noun: str) -> str:
-    return f"{amount:,.0f} {noun}{'' if amount == 1 else 's'}"
-
-
 def listing(names: Iterable[object], limit: int = 4) -> str:
     """a, b and c; or a, b, c and 9 more."""
     words = list(dict.fromkeys(map(str, names)))

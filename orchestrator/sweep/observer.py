@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator.model import records
 from orchestrator.model.cell import Cell, Outcome
+from orchestrator.model.plural import count
 from orchestrator.model.status import Status
 from orchestrator.results.live import DeviceNow, Snapshot
 from orchestrator.schedule.state import Phase, Slot
@@ -43,8 +44,7 @@ def describe(record: records.Record) -> str | None:
         case records.DeviceQuarantined():
             return f"{record.device} is in quarantine: {record.reason}"
         case records.CellsSkipped(status=Status.NOT_RUN):
-            count = len(record.cell_ids)
-            return f"{count:,} cell{'s' if count > 1 else ''} not run: {record.reason}"
+            return f"{count(len(record.cell_ids), 'cell')} not run: {record.reason}"
         case records.HostUnreachable():
             return f"host {record.host} is not reached: {record.reason}"
         case records.FlashStarted():
@@ -86,8 +86,8 @@ class Pace:
 
     def _left_s(self, now: DeviceNow, now_s: float) -> float | None:
         share = min(1, now.done / now.iterations) if now.done and now.iterations else 0
-        if count := self._attempts[now.device]:
-            return (now.cells_left - share) * self._spent_s[now.device] / count
+        if attempts := self._attempts[now.device]:
+            return (now.cells_left - share) * self._spent_s[now.device] / attempts
         if share > 0:
             return (now.cells_left - share) * (now_s - self._launched_s.get(now.device, now_s)) / share
         return None

@@ -13,10 +13,9 @@ from typing import Any
 from workloads.job import Job
 from workloads.matmul.loop import Engine
 from workloads.matmul.settings import Settings
-from workloads.matmul.shapes import Block, shape_for
+from workloads.matmul.shapes import shape_for
+from workloads.matmul.tenstorrent_plan import FF1_BLOCK, LM_HEAD_BLOCK
 
-FF1_BLOCK = Block(rows=128, columns=2304, k=4608)
-LM_HEAD_BLOCK = Block(rows=32, columns=1024, k=4544)
 PIECES = 20
 
 
