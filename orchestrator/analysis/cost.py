@@ -27,8 +27,8 @@ def throughput_costs(frontiers: Sequence[Frontier], metrics: pd.DataFrame) -> li
     Each device and workload is compared with itself. Else the few that survive the largest grid would be
     set against all the others. An attempt that hung counts with its speed until then.
     """
-    if not frontiers:
-        return []
+    if not frontiers or frontiers[0].names:
+        return [[] for _ in frontiers]
     level = CORES if frontiers[0].axis == CORES else f"{frontiers[0].axis}_num"
     keys = list(frontiers[0].group)
     rows = counted(metrics.replace({"status": {Status.HUNG.value: Status.PASSED.value}}))

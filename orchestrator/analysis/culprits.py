@@ -26,7 +26,7 @@ def lone_failures(cells: pd.DataFrame, axes: Sequence[str] | None = None) -> pd.
 
 
 def faulty_chips(attempts: pd.DataFrame) -> pd.DataFrame:
-    """A row per chip that a mismatch named, or that failed alone under a `chip` axis while others passed.
+    """A row per chip that a mismatch or a hang named, or that failed alone under a `chip` axis while others passed.
 
     `named` counts the failed attempts that point to the chip, and `failures` all those of its device.
     """

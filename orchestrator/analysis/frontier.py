@@ -1,23 +1,38 @@
-"""How far a numeric axis is safe. With `cores` as the axis, that is the safe grid."""
+"""How far an axis is safe. With `cores` as the axis, that is the safe grid."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 from itertools import chain, dropwhile
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from orchestrator.analysis.axes import Record, axes_of, values_of
+from orchestrator.analysis.direction import infer_direction
 from orchestrator.analysis.rates import NO_HANG_BOUND
+from orchestrator.analysis.untested import LEFT_OUT, Untested, in_blocks
 from orchestrator.model.errors import InputError, suggest
+from orchestrator.model.experiment import Direction
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 
 CORES = "cores"
 REPEATED_HOST_LOSS = 2  # once may be the network; twice under one cell is the cell
 
 
-class _Cell(NamedTuple):
+class Bound(StrEnum):
+    """Why nothing harder is called safe. Only the first says anything against the devices."""
+
+    FAILED = "failed"
+    NO_VERDICT = "no_verdict"
+    LEFT_OUT = "left_out"
+    UNSUPPORTED = "unsupported"
+    HARDEST_TRIED = "hardest_tried"
+    NO_DIRECTION = "no_direction"  # nothing says which way the axis gets harder
+
+
+class LevelCell(NamedTuple):
     level: float
     label: str  # the grid, or the axis value as typed
     cell_id: str
@@ -31,6 +46,9 @@ class _Cell(NamedTuple):
     failed: bool
     lost: bool
     left_unrun: bool  # by the quarantine of a device that a cell lost
+
+
+_Levels = dict[float, list[LevelCell]]  # the easiest first
 
 
 @dataclass(frozen=True)
@@ -60,21 +78,39 @@ class Frontier:
     without_verdict: int  # cells, at any level
     devices: int  # that passed at `safe`
     devices_untested: tuple[str, ...]  # that passed nothing at `safe`, since it does not fit them
-    iterations: int | None  # of all passes at `safe`
+    iterations: int | None  # of the passes at `safe`, for the workload that has the fewest
     least_iterations: int | None  # of the shortest of them
     by_device: dict[str, float | None]  # `safe`, had each device been alone
     harshest: float  # of the levels that some device supports
+    directed: bool = True  # False where neither end is known to be the harder one, so that nothing is `safe`
+    bound: Bound = Bound.HARDEST_TRIED
+    bound_level: float | None = None  # the next one after `safe`
+    device_bounds: dict[str, Bound] = field(default_factory=dict)
+    untested: tuple[Untested, ...] = ()  # what `exclude` or `-k` left out of the group
+    names: tuple[str, ...] = ()  # by level, for an axis that goes by the matrix's order
+    cells: tuple[LevelCell, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def label_key(self) -> str:
+        return "grid" if self.axis == CORES else self.axis
+
+    @property
+    def direction(self) -> str | None:
+        return ("up_to" if self.upward else "from") if self.directed else None
+
+    def value_at(self, level: float | None) -> float | str | None:
+        return self.names[int(level)] if self.names and level is not None else level
 
     @property
     def hang_rate_bound(self) -> float | None:
         return min(1.0, NO_HANG_BOUND / self.iterations) if self.iterations else None
 
     def as_dict(self) -> Record:
-        """The form of the JSON report. A further axis never hides one of its keys."""
+        """The form of the JSON report. A further axis hides `bound` or `untested`, and no other key."""
         name, labels = (CORES, "grids") if self.axis == CORES else ("limit", "values")
         own: Record = {
-            name: self.safe,
-            f"{name}_excluding_lost": self.safe_excluding_lost,
+            name: self.value_at(self.safe),
+            f"{name}_excluding_lost": self.value_at(self.safe_excluding_lost),
             labels: list(self.labels),
             f"{labels}_excluding_lost": list(self.labels_excluding_lost),
             "exceptions": list(self.exceptions),
@@ -88,9 +124,11 @@ class Frontier:
             "least_iterations": self.least_iterations,
             "hang_rate_bound": self.hang_rate_bound,
         }
-        if self.axis != CORES:
-            own = {"axis": self.axis, "direction": "up_to" if self.upward else "from", **own}
-        return {f"axis_{key}" if key in own else key: value for key, value in self.group.items()} | own
+        if self.axis != CORES or not self.upward:
+            own = {"axis": self.axis, "direction": self.direction, **own}
+        found = {f"axis_{key}" if key in own else key: value for key, value in self.group.items()} | own
+        later = {"bound": self.bound.value, "untested": [block.as_dict() for block in self.untested]}
+        return found | {key: value for key, value in later.items() if key not in found}
 
 
 def safe_grids(cells: pd.DataFrame, per_device: bool = False) -> pd.DataFrame:
@@ -113,126 +151,169 @@ def frontier_table(frontiers: Sequence[Frontier]) -> pd.DataFrame:
     return table.astype(dict.fromkeys(counts, "Int64")) if frontiers[0].axis == CORES else table
 
 
-def find_frontiers(cells: pd.DataFrame, axis: str = CORES) -> list[Frontier]:
-    """How far `axis` is safe, with all else but the workload held still."""
+def find_frontiers(
+    cells: pd.DataFrame, axis: str = CORES, fails_when: Direction | None = None, order: Sequence[str] = ()
+) -> list[Frontier]:
+    """How far `axis` is safe, with all else but the workload held still. `order` ranks values that are no numbers.
+
+    Without `fails_when`, more cores are harder, and another axis takes one direction from all the cells, or none.
+    """
     level, label = (CORES, "grid") if axis == CORES else (f"{axis}_num", axis)
-    if level not in cells:
+    if level not in cells and not order:
         numeric = [str(name).removesuffix("_num") for name in cells if str(name).endswith("_num")]
         raise InputError(f"{axis!r} is not an axis whose values are all numbers. {suggest(axis, numeric)}")
     still = [name for name in axes_of(cells) if name not in ("firmware", "workload", label)]
     still = [name for name in still if cells[name].notna().any()]
-    keys = ["firmware", "board", *still]
+    keys = [*["firmware"] * (axis != "firmware"), "board", *still]
 
     killed_host = cells["host_losses"].fillna(0) >= REPEATED_HOST_LOSS
     columns = [
-        cells[level],
+        cells[label].astype(object).map({name: float(n) for n, name in enumerate(order)}) if order else cells[level],
         cells[label],
-        *(cells[name] for name in ("cell_id", "host", "device", "workload", "status", "reason")),
-        cells["iterations_done"],
+        *(cells[name] for name in ("cell_id", "host", "device")),
+        pd.Series("", index=cells.index) if axis == "workload" else cells["workload"],
+        *(cells[name] for name in ("status", "reason", "iterations_done")),
         (cells["status"] == Status.PASSED.value) & ~killed_host,
         cells["status"].isin(FAILED_CELL) | killed_host,
         cells["device_lost"] & ~killed_host,
         cells["quarantined"] & cells["device"].isin(cells.loc[cells["device_lost"], "device"]),
     ]
-    groups: dict[tuple[Any, ...], list[_Cell]] = defaultdict(list)
-    rows = map(_Cell._make, zip(*map(values_of, columns), strict=True))
+    groups: dict[tuple[Any, ...], list[LevelCell]] = defaultdict(list)
+    rows = map(LevelCell._make, zip(*map(values_of, columns), strict=True))
     for key, cell in zip(zip(*(values_of(cells[k]) for k in keys), strict=True), rows, strict=True):
         if cell.level is not None:
             groups[key].append(cell)
-    by_board = sorted(groups, key=lambda key: key[1])  # firmware keeps the matrix's order: labels have none
-    return [_frontier(axis, dict(zip(keys, key, strict=True)), groups[key]) for key in by_board]
+    direction = fails_when or ("high" if axis == CORES else _inferred(groups))
+    planned = [key for key, found in groups.items() if any(cell.status not in LEFT_OUT for cell in found)]
+    planned.sort(key=lambda key: key[keys.index("board")])  # firmware keeps the matrix's order: labels have none
+    return [_frontier(axis, dict(zip(keys, key, strict=True)), groups[key], direction, order) for key in planned]
 
 
-def _frontier(axis: str, group: dict[str, str | None], planned: list[_Cell]) -> Frontier:
-    workloads = list(dict.fromkeys(cell.workload for cell in planned))
-    cells = [cell for cell in planned if cell.status != Status.UNSUPPORTED]
-    levels: dict[float, list[_Cell]] = {level: [] for level in sorted({cell.level for cell in cells})}
-    for cell in cells:
-        levels[cell.level].append(cell)
+def _inferred(groups: dict[tuple[Any, ...], list[LevelCell]]) -> Direction | None:
+    return infer_direction(
+        ((number, cell.device, cell.workload), cell.level, cell.failed)
+        for number, found in enumerate(groups.values())
+        for cell in found
+        if cell.passed or cell.failed
+    )
 
-    aside = _set_aside(cells)
-    upward = True
-    if axis != CORES and levels and any(cell.failed for cell in levels[min(levels)]):
-        downward = dict(reversed(levels.items()))
-        if _last_safe(levels, workloads, aside) is None and _last_safe(downward, workloads):
-            levels, upward = downward, False
 
-    order = list(levels)
-    reached = _last_safe(levels, workloads) or 0
-    lenient = (_last_safe(levels, workloads, aside) or 0) if aside else reached
-    at_safe = levels[order[reached - 1]] if reached else []
-    at_lenient = levels[order[lenient - 1]] if lenient else []
-    counts = [cell.iterations for cell in at_safe if cell.iterations is not None]
-    tested = {cell.device for cell in at_safe}
-    beyond = [levels[level] for level in order[reached:]]
+class _Walk:
+    """From the easiest level on, for as long as everything passes."""
+
+    def __init__(self, matrix: Sequence[LevelCell], direction: Direction | None) -> None:
+        planned = [cell for cell in matrix if cell.status not in LEFT_OUT]
+        self.workloads = list(dict.fromkeys(cell.workload for cell in planned))
+        self.cells = [cell for cell in planned if cell.status != Status.UNSUPPORTED]
+        self.levels: _Levels = {n: [] for n in sorted({c.level for c in self.cells}, reverse=direction == "low")}
+        for cell in self.cells:
+            self.levels[cell.level].append(cell)
+        # A device that was left out of a workload altogether narrows the claim. One that was left out of a
+        # single grid would seem to have passed it, so that grid is never the limit.
+        tried = {(cell.device, cell.workload) for cell in planned} if len(planned) < len(matrix) else set()
+        self._holed = {c.label for c in matrix if c.status in LEFT_OUT and (c.device, c.workload) in tried}
+        self._directed = direction is not None
+
+    def reach(self, aside: frozenset[LevelCell] = frozenset()) -> int:
+        """How many levels are safe."""
+        reached = 0
+        for count, cells in enumerate(self.levels.values() if self._directed else (), 1):
+            if not all(cell.passed or cell in aside for cell in cells):
+                break
+            passed = [cell for cell in cells if cell.passed]
+            if len({c.workload for c in passed}) == len(self.workloads) and {c.label for c in passed} - self._holed:
+                reached = count
+        return reached
+
+    def at(self, reached: int) -> list[LevelCell]:
+        return list(self.levels.values())[reached - 1] if reached else []
+
+    def bound(self, reached: int) -> Bound:
+        if not self.cells:
+            return Bound.UNSUPPORTED
+        if reached == len(self.levels):
+            return Bound.HARDEST_TRIED
+        if not self._directed and any(cell.passed for cell in self.cells):
+            return Bound.NO_DIRECTION
+        cells = self.at(reached + 1) if self._directed else self.cells
+        if any(cell.failed for cell in cells):
+            return Bound.FAILED
+        if not all(cell.passed for cell in cells):
+            return Bound.NO_VERDICT
+        return Bound.LEFT_OUT if any(cell.label in self._holed for cell in cells) else Bound.UNSUPPORTED
+
+    def clean_labels(self, cells: Iterable[LevelCell]) -> tuple[str, ...]:
+        passed: dict[str, set[str]] = defaultdict(set)
+        spoiled = set(self._holed)
+        for cell in cells:
+            if cell.passed:
+                passed[cell.label].add(cell.workload)
+            else:
+                spoiled.add(cell.label)
+        return tuple(name for name, done in passed.items() if len(done) == len(self.workloads) and name not in spoiled)
+
+
+def _frontier(
+    axis: str, group: dict[str, str | None], matrix: list[LevelCell], direction: Direction | None, names: Sequence[str]
+) -> Frontier:
+    walk = _Walk(matrix, direction)
+    levels, aside = list(walk.levels.values()), _set_aside(walk.cells)
+    reached = walk.reach()
+    lenient = walk.reach(aside) if aside else reached
+    at_safe, at_lenient, beyond = walk.at(reached), walk.at(lenient), levels[reached:]
     after_failure = list(dropwhile(lambda found: not any(cell.failed for cell in found), beyond))[1:]
+    counts = [cell.iterations for cell in at_safe if cell.iterations is not None]
+    exposures: Counter[str] = Counter()
+    for cell in at_safe:  # each workload counts in units of its own
+        exposures[cell.workload] += cell.iterations or 0
+
+    by_device = defaultdict(list)
+    for cell in matrix:
+        by_device[cell.device].append(cell)
+    walks = {device: own for device, found in by_device.items() if (own := _Walk(found, direction)).workloads}
+    reaches = {device: own.reach() for device, own in walks.items()}
+    tested = {cell.device for cell in at_safe}
+    left_out = [((c.device, c.workload, c.label), c.status) for c in matrix if c.status in LEFT_OUT]
+    if axis == "workload":
+        left_out = [((device, label), why) for (device, _, label), why in left_out]  # type: ignore[misc]
+    label_key = "grid" if axis == CORES else axis
     return Frontier(
         axis=axis,
         group=group,
         safe=at_safe[0].level if at_safe else None,
         safe_excluding_lost=at_lenient[0].level if at_lenient else None,
-        upward=upward,
-        labels=_clean_labels(at_safe, workloads),
-        labels_excluding_lost=_clean_labels((c for c in at_lenient if c not in aside), workloads),
-        exceptions=tuple(
-            _exception(axis, cell) for level in order[:lenient] for cell in levels[level] if cell in aside
-        ),
-        obstacle=_obstacle(beyond, workloads),
-        passed_beyond=_clean_labels(chain(*beyond), workloads),
-        monotone=not _clean_labels(chain(*after_failure), workloads),
-        without_verdict=sum(cell.status in NO_VERDICT for cell in cells),
+        upward=direction != "low",
+        labels=walk.clean_labels(at_safe),
+        labels_excluding_lost=walk.clean_labels(cell for cell in at_lenient if cell not in aside),
+        exceptions=tuple(_exception(axis, cell) for cell in chain(*levels[:lenient]) if cell in aside),
+        obstacle=_obstacle(beyond, walk.workloads) if direction else None,
+        passed_beyond=walk.clean_labels(chain(*beyond)),
+        monotone=not (direction and walk.clean_labels(chain(*after_failure))),
+        without_verdict=sum(cell.status in NO_VERDICT for cell in walk.cells),
         devices=len(tested),
-        devices_untested=tuple(sorted({cell.device for cell in planned} - tested)) if at_safe else (),
-        iterations=sum(counts) if counts else None,
+        devices_untested=tuple(sorted(by_device.keys() - tested)) if at_safe else (),
+        iterations=min(exposures.values(), default=0) or None,
         least_iterations=min(counts) if counts and len(counts) == len(at_safe) else None,
-        by_device=_by_device(planned, levels),
-        harshest=order[-1] if order else max(cell.level for cell in planned),
+        by_device={device: walks[device].at(n)[0].level if n else None for device, n in reaches.items()},
+        harshest=levels[-1][0].level if levels else max(cell.level for cell in matrix),
+        directed=direction is not None,
+        bound=walk.bound(reached),
+        bound_level=beyond[0][0].level if beyond and direction else None,
+        device_bounds={device: walks[device].bound(n) for device, n in reaches.items()},
+        untested=in_blocks(list(dict.fromkeys(["device", "workload", label_key])), left_out),
+        names=tuple(names),
+        cells=tuple(matrix),
     )
 
 
-def _by_device(planned: list[_Cell], levels: dict[float, list[_Cell]]) -> dict[str, float | None]:
-    workloads = defaultdict(set)
-    for cell in planned:
-        workloads[cell.device].add(cell.workload)
-    own: dict[str, dict[float, list[_Cell]]] = {device: defaultdict(list) for device in workloads}
-    for cell in chain(*levels.values()):
-        own[cell.device][cell.level].append(cell)
-    reached = {device: _last_safe(own[device], workloads[device]) for device in own}
-    return {device: list(own[device])[count - 1] if count else None for device, count in reached.items()}
-
-
-def _set_aside(cells: list[_Cell]) -> frozenset[_Cell]:
+def _set_aside(cells: list[LevelCell]) -> frozenset[LevelCell]:
     """A lost device may be a fault of its own, but only where another came through the same cell whole."""
     killed = {(cell.label, cell.device) for cell in cells if cell.lost}
     survived = {(c.label, c.workload) for c in cells if c.passed and (c.label, c.device) not in killed}
     return frozenset(c for c in cells if c.left_unrun or (c.lost and (c.label, c.workload) in survived))
 
 
-def _last_safe(
-    levels: dict[float, list[_Cell]], workloads: Collection[str], aside: frozenset[_Cell] = frozenset()
-) -> int | None:
-    """How many levels are safe, counted from the mildest."""
-    reached = None
-    for count, cells in enumerate(levels.values(), 1):
-        if not all(cell.passed or cell in aside for cell in cells):
-            break
-        if len({cell.workload for cell in cells if cell.passed}) == len(workloads):
-            reached = count
-    return reached
-
-
-def _clean_labels(cells: Iterable[_Cell], workloads: list[str]) -> tuple[str, ...]:
-    passed: dict[str, set[str]] = defaultdict(set)
-    spoiled = set()
-    for cell in cells:
-        if cell.passed:
-            passed[cell.label].add(cell.workload)
-        else:
-            spoiled.add(cell.label)
-    return tuple(label for label, done in passed.items() if len(done) == len(workloads) and label not in spoiled)
-
-
-def _obstacle(beyond: list[list[_Cell]], workloads: list[str]) -> Obstacle | None:
+def _obstacle(beyond: list[list[LevelCell]], workloads: list[str]) -> Obstacle | None:
     if not beyond:
         return None
     cells = next((cells for cells in beyond if not all(cell.passed for cell in cells)), beyond[0])
@@ -246,7 +327,7 @@ def _obstacle(beyond: list[list[_Cell]], workloads: list[str]) -> Obstacle | Non
     )
 
 
-def _exception(axis: str, cell: _Cell) -> Record:
+def _exception(axis: str, cell: LevelCell) -> Record:
     named = {name: getattr(cell, name) for name in ("device", "host", "workload", "status", "reason", "cell_id")}
     return named | {"grid" if axis == CORES else "value": cell.label, "device_lost": cell.lost}
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from orchestrator.analysis.axes import group_numbers, with_axes
 from orchestrator.analysis.baseline import baseline_values
-from orchestrator.analysis.speeds import device_speeds
+from orchestrator.analysis.speeds import CORES_HELD, device_speeds
 from orchestrator.model.experiment import OutlierRules
 
 MIN_GROUP = 3  # in a pair, nothing says which of the two is the odd one
@@ -31,6 +31,7 @@ class Verdict(StrEnum):
 
 
 FLAGGED = (Verdict.SLOW.value, Verdict.SUSPECT.value)
+WHOLE_HOST = "host.all_alike"
 
 
 class _Test(NamedTuple):
@@ -56,17 +57,17 @@ def judge_speeds(
     speeds: pd.DataFrame, axes: Sequence[str], rules: OutlierRules, baseline: pd.DataFrame | None = None
 ) -> pd.DataFrame:
     """Adds `reference`, `reference_kind`, `ratio`, `peers` and `verdict` to a `device_speeds` frame."""
-    point = ["board", "simulated", "metric", "better", *(axis for axis in axes if axis != "chip")]
+    keyed, point = peer_keys(speeds, axes)
     chip_is_axis = "chip" in axes
     fixed = _fixed_tests(speeds, rules, baseline, chip_is_axis)
-    judged = _judge(speeds, group_numbers(speeds, [*point, "chip"]), rules, fixed)
+    judged = _judge(speeds, group_numbers(keyed, [*point, "chip"]), rules, fixed)
 
     # A chip's peers are those in the same place on other devices, since a remote chip may be slower by
     # design. Where there are too few of those, all chips of the board have to do.
     of_chip = speeds["chip"].astype("string").str.isdecimal().fillna(False).astype(bool)
     lonely = of_chip & (judged["peers"] < MIN_GROUP) & ~judged["verdict"].isin(FLAGGED)
     if lonely.any():
-        group = group_numbers(speeds[of_chip], point)
+        group = group_numbers(keyed[of_chip], point)
         pooled = _judge(speeds[of_chip], group, rules, [])
         slow = pooled["verdict"] == Verdict.SLOW.value
         pooled.loc[slow & (slow.groupby(group).transform("mean") >= 0.5), "verdict"] = Verdict.SUSPECT.value
@@ -76,6 +77,28 @@ def judge_speeds(
     if not chip_is_axis:  # the device has a row of its own, so a chip needs one only to be named
         outliers = outliers[~of_chip | outliers["verdict"].isin(FLAGGED)]
     return outliers.reset_index(drop=True)
+
+
+def peer_keys(speeds: pd.DataFrame, axes: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The frame, and its columns that peers share. With no grid to hold it, a device uses all the cores it has."""
+    point = ["board", "simulated", "metric", "better", *(axis for axis in axes if axis != "chip")]
+    if CORES_HELD not in speeds:
+        return speeds, point
+    cores = speeds[CORES_HELD].where(speeds["grid"].isna()) if "grid" in axes else speeds[CORES_HELD]
+    return speeds.assign(**{"peers.cores": cores}), [*point, "peers.cores"]
+
+
+def with_whole_hosts(outliers: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
+    """Marks the rows of a point at which all devices of a host, two or more, are slow, or all are suspect."""
+    flagged = outliers["verdict"].isin(FLAGGED) & outliers["host"].notna()
+    if not flagged.any():
+        return outliers
+    place = group_numbers(outliers, ["host", "metric", *axes])
+    own = outliers.loc[flagged if "chip" in axes else flagged & outliers["chip"].isna()]
+    alike = own.groupby([place, "verdict"])["device"].transform("nunique")
+    devices = own["host"].map(outliers.groupby("host")["device"].nunique())
+    whole = place[own.index[(alike > 1) & (alike == devices)]]
+    return outliers.assign(**{WHOLE_HOST: flagged & place.isin(whole)}) if len(whole) else outliers
 
 
 def _fixed_tests(
@@ -104,6 +127,7 @@ def _judge(speeds: pd.DataFrame, group: "pd.Series[int]", rules: OutlierRules, f
 
     kind: Literal["mean", "median"] = "mean" if rules.rule == "dcgm" else "median"
     centre = value.groupby(group).transform(kind).where(peers > 1)
+    clean = [_Test(Verdict.OK, kind, centre, 0), *(t._replace(verdict=Verdict.OK) for t in fixed)]
     if rules.rule == "dcgm":
         tests = [_Test(Verdict.SLOW, kind, centre, rules.slow), *fixed]
     else:
@@ -111,10 +135,12 @@ def _judge(speeds: pd.DataFrame, group: "pd.Series[int]", rules: OutlierRules, f
         in_better_half = merit.groupby(group).rank(method="first", ascending=False) <= np.ceil(peers / 2)
         better_half = value.where(in_better_half).groupby(group).transform("median").where(peers > 1)
         best = sign * merit.groupby(group).transform("max")
+        other = better_half.where(peers < MIN_GROUP)  # a pair's midpoint would halve its gap
+        clean.insert(0, _Test(Verdict.OK, "better_half", other, 0))
         tests = [
             _Test(Verdict.SLOW, kind, centre.where(peers >= MIN_GROUP), rules.slow),
             *fixed,
-            _Test(Verdict.SUSPECT, "better_half", better_half.where(peers < MIN_GROUP), rules.slow),
+            _Test(Verdict.SUSPECT, "better_half", other, min(rules.suspect, rules.slow)),
             _Test(Verdict.SUSPECT, kind, centre, rules.suspect),
             _Test(Verdict.SUSPECT, "better_half", better_half, rules.slow),
             # Seven dead devices of eight make every median zero, and must not pass for that.
@@ -123,7 +149,6 @@ def _judge(speeds: pd.DataFrame, group: "pd.Series[int]", rules: OutlierRules, f
 
     # The first test that fires gives the verdict. Where none does, the first that applies gives `ok`.
     fired = [sign * (t.reference - value) > (t.tolerance + _ROUNDING) * t.reference.abs() for t in tests]
-    clean = [_Test(Verdict.OK, kind, centre, 0), *(t._replace(verdict=Verdict.OK) for t in fixed)]
     tests += clean
     conditions = [(c & has_data).to_numpy() for c in (*fired, *(t.reference.notna() for t in clean))]
     chosen = np.select(conditions, list(range(len(tests))), default=len(tests))

@@ -10,6 +10,8 @@ from orchestrator.model.status import Status
 
 UNNAMED_METRIC = "value"  # of a table with no `metric` column
 IDENTITY = ["host", "device", "board", "simulated"]
+# Where a board's devices differ in them. No axis can have a dot in its name, so these columns clash with none.
+CORES_HELD, POWER_LIMIT = "device.cores", "device.power_limit_w"
 _DEFAULTS = {"host": None, "board": None, "simulated": False, "metric": UNNAMED_METRIC, "better": "higher"}
 
 

@@ -1,32 +1,29 @@
-"""Another tool's numbers, as people save them: CSV in its dialects, or Parquet."""
+"""Another tool's numbers, as tools write them and people save them: CSV, Markdown or Parquet."""
 
-import csv
-import io
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from orchestrator.analysis.axes import NAMED_AXES, axes_of, values_of
 from orchestrator.analysis.numbers import Decimal, NumberError, parse_numbers
-from orchestrator.model.columns import RESERVED
-from orchestrator.model.errors import InputError, suggest
+from orchestrator.analysis.table_layout import SUMMARY, Columns, Layout, LayoutError, find_columns, without_unit
+from orchestrator.analysis.table_text import Row, Text, split
+from orchestrator.model.errors import InputError
+from orchestrator.model.quantity import parse_quantity
+from orchestrator.model.versions import known_version
 
 MAX_BYTES = 64 * 2**20
 MAX_ROWS = 1_000_000
-HEADER_WITHIN_LINES = 50
-_DELIMITERS = ",;\t|"
-_ALIASES = {"model": "board", "hostname": "host", "node": "host"}
-_SUMMARY_ROW = re.compile(r"(grand |sub)?(totals?|sum|average|avg|mean|median):?", re.IGNORECASE)
-_NEEDS = "A table has the columns `device` and `value`, and may have `board` (or `model`), `metric` and `host`."
-
-_Row = tuple[int, list[str]]  # its line, and its fields
+MAX_COLUMNS_NAMED = 30
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,10 @@ class Table:
     notes: list[str]  # choices that the reader made, which its user should hear of
 
 
-def read_table(path: Path, axes: Sequence[str] = (), decimal: Decimal | None = None) -> Table:
-    """`axes` names further columns that peers must share. Other columns are left out."""
+def read_table(
+    path: Path, axes: Sequence[str] = (), decimal: Decimal | None = None, layout: Layout = Layout()
+) -> Table:
+    """`axes` names further columns that peers must share. Other columns are passed over, and named in a note."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -47,19 +46,22 @@ def read_table(path: Path, axes: Sequence[str] = (), decimal: Decimal | None = N
         raise InputError(f"{path} is larger than {MAX_BYTES // 2**20} MiB. Keep a row per device and metric.")
     if data.startswith(b"PAR1"):
         frame = _read_parquet(path, data)
-        if {"cell_id", "void", "metric", "value"} <= set(frame.columns):  # a run's own metrics.parquet
+        if {"cell_id", "void", "metric", "value"} <= set(
+            frame.columns
+        ) and layout == Layout():  # a run's own metrics.parquet
             return Table(frame, axes_of(frame), [])
         fields = zip(*(values_of(frame[name]) for name in frame.columns), strict=True)
-        rows = [(n, ["" if v is None else str(v).strip() for v in row]) for n, row in enumerate(fields, 1)]
-        return _Reader(path, "row", list(map(str, frame.columns)), axes).table(rows, ",", decimal)
+        rows = ((n, ["" if v is None else str(v).strip() for v in row]) for n, row in enumerate(fields, 1))
+        return _Reader(path, "row", Text([str(name).strip() for name in frame.columns], rows), layout).table(
+            axes, decimal
+        )
 
     try:
         text = unicodedata.normalize("NFC", data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line} is not UTF-8 text. Save the table as CSV UTF-8.") from None
-    delimiter, header, body = _split(path, text)
-    return _Reader(path, "line", header, axes).table(body, delimiter, decimal)
+    return _Reader(path, "line", split(path, text, layout), layout).table(axes, decimal)
 
 
 def _read_parquet(path: Path, data: bytes) -> pd.DataFrame:
@@ -73,111 +75,134 @@ def _read_parquet(path: Path, data: bytes) -> pd.DataFrame:
     return frame.reset_index(drop=not any(frame.index.names))
 
 
-def _split(path: Path, text: str) -> tuple[str, list[str], Iterator[_Row]]:
-    """The header is the first line that names both columns, and it shows the delimiter."""
-    lines = io.StringIO(text, newline=None).readlines()
-    for number, line in enumerate(itertools.islice(lines, HEADER_WITHIN_LINES), 1):
-        for delimiter in _DELIMITERS:
-            header = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
-            if {"device", "value"} <= {name.strip().casefold() for name in header}:
-                return delimiter, header, _rows(path, lines[number:], number, delimiter)
-    filled = [line.strip() for line in lines[:HEADER_WITHIN_LINES] if line.strip()]
-    if not filled:
-        raise InputError(f"{path} is empty. {_NEEDS}")
-    likely = max(filled, key=lambda line: sum(word in line.casefold() for word in ("device", "value")))
-    raise InputError(f"{path} has no header with `device` and `value`; it has {likely[:100]!r}. {_NEEDS}")
-
-
-def _rows(path: Path, lines: list[str], offset: int, delimiter: str) -> Iterator[_Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    start = offset + 1
-    try:
-        for fields in reader:
-            yield start, [field.strip() for field in fields]
-            start = offset + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {start}: {error}. Check the quotes on that line.") from None
-
-
 class _Reader:
-    def __init__(self, path: Path, unit: str, header: list[str], axes: Sequence[str]) -> None:
-        self._path, self._unit = path, unit
-        self._header = [name.strip().casefold() for name in header]
-        names = [
-            _ALIASES[name] if name in _ALIASES and _ALIASES[name] not in self._header else name for name in self._header
-        ]
-        asked = [axis.strip().casefold() for axis in axes]
-        for name in ("device", "value", *asked):
-            if name not in names:
-                raise InputError(f"{path} has no column {name!r}. {suggest(name, filter(None, names))}")
-        own = ("host", "device", "board", "metric", "better", "value")
-        if taken := sorted(RESERVED.intersection(asked).difference(own)):
-            raise InputError(f"--axis {taken[0]}: that is the name of a result column. Rename it in {path}.")
-        self._axes = [n for n in dict.fromkeys([*NAMED_AXES, *asked]) if n in names and n not in own]
-        self._places = {name: names.index(name) for name in (*own, *self._axes) if name in names}
-        for name in self._places:
-            if names.count(name) > 1:
-                raise InputError(f"{path} has {names.count(name)} columns for {name!r}. Keep one.")
+    def __init__(self, path: Path, unit: str, text: Text, layout: Layout) -> None:
+        self._path, self._unit, self._text, self._layout = path, unit, text, layout
+        self._header = text.header
         self._notes: list[str] = []
+
+    def table(self, axes: Sequence[str], decimal: Decimal | None) -> Table:
+        rows = list(itertools.islice((row for row in self._text.rows if self._holds_data(row[1])), MAX_ROWS + 1))
+        width = len(self._header)
+        try:
+            padded = [fields + [""] * (width - len(fields)) for _, fields in rows]
+            columns = find_columns(self._header, padded, self._layout, axes)
+        except LayoutError as error:
+            raise InputError(f"{self._path} {error}") from None
+        self._check_widths(rows, columns)
+        rows = self._without_summaries(list(zip((number for number, _ in rows), padded, strict=True)), columns)
+        if not 0 < len(rows) * len(columns.values) <= MAX_ROWS:
+            size = f"more than {MAX_ROWS:,} values" if rows else "a header and no rows"
+            raise InputError(f"{self._path} has {size}. Give it a row per device and metric.")
+
+        keys = self._keys(rows, columns)
+        if self._layout.wide:  # a row has one unit, and the whole table one decimal mark
+            frame = pd.concat([keys.assign(device=without_unit(self._header[place])) for place in columns.values])
+            metrics = list(frame["metric"]) if "metric" in frame else None
+            frame["value"] = self._numbers(rows, columns.values, decimal, metrics)
+        else:
+            frame = pd.concat([self._long(keys, rows, columns, place, decimal) for place in columns.values])
+        if "metric" in frame:  # GFLOPS and gflops are one metric, under its first spelling
+            frame["metric"] = frame["metric"].groupby(frame["metric"].str.casefold().to_numpy()).transform("first")
+        self._note_repeats(frame, rows, columns)
+        self._note_columns(columns)
+        return Table(frame.reset_index(drop=True), [axis for axis in columns.axes if axis in frame], self._notes)
 
     def _error(self, number: int, message: str) -> InputError:
         return InputError(f"{self._path}, {self._unit} {number}: {message}")
 
-    def table(self, body: Iterator[_Row] | list[_Row], delimiter: str, decimal: Decimal | None) -> Table:
-        rows = list(itertools.islice((row for row in body if self._holds_data(*row)), MAX_ROWS + 1))
-        if not 0 < len(rows) <= MAX_ROWS:
-            size = f"more than {MAX_ROWS:,} rows" if rows else "a header and no rows"
-            raise InputError(f"{self._path} has {size}. Give it a row per device and metric.")
-        width = len(self._header)
-        rows = [(number, fields + [""] * (width - len(fields))) for number, fields in rows]
-        texts = {name: [fields[place] for _, fields in rows] for name, place in self._places.items()}
-        try:
-            values = parse_numbers(texts.pop("value"), delimiter, decimal)
-        except NumberError as error:
-            raise self._error(rows[error.index][0], str(error)) from None
-        for name, column in list(texts.items()):
+    def _holds_data(self, fields: list[str]) -> bool:
+        if not any(fields) or (len(fields) == len(self._header) and all(map(_same, fields, self._header))):
+            return False
+        return not fields[0].startswith("#") or bool(re.match(r"#\d", fields[0]))  # "#3" may be a device
+
+    def _check_widths(self, rows: list[Row], columns: Columns) -> None:
+        width, needed = len(self._header), max(*columns.values, columns.keys.get("device", 0))
+        for number, fields in rows:
+            if any(fields[width:]) or len(fields) <= needed:
+                hint = "Quote a value that holds the delimiter." if fields[width:] else "Complete it or delete it."
+                raise self._error(number, f"{fields!r:.100} does not fit the header's {width} columns. {hint}")
+
+    def _without_summaries(self, rows: list[Row], columns: Columns) -> list[Row]:
+        place = columns.keys.get("device", 0)
+        kept = [row for row in rows if not SUMMARY.fullmatch(row[1][place])]
+        if self._layout.wide and not kept:  # each device's mean is all that there is
+            return rows
+        for number, fields in rows if len(kept) < len(rows) else ():
+            if SUMMARY.fullmatch(label := fields[place]):
+                what = "a summary" if self._layout.wide else "no device"
+                self._notes.append(f"{self._path}, {self._unit} {number}: {label!r} is {what}, and is left out.")
+        return kept
+
+    def _keys(self, rows: list[Row], columns: Columns) -> pd.DataFrame:
+        """The columns that say whose value a row holds, and of what. Its index is the row's place."""
+        frame = pd.DataFrame(index=range(len(rows)))
+        for name, place in columns.keys.items():
+            column = [fields[place] for _, fields in rows]
             if name != "device" and not any(column):
-                del texts[name]
-            elif "" in column and name not in NAMED_AXES:
+                continue
+            if "" in column and name not in NAMED_AXES:
                 raise self._error(rows[column.index("")][0], f"the {name} is empty. Fill it in on every row.")
-        frame = pd.DataFrame(texts).assign(value=pd.Series(values, dtype=float))
+            frame[name] = column
         for name in frame.columns.intersection(["board", "better", "grid"]):
             frame[name] = frame[name].str.casefold()
-        if "metric" in frame:  # GFLOPS and gflops are one metric, under its first spelling
-            frame["metric"] = frame["metric"].groupby(frame["metric"].str.casefold()).transform("first")
+        if "firmware" in frame:
+            frame["firmware"] = frame["firmware"].map(known_version)
         if "better" in frame and not (known := frame["better"].isin(["higher", "lower", "none"])).all():
-            first = int(known.argmin())
-            raise self._error(rows[first][0], f"better is {texts['better'][first]!r}. Write higher or lower.")
-        self._note_repeats(frame, rows)
-        return Table(frame, [axis for axis in self._axes if axis in frame], self._notes)
+            number, fields = rows[int(known.argmin())]
+            raise self._error(number, f"better is {fields[columns.keys['better']]!r}. Write higher or lower.")
+        for name, place in columns.facts.items():
+            quantities = (parse_quantity(fields[place]) for _, fields in rows)
+            frame[name] = pd.Series([quantity and quantity.value for quantity in quantities], dtype=float)
+        return frame
 
-    def _holds_data(self, number: int, fields: list[str]) -> bool:
-        if not any(fields) or [field.casefold() for field in fields] == self._header:
-            return False
-        if fields[0].startswith("#") and not re.match(r"#\d", fields[0]):  # "#3" may be a device
-            return False
-        width = len(self._header)
-        if any(fields[width:]) or len(fields) <= max(self._places["value"], self._places["device"]):
-            hint = "Quote a value that holds the delimiter." if fields[width:] else "Complete it or delete it."
-            raise self._error(number, f"{fields!r:.100} does not fit the header's {width} columns. {hint}")
-        if _SUMMARY_ROW.fullmatch(label := fields[self._places["device"]]):
-            self._notes.append(f"{self._path}, {self._unit} {number}: {label!r} is no device, and is left out.")
-            return False
-        return True
+    def _long(
+        self, keys: pd.DataFrame, rows: list[Row], columns: Columns, place: int, decimal: Decimal | None
+    ) -> pd.DataFrame:
+        name, metrics = without_unit(self._header[place]), list(keys["metric"]) if "metric" in keys else None
+        frame = keys.assign(value=self._numbers(rows, [place], decimal, metrics))
+        if metrics and columns.values[1:]:
+            return frame.assign(metric=frame["metric"] + f" {name}")
+        return (
+            frame if metrics or (name.casefold() == "value" and not columns.values[1:]) else frame.assign(metric=name)
+        )
 
-    def _note_repeats(self, frame: pd.DataFrame, rows: list[_Row]) -> None:
-        keys = [name for name in frame.columns if name != "value"]
-        repeated = frame.duplicated(keys)
+    def _numbers(
+        self, rows: list[Row], places: list[int], decimal: Decimal | None, metrics: list[str] | None
+    ) -> "np.ndarray[Any, Any]":
+        texts = [fields[place] for place in places for _, fields in rows]
+        try:
+            return np.array(parse_numbers(texts, self._text.delimiter, decimal, metrics), dtype=float)
+        except NumberError as error:
+            raise self._error(rows[error.index % len(rows)][0], str(error)) from None
+
+    def _note_repeats(self, frame: pd.DataFrame, rows: list[Row], columns: Columns) -> None:
+        keys = frame.drop(columns="value").astype(str).fillna("")
+        repeated = keys.duplicated()
         if not repeated.any():
             return
         again = int(repeated.argmax())
-        first = int((frame[keys] == frame[keys].iloc[again]).all(axis="columns").argmax())
-        differing = [
-            name
-            for place, name in enumerate(self._header)
-            if place not in self._places.values() and rows[first][1][place] != rows[again][1][place]
-        ]
+        first = int((keys == keys.iloc[again]).all(axis="columns").argmax())
+        one, other = (rows[frame.index[place]][1] for place in (first, again))
+        differing = [self._header[place].casefold() for place in self._unused(columns) if one[place] != other[place]]
         note = f"{self._path}: {frame['device'].iloc[again]} has several rows, and counts with their median."
         if differing:
             note += f" They differ in {differing[0]!r}: if that is a setting, give --axis to keep them apart."
         self._notes.append(note)
+
+    def _note_columns(self, columns: Columns) -> None:
+        notes = [*columns.notes, *self._text.notes]
+        if unused := [repr(self._header[place]) for place in self._unused(columns) if self._header[place]]:
+            more = len(unused) - MAX_COLUMNS_NAMED
+            names = ", ".join(unused[:MAX_COLUMNS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+            hint = "--axis" if self._layout.wide else "--value, --board or --axis"
+            notes.append(f"passed over the column{'s' * (len(unused) > 1)} {names}. To use one, give {hint}.")
+        self._notes += [f"{self._path}: {note}" for note in notes]
+
+    def _unused(self, columns: Columns) -> list[int]:
+        used = {*columns.keys.values(), *columns.values, *columns.facts.values()}
+        return [place for place in range(len(self._header)) if place not in used]
+
+
+def _same(one: str, other: str) -> bool:
+    return one.casefold() == other.casefold()

@@ -69,6 +69,8 @@ def run(
             plans = plan_found(planner, contact.found, source.document)
             for plan in plans if flash else ():
                 planner.check_flashes(plan, assume_firmware, source.document)
+            for warning in source.warnings:
+                options.observer.notice(f"warning: {warning}")
 
             from orchestrator.sweep.loop import Sweep
 

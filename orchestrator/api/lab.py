@@ -31,6 +31,7 @@ class Plan:
     hosts: list[HostPlanned]
     flashes: dict[str, list[str]]  # by host
     unreachable: list[Unreachable]
+    warnings: Sequence[str] = ()
 
 
 @contextmanager
@@ -104,7 +105,7 @@ def plan(
     planner = Planner(experiment, select)
     hosts = plan_found(planner, found, source.document)
     flashes = {host.inventory.host: planner.flashes(host, assumed) for host in hosts}
-    return Plan(experiment, hosts, flashes, [each for each in found if isinstance(each, Unreachable)])
+    return Plan(experiment, hosts, flashes, [each for each in found if isinstance(each, Unreachable)], source.warnings)
 
 
 def plan_found(planner: Planner, found: Sequence[Found], document: Document) -> list[HostPlanned]:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import driving, findings, labs, watching
+from orchestrator.cli.streams import forgive_closed_streams
 from orchestrator.model.errors import ExitCode, GridsoakError
 from orchestrator.model.release import VERSION
 
@@ -40,7 +41,7 @@ def _options(
 
 
 def main() -> None:
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    forgive_closed_streams()
     gc.set_threshold(200_000, 50)  # a large run is millions of objects that all stay, and scanning them took a third
     try:
         app(prog_name="gridsoak")

@@ -92,7 +92,7 @@ def _drive(call: Callable[..., "Result"], fail_on: o.Level, detach: bool, **opti
 
     from orchestrator.report import print_summary
 
-    with contextlib.suppress(OSError, SystemExit):  # rich exits 1 on a closed pipe, which would mean a finding
+    with contextlib.suppress(OSError):  # its terminal may have gone
         print_summary(result, result.findings, live.console())
     code = ExitCode.INTERRUPTED if result.interrupted else result.findings.exit_code(fail_on is o.Level.SUSPECT)
     raise typer.Exit(code)

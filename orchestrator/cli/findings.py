@@ -57,7 +57,7 @@ def report(
 
 def outliers(
     source: Annotated[
-        Path, typer.Argument(metavar="RUN|TABLE", help="A run's folder, or CSV or Parquet with device and value.")
+        Path, typer.Argument(metavar="RUN|TABLE", help="A run's folder, or a table: CSV, Markdown or Parquet.")
     ],
     baseline: Annotated[
         str | None, typer.Option(metavar="RUN|TABLE", help="Also compare with these earlier numbers.")
@@ -85,6 +85,12 @@ def outliers(
     ] = None,
     fail_on: o.FailOn = o.Level.SLOW,
     as_json: o.Json = False,
+    device: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of devices.")] = None,
+    board: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of device types.")] = None,
+    value: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A table's column of measurements. May repeat.")
+    ] = None,
+    wide: Annotated[bool, typer.Option("--wide", help="The table has a column for each device.")] = False,
 ) -> None:
     """Find the slow devices of a run, or of another tool's table.
 
@@ -92,16 +98,18 @@ def outliers(
     """
     given = {"baseline": baseline, "rule": rule and rule.value}
     shares = {name: _share(name, text) for name, text in (("slow", slow), ("suspect", suspect)) if text}
-    overrides = {name: value for name, value in given.items() if value is not None} | shares
+    overrides = {name: each for name, each in given.items() if each is not None} | shares
     floors = dict(map(_floor, floor or []))
 
     from rich.console import Console
 
+    from orchestrator.analysis.table_layout import Layout
     from orchestrator.report.inquiry import inquire, print_inquiry
     from orchestrator.report.jsonform import dumps, outlier_records
     from orchestrator.report.terminal import print_paragraph
 
-    inquiry = inquire(source, overrides, floors, lower or [], axis or [], _MARKS.get(decimal))
+    layout = Layout(device, board, tuple(value or ()), wide)
+    inquiry = inquire(source, overrides, floors, lower or [], axis or [], _MARKS.get(decimal), layout)
     for note in inquiry.notes:
         print_paragraph(Console(stderr=as_json), note, "yellow")
     if as_json:

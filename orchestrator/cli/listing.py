@@ -117,6 +117,7 @@ def print_plan(plan: Plan) -> None:
     if made := sum(map(len, flashes.values())):
         out.print(f"{made} flash{'es' * (made != 1)}, made only with --flash. Without it, those cells are not run.")
     _warn(_problems((host.inventory for host in plan.hosts), plan.unreachable))
+    _warn(f"warning: {warning}" for warning in plan.warnings)
 
 
 def print_plan_json(plan: Plan) -> None:
@@ -126,6 +127,7 @@ def print_plan_json(plan: Plan) -> None:
         "devices": [_device_json(device) for host in plan.hosts for device in host.inventory.devices],
         "flashes": [{"host": host, "firmware": label} for host, labels in plan.flashes.items() for label in labels],
         "problems": problems,
+        "warnings": plan.warnings,
     }
     # A million cells are written as they come, with each point and device encoded once.
     write, separator = sys.stdout.write, "\n"

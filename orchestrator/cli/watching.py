@@ -1,6 +1,5 @@
 """The verbs that look at a run, or act on it, from another terminal."""
 
-import shlex
 import sys
 import time
 from pathlib import Path
@@ -110,4 +109,7 @@ def void(
 
 
 def _resume(folder: Path) -> str:
-    return f"gridsoak resume {shlex.quote(str(folder))}"
+    from orchestrator.report.commands import resume_command
+    from orchestrator.results.run import open_run
+
+    return resume_command(open_run(folder), str(folder))

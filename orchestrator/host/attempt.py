@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from orchestrator.backends.base import BackendError
 from orchestrator.host.bench import Bench, cannot_start, require_success
+from orchestrator.host.capture import chip_number
 from orchestrator.host.output import BoundedLog
 from orchestrator.host.process import Process
 from orchestrator.host.program import Program
@@ -61,7 +62,7 @@ class Attempt:
         self._workload = workload = self._bench.experiment.workloads[order.point["workload"]]
         self._params = self._gather_params()
         self._started_at = time.time()
-        self._watchdog = Watchdog(workload.timeouts, counts=bool(workload.progress or not workload.command))
+        self._watchdog = Watchdog(workload.timeouts, counts=workload.shows_life, duration_s=workload.duration_s)
         self._reading = Reading(workload, self._watchdog)
         self._sections: list[str | BoundedLog] = []  # of the log, the workload's own output among them
         self._failure: Outcome | None = None
@@ -133,7 +134,9 @@ class Attempt:
             program, _ = self._program(argv, bench.root + command.folder)
             limit_s = limits.triage_s if name == "triage" else limits.command_s
             done = bench.run(program, limit_s, leave_children=name == "before", urgent=name != "triage")
-            require_success(f"`{name}`", done)
+            output = require_success(f"`{name}`", done)
+            if name == "before":
+                self._reading.read_before(output)
         finally:
             self._sections.append(f"--- {name}\n{bench.take_log()}")
 
@@ -187,7 +190,11 @@ class Attempt:
         cut = self._watch(process)
         advanced_s = self._watchdog.advanced_at_s
         stuck = cut is not None and advanced_s is not None and time.monotonic() - advanced_s >= STUCK_S
+        if cut and cut[0] is not Status.PASSED:
+            self._reading.ignore_errors()
         if hung := cut is not None and cut[0] is Status.HUNG:
+            stalled = map(chip_number, self._watchdog.stalled_chips(time.monotonic()))
+            self._reading.faulty_chips.update(chip for chip in stalled if chip is not None)
             self._keep_failure(cut)
             try:
                 self._hook("triage", self._bench.stack.commands.triage, pid=str(process.pid or ""))
@@ -203,19 +210,33 @@ class Attempt:
         watchdog = self._watchdog
         while True:
             advanced_s = watchdog.advanced_at_s
-            if not process.pump(watchdog.deadline_s() - time.monotonic()):
+            if not process.pump(watchdog.wait_s(time.monotonic())):
                 self._reading.peek(process.unfinished_line)
             if process.code is not None:
-                return self._ended_by_shutdown(process)
+                served = not process.code and self._reading.last_word == ("stopped",) and watchdog.due(time.monotonic())
+                return (Status.PASSED, None) if served else self._ended_by_shutdown(process)
             if self._reading.mismatch and not self._failure:
                 self._keep_failure(None)
             if watchdog.verdict(time.monotonic()):
                 # Should the guard itself have been held up, the news may still be in the terminal.
                 process.pump(0)
+                self._reading.peek(process.unfinished_line)
                 if process.code is None and (verdict := watchdog.verdict(time.monotonic())):
                     return verdict
-            if self._must_stop(process, watchdog.advanced_at_s != advanced_s):
+            advanced = watchdog.advanced_at_s != advanced_s
+            if self._must_stop(process, advanced):
                 return Status.INTERRUPTED, None
+            if watchdog.due(time.monotonic()) and (ending := self._end_duration(process, advanced)):
+                return ending
+
+    def _end_duration(self, process: Process, advanced: bool) -> Verdict | None:
+        if not self._workload.command:
+            return (Status.PASSED, None) if self._ignores_stop(process, advanced) else None
+        if not self._watchdog.served(time.monotonic()):
+            return None
+        if not self._workload.shows_life and process.is_stopped():
+            return Status.HUNG, "a signal had stopped it before the end of its duration"
+        return Status.PASSED, None
 
     def _must_stop(self, process: Process, advanced: bool) -> bool:
         line, now_s = self._line, time.monotonic()
@@ -223,20 +244,21 @@ class Attempt:
             return True
         if not (line.stop or line.abandoned):
             return False
-        if self._stop_asked_s is None:
-            self._stop_asked_s = now_s
-            process.ask_to_stop()
         # Cut off from the driver, only the end of a piece stops work: a partition must not erase a hang.
         if not line.silent:
             if self._watchdog.advanced_at_s is None:
                 return True  # it has no piece to finish
             if line.closed_at and now_s - line.closed_at >= STUCK_S:
                 return True
-        if self._workload.command:
-            return advanced
-        # A job stops by itself, unless a wrap has kept the request from it.
+        return advanced if self._workload.command else self._ignores_stop(process, advanced)
+
+    def _ignores_stop(self, process: Process, advanced: bool) -> bool:
+        """Asks a job to stop. It does so by itself, unless a wrap has kept the request from it."""
+        if self._stop_asked_s is None:
+            self._stop_asked_s = time.monotonic()
+            process.ask_to_stop()
         self._pieces_since_stop += advanced
-        return advanced and self._pieces_since_stop > 2 and now_s - self._stop_asked_s >= STUCK_S
+        return advanced and self._pieces_since_stop > 2 and time.monotonic() - self._stop_asked_s >= STUCK_S
 
     def _ended_by_shutdown(self, process: Process) -> Verdict | None:
         """A host that goes down signals every process, in any order. That is no crash of the workload."""
@@ -246,7 +268,7 @@ class Attempt:
         return (Status.INTERRUPTED, None) if process.code and self._line.terminated else None
 
     def _judge(self, cut: Verdict | None, code: int | None) -> Verdict:
-        status, reason = judge(self._workload, self._reading, cut, code, self._watchdog.done is not None)
+        status, reason = judge(self._workload, self._reading, self._watchdog, cut, code)
         if status is Status.INTERRUPTED:
             line = self._line
             cause = "the host shut down" if line.terminated else "the driver went away"
@@ -264,6 +286,8 @@ class Attempt:
         reading, done = self._reading, self._watchdog.done
         if self._failure and self._failure.status is Status.HUNG:
             done = self._failure.iterations_done  # whatever it printed while it was being killed
+        # An axis may hold it to one of the chips.
+        chips = 1 if self._params.keys() & {"chip", "card"} else self._device.chips
         failed_at = reading.mismatch_at if status is Status.MISMATCH else done
         return Outcome(
             cell_id=self._order.cell_id,
@@ -279,6 +303,8 @@ class Attempt:
             faulty_chips=tuple(sorted(reading.faulty_chips)),
             notes=reading.notes,
             needs_reset=needs_reset,
+            traces=reading.traces(),
+            pattern_problems=reading.problems(status, chips),
         )
 
     def _log(self, outcome: Outcome) -> str:

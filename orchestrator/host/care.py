@@ -9,6 +9,7 @@ from orchestrator.host.output import last_line
 from orchestrator.host.program import Program
 from orchestrator.model.device import Device
 from orchestrator.model.events import Checked
+from orchestrator.model.versions import known_version
 
 
 class Care:
@@ -65,11 +66,12 @@ class Care:
     def _read_firmware(self) -> str | None:
         bench = self._bench
         if (command := bench.stack.commands.firmware) is None:
-            return bench.backend.firmware(self._device)
+            return known_version(bench.backend.firmware(self._device))
         done = bench.run(bench.lab_program(command, self._device, {}), bench.timeouts.command_s)
-        if version := last_line(require_success("`firmware`", done)):
+        said = last_line(require_success("`firmware`", done))
+        if version := known_version(said):
             return version
-        raise BackendError("`firmware` printed nothing")
+        raise BackendError(f"`firmware` printed {repr(said) if said else 'nothing'}")
 
     def _software_versions(self) -> dict[str, str]:
         """Of the Python that runs the workloads, which may not be this one."""

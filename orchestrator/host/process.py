@@ -111,6 +111,10 @@ class Process:
         self.detach()
         return living
 
+    def is_stopped(self) -> bool:
+        """Whether a signal has stopped any of its processes."""
+        return any(map(tree.is_stopped, self._living()))
+
     def _drop_template(self) -> None:
         assert self._template
         self._template.close()

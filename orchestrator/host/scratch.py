@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends.leases import state_root
-from orchestrator.model.cell import Measurement, Outcome
+from orchestrator.model.cell import Measurement, Outcome, PatternProblem, Problem, Trace
 from orchestrator.model.device import file_name
 from orchestrator.model.status import Status
 
@@ -65,6 +65,14 @@ class Scratch:
         found["status"] = Status(found["status"])
         found["measurements"] = tuple(Measurement(**each) for each in found["measurements"])
         found["faulty_chips"] = tuple(found["faulty_chips"])
+        found["traces"] = tuple(
+            Trace(**each | {"values": tuple(each["values"]), "seconds": tuple(each["seconds"])})
+            for each in found.get("traces", ())
+        )
+        found["pattern_problems"] = tuple(
+            PatternProblem(each["key"], Problem(each["problem"]), each["example"])
+            for each in found.get("pattern_problems", ())
+        )
         return Outcome(**found), log
 
     def forget(self, device: str) -> None:

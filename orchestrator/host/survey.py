@@ -12,6 +12,7 @@ from orchestrator.model.device import Device, Inventory
 from orchestrator.model.errors import suggest
 from orchestrator.model.events import Surveyed, Unreachable
 from orchestrator.model.experiment import Host
+from orchestrator.model.versions import known_version
 
 
 def survey(bench: Bench) -> Surveyed | Unreachable:
@@ -38,6 +39,7 @@ def split_by_only(host: Host, found: list[Device]) -> tuple[list[Device], list[D
 
 
 def _with_firmware(bench: Bench, device: Device) -> Device:
+    device = replace(device, firmware=known_version(device.firmware))
     held = next(filter(None, (holder(lock, bench.lease_folder) for lock in device.locks)), None)
     if held := held or bench.foreign_holder(device):
         return replace(device, warnings=(*device.warnings, f"busy: held by {held}"))

@@ -49,11 +49,17 @@ def kill_session(session: int) -> None:
         time.sleep(0.01)
 
 
+def is_stopped(pid: int) -> bool:
+    return _stat(pid)[:1] == [b"T"]
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields from the state on; none for a process that has gone."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()
+    return []
+
+
 def _living_in(session: int) -> list[int]:
-    found = []
-    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
-            state, _, _, its_session = file.read().rpartition(b")")[2].split()[:4]
-            if int(its_session) == session and state != b"Z" and pid != os.getpid():
-                found.append(pid)
-    return found
+    stats = ((pid, _stat(pid)) for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))) if pid != os.getpid())
+    return [pid for pid, stat in stats if stat and int(stat[3]) == session and stat[0] != b"Z"]

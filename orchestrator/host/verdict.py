@@ -1,8 +1,9 @@
-"""From how an attempt ended to its status. Where several statuses apply, the design's upper one stands."""
+"""From how an attempt ended to its status. A pass needs evidence of work, not just a clean end."""
 
 from orchestrator.host.output import last_line
 from orchestrator.host.process import describe_exit
 from orchestrator.host.reading import Reading
+from orchestrator.host.watchdog import Watchdog
 from orchestrator.model.experiment import Workload
 from orchestrator.model.status import Status
 
@@ -10,29 +11,39 @@ Verdict = tuple[Status, str | None]
 _NOT_STARTED_CODES = (126, 127)  # how a shell or `env` says "not executable" and "not found"
 
 
-def judge(workload: Workload, reading: Reading, cut: Verdict | None, code: int | None, counted: bool) -> Verdict:
+def judge(workload: Workload, reading: Reading, watchdog: Watchdog, cut: Verdict | None, code: int | None) -> Verdict:
     """`cut` is why the guard ended the process, where it did; else the process ended by itself with `code`."""
+    then = f"; then {cut[1]}" if cut and cut[0] is Status.HUNG else ""
     if reading.mismatch:
-        then = f"; then {cut[1]}" if cut and cut[0] is Status.HUNG else ""
         return Status.MISMATCH, reading.mismatch + then
-    if cut:
-        return cut
-    assert code is not None
+    if reading.error:
+        return Status.ERROR, reading.error + then
+    verdict = cut or _judge_exit(workload, reading, watchdog, code or 0)
+    if verdict[0] is Status.PASSED and (lack := _missing_evidence(workload, reading, watchdog)):
+        return Status.ERROR, f"{'it ran for its duration' if cut else 'exit code 0'}, but {lack}"
+    return verdict
+
+
+def _missing_evidence(workload: Workload, reading: Reading, watchdog: Watchdog) -> str | None:
+    if workload.progress and watchdog.done is None:
+        return f"no line matched the progress pattern {workload.progress}"
+    if idle := watchdog.at_zero():
+        return f"the counter{'' if idle[0] is None else f' of chip {idle[0]}'} never left 0: no work was done"
+    if workload.success and not reading.succeeded:
+        return f"no line matched the success pattern {workload.success}"
+    if workload.command and workload.alive and watchdog.advanced_at_s is None and not reading.succeeded:
+        return f"no line matched the alive pattern {workload.alive}"
+    return None
+
+
+def _judge_exit(workload: Workload, reading: Reading, watchdog: Watchdog, code: int) -> Verdict:
     said = last_line(reading.log.text()) if code else ""
     ending = describe_exit(code) + (f": {said}" if said else "")
-    if workload.command:
-        return _judge_command(workload, code, ending, counted)
-    return _judge_job(reading.last_word, code, ending)
-
-
-def _judge_command(workload: Workload, code: int, ending: str, counted: bool) -> Verdict:
-    if code in workload.error_exit_codes or (code in _NOT_STARTED_CODES and not counted):
+    if not workload.command:
+        return _judge_job(reading.last_word, code, ending)
+    if code in workload.error_exit_codes or (code in _NOT_STARTED_CODES and watchdog.advanced_at_s is None):
         return Status.ERROR, ending
-    if code:
-        return Status.CRASHED, ending
-    if workload.progress and not counted:
-        return Status.ERROR, f"exit code 0, but no line matched the progress pattern {workload.progress}"
-    return Status.PASSED, None
+    return (Status.CRASHED, ending) if code else (Status.PASSED, None)
 
 
 def _judge_job(last_word: tuple[str, ...], code: int, ending: str) -> Verdict:

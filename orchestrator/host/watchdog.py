@@ -1,35 +1,104 @@
-"""The `start`, `stall` and `total` limits of one attempt. It is given the time, and reads no clock."""
+"""One attempt's `start`, `stall`, `total` and `duration`. It is given the time, and reads no clock."""
 
+import itertools
 import math
+from collections import deque
+from dataclasses import dataclass, field
 
+from orchestrator.host.counter import Counter
 from orchestrator.model.experiment import Timeouts
 from orchestrator.model.status import Status
 from workloads.units import format_duration
 
+MAX_CHIPS = 1000
+STEPS_NAMED = 3
+LONG_STEP = 0.1  # of the stall limit. Steps that long may mean a limit that is too short, so the reason gives them
+
+
+@dataclass
+class _Chip:
+    counter: Counter | None = None
+    advanced_s: deque[float] = field(default_factory=lambda: deque(maxlen=STEPS_NAMED + 1))
+
+    @property
+    def done(self) -> int:
+        return self.counter.done if self.counter else 0
+
 
 class Watchdog:
-    def __init__(self, timeouts: Timeouts, *, counts: bool) -> None:
-        """`counts` is False for a command without a progress pattern, which has `total` alone."""
-        self.done: int | None = None
+    def __init__(self, timeouts: Timeouts, *, counts: bool, duration_s: float | None = None) -> None:
+        """`counts` is False for a command with neither `progress` nor `alive`, which has no `start` and `stall`."""
         self.advanced_at_s: float | None = None
-        self._timeouts, self._counts, self._began_s = timeouts, counts, math.inf
-        self._highest = self._last = -math.inf
-        self._rises = 0
+        self._timeouts, self._counts, self._duration_s = timeouts, counts, duration_s
+        self._began_s = self._ends_s = math.inf
+        self._chips: dict[str | None, _Chip] = {}  # None: the whole device
+
+    @property
+    def done(self) -> int | None:
+        """A device has done what its slowest chip has."""
+        return min((chip.done for chip in self._chips.values() if chip.counter), default=None)
+
+    @property
+    def chips(self) -> list[str]:
+        return [name for name in self._chips if name is not None]
+
+    def at_zero(self) -> list[str | None]:
+        """Whose counter has shown nothing else."""
+        return [name for name, chip in self._chips.items() if chip.counter and not chip.counter.left_zero]
 
     def start(self, now_s: float) -> None:
         self._began_s = now_s
+        self.start_duration(now_s)
 
-    def saw(self, counter: float, now_s: float) -> None:
-        # A counter may start again for a program's next phase. Two rises in a row tell that from two stuck
-        # counters that are printed in turn.
-        if counter != self._last:
-            self._rises = self._rises + 1 if counter > self._last else 0
-            if counter > self._highest or self._rises >= 2:
-                self.advanced_at_s = now_s
-        self._highest, self._last, self.done = max(self._highest, counter), counter, int(counter)
+    def start_duration(self, now_s: float) -> None:
+        self._ends_s = now_s + (self._duration_s or math.inf)
+
+    def saw(self, counter: float, now_s: float, chip: str | None = None) -> bool:
+        """Whether that is an advance."""
+        entry = self._chip(chip)
+        entry.counter = entry.counter or Counter()
+        if advanced := entry.counter.saw(counter):
+            self.alive(now_s, chip)
+        return advanced
+
+    def alive(self, now_s: float, chip: str | None = None) -> None:
+        self.advanced_at_s = now_s
+        self._chip(chip).advanced_s.append(now_s)
 
     def deadline_s(self) -> float:
         return min(self._progress_deadline_s(), self._total_deadline_s())
+
+    def wait_s(self, now_s: float) -> float:
+        """Until the time alone changes something."""
+        return min(self.deadline_s(), math.inf if self.due(now_s) else self._ends_s) - now_s
+
+    def due(self, now_s: float) -> bool:
+        return now_s >= self._ends_s
+
+    def served(self, now_s: float) -> bool:
+        """Alive for its whole duration. Only a sign of life after that time shows it, from every chip."""
+        if not (self._counts and self.due(now_s)):
+            return self.due(now_s)
+        if self.advanced_at_s is None or self.advanced_at_s < self._ends_s:
+            return False
+        # Where `alive` alone goes on, the chips' counters may never move again.
+        waited_out = self.advanced_at_s >= self._ends_s + self._timeouts.stall_s
+        return waited_out or all(self._chips[name].advanced_s[-1] >= self._ends_s for name in self.chips)
+
+    def left_behind(self) -> list[str]:
+        """The chips that have stood still while another went on."""
+        chips = {name: self._chips[name] for name in self.chips}
+        went_on_s = max((chip.advanced_s[-2] for chip in chips.values() if len(chip.advanced_s) > 1), default=-math.inf)
+        # The chip that has got furthest may have finished, unless the program runs until it is stopped.
+        furthest = 0 if self._duration_s else max((chip.done for chip in chips.values()), default=0)
+        return [
+            name for name, chip in chips.items() if chip.advanced_s[-1] < went_on_s and not 0 < furthest <= chip.done
+        ]
+
+    def stalled_chips(self, now_s: float) -> list[str]:
+        # A healthy chip that is merely slower than its neighbours is left behind at times, but not for long.
+        since_s = now_s - self._timeouts.stall_s / 2
+        return [name for name in self.left_behind() if self._chips[name].advanced_s[-1] <= since_s]
 
     def verdict(self, now_s: float) -> tuple[Status, str] | None:
         if now_s < self.deadline_s():
@@ -38,18 +107,39 @@ class Watchdog:
         if self._progress_deadline_s() <= self._total_deadline_s():
             if self.advanced_at_s is None:
                 return Status.HUNG, f"no progress within the start limit of {format_duration(limits.start_s)}"
-            return (Status.HUNG, f"no progress for {format_duration(limits.stall_s)} after iteration {self.done:,}")
+            return Status.HUNG, self._stood_still(limits.stall_s, now_s)
         total = format_duration(limits.total_s or 0)
         if self.advanced_at_s is None:
             return Status.HUNG, f"not finished within the total limit of {total}, and no progress seen"
-        return Status.TIMED_OUT, f"reached the total limit of {total} at iteration {self.done:,}"
+        at = "" if self.done is None else f" at iteration {self.done:,}"
+        return Status.TIMED_OUT, f"reached the total limit of {total}{at}"
+
+    def _stood_still(self, span_s: float, now_s: float) -> str:
+        stalled = self.stalled_chips(now_s)
+        chip = self._chips[stalled[0] if stalled else next(iter(self._chips))]
+        text = f"no progress for {format_duration(span_s)}"
+        if stalled:
+            text = f"chip{'s' * (len(stalled) > 1)} {', '.join(stalled[:8])}: {text}"
+        if self.done is not None:
+            text += f" after iteration {chip.done if stalled else self.done:,}"
+        steps_s = [later - earlier for earlier, later in itertools.pairwise(chip.advanced_s)]
+        if max(steps_s, default=0) >= LONG_STEP * self._timeouts.stall_s:
+            text += f"; its last steps took {', '.join(map(format_duration, steps_s))}"
+        return text
+
+    def _chip(self, name: str | None) -> _Chip:
+        if name not in self._chips:
+            name = name if len(self._chips) < MAX_CHIPS else None
+            return self._chips.setdefault(name, _Chip())
+        return self._chips[name]
 
     def _progress_deadline_s(self) -> float:
         if not self._counts:
             return math.inf
         if self.advanced_at_s is None:
             return self._began_s + self._timeouts.start_s
-        return self.advanced_at_s + self._timeouts.stall_s
+        behind_s = (self._chips[name].advanced_s[-1] for name in self.left_behind())
+        return min(behind_s, default=self.advanced_at_s) + self._timeouts.stall_s
 
     def _total_deadline_s(self) -> float:
         return self._began_s + (self._timeouts.total_s or math.inf)

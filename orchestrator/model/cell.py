@@ -3,10 +3,13 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from orchestrator.model.device import Device
 from orchestrator.model.experiment import Better
 from orchestrator.model.status import Status
+
+PACE = "iterations_per_s"  # the trace of a workload that shows a counter and no speed
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,38 @@ class Measurement:
     value: float
     chip: int | None = None
     better: Better = "higher"
+    scale: float = 1.0  # of the unit that the tool printed after it, such as 2**20 for MiB/s
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """A speed over the course of one attempt."""
+
+    metric: str
+    chip: int | None
+    better: Better
+    early: float  # the median of the first half
+    late: float  # of the last fifth
+    dropped: bool  # it ended worse than it began, by more than its scatter explains
+    values: tuple[float, ...]  # a few, for a plot
+    seconds: tuple[float, ...]  # when each came; empty where all came at once
+
+
+class Problem(StrEnum):
+    NEVER_MATCHED = "never_matched"
+    STOPPED_MATCHING = "stopped_matching"
+    NO_NUMBER = "no_number"
+    CUT_SHORT = "cut_short"
+    UNIT_TURNED = "unit_turned"  # it/s became s/it, or the reverse
+    NO_CHIP_NUMBER = "no_chip_number"
+    CHIPS_UNSEEN = "chips_unseen"
+
+
+@dataclass(frozen=True, slots=True)
+class PatternProblem:
+    key: str  # of the workload: progress, alive, mismatch or metrics.NAME
+    problem: Problem
+    example: str = ""  # from the output
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +103,9 @@ class Outcome:
     failed_at_iteration: int | None = None
     exit_code: int | None = None  # negative for a signal
     measurements: tuple[Measurement, ...] = ()
-    faulty_chips: tuple[int, ...] = ()  # those that a mismatch named
+    faulty_chips: tuple[int, ...] = ()  # those that a mismatch named, or that stood still
     notes: dict[str, str] = field(default_factory=dict)
     needs_reset: bool = False  # it was killed while stuck, so the device may be too
     host_lost: bool = False
+    traces: tuple[Trace, ...] = ()
+    pattern_problems: tuple[PatternProblem, ...] = ()

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Columns = dict[str, Literal["text", "int", "float", "bool", "time"]]
+Columns = dict[str, Literal["text", "int", "float", "bool", "time", "floats"]]
 
 # In cells, attempts and metrics alike. Each further axis follows them.
 CELL: Columns = {
@@ -65,6 +65,19 @@ METRICS: Columns = {
     "metric": "text",
     "value": "float",
     "better": "text",
+}
+
+TRACES: Columns = {
+    "cell_id": "text",
+    "attempt": "int",
+    "chip": "int",
+    "metric": "text",
+    "better": "text",
+    "early": "float",
+    "late": "float",
+    "dropped": "bool",
+    "values": "floats",
+    "seconds": "floats",
 }
 
 TELEMETRY: Columns = {

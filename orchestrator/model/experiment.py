@@ -1,13 +1,15 @@
 """An experiment and its lab, once read and checked. A run freezes these in its journal."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
 from orchestrator.model.grid import Grid
-from orchestrator.model.versions import Condition
+from orchestrator.model.versions import Condition, same_firmware
 
 Better = Literal["higher", "lower", "none"]  # "none": not a speed, so never ranked against peers
+Direction = Literal["low", "high"]  # the end of an axis that is the harder one
 Reduce = Literal["median", "mean", "min", "max", "sum", "last"]
 
 
@@ -103,6 +105,14 @@ class Workload:
     metrics: dict[str, MetricRule] = field(default_factory=dict)
     error_exit_codes: tuple[int, ...] = ()
     requires: tuple[Condition, ...] = ()
+    alive: str | None = None
+    error: str | None = None
+    success: str | None = None
+    duration_s: float | None = None  # of a command or function. A built-in has it among its `params`
+
+    @property
+    def shows_life(self) -> bool:
+        return bool(self.progress or self.alive or not self.command)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +121,16 @@ class Firmware:
     reports: str  # the version that a device reads back
     bundle: HostPath | None = None
     stack: Stack = field(default_factory=Stack)
+
+
+def running_label(firmwares: Mapping[str, Firmware], observed: str | None, trusted: str | None) -> str | None:
+    """`trusted` is the label that this run flashed, or that the user vouches for. It never overrules a reading."""
+    if observed is None:
+        return trusted
+    matching = [label for label, each in firmwares.items() if same_firmware(each.reports, observed)]
+    if trusted in matching:
+        return trusted
+    return matching[0] if len(matching) == 1 else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,6 +207,7 @@ class Experiment:
     outliers: OutlierRules = field(default_factory=OutlierRules)
     frontier: str | None = None
     files: tuple[str, ...] = ()  # all that is shipped to remote hosts, as the driver's absolute paths
+    fails_when: dict[str, Direction] = field(default_factory=dict)
 
     @property
     def further_axes(self) -> list[str]:

@@ -22,6 +22,7 @@ class RunCreated:
 class DriverStarted:
     verb: str
     version: str
+    assumed_firmware: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import zip_longest
 
 _OPERATORS = {
@@ -15,8 +16,18 @@ _OPERATORS = {
     "<": operator.lt,
 }
 _CONDITION = re.compile(r"\s*(>=|<=|==|!=|>|<|=|)\s*([0-9A-Za-z][0-9A-Za-z.+_-]*)\s*")
+_UNKNOWN = re.compile(
+    r"\W*(|n/?a|n\.a|none|null|nan|err|error|unknown( error)?|unavailable|not (available|supported|found))\W*",
+    re.IGNORECASE,
+)
 _HEX_BYTE = re.compile(r"[0-9a-f]{1,2}")
 _NUMBER_FIRST = re.compile(r"([0-9]{0,18})(.*)", re.DOTALL)
+
+
+@lru_cache(maxsize=1024)  # a table asks once an attempt
+def known_version(text: str | None) -> str | None:
+    """None for a tool's way of saying that it could not read one."""
+    return None if text is None or _UNKNOWN.fullmatch(text) else text
 
 
 def _parts(version: str) -> list[str]:

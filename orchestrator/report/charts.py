@@ -1,22 +1,27 @@
 """The geometry of the page's charts. The template draws them, as inline SVG."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
 
-from orchestrator.analysis.axes import records
+from orchestrator.analysis.axes import Record, column_of, group_numbers, records, with_axes
+from orchestrator.analysis.fade import EARLY, LATE, OWN_START, SECONDS, VALUES, has_faded
 from orchestrator.analysis.outliers import FLAGGED, Verdict
 from orchestrator.analysis.speeds import counted
+from orchestrator.model.cell import PACE
 from orchestrator.report.findings import Findings
-from orchestrator.report.words import natural, number
+from orchestrator.report.speeds import peer_axes, run_traces
+from orchestrator.report.words import natural, number, point
 
 MAX_METRICS = 4
 MAX_CHARTS = 24  # of each kind
 MAX_SERIES = 6  # as many as there are marker shapes
 MAX_PEER_ROWS = 30
+STEADY_CHARTS = 3  # of speed over time, beside those that show a fade
 
 
 class Tick(NamedTuple):
@@ -48,17 +53,18 @@ class PeerChart:
 class Series:
     name: str
     style: int
-    points: list[tuple[float, float, str]]
+    points: list[tuple[float, float, str]]  # one with a label gets a marker
 
 
 @dataclass(frozen=True)
-class CoreChart:
-    board: str
+class LineChart:
+    subject: str
     quantity: str
+    across: str
     series: list[Series]
     x_ticks: list[Tick]
     y_ticks: list[Tick]
-    safe: float | None
+    safe: float | None = None
 
 
 def _scale(low: float, high: float) -> list[float]:
@@ -77,7 +83,7 @@ def _place(value: float, scale: Sequence[float]) -> float:
 def peer_charts(findings: Findings) -> list[PeerChart]:
     outliers = findings.outliers
     whole = outliers if "chip" in findings.axes else outliers[outliers["chip"].isna()]
-    judged = whole[whole["ratio"].notna()]
+    judged = whole[whole["ratio"].notna() & (whole["reference_kind"] != OWN_START) & (whole["metric"] != PACE)]
     judged = judged.assign(_rank=judged["verdict"].map({v.value: rank for rank, v in enumerate(Verdict)}))
     tolerance = findings.run.experiment.outliers.slow
     charts = []
@@ -119,54 +125,103 @@ def _fold_peers(devices: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([devices[flagged], rest.assign(device=rest["device"].astype(str) + " other " + rest["board"])])
 
 
-def core_charts(findings: Findings) -> list[CoreChart]:
-    """Throughput and power against cores, per board: the median of devices, firmware and further axes."""
+def core_charts(findings: Findings) -> list[LineChart]:
+    """Throughput and power against cores, per board: a line for each workload and value of the other axes."""
     run = findings.run
+    axes = [axis for axis in peer_axes(run) if axis == "workload" or len(run.experiment.axes.get(axis, ())) > 1]
+    axes = [axis for axis in axes if axis != "grid"]
+    own = run.attempts[(run.attempts["status"] == "passed") & ~run.attempts["void"]]
+    own, axes = with_axes(own[["cell_id", "attempt", "board", "cores", *axes]], axes)
     speeds = counted(run.metrics)
     quantities = []
     for metric in speeds["metric"].unique()[:MAX_METRICS]:
         rows = speeds[speeds["metric"] == metric]
-        whole = rows[rows["chip"].isna()]
+        whole = rows if "chip" in run.experiment.axes else rows[rows["chip"].isna()]
         quantities.append((f"{metric} per chip", rows) if whole.empty else (metric, whole))
     samples = run.telemetry.dropna(subset="power_w")
     chips = samples.groupby(["cell_id", "attempt", "chip"], dropna=False)["power_w"].median()
-    power = chips.groupby(["cell_id", "attempt"]).sum().rename("value").reset_index()
-    passed = run.attempts[(run.attempts["status"] == "passed") & ~run.attempts["void"]]
-    passed = passed[["cell_id", "attempt", "board", "workload", "cores"]]
-    quantities.append(("power, W", power.merge(passed, on=["cell_id", "attempt"])))
+    quantities.append(("power, W", chips.groupby(["cell_id", "attempt"]).sum().rename("value").reset_index()))
 
-    styles = {workload: index for index, workload in enumerate(list(run.experiment.workloads))}
-    charts = []
+    charts: list[LineChart] = []
     for quantity, rows in quantities:
-        medians = rows.groupby(["board", "workload", "cores"])["value"].median().dropna().reset_index()
-        for board, found in list(medians.groupby("board"))[:MAX_CHARTS]:
-            if found["cores"].nunique() > 1:
-                limits = [f.safe or 0 for f in findings.grid_frontiers if f.group["board"] == board]
-                charts.append(_core_chart(str(board), quantity, found, styles, min(limits, default=0)))
+        rows = own.merge(rows[["cell_id", "attempt", "value"]])  # noqa: PLW2901
+        medians = rows.groupby(["board", *axes, "cores"], sort=False)["value"].median().dropna().reset_index()
+        found = (
+            chart
+            for board, each in medians.groupby("board")
+            for chart in _of_board(findings, str(board), quantity, each, axes)
+        )
+        charts += itertools.islice(found, MAX_CHARTS)
     return charts
 
 
-def _core_chart(board: str, quantity: str, medians: pd.DataFrame, styles: dict[str, int], safe: float) -> CoreChart:
-    cores = sorted(medians["cores"].unique())
-    margin = (cores[-1] - cores[0]) / 12
-    x_scale = [cores[0] - margin, cores[-1] + margin]
-    y_scale = _scale(min(0, medians["value"].min()), medians["value"].max())
-    workloads = sorted(medians["workload"].unique(), key=lambda name: styles.get(name, 0))[:MAX_SERIES]
-    series = [
-        Series(
-            workload,
-            styles.get(workload, index) if len(styles) <= MAX_SERIES else index,
-            [
-                (_place(row["cores"], x_scale), _place(row["value"], y_scale), number(row["value"]))
-                for row in records(medians[medians["workload"] == workload])
-            ],
-        )
-        for index, workload in enumerate(workloads)
-    ]
-    x_ticks: list[Tick] = []
-    for value in cores:
-        if not x_ticks or _place(value, x_scale) - x_ticks[-1].at > 0.09:  # or labels would touch
-            x_ticks.append(Tick(_place(value, x_scale), str(value)))
-    y_ticks = [Tick(_place(value, y_scale), number(value)) for value in y_scale]
-    marked = _place(safe, x_scale) if cores[0] <= safe <= cores[-1] else None
-    return CoreChart(board, quantity, series, x_ticks, y_ticks, marked)
+def _of_board(
+    findings: Findings, board: str, quantity: str, medians: pd.DataFrame, axes: list[str]
+) -> Iterator[LineChart]:
+    if medians["cores"].nunique() < 2:
+        return
+    lines = [records(line.sort_values("cores")) for _, line in medians.groupby(group_numbers(medians, axes))]
+    for first in range(0, len(lines), MAX_SERIES):
+        some = lines[first : first + MAX_SERIES]
+        limits = [
+            frontier.safe or 0
+            for frontier in findings.grid_frontiers
+            if any(all(line[0].get(column_of(k), v) == v for k, v in frontier.group.items()) for line in some)
+        ]
+        points = {point(line[0], axes): [(row["cores"], row["value"]) for row in line] for line in some}
+        cores = sorted({x for line in points.values() for x, _ in line})
+        margin = (cores[-1] - cores[0]) / 12 or 1
+        x_scale = [cores[0] - margin, cores[-1] + margin]
+        x_ticks: list[Tick] = []
+        for value in cores:
+            if not x_ticks or _place(value, x_scale) - x_ticks[-1].at > 0.09:  # or labels would touch
+                x_ticks.append(Tick(_place(value, x_scale), str(value)))
+        safe = min(limits, default=0)
+        marked = _place(safe, x_scale) if cores[0] <= safe <= cores[-1] else None
+        series, y_ticks = _series(points, x_scale, marks=slice(None))
+        yield LineChart(board, quantity, "cores", series, x_ticks, y_ticks, marked)
+
+
+def time_charts(findings: Findings) -> list[LineChart]:
+    """A chart for each board, point and metric on which a device faded, and for a few of the others."""
+    traces = run_traces(findings.run)
+    loss = (1 - traces[LATE] / traces[EARLY]) * traces["better"].map({"higher": 1, "lower": -1}).astype(float)
+    ranks = {"fade.found": has_faded(traces, findings.run.experiment.outliers), "fade.loss": loss}
+    traces = traces.assign(**ranks).sort_values(list(ranks), ascending=False, kind="stable")
+    group = group_numbers(traces, ["board", "metric", *findings.axes])
+    shown = min(MAX_CHARTS, group[traces["fade.found"]].nunique() + STEADY_CHARTS)
+    charts = []
+    for _, found in traces[group < shown].groupby(group):
+        rows = records(found.drop_duplicates(["device", "chip"]))
+        rows[MAX_SERIES - 1 : -1] = []  # the steadiest stays, to compare with
+        timed = all(len(row[SECONDS]) for row in rows)
+        points = {
+            _trace_name(row, findings.axes): list(
+                zip(row[SECONDS] if timed else itertools.count(1), row[VALUES], strict=False)
+            )
+            for row in rows
+        }
+        x_scale = _scale(0, max(line[-1][0] for line in points.values()))
+        x_ticks = [Tick(_place(value, x_scale), number(value)) for value in x_scale]
+        series, y_ticks = _series(points, x_scale, marks=slice(-1, None))
+        subject, across = point(rows[0], ["board", *findings.axes]), "seconds" if timed else "measurements, in order"
+        charts.append(LineChart(subject, rows[0]["metric"], across, series, x_ticks, y_ticks))
+    return charts
+
+
+def _trace_name(row: Record, axes: Sequence[str]) -> str:
+    chip = "" if row["chip"] is None or "chip" in axes else f" chip {row['chip']}"
+    return f"{row['device']}{chip}{' (faded)' * row['fade.found']}"
+
+
+def _series(
+    lines: dict[str, list[tuple[float, float]]], x_scale: Sequence[float], marks: slice
+) -> tuple[list[Series], list[Tick]]:
+    """And the ticks of their scale. `marks` picks the points that get a marker."""
+    values = [y for line in lines.values() for _, y in line]
+    y_scale = _scale(min(0, *values), max(values))
+    series = []
+    for style, (name, line) in enumerate(lines.items()):
+        points = [(_place(x, x_scale), _place(y, y_scale), number(y) * ((x, y) in line[marks])) for x, y in line]
+        series.append(Series(name, style, points))
+    return series, [Tick(_place(value, y_scale), number(value)) for value in y_scale]

@@ -8,11 +8,13 @@ import pandas as pd
 from orchestrator import analysis
 from orchestrator.analysis.axes import with_axes
 from orchestrator.analysis.cost import Cost
-from orchestrator.analysis.frontier import Frontier, frontier_table
+from orchestrator.analysis.frontier import CORES, Frontier, frontier_table
 from orchestrator.analysis.outliers import Verdict
+from orchestrator.analysis.untested import Untested, left_out_blocks, matrix_keys, with_left_out
 from orchestrator.model.errors import ExitCode
-from orchestrator.model.status import Status
+from orchestrator.model.status import FAILED_CELL, Status
 from orchestrator.report.speeds import as_measured, judge, peer_axes, run_speeds, usable_baseline
+from orchestrator.report.untested import UntestedWords
 from orchestrator.results.run import Run
 
 
@@ -45,9 +47,38 @@ class Findings:
         """The ids of the cells whose measurements led to this verdict."""
         keys = ["device", *self.axes]
         flagged = self.outliers.loc[self.outliers["verdict"] == verdict, keys].astype("string")
+        if flagged.empty:
+            return set()
         cells, _ = with_axes(as_measured(self.run, self.run.cells), peer_axes(self.run))
         measured = cells.loc[cells["status"].isin([Status.PASSED, Status.FLAKY]), ["cell_id", *keys]]
         return set(measured.astype("string").merge(flagged.drop_duplicates(), on=keys)["cell_id"])
+
+    @cached_property
+    def failed_cells(self) -> pd.DataFrame:
+        """The smallest grids first: a failure there is the surprise."""
+        return self.run.cells[self.run.cells["status"].isin(FAILED_CELL)].sort_values("cores", kind="stable")
+
+    @cached_property
+    def matrix(self) -> pd.DataFrame:
+        """The cells, and a row for each point that `exclude` or `-k` left out on a device."""
+        run = self.run
+        return with_left_out(run.cells, run.found_devices, run.experiment, run.selection is not None)
+
+    @cached_property
+    def mapped(self) -> pd.DataFrame:
+        """What the maps draw. A value of an axis that no cell has is said in words, and gets no place there."""
+        matrix, cells = self.matrix, self.run.cells
+        for axis in matrix_keys(self.run.experiment)[1:] if len(matrix) > len(cells) else ():
+            matrix = matrix[matrix[axis].isin(cells[axis].unique())]
+        return matrix
+
+    @cached_property
+    def untested(self) -> tuple[Untested, ...]:
+        return left_out_blocks(self.matrix, matrix_keys(self.run.experiment))
+
+    @cached_property
+    def untested_words(self) -> UntestedWords:
+        return UntestedWords(self.run)
 
     @cached_property
     def safe_grids(self) -> pd.DataFrame:
@@ -55,25 +86,38 @@ class Findings:
 
     @cached_property
     def grid_frontiers(self) -> list[Frontier]:
-        return analysis.find_frontiers(self.run.cells)
+        return analysis.find_frontiers(self.matrix, CORES, self.run.experiment.fails_when.get("grid"))
 
     @cached_property
+    def frontiers(self) -> list[list[Frontier]]:
+        """The grid's, then those along the experiment's `frontier`, or else along each axis of `fails_when`."""
+        experiment, found = self.run.experiment, [self.grid_frontiers]
+        for axis in [experiment.frontier] if experiment.frontier else experiment.fails_when:
+            if axis != "grid":
+                order = () if f"{axis}_num" in self.matrix else experiment.axes[axis]
+                found.append(analysis.find_frontiers(self.matrix, axis, experiment.fails_when.get(axis), order))
+        return list(filter(None, found))
+
+    @property
     def axis_frontiers(self) -> list[Frontier]:
-        """Along the experiment's `frontier` axis."""
-        axis = self.run.experiment.frontier
-        return analysis.find_frontiers(self.run.cells, axis) if f"{axis}_num" in self.run.cells and axis else []
+        return [each for found in self.frontiers for each in found if each.axis != CORES]
 
     @cached_property
+    def costs(self) -> list[list[list[Cost]]]:
+        """As `frontiers`."""
+        return [analysis.throughput_costs(found, as_measured(self.run, self.run.metrics)) for found in self.frontiers]
+
+    @property
     def grid_costs(self) -> list[list[Cost]]:
-        return analysis.throughput_costs(self.grid_frontiers, as_measured(self.run, self.run.metrics))
+        return self.costs[0] if self.grid_frontiers else []
 
-    @cached_property
+    @property
     def axis_costs(self) -> list[list[Cost]]:
-        return analysis.throughput_costs(self.axis_frontiers, as_measured(self.run, self.run.metrics))
+        return [each for found in self.costs[bool(self.grid_frontiers) :] for each in found]
 
     @cached_property
     def hang_rates(self) -> pd.DataFrame:
-        by = ["firmware", "board", *self.run.experiment.further_axes, "grid"]
+        by = ["firmware", "board", *self.run.experiment.further_axes, "workload", "grid"]
         return analysis.hang_rates(self.run.attempts, by)
 
     @cached_property
@@ -83,6 +127,14 @@ class Findings:
     @cached_property
     def faulty_chips(self) -> pd.DataFrame:
         return analysis.faulty_chips(self.run.attempts)
+
+    @property
+    def chips_at_fault(self) -> pd.DataFrame:
+        """Naming the one chip of a device would add nothing."""
+        devices, chips = self.run.found_devices, self.faulty_chips
+        return chips[chips["device"].isin(devices.loc[devices["chips"] > 1, "device"]) | (chips["chip"] > 0)].astype(
+            {"named": int}
+        )
 
     @cached_property
     def sensor_alarms(self) -> pd.DataFrame:

@@ -11,10 +11,11 @@ import pandas as pd
 
 from orchestrator.analysis.axes import Record, group_numbers, records, values_of
 from orchestrator.analysis.frontier import REPEATED_HOST_LOSS
+from orchestrator.analysis.untested import LEFT_OUT
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
-from orchestrator.report.overview import FOLD_ABOVE, LETTERS
-from orchestrator.report.safety import grid_order
+from orchestrator.report.overview import FOLD_ABOVE, LETTERS, tally
+from orchestrator.report.safety_tables import grid_order
 from orchestrator.report.words import listing, natural, short
 
 MAX_COLUMNS = 24  # of one table; workloads that do not fit go to the next
@@ -32,6 +33,7 @@ class Tile(NamedTuple):
 
 
 _ABSENT = Tile("absent")
+_MISSING = Tile("open", "missing")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class HeatMap:
     blocks: dict[str, list[str]]  # the grids of each workload
     rows: list[Row]
     troubled: bool
+    partial: bool  # some of it was not tested
 
 
 def _tile(cells: Sequence[Record], links: Mapping[str, str]) -> Tile:
@@ -56,8 +59,8 @@ def _tile(cells: Sequence[Record], links: Mapping[str, str]) -> Tile:
     if failed:
         first = min(failed, key=lambda cell: cell["failed_at_iteration"] or 0)
         at = first["failed_at_iteration"]
-        text = LETTERS[first["status"]] + ("" if at is None else f" {short(at)}")
-        text += f" {len(failed)}/{len(cells)}" if cells[1:] else ""
+        letter, text = LETTERS[first["status"]], tally(Counter(cell["status"] for cell in cells))
+        text = text if at is None else text.replace(letter, f"{letter} {short(at)}")
         kind = "lost" if any(cell["device_lost"] for cell in failed) else first["status"]
         return Tile(kind, text + "\N{DAGGER}" * (kind == "lost"), "", links.get(first["cell_id"], ""))
     if killer := next((cell for cell in cells if cell["host_losses"] >= REPEATED_HOST_LOSS), None):
@@ -65,6 +68,8 @@ def _tile(cells: Sequence[Record], links: Mapping[str, str]) -> Tile:
     if waiting := next((cell for cell in cells if cell["status"] in NO_VERDICT), None):
         hint = f"{waiting['status']}: {waiting['reason']}"[:200]
         return Tile("open", "?", hint, links.get(waiting["cell_id"], ""))
+    if cells[0]["status"] in LEFT_OUT:
+        return Tile("out", "out", f"not tested: {cells[0]['status'].replace('_', ' ')}")
     if all(cell["status"] == Status.UNSUPPORTED for cell in cells):
         return Tile("unsupported", "\N{EN DASH}", cells[0]["reason"])
     return _passed(sum(cell["iterations_done"] or 0 for cell in cells))
@@ -91,7 +96,11 @@ def _tiles(cells: pd.DataFrame, place: "pd.Series[int]", links: Mapping[str, str
 
 
 def heat_maps(
-    cells: pd.DataFrame, axes: Sequence[str], links: Mapping[str, str], flagged: Mapping[str, str]
+    cells: pd.DataFrame,
+    axes: Sequence[str],
+    links: Mapping[str, str],
+    flagged: Mapping[str, str],
+    missing: Sequence[Record] = (),
 ) -> Iterator[HeatMap]:
     """`axes` get a map per value. `links` says where a cell leads, and `flagged` which devices are slow."""
     keys = [*axes, "device", "workload", "grid"]
@@ -117,8 +126,13 @@ def heat_maps(
             blocks = defaultdict(list)
             for workload, grid in columns:
                 blocks[workload].append(grid or "")
-            troubled = {tile.kind for row in rows for tile in row.tiles} - {"passed", "absent", "unsupported"}
-            yield HeatMap(title, blocks, _folded(rows) if len(rows) > FOLD_ABOVE else rows, bool(troubled))
+            kinds = {tile.kind for row in rows for tile in row.tiles}
+            troubled = bool(kinds - {"passed", "absent", "unsupported", "out"})
+            rows = _folded(rows) if len(rows) > FOLD_ABOVE else rows
+            rows += [
+                Row(each["device"], each["reason"], each["board"] or "-", [_MISSING] * len(columns)) for each in missing
+            ]
+            yield HeatMap(title, blocks, rows, troubled, bool(missing or kinds & {"out", "unsupported"}))
 
 
 def _tables(columns: list[_Column]) -> list[list[_Column]]:

@@ -12,17 +12,21 @@ from rich.console import Console
 from orchestrator.analysis.axes import records
 from orchestrator.analysis.numbers import Decimal
 from orchestrator.analysis.table import read_table
+from orchestrator.analysis.table_layout import Layout, without_unit
 from orchestrator.model.errors import ExitCode, InputError, suggest
 from orchestrator.model.experiment import OutlierRules
 from orchestrator.report import slowness, speeds, terminal
 from orchestrator.report.findings import speed_exit_code
 from orchestrator.report.outline import simulated_notice
+from orchestrator.report.patterns import pattern_section
 from orchestrator.report.section import Section, Table, cut_all
 from orchestrator.report.words import listing, natural, number
 from orchestrator.results.run import open_run
 
 POINTS = 100
-_SOUNDS_LIKE_A_TIME = re.compile(r"latency|duration|elapsed|(^|[_ (])(time|[mun]s|secs?|seconds)($|[_ )])", re.I)
+_SOUNDS_LIKE_A_TIME = re.compile(
+    r"latency|duration|elapsed|temperature|(^|[_ (])(time|[mun]s|secs?|seconds)($|[_ )])", re.I
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +48,15 @@ def inquire(
     lower: Sequence[str] = (),
     axes: Sequence[str] = (),
     decimal: Decimal | None = None,
+    layout: Layout = Layout(),
 ) -> Inquiry:
     """`overrides` replace fields of the run's own rules. A floor under None is for the only metric."""
     run = open_run(source) if source.is_dir() else None
     if run and axes:
         raise InputError(f"--axis is for tables. {source} is a run, and knows its own axes.")
-    measured = speeds.run_speeds(run) if run else speeds.table_speeds(read_table(source, axes, decimal))
+    if run and layout != Layout():
+        raise InputError(f"--device, --board, --value and --wide are for tables, and {source} is a run.")
+    measured = speeds.run_speeds(run) if run else speeds.table_speeds(read_table(source, axes, decimal, layout))
     measured = _directed(measured, lower)
     metrics = list(measured.values["metric"].unique())
     if None in floors and len(metrics) != 1:
@@ -57,7 +64,7 @@ def inquire(
 
     # A limit that was typed now and fits nothing is a mistake to mend. One from the run is only said aloud.
     typed = OutlierRules(floor={name or metrics[0]: floor for name, floor in floors.items()}, **overrides)
-    baseline = speeds.read_baseline(typed.baseline, tuple(axes), decimal) if typed.baseline else None
+    baseline = _baseline(typed.baseline, axes, decimal, layout) if typed.baseline else None
     if problems := speeds.unusable_limits(measured, typed, baseline):
         raise InputError(" ".join(problems))
     own = run.experiment.outliers if run else OutlierRules()
@@ -67,12 +74,12 @@ def inquire(
 
     notes = [*measured.notes, *(baseline.notes if baseline else []), *unchecked]
     if run:
-        notes += filter(None, [simulated_notice(run), *run.gaps])
+        notes += filter(None, [simulated_notice(run), *run.gaps, *pattern_section(run).points])
         if unmeasured := sorted(set(run.cells["device"]) - set(measured.values["device"]), key=natural):
             notes.append(f"No speed was measured on {listing(unmeasured, 8)}.")
     higher = measured.values.loc[measured.values["better"] == "higher", "metric"].unique()
     notes += [
-        f"{metric} is ranked as higher is better. If it is a time, give --lower."
+        f"{metric} is ranked as higher is better. If it is a time or the like, give --lower."
         for metric in higher
         if _SOUNDS_LIKE_A_TIME.search(metric)
     ]
@@ -80,11 +87,22 @@ def inquire(
     return Inquiry(outliers, measured.axes, notes, complete=not (unchecked or outliers.empty))
 
 
+def _baseline(path: str, axes: Sequence[str], decimal: Decimal | None, layout: Layout) -> speeds.Speeds:
+    """It may be laid out as the table is, or plainly."""
+    try:
+        return speeds.read_baseline(path, tuple(axes), decimal, layout)
+    except InputError as error:
+        try:
+            return speeds.read_baseline(path, tuple(axes), decimal)
+        except InputError:
+            raise error from None
+
+
 def _directed(measured: speeds.Speeds, lower: Sequence[str]) -> speeds.Speeds:
     values = measured.values
     folded = values["metric"].str.casefold()
     for metric in lower:
-        chosen = (folded == metric.casefold()) | (metric == "all")
+        chosen = (folded == without_unit(metric).casefold()) | (folded == metric.casefold()) | (metric == "all")
         if not chosen.any():
             raise InputError(
                 f"--lower {metric}: no such metric. {suggest(metric, [*values['metric'].unique(), 'all'])}"

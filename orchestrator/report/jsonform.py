@@ -9,8 +9,10 @@ import pandas as pd
 from orchestrator.analysis.axes import Record, records
 from orchestrator.analysis.cost import Cost
 from orchestrator.analysis.frontier import Frontier, device_table, lab_limit
-from orchestrator.report import outline
+from orchestrator.report import claims, outline
 from orchestrator.report.findings import Findings
+from orchestrator.report.patterns import pattern_problems
+from orchestrator.report.slowness import slow_hosts
 from orchestrator.report.speeds import peer_axes
 from orchestrator.results.run import Run
 
@@ -43,13 +45,15 @@ def _frontiers(frontiers: Sequence[Frontier], costs: Sequence[Sequence[Cost]]) -
 
 def to_json(run: Run, findings: Findings) -> str:
     cell = ["cell_id", "host", "device", "board", *peer_axes(run), "repeat", "status", "reason"]
-    grids = findings.grid_frontiers
+    grids, conclusions = findings.grid_frontiers, claims.conclusions(findings)
     return dumps(
         {
             "name": run.experiment.name,
             "simulated": bool(run.devices["simulated"].any()),
             "exit_code": int(findings.exit_code()),
-            "conclusion": " ".join([outline.headline(findings), *outline.conclusions(findings)]),
+            "conclusion": " ".join([outline.headline(findings), *(claim.text for claim in conclusions)]),
+            "claims": [claim.as_dict() for claim in (*conclusions, *claims.group_claims(findings))],
+            "untested": [block.as_dict() for block in findings.untested],
             "counts": findings.rates.counts,
             "rates": {"of_ran": findings.rates.of_ran, "of_all": findings.rates.of_all},
             "safe_grids": _frontiers(grids, findings.grid_costs),
@@ -58,7 +62,9 @@ def to_json(run: Run, findings: Findings) -> str:
             "frontiers": _frontiers(findings.axis_frontiers, findings.axis_costs),
             "hang_rates": records(findings.hang_rates),
             "outliers": outlier_records(findings.outliers),
-            "failures": records(outline.failed_cells(run)[[*cell, "failed_at_iteration", "device_lost", "log"]]),
+            "slow_hosts": [{k: v for k, v in each.items() if k != "worst"} for each in slow_hosts(findings.outliers)],
+            "pattern_problems": pattern_problems(run),
+            "failures": records(findings.failed_cells[[*cell, "failed_at_iteration", "device_lost", "log"]]),
             "lone_failures": records(findings.lone_failures[["cell_id", "device", "peers", "peers_passed"]]),
             "faulty_chips": records(findings.faulty_chips),
             "sensor_alarms": records(findings.sensor_alarms),

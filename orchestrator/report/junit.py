@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from xml.etree import ElementTree
 
 from orchestrator.analysis.axes import records
-from orchestrator.analysis.outliers import Verdict
+from orchestrator.analysis.outliers import WHOLE_HOST, Verdict
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 from orchestrator.report import outline
 from orchestrator.report.findings import Findings
-from orchestrator.report.slowness import flagged_sentence
+from orchestrator.report.slowness import flagged_sentence, host_sentence, slow_hosts
 from orchestrator.report.speeds import peer_axes
 from orchestrator.report.words import one_line, point
 from orchestrator.results.run import Run
@@ -38,7 +38,14 @@ def to_junit(run: Run, findings: Findings) -> str:
         add(row["device"], outline.cell_name(row, axes), tag, row["status"], message, seconds.get(row["cell_id"], 0))
 
     outliers = findings.outliers
+    for host in slow_hosts(outliers):
+        if host["verdict"] == Verdict.SLOW:
+            add(
+                host["host"], f"speed: {host['metric']}", "failure", host["verdict"], host_sentence(host, findings.axes)
+            )
     for row in records(outliers[outliers["verdict"].isin([Verdict.SLOW, Verdict.NO_DATA])]):
+        if row.get(WHOLE_HOST):
+            continue
         name = f"speed: {row['metric']} {point(row, list(dict.fromkeys([*findings.axes, 'chip'])))}"
         if row["verdict"] == Verdict.SLOW:
             add(row["device"], name, "failure", row["verdict"], flagged_sentence(row, findings.axes))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from orchestrator.report import outline
+from orchestrator.report.commands import next_steps
 from orchestrator.report.findings import Findings
 from orchestrator.report.overview import overview
 from orchestrator.report.section import Section, cut_all
@@ -49,12 +50,12 @@ def to_markdown(run: Run, findings: Findings) -> str:
     blocks += map(_text, (*outline.conclusions(findings), outline.tally(findings)))
     sections = [
         *outline.leading_sections(findings),
-        overview(run),
-        outline.failure_section(run, POINTS),
+        overview(findings),
+        outline.failure_section(findings, POINTS),
         *outline.detail_sections(findings),
         *outline.closing_sections(run),
     ]
     for section in cut_all(sections, POINTS):
         blocks += _section(section)
-    blocks.append(_commands(outline.next_steps(findings, str(run.path))))
+    blocks.append(_commands(next_steps(findings, str(run.path))))
     return "\n\n".join(filter(None, blocks)) + "\n"

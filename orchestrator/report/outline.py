@@ -1,6 +1,5 @@
 """What a report on a run says, whatever its format."""
 
-import shlex
 from collections import defaultdict
 
 import pandas as pd
@@ -9,9 +8,10 @@ from orchestrator.analysis.axes import Record, records
 from orchestrator.analysis.frontier import REPEATED_HOST_LOSS
 from orchestrator.analysis.outliers import Verdict
 from orchestrator.model.plural import count
-from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
-from orchestrator.report import safety, slowness
+from orchestrator.model.status import NO_VERDICT, Status
+from orchestrator.report import claims, safety_tables, slowness
 from orchestrator.report.findings import Findings
+from orchestrator.report.patterns import pattern_section
 from orchestrator.report.section import Section
 from orchestrator.report.speeds import peer_axes
 from orchestrator.report.words import listing, natural, one_line, percent, point
@@ -21,7 +21,7 @@ MAX_REASON = 240
 
 
 def headline(findings: Findings) -> str:
-    rates, found = findings.rates, slowness.devices_by_verdict(findings.outliers)
+    rates, (hosts, devices) = findings.rates, slowness.culprits(findings.outliers)
     cells = count(rates.total, "cell")
     if not rates.total:
         return "Nothing ran: no cell was planned."
@@ -38,14 +38,17 @@ def headline(findings: Findings) -> str:
     if rates.without_verdict and (rates.passed or rates.failed):
         parts.append(f"{rates.without_verdict:,} {'has' if rates.without_verdict == 1 else 'have'} no verdict")
     troubles = [
-        f"{count(len(found[verdict]), 'device')} {one if len(found[verdict]) == 1 else many}"
+        f"{count(len(found[verdict]), noun)} {one if len(found[verdict]) == 1 else many}"
         for verdict, one, many in (
             (Verdict.SLOW, "is slow", "are slow"),
             (Verdict.SUSPECT, "is suspect", "are suspect"),
             (Verdict.NO_DATA, "gave no speed", "gave no speed"),
         )
+        for noun, found in (("host", hosts), ("device", devices))
         if found[verdict]
     ]
+    if unmeasured := slowness.unmeasured_metrics(findings.outliers):
+        troubles.append(f"{listing(unmeasured)} {'have' if unmeasured[1:] else 'has'} no value")
     troubles += ["a host died again and again"] * bool(len(_host_killers(findings.run)))
     troubles += ["part of the lab is missing"] * bool(findings.run.gaps)
     troubles += ["a speed limit was not checked"] * bool(findings.unchecked)
@@ -59,14 +62,11 @@ def _host_killers(run: Run) -> pd.DataFrame:
 
 
 def conclusions(findings: Findings) -> list[str]:
-    run = findings.run
-    whole = not run.gaps and run.cells["device"].nunique() == len(run.devices)
-    sentences = [safety.safe_sentence(f, whole) for f in (findings.grid_frontiers, findings.axis_frontiers) if f]
-    return list(filter(None, [*sentences, slowness.speed_sentence(findings.outliers)]))
+    return [claim.text for claim in claims.conclusions(findings)]
 
 
 def simulated_notice(run: Run) -> str:
-    simulated, total = int(run.devices["simulated"].sum()), len(run.devices)
+    simulated, total = int(run.devices["simulated"].sum()), len(run.found_devices)
     if not simulated:
         return ""
     if simulated == total:
@@ -85,12 +85,6 @@ def tally(findings: Findings) -> str:
     return f"{text} Pass rate: {percent(rates.of_ran)} of those that ran, {percent(rates.of_all)} of all."
 
 
-def failed_cells(run: Run) -> pd.DataFrame:
-    """The smallest grids first: a failure there is the surprise."""
-    failed = run.cells[run.cells["status"].isin(FAILED_CELL)]
-    return failed.sort_values("cores", kind="stable")
-
-
 def cell_name(row: Record, axes: list[str]) -> str:
     return point(row, axes) + (f" #{row['repeat']}" if row["repeat"] > 1 else "")
 
@@ -103,9 +97,9 @@ def outcome(row: Record) -> str:
     return text + (", device lost" if row["device_lost"] else "")
 
 
-def failure_section(run: Run, limit: int) -> Section:
+def failure_section(findings: Findings, limit: int) -> Section:
     """Each kind of failure gets a turn, so that one mismatch is not buried under a hundred hangs."""
-    failed, axes = failed_cells(run), peer_axes(run)
+    failed, axes = findings.failed_cells, peer_axes(findings.run)
     turn = failed.groupby(["first_failure", "device_lost"]).cumcount()
     points = [
         f"{row['device']} {cell_name(row, axes)}: {outcome(row)}: "
@@ -138,9 +132,7 @@ def odd_device_section(findings: Findings) -> Section:
             f"{', such as' if rows[1:] else ':'} {point(first, findings.axes)} "
             f"({first['peers_passed']} of {count(first['peers'], 'peer')} passed)."
         )
-    many_chips = run.devices.loc[run.devices["chips"] > 1, "device"]
-    chips = findings.faulty_chips
-    for (device, failures), named in chips[chips["device"].isin(many_chips)].groupby(["device", "failures"]):
+    for (device, failures), named in findings.chips_at_fault.groupby(["device", "failures"]):
         which = listing((f"chip {row['chip']} ({row['named']:,})" for row in records(named)), 8)
         points.append(f"{device}: of its failed attempts ({failures:,}), the fault is on {which}.")
     for row in records(findings.sensor_alarms):
@@ -169,9 +161,10 @@ def _by_reason(cells: pd.DataFrame) -> list[str]:
 
 def leading_sections(findings: Findings) -> list[Section]:
     return [
-        safety.safe_section(findings.grid_frontiers, findings.grid_costs),
-        safety.safe_section(findings.axis_frontiers, findings.axis_costs),
+        *map(safety_tables.safe_section, findings.frontiers, findings.costs),
+        Section("Not tested", [f"{findings.untested_words.one(block, 24)}." for block in findings.untested]),
         slowness.speed_section(findings.outliers, findings.axes),
+        pattern_section(findings.run),
         odd_device_section(findings),
         open_section(findings),
     ]
@@ -185,32 +178,4 @@ def closing_sections(run: Run) -> list[Section]:
 
 
 def detail_sections(findings: Findings) -> list[Section]:
-    return [safety.device_section(findings.grid_frontiers), safety.hang_section(findings)]
-
-
-def command(verb: str, folder: str, *options: str) -> str:
-    folder = f"./{folder}" if folder.startswith("-") else folder
-    return shlex.join(["gridsoak", verb, folder, *options])
-
-
-def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
-    """Commands, each with what it is for."""
-    run, steps = findings.run, []
-    status = run.cells["status"]
-    failed, stuck = failed_cells(run), run.cells[status.isin([Status.ERROR, Status.TIMED_OUT])]
-    if not (telling := failed if len(failed) else stuck).empty:
-        cell_id = telling["cell_id"].iloc[0]
-        steps.append((command("logs", folder, "-k", cell_id), "read a log"))
-    if (run.cells["reason"] == "running").any():  # its driver is at work, and would refuse a second one
-        return [*steps, (command("status", folder, "--watch"), "follow the run")]
-    if not telling.empty:
-        steps.append((command("rerun", folder, "--status", "any", "-k", cell_id), "repeat that cell"))
-        steps.append((command("rerun", folder), "repeat all that did not pass"))
-    waiting = run.cells[status.isin([Status.NOT_RUN, Status.INTERRUPTED])]
-    if len(waiting) or run.gaps:
-        flash = ["--flash"] * bool(waiting["reason"].str.contains("--flash", regex=False).any())
-        steps.append((command("resume", folder, *flash), "run what has no verdict"))
-    for verdict in (Verdict.SLOW, Verdict.SUSPECT):
-        if (findings.outliers["verdict"] == verdict.value).any():
-            steps.append((command("rerun", folder, "--status", verdict), f"measure {verdict} devices again"))
-    return steps
+    return [safety_tables.device_section(findings.grid_frontiers), safety_tables.hang_section(findings)]

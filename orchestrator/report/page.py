@@ -14,6 +14,7 @@ from orchestrator.model.plural import count
 from orchestrator.model.release import VERSION
 from orchestrator.model.status import FAILED_CELL, Status
 from orchestrator.report import charts, outline
+from orchestrator.report.commands import command, firmware_flags, next_steps
 from orchestrator.report.findings import Findings
 from orchestrator.report.heatmap import heat_maps
 from orchestrator.report.safety import safe_cards
@@ -21,6 +22,7 @@ from orchestrator.report.section import cut_all
 from orchestrator.report.slowness import devices_by_verdict
 from orchestrator.report.speeds import peer_axes
 from orchestrator.report.words import percent, printable
+from orchestrator.results.missing import MISSING
 from orchestrator.results.run import Run
 from workloads.units import format_duration
 
@@ -52,13 +54,14 @@ def _evidence(run: Run) -> tuple[list[Record], dict[str, str]]:
     evidence = []
     for row in rows[:MAX_LOGS]:
         links[row["cell_id"]] = f"#cell-{row['cell_id']}"
+        flags = firmware_flags(run, {(row["device"], row["firmware"])})
         evidence.append(
             {key: row[key] for key in ("cell_id", "device", "board", "host", "reason", "log")}
             | {
                 "name": outline.cell_name(row, axes),
                 "outcome": outline.outcome(row),
                 "tail": log_tail(run.path / row["log"]) if row["log"] else "",
-                "repeat": outline.command("rerun", _RUN, "--status", "any", "-k", row["cell_id"]),
+                "repeat": command("rerun", _RUN, "--status", "any", "-k", row["cell_id"], *flags),
             }
         )
     return evidence, links
@@ -80,7 +83,9 @@ def to_html(run: Run, findings: Findings) -> str:
     axes = [axis for axis in peer_axes(run) if axis not in ("workload", "grid")]
     speeds = devices_by_verdict(findings.outliers)
     flagged = {device: verdict.value for verdict in (Verdict.SLOW, Verdict.SUSPECT) for device in speeds[verdict]}
-    maps = list(heat_maps(run.cells, axes, links, flagged))
+    missing = records(run.devices[run.devices["health"] == MISSING])
+    maps = list(heat_maps(findings.mapped, axes, links, flagged, missing))
+    cards = (safe_cards(frontiers, findings.untested_words) for frontiers in reversed(findings.frontiers))
     telling = sorted(range(len(maps)), key=lambda index: not maps[index].troubled)
     page = environment.get_template("report.html").render(
         run=run,
@@ -94,12 +99,14 @@ def to_html(run: Run, findings: Findings) -> str:
         tally=outline.tally(findings),
         leading=cut_all(outline.leading_sections(findings), POINTS),
         details=cut_all([*outline.detail_sections(findings), *outline.closing_sections(run)], POINTS),
-        cards=safe_cards(findings.axis_frontiers) or safe_cards(findings.grid_frontiers),
+        cards=next(filter(None, cards), []),
+        left_out=len(findings.mapped) > len(run.cells),
         maps=maps,
         open_maps=telling[:OPEN_MAPS],
         peer_charts=charts.peer_charts(findings),
         core_charts=charts.core_charts(findings),
+        time_charts=charts.time_charts(findings),
         evidence=evidence,
-        steps=outline.next_steps(findings, _RUN),
+        steps=next_steps(findings, _RUN),
     )
     return printable(page)

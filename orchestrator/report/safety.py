@@ -1,41 +1,44 @@
-"""Safe grids and other frontiers, in words and tables."""
+"""Safe grids and other frontiers, in words."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from orchestrator.analysis.axes import column_of, records
-from orchestrator.analysis.cost import Cost
-from orchestrator.analysis.frontier import CORES, Frontier, lab_limit
-from orchestrator.model.grid import Grid
+from orchestrator.analysis.coverage import Coverage
+from orchestrator.analysis.frontier import CORES, Bound, Frontier, lab_limit
+from orchestrator.analysis.untested import LEFT_OUT, Untested, Why
 from orchestrator.model.plural import count
-from orchestrator.report.findings import Findings
-from orchestrator.report.section import Section, Table
-from orchestrator.report.words import listing, natural, one_in, point, short
+from orchestrator.model.status import Status
+from orchestrator.report.untested import UntestedWords
+from orchestrator.report.words import listing, point
 
 _Said = TypeVar("_Said")
 MAX_CLAUSES = 6  # beyond that it is a table, not a sentence
 
 
-def _level(frontier: Frontier, level: float) -> str:
-    return count(level, "core") if frontier.axis == CORES else f"{frontier.axis}={level:.10g}"
+def level_words(frontier: Frontier, level: float) -> str:
+    return count(level, "core") if frontier.axis == CORES else f"{frontier.axis}={level_value(frontier, level)}"
 
 
-def _reach(frontier: Frontier, level: float) -> str:
-    return f"up to {_level(frontier, level)}" if frontier.upward else f"from {_level(frontier, level)} up"
+def level_value(frontier: Frontier, level: float) -> str:
+    return str(frontier.value_at(level)) if frontier.names else f"{level:.10g}"
 
 
-def _noun(frontier: Frontier) -> str:
+def reach_words(frontier: Frontier, level: float) -> str:
+    return f"up to {level_words(frontier, level)}" if frontier.upward else f"from {level_words(frontier, level)} up"
+
+
+def axis_noun(frontier: Frontier) -> str:
     return "grid" if frontier.axis == CORES else frontier.axis
 
 
-def _merged(frontiers: Sequence[Frontier], say: Callable[[Frontier], _Said]) -> list[tuple[str, _Said]]:
+def merged(frontiers: Sequence[Frontier], say: Callable[[Frontier], _Said]) -> list[tuple[str, _Said]]:
     """Who, and what is said of them. The firmware is named only where it makes a difference."""
     groups: dict[str, dict[_Said, list[str | None]]] = defaultdict(lambda: defaultdict(list))
     for frontier in frontiers:
         who = point(frontier.group, [key for key in frontier.group if key != "firmware"])
-        groups[who][say(frontier)].append(frontier.group["firmware"])
-    labels = {frontier.group["firmware"] for frontier in frontiers}
+        groups[who][say(frontier)].append(frontier.group.get("firmware"))
+    labels = {frontier.group.get("firmware") for frontier in frontiers}
     return [
         (who if set(firmware) == labels else f"{who} on {listing(f or 'unknown firmware' for f in firmware)}", text)
         for who, said in groups.items()
@@ -44,7 +47,7 @@ def _merged(frontiers: Sequence[Frontier], say: Callable[[Frontier], _Said]) -> 
     ]
 
 
-def _lost(frontier: Frontier) -> str:
+def lost_words(frontier: Frontier) -> str:
     """n300-07, lost on lm_head 6x8"""
     label = "grid" if frontier.axis == CORES else "value"
     devices = listing((cell["device"] for cell in frontier.exceptions), 3)
@@ -52,46 +55,133 @@ def _lost(frontier: Frontier) -> str:
     return f"{devices}, lost on {listing(lost, 2)}" if lost else f"{devices}, lost and quarantined"
 
 
-def _clause(frontier: Frontier) -> str:
-    text = f"on no {_noun(frontier)}" if frontier.safe is None else _reach(frontier, frontier.safe)
+def shortfall_words(frontier: Frontier) -> str:
+    """Why the limit is no higher, where the cause is no failure."""
+    if frontier.bound_level is None:
+        return ""
+    at = level_words(frontier, frontier.bound_level)
+    return {Bound.NO_VERDICT: f"no verdict at {at}", Bound.LEFT_OUT: f"not fully tested at {at}"}.get(
+        frontier.bound, ""
+    )
+
+
+def no_limit_words(bound: Bound, noun: str) -> str:
+    """Only a failure reads as one."""
+    words = {Bound.FAILED: f"no safe {noun}", Bound.UNSUPPORTED: "unsupported", Bound.NO_DIRECTION: "no direction"}
+    return words.get(bound, "no verdict" if bound is Bound.NO_VERDICT else "not tested")
+
+
+def clause(frontier: Frontier) -> str:
+    if frontier.safe is not None:
+        text = f"safe {reach_words(frontier, frontier.safe)}"
+    elif frontier.bound is Bound.FAILED:
+        text = f"safe on no {axis_noun(frontier)}"
+    elif frontier.bound is Bound.NO_DIRECTION:
+        passed = _values(frontier.label_key, frontier.passed_beyond)
+        text = f"clean at {passed}" if frontier.passed_beyond else f"clean at no {axis_noun(frontier)}"
+    elif all(cell.status == Status.UNSUPPORTED for cell in frontier.cells):
+        text = "unsupported"
+    else:
+        ran = any(cell.status not in (*LEFT_OUT, Status.NOT_RUN, Status.UNSUPPORTED) for cell in frontier.cells)
+        text = "undecided" if ran else "not tested"
     if frontier.exceptions and (lenient := frontier.safe_excluding_lost) is not None:
-        text += f" ({_level(frontier, lenient)} except {_lost(frontier)})"
-    return text
+        return f"{text} ({level_words(frontier, lenient)} except {lost_words(frontier)})"
+    return f"{text} ({shortfall})" if (shortfall := shortfall_words(frontier)) and text != "not tested" else text
 
 
-def safe_sentence(frontiers: Sequence[Frontier], whole: bool) -> str:
-    """The sentence to post. `whole` is false where some of the lab's devices have no cells."""
+def _values(axis: str, values: Sequence[str | None]) -> str:
+    return listing(values, 6) if axis == "grid" else f"{axis}={listing(values, 6)}"
+
+
+def _conditions(frontier: Frontier, shown: Coverage | None) -> str:
+    """The values of the other axes under which it was shown."""
+    named = ("device", "firmware", "workload", frontier.label_key)
+    held = [
+        _values(axis, values)
+        for axis, values in (shown.where if shown else {}).items()
+        if axis not in named and any(values)
+    ]
+    return f" at {', '.join(held)}" if held else ""
+
+
+def _workloads(frontiers: Sequence[Frontier]) -> list[str]:
+    passed = (
+        cell.workload for f in frontiers if f.safe is not None or not f.directed for cell in f.cells if cell.passed
+    )
+    return [f"shown with {names}"] if (names := listing(filter(None, passed), 6)) else []
+
+
+def all_passed(frontiers: Sequence[Frontier]) -> bool:
+    """Along an axis with no direction."""
+    spoiled = any(f.directed or f.without_verdict or any(cell.failed for cell in f.cells) for f in frontiers)
+    return not spoiled and any(frontier.passed_beyond or frontier.bound is Bound.NO_DIRECTION for frontier in frontiers)
+
+
+def left_out(frontier: Frontier) -> list[Untested]:
+    """With the values that the group holds still."""
+    held = {key: (value,) for key, value in frontier.group.items() if key != "board" and value is not None}
+    return [Untested(block.why, block.where | held) for block in frontier.untested]
+
+
+def group_sentence(frontier: Frontier, shown: Coverage | None, words: UntestedWords) -> str:
+    who = point(frontier.group, list(frontier.group))
+    caveats = [*_workloads([frontier]), *words.some(left_out(frontier)), *_unsupported(shown)]
+    return "; ".join([f"{who} is {clause(frontier)}", *caveats]) + "."
+
+
+def safe_sentence(
+    frontiers: Sequence[Frontier], whole: bool, shown: Coverage | None = None, untested: Sequence[str] = ()
+) -> str:
+    """The sentence to post. `whole` is false where some of the lab's devices were tried less than the others."""
     first = frontiers[0]
     strict, lenient = lab_limit(frontiers), lab_limit(frontiers, excluding_lost=True)
     lab = "the whole lab" if whole else "the tested part of the lab"
-    if strict is None:
-        text = f"no {_noun(first)} is shown to be safe for {lab}"
-    else:
-        text = f"{lab} is safe {_reach(first, strict)}"
+    clauses, advice = merged(frontiers, clause), []
+    if strict is not None:
+        text = f"{lab} is safe {reach_words(first, strict)}{_conditions(first, shown)}"
         if all(frontier.safe == frontier.harshest == strict for frontier in frontiers):
-            text += ", the most that was tried" if first.upward else ""
+            text += ", the most that was tried" if first.upward else ", the least that was tried"
+    elif shown:
+        tried = _values(first.label_key, shown.where[first.label_key])
+        text, clauses = f"all that was tried passed: {tried}{_conditions(first, shown)}", []
+    elif not first.directed and any(frontier.bound is Bound.NO_DIRECTION for frontier in frontiers):
+        text = f"the results show no direction in which {first.axis} gets harder"
+    else:
+        text = f"no {axis_noun(first)} is shown to be safe for {lab}"
+    if any(frontier.bound is Bound.NO_DIRECTION for frontier in frontiers):
+        advice = [f"for a limit on {first.axis}, give `fails_when`"]
 
-    clauses = _merged(frontiers, _clause)
-    firmware = list(dict.fromkeys(frontier.group["firmware"] for frontier in frontiers))
-    # Silence would claim every board for every firmware, also where `exclude` left a pair out.
+    firmware = list(dict.fromkeys(frontier.group.get("firmware") for frontier in frontiers))
+    # Silence would claim every board for every firmware, also where one pair never ran.
     uneven = len(frontiers) != len(clauses) * len(firmware)
+    remarkable = any(f.exceptions or f.bound not in (Bound.FAILED, Bound.HARDEST_TRIED) for f in frontiers)
     if len(clauses) > MAX_CLAUSES:
         if lenient is not None and lenient != strict:
             lost = listing(cell["device"] for frontier in frontiers for cell in frontier.exceptions)
-            text += f" ({_level(first, lenient)} except the lost {lost})"
-    elif uneven or len({said for _, said in clauses}) > 1 or any(f.exceptions for f in frontiers):
-        text += ": " + ", ".join(
-            f"{who} {'is safe ' if strict is None and not place else ''}{said}"
-            for place, (who, said) in enumerate(clauses)
+            text += f" ({level_words(first, lenient)} except the lost {lost})"
+    elif clauses and (uneven or remarkable or len({said for _, said in clauses}) > 1):
+        told = (
+            f"{who} is {said}" if strict is None else f"{who} {said.removeprefix('safe ')}" for who, said in clauses
         )
+        text += ": " + ", ".join(told)
     text = f"On firmware {listing(firmware)}, {text}" if all(firmware) else text[0].upper() + text[1:]
-    return "; ".join([text, *_caveats(frontiers)]) + "."
+    return (
+        "; ".join([text, *untested, *_unsupported(shown), *_workloads(frontiers), *_caveats(frontiers), *advice]) + "."
+    )
+
+
+def _unsupported(shown: Coverage | None) -> list[str]:
+    blocks = [block for block in (shown.untested if shown else ()) if block.why is Why.UNSUPPORTED]
+    devices = listing((device for block in blocks for device in block.where["device"]), 3)
+    return [f"that leaves out {count(sum(block.size for block in blocks), 'unsupported point')} on {devices}"] * bool(
+        blocks
+    )
 
 
 def _caveats(frontiers: Sequence[Frontier]) -> list[str]:
     caveats = []
-    if beyond := _merged(frontiers, lambda frontier: listing(frontier.passed_beyond)):
-        caveats.append(listing((f"{labels} also passed on every {who}" for who, labels in beyond), 3))
+    if frontiers[0].directed and (beyond := merged(frontiers, lambda frontier: listing(frontier.passed_beyond))):
+        caveats.append(listing((f"{labels} also passed on every {who} that ran it" for who, labels in beyond), 3))
     if untested := [device for frontier in frontiers for device in frontier.devices_untested]:
         caveats.append(f"{listing(untested)} did not run at the limit")
     if gaps := sum(frontier.without_verdict for frontier in frontiers):
@@ -110,127 +200,16 @@ class Card(NamedTuple):
     remark: str
 
 
-def safe_cards(frontiers: Sequence[Frontier]) -> list[Card]:
+def safe_cards(frontiers: Sequence[Frontier], words: UntestedWords) -> list[Card]:
     def say(frontier: Frontier) -> tuple[str, str]:
-        figure = f"no safe {_noun(frontier)}" if frontier.safe is None else _level(frontier, frontier.safe)
+        if frontier.safe is None:
+            figure = no_limit_words(frontier.bound, axis_noun(frontier))
+        else:
+            figure = level_words(frontier, frontier.safe) + ("" if frontier.upward else " and up")
         remark = f"safe on {listing(frontier.labels)}" if frontier.labels and frontier.axis == CORES else ""
         if frontier.exceptions and (lenient := frontier.safe_excluding_lost) is not None:
-            remark = f"{_level(frontier, lenient)} except {_lost(frontier)}"
-        return figure + ("" if frontier.upward else " and up"), remark
+            remark = f"{level_words(frontier, lenient)} except {lost_words(frontier)}"
+        return figure, "; ".join(filter(None, [remark, shortfall_words(frontier), *words.some(left_out(frontier), 1)]))
 
-    cards = [Card(who, *said) for who, said in _merged(frontiers, say)]
-    return cards if len(cards) <= MAX_CLAUSES else []
-
-
-def _remarks(frontier: Frontier) -> str:
-    remarks = []
-    obstacle = frontier.obstacle
-    if frontier.exceptions and (lenient := frontier.safe_excluding_lost) is not None:
-        aside = count(len(frontier.exceptions), "cell")
-        remarks.append(f"safe {_reach(frontier, lenient)} but for {aside} of {_lost(frontier)}")
-    elif obstacle and not obstacle.failed:  # failures show in the tables, and these causes do not
-        at = _level(frontier, obstacle.level)
-        if obstacle.without_verdict:
-            remarks.append(f"no verdict in {count(obstacle.without_verdict, 'cell')} at {at}")
-        else:
-            remarks.append(f"{listing(obstacle.never_passed)} ran nowhere at {at}")
-    elif frontier.safe is None and not obstacle:
-        remarks.append("every cell is unsupported")
-    if not frontier.monotone:
-        remarks.append(f"not monotone: {listing(frontier.passed_beyond)} passed, and a milder one failed")
-    if frontier.devices_untested and frontier.safe is not None:
-        at = _level(frontier, frontier.safe)
-        remarks.append(f"{listing(frontier.devices_untested)} did not run at {at}")
-    return "; ".join(remarks)
-
-
-def _cost(frontier: Frontier, costs: Sequence[Cost]) -> str:
-    if not costs:
-        return "-" if frontier.safe in (None, frontier.harshest) else "not measured"
-    cost = costs[0]
-    return f"{round(-100 * cost.share):+}% {cost.metric} vs {cost.against:.10g}"
-
-
-def _limit(frontier: Frontier) -> str:
-    text = "none" if frontier.safe is None else f"{frontier.safe:.10g}"
-    text += "" if frontier.upward or frontier.safe is None else " up"
-    return text + (f" ({frontier.safe_excluding_lost:.10g}*)" if frontier.exceptions else "")
-
-
-def safe_section(frontiers: Sequence[Frontier], costs: Sequence[Sequence[Cost]]) -> Section:
-    if not frontiers:
-        return Section("")
-    axis, keys = frontiers[0].axis, list(frontiers[0].group)
-    rows = [
-        [
-            *(value or "-" for value in frontier.group.values()),
-            _limit(frontier),
-            " ".join(frontier.labels) if axis == CORES else "",
-            short(frontier.iterations) if frontier.iterations else "-",
-            f"< {one_in(frontier.hang_rate_bound)}" if frontier.iterations else "-",
-            _cost(frontier, cost),
-        ]
-        for frontier, cost in zip(frontiers, costs, strict=True)
-    ]
-    table = Table([*keys, axis, "grids", "clean", "hang rate", "cost"], rows, ["clean"], keys)
-    harshest = "largest grid" if axis == CORES else "harshest value"
-    footnotes = {
-        "* Setting aside cells that lost their device.": any(f.exceptions for f in frontiers),
-        "Clean: iterations passed at the limit, which bound the hang rate with 95% confidence.": any(
-            f.iterations for f in frontiers
-        ),
-        f"Cost: against the {harshest} that has a measurement.": any(costs),
-    }
-    return Section(
-        f"Safe {_noun(frontiers[0])}",
-        [f"{who}: {said}." for who, said in _merged(frontiers, _remarks)],
-        table.without_empty_columns(),
-        " ".join(text for text, needed in footnotes.items() if needed),
-    )
-
-
-def device_section(frontiers: Sequence[Frontier]) -> Section:
-    """Devices with the same limit share a row."""
-    if all(len(frontier.by_device) == 1 for frontier in frontiers):
-        return Section("")
-    rows = []
-    for frontier in frontiers:
-        alike = defaultdict(list)
-        for device in sorted(frontier.by_device, key=natural):
-            alike[frontier.by_device[device] or 0].append(device)
-        group = [value or "-" for value in frontier.group.values()]
-        rows += [[*group, str(safe or "none"), listing(alike[safe], 12)] for safe in sorted(alike)]
-    table = Table([*frontiers[0].group, CORES, "devices"], rows)
-    return Section("Safe grid per device", table=table.without_empty_columns())
-
-
-def hang_section(findings: Findings) -> Section:
-    rates = findings.hang_rates
-    if not rates["hangs"].any() and (findings.grid_frontiers or not rates["iterations"].any()):
-        return Section("")  # the safe grid's table says it all, or nothing was counted
-    keys = ["firmware", "board", *map(column_of, findings.run.experiment.further_axes), "grid"]
-    found = records(rates)
-    groups = sorted(dict.fromkeys(tuple(row[key] for key in keys[:-1]) for row in found), key=lambda g: g[1])
-    order = {group: place for place, group in enumerate(groups)}
-    found.sort(key=lambda row: (order[tuple(row[key] for key in keys[:-1])], grid_order(row["grid"])))
-    rows = [
-        [
-            *(row[key] or "-" for key in keys),
-            f"{row['hangs']:,} of {row['attempts']:,}",
-            short(row["iterations"]),
-            one_in(row["hang_rate"]),
-            one_in(row["hang_rate_bound"]),
-        ]
-        for row in found
-    ]
-    figures = ["hung", "iterations", "hang rate", "95% bound"]
-    return Section(
-        "Hang rates",
-        table=Table([*keys, *figures], rows, figures, keys).without_empty_columns(),
-        footnote="Per iteration, over all workloads and devices. Attempts that survived count too.",
-    )
-
-
-def grid_order(text: str | None) -> tuple[int, int]:
-    """Fewest cores first, and 8x6 before 6x8."""
-    return (grid.cores, -grid.x) if text and (grid := Grid.parse(text)) else (0, 0)
+    cards = [Card(who, *said) for who, said in merged(frontiers, say)]
+    return cards if len(cards) <= MAX_CLAUSES and frontiers and frontiers[0].directed else []

@@ -1,12 +1,15 @@
 """Outliers in words: a sentence for the conclusion, and one per odd device."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
 import pandas as pd
 
 from orchestrator.analysis.axes import Record, group_numbers, records
-from orchestrator.analysis.outliers import FLAGGED, Verdict
+from orchestrator.analysis.fade import EARLY, LATE, OWN_START, STEADY_PEERS
+from orchestrator.analysis.outliers import FLAGGED, WHOLE_HOST, Verdict
+from orchestrator.analysis.speeds import CORES_HELD, POWER_LIMIT
 from orchestrator.model.plural import count
 from orchestrator.report.section import Section
 from orchestrator.report.words import listing, natural, number, point
@@ -20,38 +23,71 @@ _REFERENCES = {
     "baseline": "its baseline",
     "baseline_board": "its board's baseline",
     "floor": "the floor",
+    STEADY_PEERS: "where the peers that kept their speed ended",
 }
+_FACTS = {CORES_HELD: "{} cores", POWER_LIMIT: "a power limit of {} W"}
 
 
 def reference_words(row: Record) -> str:
     if row["reference_kind"] == "floor" and row["better"] == "lower":
         return "the ceiling"
+    if _of_a_pair(row):
+        return "its one peer"
     return _REFERENCES[row["reference_kind"]].format(peers=row["peers"])
 
 
+def _of_a_pair(row: Record) -> bool:
+    return bool(row["reference_kind"] == "better_half" and row["peers"] == 2)
+
+
 def device_names(outliers: pd.DataFrame) -> "pd.Series[str]":
-    """In a table, several hosts may each have a gpu0."""
+    """In a table, several hosts may each have a gpu0, and a bare number would read as a count."""
     names = outliers["device"].astype(object)
     if (outliers.groupby("device")["host"].nunique() > 1).any():
         return outliers["host"].astype(object) + "/" + names
-    return names
+    return "device " + names if len(names) and all(map(str.isdecimal, map(str, names.unique()))) else names
+
+
+def _of_whole_hosts(outliers: pd.DataFrame) -> "pd.Series[bool]":
+    return outliers[WHOLE_HOST] if WHOLE_HOST in outliers else pd.Series(False, index=outliers.index)
+
+
+def _unmeasured(outliers: pd.DataFrame) -> "pd.Series[bool]":
+    """The rows of a metric that no device gave. That is no news about any of them."""
+    metric = group_numbers(outliers, [name for name in ("metric", "workload") if name in outliers])
+    return ~outliers["value"].notna().groupby(metric).transform("any").astype(bool)
+
+
+def unmeasured_metrics(outliers: pd.DataFrame) -> list[str]:
+    return list(outliers.loc[_unmeasured(outliers), "metric"].unique())
+
+
+def _by_verdict(names: "pd.Series[str]", verdicts: "pd.Series[str]") -> dict[Verdict, list[str]]:
+    found, seen = {}, set[str]()
+    for verdict in WORST_FIRST:
+        found[verdict] = sorted(set(names[verdicts == verdict.value].unique()) - seen, key=natural)
+        seen.update(found[verdict])
+    return found
 
 
 def devices_by_verdict(outliers: pd.DataFrame) -> dict[Verdict, list[str]]:
     """Each device once, under its worst verdict. One that is ok wherever it has peers is ok."""
-    names, seen = device_names(outliers), set[str]()
-    found = {}
-    for verdict in WORST_FIRST:
-        found[verdict] = sorted(set(names[outliers["verdict"] == verdict.value].unique()) - seen, key=natural)
-        seen.update(found[verdict])
-    return found
+    return _by_verdict(device_names(outliers), outliers["verdict"].mask(_unmeasured(outliers)))
+
+
+def culprits(outliers: pd.DataFrame) -> tuple[dict[Verdict, list[str]], dict[Verdict, list[str]]]:
+    """By verdict, the hosts whose devices are all flagged alike, and the devices that this does not explain."""
+    of_hosts, names = _of_whole_hosts(outliers), device_names(outliers)
+    explained = of_hosts | (names.isin(names[of_hosts]) & ~outliers["verdict"].isin(FLAGGED))
+    hosts = _by_verdict(outliers["host"], outliers["verdict"].where(of_hosts))
+    return hosts, _by_verdict(names, outliers["verdict"].mask(explained | _unmeasured(outliers)))
 
 
 def speed_sentence(outliers: pd.DataFrame) -> str:
     if outliers.empty:
         return ""
-    found = devices_by_verdict(outliers)
-    if not any(found[verdict] for verdict in Verdict if verdict is not Verdict.UNASSESSED):
+    (hosts, found), unmeasured = culprits(outliers), unmeasured_metrics(outliers)
+    if (outliers["verdict"] == Verdict.UNASSESSED.value).all():
         return "Speed is not assessed: no device has a peer, a baseline or a floor."
     parts = []
     for verdict, one, many in (
@@ -60,10 +96,15 @@ def speed_sentence(outliers: pd.DataFrame) -> str:
         (Verdict.NO_DATA, "has no data", "have no data"),
         (Verdict.UNASSESSED, "has nothing to compare with", "have nothing to compare with"),
     ):
+        if names := hosts[verdict]:
+            parts.append(f"hosts {listing(names)} {many}" if names[1:] else f"host {names[0]} {one}")
         if devices := found[verdict]:
             parts.append(f"{listing(devices)} {one if len(devices) == 1 else many}")
     if fine := len(found[Verdict.OK]):
-        parts.insert(len(parts) - bool(found[Verdict.UNASSESSED]), f"{count(fine, 'device')} ok")
+        on = f" on {listing(outliers.loc[outliers['value'].notna(), 'metric'])}" if unmeasured else ""
+        parts.insert(len(parts) - bool(found[Verdict.UNASSESSED]), f"{count(fine, 'device')} ok{on}")
+    if unmeasured:
+        parts.append(f"{listing(unmeasured)} {'have' if unmeasured[1:] else 'has'} no value")
     return f"Speed: {'; '.join(parts)}."
 
 
@@ -83,10 +124,63 @@ def flagged_sentence(row: Record, axes: Sequence[str]) -> str:
     ratio = "" if row["ratio"] is None else f" (ratio {row['ratio']:.2f})"
     where = f", at {place}" if (place := point(row, axes)) else ""
     lower = ", where lower is better" if row["better"] == "lower" else ""
+    against = f"{number(row['value'])} against {number(row['reference'])}"
+    if row["reference_kind"] == OWN_START:
+        return f"{row['metric']} {_fade(row)}{where}{lower}"
+    text = f"{row['metric']} {against}, {reference_words(row)}{ratio}{where}{lower}"
+    if row.get(EARLY) is not None:
+        text += f". It {_fade(row)}"
+    if _of_a_pair(row) and row["ratio"] is not None:
+        text += f". The gap is {abs(1 - row['ratio']):.0%}, and two devices are thin evidence"
+    return text
+
+
+def _fade(row: Record) -> str:
+    low, high = sorted([row[EARLY], row[LATE]])
+    factor = f"slowed {high / low:.3g}x" if low > 0 else "slowed"
+    return f"{factor} within an attempt, fading from {number(row[EARLY])} to {number(row[LATE])}"
+
+
+def slow_hosts(outliers: pd.DataFrame) -> list[Record]:
+    """A finding for each host and metric on which all its devices are flagged alike, with each one's worst case."""
+    worst: dict[tuple[str, str], dict[str, Record]] = defaultdict(dict)
+    for row in sorted(records(outliers[_of_whole_hosts(outliers)]), key=_severity):
+        worst[row["host"], row["metric"]].setdefault(row["device"], row)
+    return [
+        {
+            "host": host,
+            "metric": metric,
+            "verdict": next(iter(rows.values()))["verdict"],
+            "devices": sorted(rows, key=natural),
+            "ratio": statistics.median([row["ratio"] for row in rows.values() if row["ratio"] is not None] or [0.0]),
+            "worst": next(iter(rows.values())),
+        }
+        for (host, metric), rows in worst.items()
+    ]
+
+
+def host_sentence(found: Record, axes: Sequence[str]) -> str:
+    worst = found["worst"]
     return (
-        f"{row['metric']} {number(row['value'])} against {number(row['reference'])}, "
-        f"{reference_words(row)}{ratio}{where}{lower}"
+        f"Host {found['host']} is {found['verdict']}: all {len(found['devices'])} of its devices are, with "
+        f"{found['metric']} at {found['ratio'] - 1:+.0%} in the median, so look at what they share. "
+        f"Worst is {worst['device']}: {flagged_sentence(worst, axes)}."
     )
+
+
+def _differences(outliers: pd.DataFrame) -> list[str]:
+    points = []
+    for name, words in ((name, words) for name, words in _FACTS.items() if name in outliers):
+        rows = outliers.assign(_name=device_names(outliers)).dropna(subset=name)
+        for _, board in rows.drop_duplicates("_name").groupby("board", dropna=False):
+            alike = sorted((len(same), same[name].iloc[0], list(same["_name"])) for _, same in board.groupby(name))
+            if alike[1:]:
+                told = (
+                    f"{listing(names)} {'have' if n > 1 else 'has'} {words.format(number(v))}" for n, v, names in alike
+                )
+                apart = " Unless a grid holds them to the same cores, they are no peers." * (name == CORES_HELD)
+                points.append(f"{', and '.join(told)}.{apart}")
+    return points
 
 
 def speed_section(outliers: pd.DataFrame, axes: Sequence[str]) -> Section:
@@ -101,16 +195,17 @@ def speed_section(outliers: pd.DataFrame, axes: Sequence[str]) -> Section:
     rows = outliers.assign(_name=device_names(outliers), **usual)
     measured = rows[rows["value"].notna()].groupby(["_name", "metric"])["value"].size()
     odd = defaultdict(list)
-    for row in records(rows[rows["verdict"].isin(FLAGGED)]):
+    for row in records(rows[rows["verdict"].isin(FLAGGED) & ~_of_whole_hosts(rows)]):
         odd[row["_name"], None if "chip" in axes else row["chip"], row["metric"]].append(row)
 
-    ranked = []
+    ranked = [(_severity(host["worst"]), host_sentence(host, axes)) for host in slow_hosts(outliers)]
     for (name, chip, metric), found in odd.items():
         worst = min(found, key=_severity)
         if chip is not None and (name, None, metric) in odd and _all_chips_alike(odd, name, metric):
             continue
         who = name + ("" if chip is None else f" chip {chip}")
-        about = ", ".join(filter(None, [worst["board"], worst["host"] and f"on {worst['host']}"]))
+        limit = worst.get(POWER_LIMIT) and f"limited to {number(worst[POWER_LIMIT])} W"
+        about = ", ".join(filter(None, [worst["board"], worst["host"] and f"on {worst['host']}", limit]))
         alike = sum(row["verdict"] == worst["verdict"] for row in found)
         total = measured[name, metric]
         often = f" at {alike} of {total} points. Worst:" if chip is None and total > 1 else ":"
@@ -120,7 +215,7 @@ def speed_section(outliers: pd.DataFrame, axes: Sequence[str]) -> Section:
     for lacking, silent in rows[rows["verdict"] == Verdict.NO_DATA.value].groupby("metric"):
         why = "is zero on every peer" if silent["value"].notna().all() else "has no value"
         points.append(f"{lacking!s} {why} for {listing(sorted(silent['_name'].unique(), key=natural), 8)}.")
-    return Section("Speed", points)
+    return Section("Speed", [*points, *_differences(outliers)])
 
 
 def _all_chips_alike(odd: dict[tuple[str, int | None, str], list[Record]], name: str, metric: str) -> bool:

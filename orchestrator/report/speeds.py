@@ -1,19 +1,25 @@
 """The speeds in a run or a table, and their verdicts with a word on each check that could not be made."""
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from orchestrator.analysis.axes import with_axes
+from orchestrator.analysis.axes import records, with_axes
 from orchestrator.analysis.baseline import baseline_values
+from orchestrator.analysis.fade import TRACE_COLUMNS, with_fades
 from orchestrator.analysis.numbers import Decimal
-from orchestrator.analysis.outliers import judge_speeds
+from orchestrator.analysis.outliers import judge_speeds, with_whole_hosts
 from orchestrator.analysis.sensors import with_sensors
-from orchestrator.analysis.speeds import device_speeds
+from orchestrator.analysis.speeds import CORES_HELD, IDENTITY, POWER_LIMIT, device_speeds
 from orchestrator.analysis.table import Table, read_table
+from orchestrator.analysis.table_layout import Layout
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import OutlierRules
+from orchestrator.model.grid import Grid
+from orchestrator.model.quantity import parse_quantity
+from orchestrator.model.status import Status
 from orchestrator.results.run import Run, open_run
 
 
@@ -35,7 +41,7 @@ def as_measured(run: Run, frame: pd.DataFrame) -> pd.DataFrame:
     if "chip" in run.experiment.further_axes and "value" in frame:  # metrics lose a value such as "all"
         frame = frame.assign(chip=frame["cell_id"].map(run.cells.set_index("cell_id")["chip"]))
     # With no grid given, a built-in workload takes all cores, and one board's cards may differ in those.
-    devices = run.devices
+    devices = run.found_devices
     uneven = devices[devices.groupby("board")["max_grid"].transform("nunique") > 1]
     if "grid" in run.experiment.axes or uneven.empty:
         return frame
@@ -51,17 +57,53 @@ def run_speeds(run: Run) -> Speeds:
     }
     cells = as_measured(run, run.cells)
     values = device_speeds(as_measured(run, run.metrics), axes, cells, declared)
-    return Speeds(values, with_axes(cells, axes)[1])
+    return Speeds(_with_differences(values, _device_facts(run)), with_axes(cells, axes)[1])
+
+
+def run_traces(run: Run) -> pd.DataFrame:
+    """Those of the attempts that count, with their cells' own columns."""
+    attempts, axes = with_axes(as_measured(run, run.attempts), peer_axes(run))
+    counted = attempts[(attempts["status"] == Status.PASSED.value) & ~attempts["void"]]
+    own = counted[["cell_id", "attempt", *IDENTITY, *axes]]
+    # A trace's own columns get a prefix, since an axis may be called `late`.
+    traces = run.traces.drop(columns="chip") if "chip" in axes else run.traces
+    return own.merge(traces.rename(columns=TRACE_COLUMNS), on=["cell_id", "attempt"])
+
+
+def _device_facts(run: Run) -> pd.DataFrame:
+    facts = []
+    for row in records(run.found_devices):
+        limit = parse_quantity(json.loads(row["details"] or "{}").get("power_limit_w", ""))
+        cores = row["max_grid"] and Grid.parse(row["max_grid"]).cores
+        facts.append((row["host"], row["device"], row["board"], cores, limit and limit.value))
+    columns = ["host", "device", "board", CORES_HELD, POWER_LIMIT]
+    return pd.DataFrame(facts, columns=columns).astype({CORES_HELD: float, POWER_LIMIT: float})
+
+
+def _with_differences(frame: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
+    """Adds each device's cores and power limit, where those differ within a board."""
+    for name in facts.columns.intersection([CORES_HELD, POWER_LIMIT]):
+        uneven = facts[facts.groupby("board", dropna=False)[name].transform("nunique") > 1]
+        if len(uneven) and len(frame):
+            known = uneven.drop_duplicates(["host", "device"])[["host", "device", name]]
+            frame = frame.merge(known.astype(frame.dtypes[["host", "device"]].to_dict()), how="left")
+    return frame
 
 
 def table_speeds(table: Table) -> Speeds:
-    return Speeds(device_speeds(table.metrics, table.axes), with_axes(table.metrics, table.axes)[1], table.notes)
+    facts = table.metrics.assign(**{name: None for name in ("host", "board") if name not in table.metrics})
+    values = _with_differences(device_speeds(table.metrics, table.axes), facts)
+    return Speeds(values, with_axes(table.metrics, table.axes)[1], table.notes)
 
 
-def read_baseline(path: str, axes: tuple[str, ...] = (), decimal: Decimal | None = None) -> Speeds:
+def read_baseline(
+    path: str, axes: tuple[str, ...] = (), decimal: Decimal | None = None, layout: Layout = Layout()
+) -> Speeds:
     """A run's folder or a table. Raises InputError unless it holds a speed to compare with."""
     source = Path(path).expanduser()
-    speeds = run_speeds(open_run(source)) if source.is_dir() else table_speeds(read_table(source, axes, decimal))
+    speeds = (
+        run_speeds(open_run(source)) if source.is_dir() else table_speeds(read_table(source, axes, decimal, layout))
+    )
     if not (speeds.values["value"] > 0).any():
         raise InputError(f"{path} holds no speeds, so it cannot be a baseline. Give a run that measured some.")
     return speeds
@@ -97,5 +139,11 @@ def unusable_limits(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None
 def judge(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None, run: Run | None = None) -> pd.DataFrame:
     outliers = judge_speeds(speeds.values, speeds.axes, rules, baseline.values if baseline else None)
     if run is None:
-        return outliers
-    return with_sensors(outliers, as_measured(run, run.metrics), run.telemetry, peer_axes(run))
+        return with_whole_hosts(outliers, speeds.axes)
+    if run.traces["dropped"].any():
+        traces = _with_differences(run_traces(run), _device_facts(run))
+        turned = traces["metric"].map(dict(zip(outliers["metric"], outliers["better"], strict=True)))  # by --lower
+        outliers = with_fades(outliers, traces[(turned != "lower") | (traces["better"] == "lower")], speeds.axes, rules)
+    return with_sensors(
+        with_whole_hosts(outliers, speeds.axes), as_measured(run, run.metrics), run.telemetry, peer_axes(run)
+    )

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from orchestrator.model.errors import ExitCode
 from orchestrator.report import outline
+from orchestrator.report.commands import next_steps
 from orchestrator.report.findings import Findings
 from orchestrator.report.overview import overview
 from orchestrator.report.section import Section, Table, cut_all
@@ -25,9 +26,9 @@ _GAP = "  "
 HEADLINE_STYLES = {ExitCode.CLEAN: "bold green", ExitCode.FINDING: "bold red", ExitCode.INCOMPLETE: "bold yellow"}
 _ENTRY_STYLES = {
     re.compile(r"ok"): "green",
-    re.compile(r"[MHCF]( \d+/\d+)?|slow"): "bold red",
-    re.compile(r"\?( \d+/\d+)?|suspect|no_data"): "yellow",
-    re.compile(r"-|unassessed"): "dim",
+    re.compile(r"[MHCF]( \d+/\d+.*)?|slow|missing"): "bold red",
+    re.compile(r"\?( \d+/\d+.*)?|suspect|no_data"): "yellow",
+    re.compile(r"-|out|unassessed"): "dim",
 }
 
 
@@ -50,9 +51,9 @@ def _print_report(run: Run, findings: Findings, console: Console, brief: bool) -
     for sentence in (*outline.conclusions(findings), outline.tally(findings)):
         print_paragraph(console, sentence)
     sections = [
-        overview(run),
+        overview(findings),
         *outline.leading_sections(findings),
-        outline.failure_section(run, SUMMARY_FAILURES if brief else REPORT_POINTS),
+        outline.failure_section(findings, SUMMARY_FAILURES if brief else REPORT_POINTS),
         *([] if brief else outline.detail_sections(findings)),
         *outline.closing_sections(run),
     ]
@@ -61,7 +62,7 @@ def _print_report(run: Run, findings: Findings, console: Console, brief: bool) -
     console.print()
     page = "  (open report.html)" if brief and (run.path / "report.html").is_file() else ""
     _print_line(console, Text.assemble(("Results: ", "bold"), printable(str(run.path)), (page, "dim")))
-    for line, purpose in outline.next_steps(findings, str(run.path)):
+    for line, purpose in next_steps(findings, str(run.path)):
         # Never wrapped, and the remark is a shell comment, so that the line can be pasted whole.
         remark = f"  # {purpose}" if len(line) + len(purpose) + 6 <= console.width else ""
         _print_line(console, Text.assemble("  ", (printable(line), "cyan"), (remark, "dim")))

@@ -20,12 +20,12 @@ def one_line(text: object, limit: int = 2000) -> str:
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
-def listing(names: Iterable[object], limit: int = 4) -> str:
+def listing(names: Iterable[object], limit: int = 4, joint: str = "and") -> str:
     """a, b and c; or a, b, c and 9 more."""
     words = list(dict.fromkeys(map(str, names)))
     if len(words) > limit:
         words[limit - 1 :] = [f"{len(words) - limit + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    return f" {joint} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def number(value: float | None) -> str:

@@ -8,6 +8,7 @@ from orchestrator.model.cell import Cell, Outcome
 from orchestrator.model.device import Device, Inventory, file_name
 from orchestrator.model.errors import InputError
 from orchestrator.model.status import FAILURES, Status, cell_status
+from orchestrator.model.versions import known_version
 from orchestrator.results.journal import read_records, writer_of
 
 
@@ -65,6 +66,10 @@ class DeviceHistory:
     quarantine: str | None = None
     resets: int = 0
 
+    @property
+    def firmware(self) -> str | None:
+        return known_version((self.checked and self.checked.firmware) or self.device.firmware)
+
 
 @dataclass
 class History:
@@ -78,6 +83,9 @@ class History:
     unreachable: dict[str, str] = field(default_factory=dict)
     left: dict[str, records.HostLeft] = field(default_factory=dict)
     flashes: dict[str, records.FlashStarted | records.FlashEnded] = field(default_factory=dict)
+    flashed: dict[str, str] = field(default_factory=dict)  # by host, the label of its last flash that ended well
+    assumed_firmware: str | None = None  # the last label that a person vouched for
+    driving: bool = False  # a driver is at work
 
     def apply(self, record: records.Record, at: float) -> None:
         self.updated_at = at
@@ -102,15 +110,21 @@ class History:
             case records.FlashStarted() | records.FlashEnded():
                 self.flashes[record.host] = record
                 self.left.pop(record.host, None)
+                if record == records.FlashEnded(record.host, record.label):
+                    self.flashed[record.host] = record.label
             case records.HostLeft():
                 self.left[record.host] = record
-            case records.DriverStarted() | records.DriverEnded():
+            case records.DriverStarted():
+                self.close_open_attempts()
+                self.driving, self.assumed_firmware = True, record.assumed_firmware or self.assumed_firmware
+            case records.DriverEnded():
                 self.close_open_attempts()
             case records.RunCreated():
                 pass
 
     def close_open_attempts(self) -> None:
         """No driver is watching them any more. Their hosts may still know better."""
+        self.driving = False
         for device in self.devices.values():
             if (attempt := device.last_attempt) and attempt.outcome is None:
                 reason = "the driver ended before this attempt did"

@@ -1,16 +1,19 @@
 """A run, opened for reading. Imports neither Ray nor torch."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
-from orchestrator.model.experiment import Experiment
+from orchestrator.model import columns
+from orchestrator.model.cell import Cell, PatternProblem
+from orchestrator.model.experiment import Experiment, running_label
 from orchestrator.model.records import FlashEnded, FlashStarted
 from orchestrator.results.history import History, read_history
-from orchestrator.results.tables import build_tables
+from orchestrator.results.missing import MISSING
+from orchestrator.results.tables import build_tables, to_table
 from orchestrator.results.telemetry import read_telemetry
 
 
@@ -29,6 +32,17 @@ class Run:
     devices: pd.DataFrame
     gaps: tuple[str, ...]  # hosts never reached and devices never found: the run is incomplete
     firmware_notes: tuple[str, ...]  # what each host was left on
+    _: KW_ONLY
+    traces: pd.DataFrame = field(default_factory=lambda: to_table(columns.TRACES, []).to_pandas())
+    selection: str | None = None  # the `-k` of `run`
+    pattern_problems: tuple[tuple[Cell, PatternProblem], ...] = ()  # of the attempts that are not void
+    running_labels: dict[str, str | None] = field(default_factory=dict)  # by device, its firmware as last seen
+    assumed_firmware: str | None = None  # the label that some device runs on a person's word alone
+    driving: bool = False
+
+    @property
+    def found_devices(self) -> pd.DataFrame:
+        return self.devices[self.devices["health"] != MISSING]
 
     def log(self, path: str) -> str:
         """The text of a `log` column's file; empty where the attempt left none."""
@@ -42,6 +56,7 @@ class Run:
 def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.Table] | None = None) -> Run:
     history = history or read_history(folder)
     frames = {name: table.to_pandas() for name, table in (tables or build_tables(history)).items()}
+    labels = _running_labels(history, history.assumed_firmware)
     return Run(
         path=folder,
         experiment=history.created.experiment,
@@ -50,8 +65,29 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
         telemetry=read_telemetry(folder).to_pandas(),
         gaps=_gaps(history),
         firmware_notes=_firmware_notes(history),
+        selection=history.created.selection,
+        pattern_problems=tuple(
+            (attempt.cell, problem)
+            for attempt in history.attempts
+            if attempt.outcome and attempt.void_reason is None
+            for problem in attempt.outcome.pattern_problems
+        ),
+        running_labels=labels,
+        assumed_firmware=history.assumed_firmware if labels != _running_labels(history, None) else None,
+        driving=history.driving,
         **frames,
     )
+
+
+def _running_labels(history: History, assumed: str | None) -> dict[str, str | None]:
+    firmware, labels = history.created.experiment.firmware, {}
+    for name, entry in history.devices.items():
+        host = entry.device.host
+        unsettled = isinstance(history.flashes.get(host), FlashStarted)
+        labels[name] = (
+            None if unsettled else running_label(firmware, entry.firmware, history.flashed.get(host, assumed))
+        )
+    return labels
 
 
 def _gaps(history: History) -> tuple[str, ...]:

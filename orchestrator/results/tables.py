@@ -14,11 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from orchestrator.model import columns
-from orchestrator.model.cell import Outcome
+from orchestrator.model.cell import Measurement, Outcome
 from orchestrator.model.grid import Grid
 from orchestrator.model.release import FORMAT
 from orchestrator.model.status import FAILURES, Status
+from orchestrator.model.versions import known_version
 from orchestrator.results.history import Attempt, CellHistory, DeviceHistory, History
+from orchestrator.results.missing import MISSING, missing_devices
 
 _TYPES = {
     "text": pa.string(),
@@ -26,6 +28,7 @@ _TYPES = {
     "float": pa.float64(),
     "bool": pa.bool_(),
     "time": pa.timestamp("us", tz="UTC"),
+    "floats": pa.list_(pa.float64()),
 }
 Row = tuple[Any, ...]
 
@@ -66,12 +69,36 @@ def build_tables(history: History) -> dict[str, pa.Table]:
     """Safe beside a driver that goes on adding to `history`: it works on copies of the lists."""
     own = _OwnColumns(history)
     ended = [(attempt, attempt.outcome) for attempt in list(history.attempts) if attempt.outcome]
+    units = _Units(ended)
+    devices = [*map(_device_row, list(history.devices.values())), *map(_missing_row, missing_devices(history))]
     return {
-        "cells": _cells(history, own),
+        "cells": _cells(history, own, units),
         "attempts": to_table(own.kinds | columns.ATTEMPTS, [_attempt_row(own, *pair) for pair in ended]),
-        "metrics": _metrics(own, ended),
-        "devices": to_table(columns.DEVICES, [_device_row(d) for d in list(history.devices.values())]),
+        "metrics": _metrics(own, ended, units),
+        "traces": to_table(columns.TRACES, [row for pair in ended for row in _trace_rows(*pair, units)]),
+        "devices": to_table(columns.DEVICES, devices),
     }
+
+
+class _Units:
+    """A tool may print 980MiB/s for one device and 1.1GiB/s for the next. A metric takes the smallest of its units."""
+
+    def __init__(self, ended: list[tuple[Attempt, Outcome]]) -> None:
+        self._smallest: dict[tuple[str, str], float] = {}
+        for attempt, outcome in ended:
+            for each in outcome.measurements:
+                key = (attempt.cell.workload, each.metric)
+                self._smallest[key] = min(each.scale, self._smallest.get(key, math.inf))
+
+    def factor(self, attempt: Attempt, each: Measurement) -> float:
+        return each.scale / self._smallest.get((attempt.cell.workload, each.metric), each.scale)
+
+
+def _trace_rows(attempt: Attempt, outcome: Outcome, units: _Units) -> Iterable[Row]:
+    for t in outcome.traces:
+        factor = next((units.factor(attempt, m) for m in outcome.measurements if m.metric == t.metric), 1.0)
+        head = (attempt.cell.id, attempt.number, t.chip, t.metric, t.better)
+        yield (*head, t.early * factor, t.late * factor, t.dropped, [v * factor for v in t.values], t.seconds)
 
 
 def _number(text: str) -> float | None:
@@ -106,7 +133,7 @@ class _OwnColumns:
         cell = entry.cell
         device, point = cell.device, cell.point
         checked = attempt.checked if attempt else self._history.devices[device.id].checked
-        firmware = cell.firmware or (checked and checked.firmware) or device.firmware
+        firmware = cell.firmware or known_version((checked and checked.firmware) or device.firmware)
         row: Row = (cell.id, device.host, device.id, device.board, firmware, cell.workload)
         row += (*_grid_columns(point.get("grid")), cell.repeat, device.simulated)
         for axis, numeric in self._axes:
@@ -129,7 +156,7 @@ def _attempt_row(own: _OwnColumns, attempt: Attempt, outcome: Outcome) -> Row:
         outcome.host_lost,
         attempt.void_reason is not None,
         attempt.void_reason,
-        checked and checked.firmware,
+        checked and known_version(checked.firmware),
         attempt.bundle_sha256,
         checked and checked.versions.get("driver"),
         checked and _json(checked.versions),
@@ -144,7 +171,7 @@ def _attempt_row(own: _OwnColumns, attempt: Attempt, outcome: Outcome) -> Row:
     )
 
 
-def _metrics(own: _OwnColumns, ended: list[tuple[Attempt, Outcome]]) -> pa.Table:
+def _metrics(own: _OwnColumns, ended: list[tuple[Attempt, Outcome]], units: _Units) -> pa.Table:
     # A `chip` axis gives way to this table's own column, and fills it: the one chip ran alone.
     names = list(own.kinds)
     kept = [index for index, name in enumerate(names) if name != "chip"]
@@ -156,16 +183,17 @@ def _metrics(own: _OwnColumns, ended: list[tuple[Attempt, Outcome]]) -> pa.Table
         head = (*(full[i] for i in kept), attempt.number, outcome.status.value, attempt.void_reason is not None)
         axis = attempt.cell.point.get("chip", "")
         for m in outcome.measurements:
-            rows.append((*head, int(axis) if axis.isdecimal() else m.chip, m.metric, m.value, m.better))
+            chip = int(axis) if axis.isdecimal() else m.chip
+            rows.append((*head, chip, m.metric, m.value * units.factor(attempt, m), m.better))
     return to_table({names[i]: own.kinds[names[i]] for i in kept} | columns.METRICS, rows)
 
 
-def _cells(history: History, own: _OwnColumns) -> pa.Table:
+def _cells(history: History, own: _OwnColumns, units: _Units) -> pa.Table:
     rows, medians = [], []
     for entry in list(history.cells.values()):
         counted = entry.counted()
         rows.append(_cell_row(history, own, entry, counted))
-        medians.append(_medians(outcome for _, outcome in counted if outcome.status is Status.PASSED))
+        medians.append(_medians((pair for pair in counted if pair[1].status is Status.PASSED), units))
     kinds = own.kinds | columns.CELLS
     declared = [name for w in history.created.experiment.workloads.values() for name in w.metrics]
     metrics = dict.fromkeys([*declared, *(name for found in medians for name in found)])
@@ -176,11 +204,11 @@ def _cells(history: History, own: _OwnColumns) -> pa.Table:
     return to_table(kinds, [(*row, *map(found.get, metrics)) for row, found in zip(rows, medians, strict=True)])
 
 
-def _medians(outcomes: Iterable[Outcome]) -> dict[str, float]:
+def _medians(passes: Iterable[tuple[Attempt, Outcome]], units: _Units) -> dict[str, float]:
     values = defaultdict(list)
-    for outcome in outcomes:
+    for attempt, outcome in passes:
         for measurement in outcome.measurements:
-            values[measurement.metric].append(measurement.value)
+            values[measurement.metric].append(measurement.value * units.factor(attempt, measurement))
     return {metric: statistics.median(found) for metric, found in values.items()}
 
 
@@ -238,7 +266,7 @@ def _device_row(entry: DeviceHistory) -> Row:
         device.chips,
         device.max_grid and str(device.max_grid),
         device.simulated,
-        (checked and checked.firmware) or device.firmware,
+        entry.firmware,
         versions.get("driver"),
         _json(versions),
         _json(device.details),
@@ -246,3 +274,7 @@ def _device_row(entry: DeviceHistory) -> Row:
         entry.quarantine or fault,
         entry.resets,
     )
+
+
+def _missing_row(device: Mapping[str, str | None]) -> Row:
+    return tuple({**device, "simulated": False, "health": MISSING}.get(name) for name in columns.DEVICES)

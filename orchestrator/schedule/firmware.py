@@ -2,24 +2,16 @@
 
 from collections.abc import Collection, Mapping
 
-from orchestrator.model.experiment import Experiment, Firmware
+from orchestrator.model.experiment import Experiment, Firmware, running_label
 from orchestrator.model.versions import same_firmware
+
+__all__ = ["flash_order", "running_label", "twins", "why_flash_is_needed"]
 
 
 def twins(firmwares: Mapping[str, Firmware], label: str) -> list[str]:
     """The other labels that read back the same, such as builds with and without load line."""
     reports = firmwares[label].reports
     return [other for other, each in firmwares.items() if other != label and same_firmware(each.reports, reports)]
-
-
-def running_label(firmwares: Mapping[str, Firmware], observed: str | None, trusted: str | None) -> str | None:
-    """`trusted` is the label that this run flashed, or that the user vouches for. It never overrules a reading."""
-    if observed is None:
-        return trusted
-    matching = [label for label, each in firmwares.items() if same_firmware(each.reports, observed)]
-    if trusted in matching:
-        return trusted
-    return matching[0] if len(matching) == 1 else None
 
 
 def flash_order(experiment: Experiment, host: str, wanted: Collection[str | None]) -> list[str]:

@@ -120,12 +120,19 @@ def _check_settings(document: Document, experiment: Experiment) -> None:
 
 
 def _check_frontier(document: Document, experiment: Experiment) -> None:
+    ordered = [axis for axis in (*experiment.axes, "grid") if axis != "board"]
+    for name in experiment.fails_when:
+        if name not in ordered:
+            raise document.error(
+                ("fails_when", name), f"{name!r} is no axis that a device can run along. {suggest(name, ordered)}"
+            )
     axis = experiment.frontier
-    if axis is None:
+    if axis is None or axis in experiment.fails_when:
         return
     if axis not in experiment.further_axes:
         hint = suggest(axis, experiment.further_axes)
         raise document.error(("frontier",), f"{axis!r} is none of the matrix's own axes. {hint}")
     for index, text in enumerate(experiment.axes[axis]):
         if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) or not math.isfinite(float(text)):
-            raise document.error(("matrix", axis, index), f"{text!r} is not a number, which `frontier` needs.")
+            hint = f"To go by the matrix's order, add `fails_when: {{{axis}: high}}`."
+            raise document.error(("matrix", axis, index), f"{text!r} is not a number, which `frontier` needs. {hint}")

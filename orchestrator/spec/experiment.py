@@ -12,7 +12,7 @@ from orchestrator.spec import axes as matrix
 from orchestrator.spec.document import Document, Location, read_document
 from orchestrator.spec.lab import backend_words, check_placeholders, implied_lab, read_lab, read_stack
 from orchestrator.spec.schema import ExperimentFile, OutliersSection, WorkloadSection, validate
-from orchestrator.spec.workload import overlay_timeouts, read_workload
+from orchestrator.spec.workload import overlay_timeouts, read_workload, workload_warning
 from workloads import matmul
 
 
@@ -51,7 +51,9 @@ class Source:
             timeouts=timeouts,
             outliers=self._outliers(file.outliers or OutliersSection()),
             frontier=file.frontier,
+            fails_when=file.fails_when,
         )
+        self.warnings = [text for name, section in sections.items() if (text := workload_warning(name, section, file))]
         self._check_placeholders(experiment)
         matrix.check_axes_are_read(document, experiment)
         self.experiment = replace(experiment, files=self._files(experiment))

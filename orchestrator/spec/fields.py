@@ -65,9 +65,9 @@ def _pattern(text: str) -> str:
     return text
 
 
-def _capturing(text: str) -> str:
+def _capturing(text: str, otherwise: str = "") -> str:
     if not re.compile(_pattern(text)).groups:
-        raise ValueError(f"the pattern '{text}' captures no number. Put it in brackets: 'Iteration (\\d+)'.")
+        raise ValueError(f"the pattern '{text}' captures no number. Put it in brackets: 'Iteration (\\d+)'.{otherwise}")
     return text
 
 
@@ -113,6 +113,7 @@ Limit = Annotated[float | None, _from_text(_limit_s)]
 GridValue = Annotated[Grid, _from_text(Grid.parse)]
 Pattern = Annotated[str, _from_text(_pattern)]
 CapturingPattern = Annotated[str, _from_text(_capturing)]
+CounterPattern = Annotated[str, _from_text(lambda text: _capturing(text, " For a line with no counter, use `alive`."))]
 Many = Annotated[list[T], BeforeValidator(listed), WithJsonSchema(_SCALARS)]
 Argv = Annotated[list[Text], BeforeValidator(_split_command), AfterValidator(_program_first), WithJsonSchema(_SCALARS)]
 Env = dict[Annotated[str, AfterValidator(_variable)], Text]

@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from orchestrator.model.errors import InputError, suggest
-from orchestrator.model.experiment import Better, Reduce
+from orchestrator.model.experiment import Better, Direction, Reduce
 from orchestrator.model.vocabulary import BACKENDS
 from orchestrator.spec import fields as f
 from orchestrator.spec.document import Document
@@ -39,7 +39,7 @@ class AttemptTimeouts(Section):
     stall: f.Duration | None = None
     """The wait for the counter to advance. Default 2m."""
     total: f.Limit = None
-    """The whole attempt. Default none, or 1h for a command without a progress pattern."""
+    """The whole attempt. Default none, or 1h for a command with none of progress, alive and duration."""
     grace: f.Duration | None = None
     """From SIGTERM to SIGKILL. Default 2s."""
 
@@ -116,10 +116,16 @@ class WorkloadSection(Section):
     """FILE.py:NAME, a function that takes the job."""
     builtin: f.Name | None = None
     """ff1, ff1_gelu or lm_head, under another name."""
-    progress: f.CapturingPattern | None = None
+    progress: f.CounterPattern | None = None
     """Captures a command's counter."""
+    alive: f.Pattern | None = None
+    """Every match is a sign of life."""
     mismatch: f.Pattern | None = None
     """A line that matches means wrong output."""
+    error: f.Pattern | None = None
+    """A line that matches makes the attempt an error: no fault of the device, and no pass."""
+    success: f.Pattern | None = None
+    """A line must match, or the attempt is an error."""
     metrics: dict[f.Name, Metric] = {}
     error_exit_codes: f.Many[f.Whole] = []
     """Exit codes that are no fault of the device."""
@@ -139,6 +145,7 @@ class WorkloadSection(Section):
     scaling: f.Text | None = None
     check_every: f.Text | None = None
     duration: f.Text | None = None
+    """Ends the attempt after this time, as a pass if it was alive until then."""
     pulse: PulseSection | None = None
 
 
@@ -220,7 +227,7 @@ class ExperimentFile(Section):
     ] = []
     """Cells that match all values of an entry are left out."""
     iterations: f.Count | None = None
-    """Default 1000; for a built-in with a `duration`, as many as fit."""
+    """Default 1000; for a built-in or function with a `duration`, as many as fit."""
     repeats: f.Count = 1
     env: f.Env = {}
     before: f.Argv | None = None
@@ -232,7 +239,9 @@ class ExperimentFile(Section):
     timeouts: TimeoutsSection | None = None
     outliers: OutliersSection | None = None
     frontier: f.Name | None = None
-    """A numeric axis for which the largest safe value is reported."""
+    """The axis whose safe range is reported. Default: each axis of fails_when."""
+    fails_when: dict[f.Name, Annotated[Direction, BeforeValidator(f.folded)]] = {}
+    """By axis, the end that is harder: low or high."""
     firmware: dict[f.Name, FirmwareSection] = {}
     workloads: dict[f.Name, WorkloadSection] = {}
 

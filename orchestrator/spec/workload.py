@@ -13,7 +13,7 @@ from orchestrator.spec.document import Document, Location
 from orchestrator.spec.schema import AttemptTimeouts, ExperimentFile, WorkloadSection
 from workloads import matmul
 from workloads.matmul.settings import PARSERS
-from workloads.units import MAX_COUNT
+from workloads.units import MAX_COUNT, format_duration, parse_duration_s
 
 DEFAULT_ITERATIONS = 1000
 PATTERNLESS_TOTAL_S = 3600.0
@@ -21,7 +21,7 @@ _KINDS = ("command", "function", "builtin")
 _ONLY_FOR = {
     "command": ("progress", "error_exit_codes"),
     "function": ("preload",),
-    "builtin": ("dtype", "scaling", "check_every", "duration", "pulse"),
+    "builtin": ("dtype", "scaling", "check_every", "pulse"),
 }
 
 
@@ -38,8 +38,9 @@ def read_workload(
     kind = _kind(document, here, name, section)
     folder = str(document.folder)
     timeouts = overlay_timeouts(overlay_timeouts(Timeouts(), file.timeouts), section.timeouts)
-    timed = kind == "builtin" and (section.duration or "duration" in (*file.matrix, *section.params))
-    if section.command and not section.progress and timeouts.total_s is None:
+    timed = kind != "command" and bool(section.duration)
+    timed = timed or (kind == "builtin" and "duration" in (*file.matrix, *section.params))
+    if _needs_a_limit(section, file):
         timeouts = replace(timeouts, total_s=PATTERNLESS_TOTAL_S)
     cwd = HostPath(section.cwd, folder)
     if (cwd.shipped or local) and not Path(cwd.on()).is_dir():
@@ -56,6 +57,10 @@ def read_workload(
         metrics=_metrics(document, here, section),
         error_exit_codes=tuple(section.error_exit_codes),
         requires=_requires(document, here, section),
+        alive=section.alive,
+        error=section.error,
+        success=section.success,
+        duration_s=None if kind == "builtin" else _duration_s(document, (*here, "duration"), section, timeouts),
     )
     if section.command:
         # A program that is named by a relative path lies beside the file, or else in `cwd`.
@@ -69,6 +74,36 @@ def read_workload(
     if builtin not in matmul.NAMES:
         raise document.error((*here, "builtin"), f"{builtin!r} is not built in. {suggest(builtin, matmul.NAMES)}")
     return replace(workload, builtin=builtin, params=section.params | _settings(document, here, section))
+
+
+def workload_warning(name: str, section: WorkloadSection, file: ExperimentFile) -> str | None:
+    """What a user should hear before the run, and not from its verdicts."""
+    if _needs_a_limit(section, file):
+        return (
+            f"{name} has no `progress` or `alive` pattern, so it counts as hung unless it ends within "
+            f"{format_duration(PATTERNLESS_TOTAL_S)}. If it takes longer, give one, `duration` or `timeouts.total`."
+        )
+    if section.command and section.duration and not (section.progress or section.alive or section.success):
+        return f"{name} has no `progress`, `alive` or `success` pattern, so a hang within its duration may pass."
+    return None
+
+
+def _needs_a_limit(section: WorkloadSection, file: ExperimentFile) -> bool:
+    total_given = any(each and "total" in each.model_fields_set for each in (section.timeouts, file.timeouts))
+    return bool(section.command) and not (section.progress or section.alive or section.duration or total_given)
+
+
+def _duration_s(document: Document, location: Location, section: WorkloadSection, timeouts: Timeouts) -> float | None:
+    if section.duration is None:
+        return None
+    try:
+        duration_s = parse_duration_s(section.duration)
+    except ValueError as error:
+        raise document.error(location, str(error)) from None
+    if timeouts.total_s is not None and timeouts.total_s <= duration_s:
+        total = format_duration(timeouts.total_s)
+        raise document.error(location, f"`timeouts.total` ends it first, after {total}, so it can't pass. Raise that.")
+    return duration_s
 
 
 def function_source(workload: Workload) -> str | None:

@@ -36,7 +36,7 @@ class Sweep:
         created = history.created
         self._recorder, self._history = Recorder(journal, history), history
         self._planner, self._work = planner, work
-        self._verb, self._observer = options.verb, options.observer
+        self._options, self._observer = options, options.observer
         self._scheduler = Scheduler(
             Policy(created.experiment, created.run_id, options.flash, options.assume_firmware, options.max_failures)
         )
@@ -53,7 +53,7 @@ class Sweep:
         with counted_interrupts() as interrupts, self._recorder:
             with writing(folder):
                 live.clear(folder)
-            self._recorder.record(records.DriverStarted(self._verb, VERSION))
+            self._recorder.record(records.DriverStarted(self._options.verb, VERSION, self._options.assume_firmware))
             self._observer.started(folder)
             self._awaited = set(contact.remote)
             for host in contact.remote:

@@ -33,3 +33,10 @@ def test_interrupted_attempts_are_exposure_and_void_ones_are_nothing() -> None:
 
 def test_no_counter_gives_no_bound() -> None:
     assert pd.isna(rate(("passed", None, False))["hang_rate_bound"])
+
+
+def test_workloads_that_are_taken_together_give_the_rate_of_the_worst() -> None:
+    rows = [("epochs", "hung", 180), ("solver", "passed", 383_616)]
+    frame = pd.DataFrame(rows, columns=["workload", "status", "iterations_done"]).assign(board="b", void=False)
+    (found,) = hang_rates(frame, ["board"]).itertuples()
+    assert (found.workload, found.attempts, found.iterations, found.hang_rate) == ("epochs", 2, 180, 1 / 180)

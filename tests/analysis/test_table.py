@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from orchestrator.analysis import find_outliers, read_table
+from orchestrator.analysis.table_layout import Layout
 from orchestrator.model.errors import InputError
 
 PUBLIC = Path(__file__).parents[3] / "shared/data/throughput"
@@ -64,7 +65,10 @@ def test_dialects(tmp_path: Path, text: str) -> None:
         ("gpu,gflops\na,1\n", "no header with `device` and `value`; it has 'gpu,gflops'"),
         ("device,value\na,1\nb,12,5\n", "line 3: .* does not fit"),
         ("device,value\na,1\nexported on Monday\n", "line 3: .* does not fit"),
-        ("device,value\na,19 TFLOPS\n", "line 2: the value '19 TFLOPS' is not a number"),
+        ("device,value\na,about 19\n", "line 2: the value 'about 19' is not a number"),
+        ("device,value\na,19 W\nb,20 MHz\n", "line 3: the value has the unit 'MHz', and another has 'W'"),
+        ("device,value\na,1.1 GB/s\nb,980\n", "line 3: the value has no unit"),
+        ("index, name, power.draw [W]\n0, A, 9 W\n", "Name what to rank with --value. Choose from: power.draw"),
         ("device,value\na,1e999\n", "line 2: .* too large"),
         ("device;value\na;1,5\nb;1.5\n", "line 3: '1.5' does not have the column's decimal mark"),
         ("device;value\na;950\nb;1.020\n", "line 3: '1.020' is ambiguous"),
@@ -113,3 +117,74 @@ def test_parquet(tmp_path: Path) -> None:
 def test_an_endless_file_is_refused() -> None:
     with pytest.raises(InputError, match="larger than 64 MiB"):
         read_table(Path("/dev/zero"))
+
+
+# The header and first row are an H100's own. The other rows are made after it.
+SMI = """\
+timestamp, index, name, power.draw [W], power.limit [W], clocks.current.sm [MHz], temperature.gpu, fan.speed [%]
+2026/12/25 19:42:29.295, 0, NVIDIA H100 80GB HBM3, 72.60 W, 700.00 W, 345 MHz, 37, [N/A]
+2026/12/25 19:42:29.296, 1, NVIDIA H100 80GB HBM3, 690.10 W, 700.00 W, 1980 MHz, 70, [N/A]
+2026/12/25 19:42:29.297, 2, NVIDIA A100-SXM4-40GB, [Unknown Error], 400.00 W, [GPU requires reset], 61, [N/A]
+"""
+
+
+def rows_of(folder: Path, text: str, **layout: object) -> list[list[object]]:
+    metrics = read_table(saved(folder, text), layout=Layout(**layout)).metrics
+    return metrics[[name for name in ("device", "metric", "value") if name in metrics]].fillna(-1).to_numpy().tolist()
+
+
+def test_nvidia_smi_as_it_comes(tmp_path: Path) -> None:
+    clock = "clocks.current.sm"
+    assert rows_of(tmp_path, SMI) == [["0", clock, 345], ["1", clock, 1980], ["2", clock, -1]]
+    table = read_table(saved(tmp_path, SMI))
+    assert table.metrics["board"].nunique() == 2
+    assert "'timestamp', 'power.draw [W]', 'temperature.gpu', 'fan.speed [%]'" in table.notes[-1]
+    both = rows_of(tmp_path, SMI, device="Index", board="name", values=("power.draw [W]", "TEMPERATURE.GPU"))
+    assert [both[0], both[2], both[5]] == [
+        ["0", "power.draw", 72.6],
+        ["2", "power.draw", -1],
+        ["2", "temperature.gpu", 61],
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Results\n\n| device | value |\n|---|--:|\n| a | 980 |\n| b | 1100 |\n\nTaken on Monday.\n",
+        "Device | Value\n:-- | :-:\n`a` | 980\nb | **1100**\n\n| host | kernel |\n|-|-|\n| h | 6.1 |\n",
+        "device,value\na,980 MB/s\nb,1.1GB/s\n",
+        "device;value\na;980\nb;1,1k\n",
+    ],
+)
+def test_markdown_and_units(tmp_path: Path, text: str) -> None:
+    assert rows_of(tmp_path, text) == [["a", 980], ["b", pytest.approx(1100)]]
+
+
+def test_each_metric_has_a_unit_of_its_own(tmp_path: Path) -> None:
+    text = "device,metric,value\na,power,300 W\na,clock,1500 MHz\n"
+    assert rows_of(tmp_path, text) == [["a", "power", 300], ["a", "clock", 1500]]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("GPU0,GPU1\n7,8\n", [["GPU0", 7], ["GPU1", 8]]),
+        ("Burn-in, rack 4\n\nrun;GPU0;GPU1;Mean\nmean;7,5;8;7,75\n", [["GPU0", 7.5], ["GPU1", 8]]),
+        (",a,b\n0,7,8\n1,9,N/A\n", [["a", 7], ["a", 9], ["b", 8], ["b", -1]]),
+        ("| test | a | b |\n|-|-|-|\n| h2d | 7 | 8 |\n| total | 7 | 8 |\n", [["a", "h2d", 7], ["b", "h2d", 8]]),
+        ("bytes,gpu0,gpu1\n1024,7,8\n", [["gpu0", "1024", 7], ["gpu1", "1024", 8]]),
+    ],
+)
+def test_a_column_for_each_device(tmp_path: Path, text: str, expected: list[list[object]]) -> None:
+    assert rows_of(tmp_path, text, wide=True) == expected
+
+
+@pytest.mark.parametrize(("names", "last"), [(["X", "X", "X", "Y"], "unassessed"), (list("ABCD"), "slow")])
+def test_a_name_is_the_board_only_where_devices_share_it(tmp_path: Path, names: list[str], last: str) -> None:
+    text = "device,name,value\n" + "".join(f"{n},{name},{50 if n == 3 else 100}\n" for n, name in enumerate(names))
+    assert list(find_outliers(read_table(saved(tmp_path, text)).metrics)["verdict"]) == ["ok"] * 3 + [last]
+
+
+def test_a_named_column_that_is_not_there(tmp_path: Path) -> None:
+    with pytest.raises(InputError, match=r"has no column 'gflop'\. Did you mean 'gflops'"):
+        rows_of(tmp_path, "Title\ngpu,gflops\na,1\n", device="gpu", values=("gflop",))

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.model import records
-from orchestrator.model.cell import Cell, Measurement, Outcome, cell_id, point_key
+from orchestrator.model.cell import Cell, Measurement, Outcome, Trace, cell_id, point_key
 from orchestrator.model.device import Device, Inventory, Sample, file_name
 from orchestrator.model.events import Progress
 from orchestrator.model.experiment import Experiment, Host, HostPath, Lab, MetricRule, Timeouts, Workload
 from orchestrator.model.grid import Grid
 from orchestrator.model.release import FORMAT
 from orchestrator.model.status import Status
+from orchestrator.planning.plan import Planner
 from orchestrator.results.journal import Journal
 from orchestrator.results.run import Run, open_run
 from orchestrator.results.telemetry import TelemetryWriter
@@ -33,6 +34,7 @@ class Try:
     lost: bool = False
     host_lost: bool = False
     chips: tuple[int, ...] = ()
+    traces: Sequence[Trace] = ()
     log: str = ""
     samples: Sequence[Sample] = field(default_factory=tuple)
 
@@ -66,6 +68,7 @@ def write_run(
     metrics: Mapping[str, MetricRule] | None = None,
     unreached: Sequence[str] = (),
     builtin: str | None = None,
+    selection: str | None = None,
     **settings: Any,
 ) -> Run:
     matrix = {axis: tuple(values) for axis, values in {"workload": ["ff1"], **(axes or {})}.items()}
@@ -88,11 +91,14 @@ def write_run(
     def write(record: records.Record) -> None:
         journal.append(record, next(clock))
 
-    write(records.RunCreated(FORMAT, "test", experiment))
+    write(records.RunCreated(FORMAT, "test", experiment, selection))
     cells = []
     for host in hosts:
         here = tuple(device for device in devices if device.host == host)
         planned = {device.id: tuple(_plan(device, points, experiment.repeats)) for device in here}
+        if selection or experiment.exclude:
+            kept = {cell.id for cell in Planner(experiment, selection).cells(Inventory(host, here))}
+            planned = {device: tuple(row for row in rows if row[0] in kept) for device, rows in planned.items()}
         write(records.HostPlanned(Inventory(host, here), points, planned))
         cells += [Cell(id_, d, points[i], n, why) for d in here for id_, i, n, why in planned[d.id]]
     for device in devices:
@@ -136,6 +142,7 @@ def _attempt(write: Callable[[records.Record], None], folder: Path, cell: Cell, 
         measurements=tuple(attempt.measurements),
         faulty_chips=attempt.chips,
         host_lost=attempt.host_lost,
+        traces=tuple(attempt.traces),
     )
     write(records.AttemptEnded(outcome))
     if attempt.lost:

@@ -172,7 +172,7 @@ def test_cells_that_wait_for_a_flash_say_how_to_go_on(tmp_path: Path) -> None:
         return passed() if cell.firmware == "old" else "firmware new needs --flash"
 
     text = said(write_run(tmp_path, boards("n150", 2), script, {"firmware": ["old", "new"], "grid": ["8x8"]}))
-    assert "n150 on old is safe up to 64 cores, n150 on new on no grid" in text
+    assert "n150 on old is safe up to 64 cores, n150 on new is not tested" in text
     assert "2 cells not_run on n150-0 and n150-1: firmware new needs --flash" in text
     assert f"gridsoak resume {tmp_path} --flash" in text
 

@@ -150,3 +150,14 @@ def test_a_device_that_computes_nothing_gets_no_verdict_on_output_and_no_speed()
     job = soaked(engine, 500)
     assert (job.sent("mismatch"), engine.checked, job.counters[-1]) == ([], [], 500)
     assert "tflops" not in job.metrics
+
+
+def test_each_piece_gives_its_own_speed():
+    class Fading(FakeEngine):
+        def run(self, iterations):
+            super().run(iterations)
+            self.clock_s += iterations / 500 * (self.done > 6000)
+
+    speeds = soaked(Fading(), 7000).sent("speed")
+    assert [speeds[0][1], speeds[-1][1]] == pytest.approx([1, 1 / 3])
+    assert speeds[-1][2] == pytest.approx(9, abs=0.3)

@@ -60,9 +60,10 @@ def soak(engine: Engine, settings: Settings, job: Job) -> None:
     checks = _Checks(engine, settings, job)
     began_s = engine.now_s()
     done, busy_s, estimated_at = 1, 0.0, 1
+    traced = (done, busy_s)
 
-    def tflops() -> float:
-        return engine.chips * engine.shape.flop * (done - 1) / busy_s / 1e12
+    def tflops(since_done: int = 1, since_s: float = 0.0) -> float:
+        return engine.chips * engine.shape.flop * (done - since_done) / (busy_s - since_s) / 1e12
 
     def conclude() -> None:
         checks.run(done)
@@ -83,6 +84,9 @@ def soak(engine: Engine, settings: Settings, job: Job) -> None:
         if engine.computes and busy_s > 0 and done >= 2 * estimated_at:
             job.send("estimate", "tflops", tflops())  # so that a grid that hangs has a speed too
             estimated_at = done
+        if engine.computes and busy_s - traced[1] > engine.piece_s() / 2:  # a shorter piece is mostly overhead
+            job.send("speed", "tflops", tflops(*traced), engine.now_s() - began_s)
+            traced = (done, busy_s)
         checks.run_if_due(done)
         try:
             job.progress(done)

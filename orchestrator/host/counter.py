@@ -1,0 +1,49 @@
+"""One counter of a workload: whether it moves, and how much work it has counted in all."""
+
+import math
+
+
+class Counter:
+    """It may count up or down, and may start afresh for each phase of its program."""
+
+    def __init__(self) -> None:
+        self.left_zero = False
+        self._last: float | None = None
+        self._highest, self._lowest = -math.inf, math.inf
+        self._streak = 0  # rises in a row, or falls as a negative number
+        self._downward = 0  # falls, less what speaks against a countdown
+        self._fallen = 0.0
+        self._wound_up = False  # its last rise looked like a countdown's new start
+        self._peak = self._earlier = 0.0  # of this phase, and the sum of those before it
+        self._doubted: float | None = None  # the peak before a new start that no later value has confirmed
+
+    @property
+    def done(self) -> int:
+        return int(self._fallen if self._downward > 0 else self._earlier + self._peak)
+
+    def saw(self, value: float) -> bool:
+        """Whether that is an advance."""
+        last, self._last = self._last, value
+        if value == last:
+            return False
+        self.left_zero |= value != 0
+        if last is not None:
+            (self._rise if value > last else self._fall)(last, value)
+        self._peak = max(self._peak, value)
+        unseen = not self._lowest <= value <= self._highest
+        self._highest, self._lowest = max(self._highest, value), min(self._lowest, value)
+        # Two steps one way tell a new phase from two stuck counters that are printed in turn.
+        return unseen or self._streak >= 2 or (self._streak <= -2 and self._wound_up)
+
+    def _rise(self, last: float, value: float) -> None:
+        if self._doubted is not None and value >= self._doubted:  # the low value was another counter's
+            self._earlier -= self._doubted
+        self._doubted, self._wound_up = None, value >= 2 * last
+        self._streak = max(self._streak, 0) + 1
+        self._downward -= 2 if self._wound_up else 10  # a countdown may start afresh, but seldom creeps up
+
+    def _fall(self, last: float, value: float) -> None:
+        if self._streak > 0 and value <= last / 2:
+            self._earlier, self._doubted, self._peak = self._earlier + self._peak, self._peak, 0.0
+        self._streak, self._downward = min(self._streak, 0) - 1, self._downward + 1
+        self._fallen += last - value

@@ -1,0 +1,98 @@
+"""A metric's values over one attempt: in bounded memory, as one figure, and as a trace of how it began and ended."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.model.cell import PACE, Trace
+from orchestrator.model.experiment import Better
+
+MIN_POINTS = 4
+TRACE_POINTS = 24
+LATE_SHARE = 0.2
+MIN_LATE_S = 0.5  # at its power cap a healthy GPU dips by 15% about once a second, for less than this
+MIN_TIMED_S = 1.0  # values that came faster than this were printed together, and only their order counts
+MIN_CLOCKED_S = 2.0  # a speed that gridsoak times itself says nothing over less
+PACE_LOSS = 0.25  # a counter's pace also shows the program's own pauses, so only a large loss counts
+
+
+class Series:
+    """Any number of values in bounded memory: past `limit`, every second one is dropped."""
+
+    def __init__(self, limit: int) -> None:
+        self.values: list[float] = []
+        self.times_s: list[float] = []
+        self.count = 0
+        self._limit, self._step = limit, 1
+        self._exact = {"min": math.inf, "max": -math.inf, "sum": 0.0, "last": 0.0}
+
+    def add(self, value: float, at_s: float = 0.0) -> None:
+        if self.count % self._step == 0:
+            self.values.append(value)
+            self.times_s.append(at_s)
+            if len(self.values) > self._limit:
+                self.values, self.times_s, self._step = self.values[::2], self.times_s[::2], self._step * 2
+        self.count += 1
+        exact = self._exact
+        exact.update(min=min(exact["min"], value), max=max(exact["max"], value), last=value)
+        exact["sum"] += value
+
+    def reduced(self, how: str) -> float:
+        if how == "median":
+            return statistics.median(self.values)
+        return self._exact["sum"] / self.count if how == "mean" else self._exact[how]
+
+    @property
+    def span_s(self) -> float:
+        return self.times_s[-1] - self.times_s[0] if self.times_s else 0.0
+
+    def trace(self, metric: str, chip: int | None, better: Better) -> Trace | None:
+        first = next((place for place, value in enumerate(self.values) if value), len(self.values))
+        values, times_s = self.values[first:], self.times_s[first:]
+        if better == "none" or len(values) < MIN_POINTS:
+            return None
+        timed = self.span_s >= MIN_TIMED_S
+        late_count = max(1, round(LATE_SHARE * len(values)))
+        if timed:  # a device that has slowed gives few values for its time
+            ages_s = [times_s[-1] - at_s for at_s in times_s[len(values) // 2 :]]
+            late_count = min(late_count, sum(age_s <= LATE_SHARE * self.span_s for age_s in ages_s))
+            late_count = max(late_count, sum(age_s <= MIN_LATE_S for age_s in ages_s))
+        # The median of a whole half, so that a boost at the start is not taken for the device's speed.
+        first_half = values[: len(values) // 2]
+        early, late = statistics.median(first_half), statistics.median(values[-late_count:])
+        sign = -1 if better == "lower" else 1
+        dropped = _dropped([sign * v for v in first_half], [sign * v for v in values[-max(2, late_count) :]])
+        points = _thinned(values), _thinned(times_s) if timed else ()
+        if not all(map(math.isfinite, (early, late, *points[0]))):
+            return None
+        return Trace(metric, chip, better, early, late, dropped, *points)
+
+
+def pace_trace(counts: Series) -> Trace | None:
+    """From a counter's values. Steps are pooled, since lines may come in bursts."""
+    if counts.span_s < MIN_CLOCKED_S:
+        return None
+    rates, (from_s, done) = Series(TRACE_POINTS * 2), (counts.times_s[0], counts.values[0])
+    for at_s, count in zip(counts.times_s, counts.values, strict=True):
+        if at_s - from_s >= counts.span_s / TRACE_POINTS / 2 and count > done:
+            rates.add((count - done) / (at_s - from_s), at_s)
+            from_s, done = at_s, count
+    trace = rates.trace(PACE, None, "higher")
+    return trace and replace(trace, dropped=trace.dropped and trace.late < (1 - PACE_LOSS) * trace.early)
+
+
+def _dropped(early: Sequence[float], late: Sequence[float]) -> bool:
+    """Whether the late values lie clearly below the early ones: not by scatter, a rhythm or one odd value."""
+    usual = statistics.median(early)
+    gap = usual - statistics.median(late)
+    scatter = 1.48 * statistics.median(abs(value - usual) for value in early)  # a standard deviation, robustly
+    low_early, high_late = sorted(early)[len(early) // 4], sorted(late)[-1 - len(late) // 4]
+    return gap > 3 * scatter and high_late < min(low_early, usual - gap / 4)
+
+
+def _thinned(values: Sequence[float]) -> tuple[float, ...]:
+    points = min(TRACE_POINTS, len(values))
+    edges = [len(values) * place // points for place in range(points + 1)]
+    return tuple(float(f"{statistics.median(values[a:b]):.4g}") for a, b in itertools.pairwise(edges))

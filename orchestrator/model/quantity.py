@@ -1,0 +1,51 @@
+"""Numbers as tools print them: 10.4k, 8.152e+03, 1,234, 201MiB/s."""
+
+import math
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+_LARGE = {letter: 1000.0**power for power, letter in enumerate("kmgtp", 1)}
+_BINARY = {f"{letter}i": 1024.0**power for power, letter in enumerate("kmgtp", 1)}
+_SMALL = {"m": 1e-3, "u": 1e-6, "\N{MICRO SIGN}": 1e-6, "\N{GREEK SMALL LETTER MU}": 1e-6, "n": 1e-9}
+# Only a known unit takes a prefix, or the T of "5 Tests" would be tera. Among the first, an "m" is mega.
+_COUNTED = r"b|bytes?|bits?|bps|hz|flops?|i?ops?|h(?=/)|hash(?:es)?|t(?=/)|it|tok|tokens?|req|pps|pix|pixels?"
+_MEASURED = r"s|secs?|w|v|a|j"
+_PER = r"(?:/[a-z]+)?"
+_PREFIXED = re.compile(rf"([kmgtp]i?)(?:{_COUNTED}){_PER}|([kKMGTP]i?)|([^\W\d])(?:{_MEASURED}){_PER}", re.IGNORECASE)
+_PLAIN = re.compile(rf"(?i:(?:{_COUNTED}|{_MEASURED}|seconds?){_PER})|[%x]|\N{{DEGREE SIGN}}?C|(?![kKMGT])\w+/s(?:ec)?")
+_LONG_TIMES = {"min": 60.0, "h": 3600.0}
+_QUANTITY = re.compile(
+    r"\s*([-+]?)(?:([0-9]{1,3}(?:[,_][0-9]{3})+(?:\.[0-9]*)?)|([0-9]+(?:[.,][0-9]*)?|\.[0-9]+))"
+    r"([eE][-+]?[0-9]+)?\s*([^\s0-9.,]*)[.,]?\s*"
+)
+
+
+class Quantity(NamedTuple):
+    value: float  # without the prefix: in bytes, seconds or volts
+    unit: str  # as printed
+
+
+@lru_cache(maxsize=256)
+def unit_scale(unit: str) -> float | None:
+    """What the unit's prefix multiplies by. None for a word that is no known unit."""
+    if not unit or _PLAIN.fullmatch(unit):
+        return 1.0
+    if not (match := _PREFIXED.fullmatch(unit)):
+        return _LONG_TIMES.get(unit)
+    counted, alone, measured = match.groups()
+    if measured:
+        return _SMALL.get(measured) or (_LARGE[measured.lower()] if measured in "kKMG" else None)
+    if alone and alone[0] not in "kKMGTP":  # a bare "m" may be milli, mega or minutes
+        return None
+    return (_LARGE | _BINARY)[(counted or alone).lower()]
+
+
+def parse_quantity(text: str) -> Quantity | None:
+    if not (match := _QUANTITY.fullmatch(text)) or (scale := unit_scale(match[5])) is None:
+        return None
+    sign, grouped, plain, exponent, unit = match.groups("")
+    value = float(sign + (re.sub("[,_]", "", grouped) or plain.replace(",", ".")) + exponent)
+    if scale != 1:
+        value = float(f"{value * scale:.15g}")  # 10.4k is 10400, not 10400.000000000002
+    return Quantity(value, unit) if math.isfinite(value) else None

@@ -1,0 +1,54 @@
+"""What was not tried, in words."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from orchestrator.analysis.axes import NAMED_AXES, records
+from orchestrator.analysis.untested import Untested, Why
+from orchestrator.model.plural import count
+from orchestrator.report.words import listing, natural
+from orchestrator.results.run import Run
+
+MAX_BLOCKS = 3  # in a sentence
+_CAUSES = {Why.EXCLUDED: "excluded", Why.NOT_SELECTED: "left out by -k"}
+
+
+class UntestedWords:
+    def __init__(self, run: Run) -> None:
+        self._axes = run.experiment.axes
+        boards = self._axes.get("board")
+        self._boards: dict[str, set[str]] = defaultdict(set)
+        for row in records(run.found_devices[["device", "board"]]):
+            if boards is None or row["board"] in boards:
+                self._boards[row["board"]].add(row["device"])
+        self._devices = set[str]().union(*self._boards.values())
+
+    def singles_out(self, block: Untested) -> bool:
+        """Whether other devices were tried where these were not."""
+        return set(block.where["device"]) != self._devices
+
+    def one(self, block: Untested, limit: int = 4) -> str:
+        """t3k (t1) never ran at throttle=0 (excluded). An axis is named only where it narrows the block."""
+        narrowing = {
+            axis: listing(values, limit, "or")
+            for axis, values in block.where.items()
+            if axis != "device" and len(values) < len(self._axes.get(axis, ()))
+        }
+        words = [narrowing[axis] for axis in NAMED_AXES[1:] if axis in narrowing]
+        words += [f"on firmware {narrowing['firmware']}"] if "firmware" in narrowing else []
+        if further := [f"{axis}={text}" for axis, text in narrowing.items() if axis not in NAMED_AXES]:
+            words.append(f"at {', '.join(further)}")
+        who = f"{self._who(block.where['device'], limit)} never ran" if self.singles_out(block) else "no device ran"
+        return " ".join([who, *words, f"({_CAUSES[block.why]})"])
+
+    def some(self, blocks: Sequence[Untested], limit: int = MAX_BLOCKS) -> list[str]:
+        # Those of single devices first: they are the ones that a reader would take for tested.
+        ranked = sorted(blocks, key=lambda block: not self.singles_out(block))
+        rest = sum(block.size for block in ranked[limit:])
+        return [*map(self.one, ranked[:limit]), *[f"{count(rest, 'more point')} left out"] * bool(rest)]
+
+    def _who(self, devices: Collection[str | None], limit: int) -> str:
+        boards = [board for board, own in self._boards.items() if own <= set(devices)]
+        names = listing(sorted(devices, key=natural), limit)
+        whole = sum(len(self._boards[board]) for board in boards) == len(devices)
+        return f"{listing(boards, limit)} ({names})" if whole and len(self._boards) > 1 else names
