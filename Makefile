@@ -13,9 +13,9 @@ demo: .venv/installed
 test: lint
 	$(BIN)/pytest -n 3 --dist loadgroup
 
-# About 40 minutes on two cores, which should be otherwise idle. GNU parallel is compared where it is installed.
+# About 70 minutes on two cores, which should be otherwise idle. GNU parallel is compared where it is installed.
 bench: .venv/installed-bench
-	status=0; for name in latency overhead scale report gpu chaos; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	status=0; for name in latency overhead scale report week gpu chaos; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -1,50 +1,139 @@
-"""One seeded round of chaos: SIGKILL the driver, an actor or the raylet at a random moment, then resume."""
+"""One seeded round of chaos: kill, end or pause one or two of gridsoak's processes in some phase, then resume."""
 
 import contextlib
+import json
 import random
+import signal
 import time
+from dataclasses import dataclass
 
 import psutil
 
-from tests.support import end_leftovers, sh, wait_for
+import orchestrator
+from orchestrator.report import render
+from tests.support import end_leftovers, processes_of, sh, shell_host, wait_for
 
-VICTIMS = ("driver", "actor", "raylet")
-JOURNAL_LINES = 60  # of a run that nothing disturbs, about
-# Each launch leaves a line, which the tables are held against. One cell hangs, every time.
-SCRIPT = "echo {cell_id} {attempt} >> launches; echo Iteration 1; [ {grid} = 8x8 ] && exec sleep 1000; sleep 0.05"
+# By a word of its command line.
+VICTIMS = {
+    "driver": None,
+    "hub": "orchestrator.cluster.hub",
+    "head": "gcs_server",
+    "raylet": "raylet/raylet",
+    "actor": "ray::Device",
+    "guard": "orchestrator.host.guard",
+    "template": " template ",
+    "flasher": "orchestrator.host.flasher",
+}
+ABSENT = {"attempt": {"flasher"}, "triage": {"flasher"}, "reset": set(), "flash": {"template"}}  # by phase
+SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP)
+PAUSE_S = 6  # longer than the stall limit, and than the silence after which hosts and hub give each other up
+
+# Whatever uses a card holds its lock, so an overlap is seen. One cell hangs and wedges its card, until a reset.
+FUNCTION = """
+    import fcntl, os, subprocess, time
+
+    def work(job):
+        card, grid = job.params["device"], job.params["grid"]
+        print(job.params["cell_id"], job.params["attempt"], file=open("launches", "a"), flush=True)
+        lock = open(f"{card}.lock", "w")
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            print("a job shared", card, file=open("harm", "a"), flush=True)
+        # A worker that has nothing of gridsoak's: no session, descriptor or variable.
+        subprocess.Popen(["setsid", "-f", "sleep", "1000"], env={}, pass_fds=[lock.fileno()], stdout=-3, stderr=-3)
+        print("attempt", file=open("phases", "a"), flush=True)
+        for done in range(1, 9):
+            job.progress(done)
+            if done == 6 and grid == "8x8":
+                open(f"{card}.wedged", "w").close()
+            time.sleep(1000 if os.path.exists(f"{card}.wedged") else 0.05)
+        job.metric("speed", 5)
+"""
+COMMAND = """
+    echo $2 $3 >> launches; exec 9> $1.lock; flock -n 9 || echo a command shared $1 >> harm
+    for n in 1 2 3 4; do echo it $n; [ -e $1.wedged ] && sleep 1000; sleep 0.05; done
+"""
+TOOL = """
+    phase=$1; shift; echo $phase >> began
+    exec 8> $1.lock 9> ${2:-$$}.lock; flock -n 8 && flock -n 9 || echo a $phase shared $* >> harm
+    echo $phase >> phases; for n in $(seq 8); do echo block $n; sleep 0.1; done
+    if [ $phase = reset ]; then rm -f $1.wedged; else echo 2.0 > firmware; fi
+    echo $phase >> ended
+"""
 
 
-def play_round(lab, seed):
-    """Raises AssertionError where a promise is broken. Returns the victim, and whether it was there to kill."""
-    draw, victim = random.Random(seed), VICTIMS[seed % len(VICTIMS)]
-    devices = [{"id": "S1", "board": "n150"}, {"id": "S2", "board": "n300"}]
-    lab.experiment(
-        hosts={"sim": {"backend": "simulated", "devices": devices, "options": {"seed": seed}}},
-        matrix={"firmware": ["80.10.2", "80.10.3"], "workload": ["ff1", "own"], "grid": ["4x4", "8x8", "8x5"]},
-        workloads={"own": {"command": sh(SCRIPT), "progress": r"Iteration (\d+)"}},
-        exclude={"firmware": "80.10.3", "grid": "8x8"},
-        iterations=100_000,
-        timeouts={"stall": "2s"},
-    )
+@dataclass(frozen=True)
+class Strike:
+    phase: str
+    blows: tuple[tuple[str, signal.Signals], ...]
+
+    @classmethod
+    def draw(cls, seed):
+        """The first victim, its signal and the phase go round, so that 300 seeds hold each mix three times or more."""
+        firsts = [(p, v, s) for s in SIGNALS for p, absent in ABSENT.items() for v in VICTIMS if v not in absent]
+        phase, victim, number = firsts[seed % len(firsts)]
+        rng = random.Random(seed)
+        others = [each for each in VICTIMS if each not in {victim, *ABSENT[phase]}]
+        return cls(phase, ((victim, number), (rng.choice(others), rng.choice(SIGNALS)))[: rng.choice([1, 2])])
+
+    def __str__(self):
+        return f"{self.phase}: {' and '.join(f'{number.name} {victim}' for victim, number in self.blows)}"
+
+
+def play_round(lab, strike, seed=0):
+    """Raises AssertionError where a promise is broken. Returns whether every victim was there to be hit."""
+    rng = random.Random(seed)
+    _prepare(lab)
     driver = lab.start("run", "e.yaml", "--out", "run", "--flash")
-    lines = draw.randint(1, JOURNAL_LINES)
-    wait_for(lambda: len(lab.journal()) >= lines or driver.poll() is not None)
-    time.sleep(draw.uniform(0, 0.05))
-    wait_for(lambda: _find(driver, victim, draw) or driver.poll() is not None)
+    nth = rng.randint(1, {"attempt": 5, "flash": 1}.get(strike.phase, 2))
+    wait_for(lambda: lab.lines("phases").count(strike.phase) >= nth or driver.poll() is not None)
+    time.sleep(rng.uniform(0, 0.2))
     recorded = [each["outcome"] for each in lab.journal("AttemptEnded") if not each["provisional"]]
-    killed = False
-    with contextlib.suppress(psutil.Error):
-        if process := _find(driver, victim, draw):
-            process.kill()
-            killed = True
+    victims = [(_find(lab, driver, victim, rng), number) for victim, number in strike.blows]
+    hit = [_signal(process, number) for process, number in victims]
+    if any(number is signal.SIGSTOP for _, number in victims):
+        time.sleep(PAUSE_S)
+        for process, _ in victims:
+            _signal(process, signal.SIGCONT)
     driver.wait(240)
     for path in lab.run_folder.glob("*.parquet"):
         lab.table(path.stem)
+    if {("guard", signal.SIGKILL), ("flasher", signal.SIGKILL)} == set(strike.blows) and strike.phase == "flash":
+        # Nobody was left to learn how the tool ended, so the host is blocked until a person has looked.
+        wait_for(lambda: "flash" in lab.lines("ended"))
+        for note in lab.state_dir.glob("gridsoak/*.unfinished-flash"):
+            note.unlink()
     lab("resume", "run", "--flash", code=1)
+    _check(lab, recorded)
+    return all(hit)
 
+
+def _prepare(lab):
+    for name, text in {"work.py": FUNCTION, "work.sh": COMMAND, "tool.sh": TOOL, "firmware": "1.0"}.items():
+        lab.write(name, text)
+    commands = {
+        "firmware": ["cat", "firmware"],
+        "triage": sh("echo triage >> phases; sleep 0.6"),
+        "reset": ["sh", "tool.sh", "reset", "{device}"],
+        "flash": ["sh", "tool.sh", "flash", "A", "B"],
+    }
+    command = {"command": ["sh", "work.sh", "{device}", "{cell_id}", "{attempt}"], "progress": r"it (\d+)"}
+    lab.experiment(
+        hosts={"bench": shell_host("A", "B", commands=commands)},
+        matrix={"firmware": ["1.0", "2.0"], "grid": ["4x4", "8x8"]},
+        workloads={"function": {"function": "work.py:work"}, "command": command},
+        exclude=[{"firmware": "2.0", "grid": "8x8"}, {"workload": "command", "grid": "8x8"}],
+        timeouts={"stall": "3s", "silence": "3s", "grace": "0.5s"},
+    )
+
+
+def _check(lab, recorded):
+    run = orchestrator.load(lab.run_folder)
     cells, attempts = lab.table("cells"), lab.table("attempts")
-    assert len(cells) == 20
     assert list(cells.status) == ["hung" if grid == "8x8" else "passed" for grid in cells.grid]
+    assert (len(cells), cells.host_losses.sum()) == (10, 0)
+    assert [each["cores"] for each in json.loads(render(run, run.findings, "json"))["safe_grids"]] == [16, 16]
     statuses = attempts.set_index(["cell_id", "attempt"]).status
     assert statuses.index.is_unique
     assert attempts[attempts.status.isin(["passed", "hung"])].cell_id.is_unique
@@ -56,15 +145,48 @@ def play_round(lab, seed):
     assert (attempts.firmware == attempts.firmware_observed).all()
     assert len(lab.table("metrics")) > 0
     assert end_leftovers(lab.state_dir) == []
-    return victim, killed
+    assert _in_folder(lab) == []
+    assert lab.lines("harm") == []
+    assert sorted(lab.lines("began")) == sorted(lab.lines("ended"))
+    assert not list(lab.folder.glob("*.wedged"))
 
 
-def _find(driver, victim, draw):
+def _in_folder(lab):
+    """Those that have dropped their environment too."""
+    found = [each for each in psutil.process_iter(["cwd", "cmdline"]) if each.info["cwd"] == str(lab.folder)]
+    for process in found:
+        _signal(process, signal.SIGKILL)
+    return [process.info["cmdline"] for process in found]
+
+
+def _find(lab, driver, victim, rng):
+    """Ray overwrites an actor's environment with its title, and a guard is no descendant of the driver."""
     with contextlib.suppress(psutil.Error):
-        process = psutil.Process(driver.pid)
+        own = psutil.Process(driver.pid)
         if victim == "driver":
-            return process
-        prefix = "raylet" if victim == "raylet" else "ray::Device"
-        found = [child for child in process.children(recursive=True) if child.name().startswith(prefix)]
-        return draw.choice(found) if found else None
+            return own
+        near = (
+            own.children(recursive=True)
+            if victim in ("hub", "head", "raylet", "actor")
+            else processes_of(lab.state_dir)
+        )
+        found = [process for process in near if _is(process, victim)]
+        return rng.choice(found) if found else None
     return None
+
+
+def _is(process, victim):
+    with contextlib.suppress(psutil.Error):
+        words = process.cmdline()
+        line = " ".join(words[:1] if victim in ("head", "raylet", "actor") else words) + " "
+        # A job is a fork of its template, and is no process of gridsoak's own.
+        return VICTIMS[victim] in line and process.parent().cmdline() != words
+    return False
+
+
+def _signal(process, number):
+    with contextlib.suppress(psutil.Error):
+        if process:
+            process.send_signal(number)
+            return True
+    return False

@@ -6,35 +6,46 @@ from pathlib import Path
 
 from orchestrator.api.drive import selected_cells
 from orchestrator.api.result import publish
-from orchestrator.model.errors import InputError, suggest
+from orchestrator.model.errors import ClusterError, InputError, suggest
 from orchestrator.model.records import Voided
 from orchestrator.results import live
-from orchestrator.results.history import read_history
+from orchestrator.results.history import History, read_history
 from orchestrator.results.journal import Journal, require_run, writer_of
 
 _POLL_S = 0.1
 
 
 def stop(folder: Path, device: str | None, *, now: bool, wait: bool) -> bool:
-    """Returns False where no driver is running. With `wait`, returns once the device or the run has stopped."""
-    devices = read_history(folder).devices
-    if device is not None and device not in devices:
-        raise InputError(f"--device {device}: the run has no such device. {suggest(device, devices)}")
+    """Returns False where no driver is running. With `wait`, returns once the run has stopped or the device is free."""
+    history = read_history(folder)
+    if device is not None and len(history.inventories) == len(history.created.experiment.lab.hosts):
+        _require_known(history, device)  # else it may be on a host that is still joining
     # A driver that is starting clears old requests, and writes its first snapshot after that.
     while writer_of(folder) and live.read_snapshot(folder) is None:
         time.sleep(_POLL_S)
     if not writer_of(folder):
         return False
     live.request_stop(folder, live.StopRequest(device, now))
-    while wait and writer_of(folder) and not _is_out(live.read_snapshot(folder), device):
+    free = None
+    while wait and free is None and writer_of(folder):
         time.sleep(_POLL_S)
+        snapshot = live.read_snapshot(folder)
+        free = snapshot.handed_over.get(device) if snapshot and device else None
+    if wait and device is not None:
+        history = read_history(folder)
+        _require_known(history, device)
+        if not (device not in history.unsure_devices() if free is None else free):
+            raise ClusterError(
+                f"{device} gets no more work, but is not known to be free: its host or the driver was lost while "
+                "something ran there. `gridsoak devices` shows whether it is still held."
+            )
     return True
 
 
-def _is_out(snapshot: live.Snapshot | None, device: str | None) -> bool:
-    if snapshot is None or device is None:
-        return False
-    return all(each.out for each in snapshot.devices if each.device == device)
+def _require_known(history: History, device: str) -> None:
+    listed = (each.id for host in history.created.experiment.lab.hosts.values() for each in host.devices)
+    if device not in (known := list(dict.fromkeys([*history.devices, *listed]))):
+        raise InputError(f"--device {device}: the run has no such device. {suggest(device, known)}")
 
 
 def void(folder: Path, select: str, reason: str, *, undo: bool) -> tuple[int, int]:

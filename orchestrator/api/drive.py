@@ -24,7 +24,7 @@ from orchestrator.results.history import CellHistory, History, read_history
 from orchestrator.results.journal import Journal, holds_run, require_run, writer_of
 from orchestrator.spec.experiment import Source
 from orchestrator.spec.selection import Selection
-from orchestrator.sweep.observer import Observer
+from orchestrator.sweep.observer import Contained, Observer
 from orchestrator.sweep.options import Options
 
 if TYPE_CHECKING:  # pandas and pyarrow load while Ray starts, not before
@@ -60,7 +60,7 @@ def run(
         from orchestrator.report import read_baseline
 
         read_baseline(baseline)
-    options = Options("run", flash, assume_firmware, max_failures, observer or Observer())
+    options = Options("run", flash, assume_firmware, max_failures, Contained(observer or Observer()))
     settings = new_settings(secrets.token_hex(6), folder, source.experiment, address)
     with contextlib.ExitStack() as stack:
         with open_cluster(settings) as (settings, cluster):
@@ -104,7 +104,7 @@ def resume(
         selected = selected_cells(history, select)
         return Work(lambda entry: select is None or entry.cell.id in selected)
 
-    options = Options("resume", flash, assume_firmware, max_failures, observer or Observer())
+    options = Options("resume", flash, assume_firmware, max_failures, Contained(observer or Observer()))
     return _go_on(Path(run), choose, address, options)
 
 
@@ -146,7 +146,7 @@ def rerun(
             raise InputError(f"no {among} is {names}, so there is nothing to rerun. `--status any` takes them all.")
         return Work(lambda entry: entry.cell.id in chosen, times)
 
-    options = Options("rerun", flash, assume_firmware, max_failures, observer or Observer())
+    options = Options("rerun", flash, assume_firmware, max_failures, Contained(observer or Observer()))
     return _go_on(Path(run), choose, address, options)
 
 

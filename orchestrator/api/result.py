@@ -12,7 +12,9 @@ from orchestrator.results.history import History
 from orchestrator.results.journal import writing
 from orchestrator.results.run import Run, open_run
 from orchestrator.results.tables import build_tables, write_table
+from orchestrator.results.telemetry import count_parts, store_summary
 
+SMALL_TELEMETRY_PARTS = 4
 PathLike = str | os.PathLike[str]
 
 
@@ -36,8 +38,10 @@ class Result(Run):
 def publish(folder: Path, history: History, *, interrupted: bool = False) -> Result:
     """Bring the tables and report.html up to the journal. Only the run's one writer may."""
     tables = build_tables(history)
-    result = Result(**vars(open_run(folder, history, tables)), interrupted=interrupted)
     with writing(folder):
+        if count_parts(folder) > SMALL_TELEMETRY_PARTS:
+            store_summary(folder)
+        result = _with_small_telemetry(Result(**vars(open_run(folder, history, tables)), interrupted=interrupted))
         for name, table in tables.items():
             write_table(table, folder / f"{name}.parquet")
         replace_file(folder / "report.html", render(result, result.findings, "html").encode(), 0o644)
@@ -49,4 +53,11 @@ def load(run: PathLike) -> Result:
 
     It reads the journal's latest, so it works during a run and after a crash.
     """
-    return Result(**vars(open_run(Path(run))))
+    return _with_small_telemetry(Result(**vars(open_run(Path(run)))))
+
+
+def _with_small_telemetry(result: Result) -> Result:
+    """Read at once, so that the result is whole should its folder go."""
+    if count_parts(result.path) <= SMALL_TELEMETRY_PARTS:
+        _ = result.telemetry, result.sensors
+    return result

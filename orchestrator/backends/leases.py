@@ -1,16 +1,36 @@
-"""Host-wide, cross-user locks on cards. The kernel drops one when its last holder dies."""
+"""Host-wide, cross-user locks on cards. The kernel drops one when its last holder dies.
+
+A card has two files. Its lease is inherited by all that may touch the card. Its state is locked by the guard alone, so
+whoever gets that lock knows that the owner which it names is dead. The state also says whether a reset is owed.
+"""
 
 import contextlib
 import fcntl
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from orchestrator.model.device import file_name
+from orchestrator.model.untrusted import plain_text
+
+_OWED, _NOT_OWED = b"1", b"0"  # the state's first byte. Its owner follows, as JSON
 
 
 class Held(Exception):
     """The message names the holder."""
+
+    def __init__(self, holder: str, run_id: str = "") -> None:
+        super().__init__(holder)
+        self.run_id = run_id
+
+
+@dataclass(frozen=True)
+class Owner:
+    run_id: str = ""
+    mark: int = 0  # on the processes that its guard starts
+    whole_machine: bool = False  # it disturbs every card, also those that its lab file does not list
 
 
 def state_root() -> Path:
@@ -24,19 +44,23 @@ def shared_folder() -> Path:
 
 def holder(lock: str, folder: Path | None = None) -> str | None:
     """Who has this card's lease, if anyone has."""
-    with contextlib.suppress(OSError), open(_path(folder or shared_folder(), lock), "rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return _read_holder(file.fileno())
-    return None
+    return _holder(_path(folder or shared_folder(), lock))
 
 
 class Lease:
-    """All of the locks, or none."""
+    """All of the locks, or none. `clear` ends the processes with a dead owner's mark, and returns the survivors."""
 
-    def __init__(self, folder: Path, locks: Iterable[str], who: str) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        locks: Iterable[str],
+        who: str,
+        owner: Owner = Owner(),
+        clear: Callable[[int], Sequence[int]] = lambda mark: (),
+    ) -> None:
         self.fds: list[int] = []
+        self._states: dict[str, int] = {}
+        self._open = contextlib.ExitStack()
         # Open to all users, and not sticky: any of them may have to clear the note of a failed flash.
         folder.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
@@ -44,41 +68,97 @@ class Lease:
             folder.chmod(0o777)
         try:
             for lock in sorted(set(locks)):
-                self._take(_path(folder, lock), who)
+                self._states[lock] = self._take(_path(folder, lock), who, owner, clear)
+            # Each side shows itself before it looks, so of two that come at once, one at least sees the other.
+            _require_no_clash(folder, owner)
         except BaseException:
             self.release()
             raise
 
-    def _take(self, path: Path, who: str) -> None:
-        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        self.fds.append(fd)
-        if os.fstat(fd).st_nlink > 1:
-            raise PermissionError(f"{path} is a link to another file")
-        with contextlib.suppress(PermissionError):  # another user made it, and has done this
-            os.fchmod(fd, 0o666)
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Held(_read_holder(fd)) from None
-        with contextlib.suppress(OSError):  # on a full disk the lock still holds, without a name
-            os.ftruncate(fd, 0)
-            os.pwrite(fd, who.encode(), 0)
+    def owes_reset(self, locks: Iterable[str]) -> bool:
+        return any(os.pread(self._states[lock], 1, 0) == _OWED for lock in locks)
+
+    def owe_reset(self, locks: Iterable[str], owed: bool, *, sync: bool = False) -> None:
+        for lock in locks:
+            with contextlib.suppress(OSError):
+                os.pwrite(self._states[lock], _OWED if owed else _NOT_OWED, 0)
+                if sync:
+                    os.fdatasync(self._states[lock])
 
     def release(self) -> None:
         """Free the cards, even where a child that inherited the locks lives on."""
+        for state in self._states.values():
+            with contextlib.suppress(OSError):
+                os.ftruncate(state, 1)
         for fd in self.fds:
             fcntl.flock(fd, fcntl.LOCK_UN)
         self.leave_to_children()
 
     def leave_to_children(self) -> None:
         """Let go, and leave the cards locked for as long as a child that inherited the locks lives."""
-        while self.fds:
-            os.close(self.fds.pop())
+        self.fds, self._states = [], {}
+        self._open.close()
+
+    def _take(self, path: Path, who: str, owner: Owner, clear: Callable[[int], Sequence[int]]) -> int:
+        state, fd = self._open_shared(_state_path(path)), self._open_shared(path)
+        guarded, before = not _try_lock(state), _read_owner(_state_path(path))
+        if not guarded and before.mark and (left := clear(before.mark)):
+            raise Held(f"process {left[0]}, which {_read_holder(fd)} left behind", before.run_id)
+        if guarded or not _try_lock(fd):
+            raise Held(_read_holder(fd), before.run_id)
+        self.fds.append(fd)
+        with contextlib.suppress(OSError):  # on a full disk the lock still holds, without a name
+            os.ftruncate(fd, 0)
+            os.pwrite(fd, who.encode(errors="replace"), 0)
+            os.ftruncate(state, 1 + os.pwrite(state, json.dumps(astuple(owner)).encode(), 1))
+        return state
+
+    def _open_shared(self, path: Path) -> int:
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        self._open.callback(os.close, fd)
+        if os.fstat(fd).st_nlink > 1:
+            raise PermissionError(f"{path} is a link to another file")
+        with contextlib.suppress(PermissionError):  # another user made it, and has done this
+            os.fchmod(fd, 0o666)
+        return fd
+
+
+def _require_no_clash(folder: Path, owner: Owner) -> None:
+    """One run's hosts may share a machine, and are told apart by their cards. Nothing is known of another run's."""
+    for path in folder.glob("*.lease"):
+        other = _read_owner(_state_path(path))
+        if other.run_id != owner.run_id and (owner.whole_machine or other.whole_machine) and (who := _holder(path)):
+            raise Held(who, other.run_id)
 
 
 def _path(folder: Path, lock: str) -> Path:
     return folder / f"{file_name(lock)}.lease"
 
 
+def _state_path(lease: Path) -> Path:
+    return lease.with_suffix(".state")
+
+
+def _try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _holder(path: Path) -> str | None:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if not _try_lock(file.fileno(), fcntl.LOCK_SH):
+            return _read_holder(file.fileno())
+    return None
+
+
 def _read_holder(fd: int) -> str:
-    return os.pread(fd, 500, 0).decode(errors="replace") or "another gridsoak run"
+    return plain_text(os.pread(fd, 500, 0).decode(errors="replace")) or "another gridsoak run"
+
+
+def _read_owner(path: Path) -> Owner:
+    with contextlib.suppress(OSError, ValueError, TypeError), open(path, "rb") as file:
+        return Owner(*json.loads(file.read(500)[1:])[:3])
+    return Owner()

@@ -50,3 +50,6 @@ def main() -> None:
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(ExitCode.INTERRUPTED)
+    except Exception:  # Python's own exit code would read as a finding
+        sys.excepthook(*sys.exc_info())
+        sys.exit(ExitCode.INCOMPLETE)

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from orchestrator.model.plural import count
 
 WATCH_PERIOD_S = 0.5
 MAX_LOGS_UNASKED = 20
+MAX_NEW_TELEMETRY_PARTS = 8
 
 
 def status(
@@ -21,11 +23,11 @@ def status(
 
     Example: gridsoak status runs/monday --watch
     """
-    from orchestrator.api.result import load
     from orchestrator.cli import live
-    from orchestrator.report import print_summary
+    from orchestrator.report import assess, print_summary
     from orchestrator.results.journal import require_run, writer_of
     from orchestrator.results.live import read_snapshot
+    from orchestrator.results.run import open_run
 
     require_run(folder)
     if watch:
@@ -34,8 +36,12 @@ def status(
                 if snapshot := read_snapshot(folder):
                     view.refresh(snapshot)
                 time.sleep(WATCH_PERIOD_S)
-    console, result = live.console(), load(folder)
-    print_summary(result, result.findings, console)
+    console, run = live.console(), replace(open_run(folder), max_new_parts=MAX_NEW_TELEMETRY_PARTS)
+    print_summary(run, assess(run), console)
+    if unread := run.sensors[1]:
+        console.print(
+            f"\nTo be quick, this leaves out {count(unread, 'part')} of the telemetry. `report` reads them all."
+        )
     if writer := writer_of(folder):
         console.print(f"\nStill running, as {writer}.", style="bold")
         if snapshot := read_snapshot(folder):
@@ -53,6 +59,7 @@ def logs(
     Example: gridsoak logs runs/monday -k "lm_head and 8x7" --tail 20
     """
     from orchestrator.api.drive import selected_cells
+    from orchestrator.model.untrusted import plain_text
     from orchestrator.results.history import read_history
 
     history = read_history(folder)
@@ -66,7 +73,7 @@ def logs(
         state = (attempt.outcome.status if attempt.outcome else "running") + (", void" if attempt.void_reason else "")
         print(f"==> {cell.device.id} {cell}, attempt {attempt.number}: {state} ({path}) <==")
         text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else "(no output has arrived)"
-        print(*text.splitlines()[-(tail or 0) :], "", sep="\n")
+        print(*plain_text(text).splitlines()[-(tail or 0) :], "", sep="\n")
     if not attempts:
         print("None of these cells has had an attempt yet.")
 

@@ -5,32 +5,38 @@ Ray's driver is a child, the hub, which can be replaced without losing the journ
 """
 
 import contextlib
+import os
 import select
 import shutil
+import signal
 import subprocess
 import tempfile
+import time
 from multiprocessing.connection import Pipe
 from pathlib import Path
 
-from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings, Tidy
+from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings, Spare, Tidy
 from orchestrator.host.client import python_argv
 from orchestrator.host.output import last_line
 from orchestrator.host.tree import kill_session
 from orchestrator.model.device import Inventory
 from orchestrator.model.errors import ClusterError, InputError
-from orchestrator.model.events import Event, Lost, Progress, Surveyed, Unreachable
+from orchestrator.model.events import Event, Lost, Progress, RayEnded, Surveyed, Unreachable
 from orchestrator.model.orders import Order, Stop
+from orchestrator.model.untrusted import plain_text
 
 START_TRIES = 3
 START_LIMIT_S = 120
 CLOSE_LIMIT_S = 10
+MAX_LOG_CHARS = 20_000
 
 
 class Cluster:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._enrolled: list[Enroll] = []
-        self._reaching: set[str] = set()
+        self.reaching: set[str] = set()  # hosts
+        self._standing: list[Enroll | Spare] = []  # what a new hub must be told again
+        self._woken_s = time.monotonic()
         self._unanswered: set[str] = set()  # devices
         self._failed_starts = 0
         self._ready: Ready | None = None
@@ -49,12 +55,16 @@ class Cluster:
         return message
 
     def reach(self, host: str) -> None:
-        self._reaching.add(host)
+        self.reaching.add(host)
         self._post(Reach(host))
 
     def enroll(self, inventory: Inventory) -> None:
-        self._enrolled.append(Enroll(inventory))
-        self._post(self._enrolled[-1])
+        self._standing.append(Enroll(inventory))
+        self._post(self._standing[-1])
+
+    def spare(self, device: str) -> None:
+        self._standing.append(Spare(device))
+        self._post(self._standing[-1])
 
     def send(self, order: Order) -> None:
         if not isinstance(order, Stop):
@@ -63,6 +73,8 @@ class Cluster:
 
     def receive(self, timeout_s: float) -> list[Event]:
         if not select.select([self._connection], [], [], timeout_s)[0]:
+            if time.monotonic() - self._woken_s > self._settings.experiment.timeouts.silence_s:
+                self._wake()
             return []
         try:
             message = self._connection.recv()
@@ -75,9 +87,9 @@ class Cluster:
             case CannotStart():
                 return self._restart(message.reason)
             case Surveyed():
-                self._reaching.discard(message.inventory.host)
+                self.reaching.discard(message.inventory.host)
             case Unreachable():
-                self._reaching.discard(message.host)
+                self.reaching.discard(message.host)
             case _ if not isinstance(message, Progress):
                 self._unanswered.discard(message.device)
         return [message]
@@ -88,6 +100,7 @@ class Cluster:
     def close(self) -> None:
         """At the end of its input the hub removes all that it started, as it does should the driver die."""
         self._connection.close()
+        self._wake()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._hub.wait(CLOSE_LIMIT_S)
         kill_session(self._hub.pid)
@@ -108,24 +121,34 @@ class Cluster:
                 cwd=self._temp,
                 start_new_session=True,  # out of reach of Ctrl-C
             )
-        for message in (self._settings, *self._enrolled, *map(Reach, self._reaching)):
+        for message in (self._settings, *self._standing, *map(Reach, self.reaching)):
             self._post(message)
 
     def _post(self, message: object) -> None:
         with contextlib.suppress(OSError):  # `receive` finds the hub gone, and answers for it
             self._connection.send(message)
 
-    def _last_words(self) -> str:
+    def _wake(self) -> None:
+        """A hub or head that a signal has stopped would hold the run up for good."""
+        self._woken_s = time.monotonic()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._hub.pid, signal.SIGCONT)
+
+    def _log(self) -> str:
         with contextlib.suppress(OSError):
-            return last_line((self._temp / "hub.log").read_text(errors="replace")) or "it was killed"
-        return "it was killed"
+            return plain_text((self._temp / "hub.log").read_text(errors="replace")[-MAX_LOG_CHARS:])
+        return ""
+
+    def _last_words(self) -> str:
+        return last_line(self._log()) or "its hub was killed"
 
     def _restart(self, reason: str) -> list[Event]:
         self._failed_starts += self._ready is None
         if self._failed_starts == START_TRIES:
             raise ClusterError(f"Ray does not start: {reason}. `gridsoak resume` goes on once it does.")
+        ended = RayEnded(reason, self._log())
         self.close()
         self._ready = None
         self._start()
         lost, self._unanswered = self._unanswered, set()
-        return [Lost(device, f"Ray ended ({reason})") for device in sorted(lost)]
+        return [ended, *(Lost(device, f"Ray ended ({reason})", host_lost=False) for device in sorted(lost))]

@@ -4,7 +4,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -17,7 +17,8 @@ from orchestrator.cluster.messages import HostDown, Settings
 from orchestrator.cluster.shipment import pack
 from orchestrator.cluster.ssh import Worker
 from orchestrator.host.assignment import Assignment
-from orchestrator.model.errors import InputError, suggest
+from orchestrator.host.client import GuardDied
+from orchestrator.model.errors import InputError, own_fault, suggest
 from orchestrator.model.events import Surveyed, Unreachable
 from orchestrator.model.experiment import Host
 from workloads.units import format_duration
@@ -31,6 +32,7 @@ class Place:
     node_id: str
     environ: dict[str, str] | None
     alive: Callable[[], bool] = lambda: True
+    gone: Callable[[], bool] = lambda: False  # asked after a loss: was that the machine, or only a process on it?
 
 
 @cache
@@ -52,7 +54,10 @@ def call(reference: Any, place: Place, limit_s: float) -> Any:
             if not place.alive():
                 raise HostDown("the connection to it ended") from None
         except RayTaskError as error:
-            raise HostDown(str(error.cause)) from None
+            ours = isinstance(error.cause, GuardDied)
+            raise HostDown(
+                str(error.cause) if ours else own_fault(error.cause), log="" if ours else str(error)
+            ) from None
         except RayError as error:
             raise HostDown(f"its Ray actor ended ({type(error).__name__})") from None
     raise HostDown(f"no answer for {format_duration(limit_s)}")
@@ -70,10 +75,13 @@ def living_nodes() -> list[dict[str, Any]]:
 
 
 class RayHost:
-    def __init__(self, settings: Settings, host: Host, start_worker: Callable[[Host], Worker]) -> None:
+    def __init__(
+        self, settings: Settings, host: Host, start_worker: Callable[[Host], Worker], spared: set[str]
+    ) -> None:
         self.remote = settings.is_remote(host.name)
         self.shipped: list[str] = []
         self._settings, self._host, self._start_worker = settings, host, start_worker
+        self._spared = spared
         self._lock = threading.Lock()
         self._place: Place | None = None
         self._surveyed: Surveyed | None = None
@@ -87,7 +95,7 @@ class RayHost:
         try:
             self.bring_up()
         except HostDown as down:
-            return Unreachable(self._host.name, str(down), down.bad_input)
+            return Unreachable(self._host.name, str(down), down.bad_input, down.log)
         assert self._surveyed
         return self._surveyed
 
@@ -110,7 +118,7 @@ class RayHost:
 
     def _own_worker(self) -> Place:
         worker = self._start_worker(self._host)
-        return Place(worker.node_id, worker.environ, worker.alive)
+        return Place(worker.node_id, worker.environ, worker.alive, worker.host_is_gone)
 
     def _joined_node(self) -> Place:
         host, nodes = self._host, living_nodes()
@@ -122,7 +130,11 @@ class RayHost:
             hint = suggest(host.name, [node_names(node)[0] for node in nodes])
             raise HostDown(f"the cluster has no living node of that name, address or `host` label. {hint}")
         node_id = node["NodeID"]
-        return Place(node_id, None, lambda: any(each["NodeID"] == node_id for each in living_nodes()))
+
+        def alive() -> bool:
+            return any(each["NodeID"] == node_id for each in living_nodes())
+
+        return Place(node_id, None, alive, lambda: not alive())
 
     def _survey(self, place: Place) -> Surveyed:
         try:
@@ -131,10 +143,14 @@ class RayHost:
             raise HostDown(str(error), bad_input=True) from None
         self.shipped, actor = list(files), new_actor(place)
         try:
-            found = call(actor.survey.remote(self.assignment(), place.environ, files), place, SURVEY_LIMIT_S)
+            found = call(
+                actor.survey.remote(replace(self.assignment(), spared=frozenset(self._spared)), place.environ, files),
+                place,
+                SURVEY_LIMIT_S,
+            )
         finally:
             ray.kill(actor)
         if isinstance(found, Unreachable):
-            raise HostDown(found.reason, bad_input=found.bad_input)
+            raise HostDown(found.reason, bad_input=found.bad_input, log=found.log)
         assert isinstance(found, Surveyed)
         return found

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from orchestrator.cluster import node, ssh
 from orchestrator.cluster.identity import PACKAGES, ROOT
-from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings, Tidy
+from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings, Spare, Tidy
 from orchestrator.host.tree import kill_session
 from orchestrator.model.experiment import Host
 
@@ -36,7 +36,8 @@ class Hub:
         self._head: Any = None
         self._hosts: dict[str, RayHost] = {}
         self._relays: dict[str, Relay] = {}
-        self._workers: list[ssh.Worker] = []
+        self._workers: dict[str, ssh.Worker] = {}  # each host's latest
+        self._spared: set[str] = set()
         self._early: list[object] | None = []  # messages that came while Ray was starting
         self._dispatching = threading.Lock()
 
@@ -46,8 +47,9 @@ class Hub:
         try:
             self._send(self._start_ray())  # in this thread: Ray's processes die with the one that started them
         except Exception as error:
+            traceback.print_exc()
             self._send(CannotStart(" ".join(str(error).split())[:600]))
-            self._end()
+            self._end("Ray did not start")
         with self._dispatching:
             early, self._early = self._early or [], None
             for message in early:
@@ -100,6 +102,8 @@ class Hub:
                 for device in inventory.devices:
                     assignment = replace(host.assignment(), device=device, inventory=inventory)
                     self._relays[device.id] = Relay(host, assignment, self._send)
+            case Spare():
+                self._spared.add(message.device)
             case Tidy():
                 from orchestrator.cluster.relay import tidy_hosts
 
@@ -115,14 +119,13 @@ class Hub:
             if name not in experiment.lab.hosts:  # a joined cluster's node, in a run without a lab file
                 lab = replace(experiment.lab, hosts={name: Host(name)})
                 settings = replace(settings, experiment=replace(experiment, lab=lab))
-            self._hosts[name] = RayHost(settings, settings.experiment.lab.hosts[name], self._start_worker)
+            self._hosts[name] = RayHost(settings, settings.experiment.lab.hosts[name], self._start_worker, self._spared)
         return self._hosts[name]
 
     def _start_worker(self, host: Host) -> ssh.Worker:
         assert self._token
         ssh.greet(host, self._settings.experiment)
-        worker = ssh.Worker(host, self._settings.experiment.timeouts.silence_s)
-        self._workers.append(worker)
+        self._workers[host.name] = worker = ssh.Worker(host, self._settings.experiment.timeouts.silence_s)
         worker.join(self._head.gcs_address, self._token)
         return worker
 
@@ -136,7 +139,7 @@ class Hub:
     def _end(self, last_words: str = "") -> NoReturn:
         try:
             print(last_words, flush=True)
-            ssh.close_all(self._workers)
+            ssh.close_all(list(self._workers.values()))
         finally:
             kill_session(os.getpid())
             if not last_words:  # else the driver lives, and reads them before it removes the folder

@@ -43,11 +43,18 @@ class Enroll:
 
 
 @dataclass(frozen=True)
+class Spare:
+    """This device was handed over, so no survey may touch it."""
+
+    device: str
+
+
+@dataclass(frozen=True)
 class Tidy:
     """Nothing is running any more, so the files that were shipped to the hosts can go."""
 
 
 class HostDown(Exception):
-    def __init__(self, reason: str, *, bad_input: bool = False) -> None:
+    def __init__(self, reason: str, *, bad_input: bool = False, host_lost: bool = True, log: str = "") -> None:
         super().__init__(reason)
-        self.bad_input = bad_input
+        self.bad_input, self.host_lost, self.log = bad_input, host_lost, log

@@ -47,7 +47,7 @@ class Relay:
                 if not isinstance(order, Stop):  # else its attempt ended meanwhile
                     self._carry_out(order)
             except HostDown as down:
-                self._emit(Lost(order.device, str(down)))
+                self._emit(Lost(order.device, str(down), down.host_lost, down.log))
 
     def _carry_out(self, order: Order) -> None:
         # Any other order counts on the lease that the guard held, which a new guard would not have.
@@ -68,7 +68,7 @@ class Relay:
 
     def _exchange(self, order: Order | None, wait_s: float) -> list[Event]:
         if self._actor is None:
-            raise HostDown("its actor is gone")
+            raise HostDown("its actor is gone", host_lost=False)  # before this order came, so not for its sake
         reference = self._actor[0].exchange.remote(pickle.dumps((order, wait_s)))
         events: list[Event] = pickle.loads(self._call(reference, PATIENCE * self._silence_s))
         return events
@@ -78,8 +78,8 @@ class Relay:
         actor, place = self._actor
         try:
             return call(reference, place, limit_s)
-        except HostDown:
-            self._actor = None
+        except HostDown as down:
+            self._actor, down.host_lost = None, place.gone()
             with contextlib.suppress(RayError):
                 ray.kill(actor)
             raise

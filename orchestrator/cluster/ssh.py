@@ -25,6 +25,8 @@ JOIN_LIMIT_S = 120
 CLOSE_LIMIT_S = 4
 HEARTBEAT_S = 0.5
 PATIENCE = 1.5  # times `timeouts.silence`: guards must notice a silence before their actors go
+RAY_DIED = 75  # a worker's exit code, where its host is well
+PROBE_S = 3.0
 _SSH_FAILED = 255
 
 
@@ -112,6 +114,7 @@ class Worker:
 
     def __init__(self, host: Host, silence_s: float) -> None:
         self._patience_s = PATIENCE * silence_s
+        self._heard = threading.Event()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         argv = _module_argv(host, "orchestrator.cluster.worker")
         self.process = subprocess.Popen(
@@ -128,6 +131,7 @@ class Worker:
                 self.process.wait()
                 self._errors.seek(0)
                 said = last_line(self._errors.read().decode(errors="replace")) or "no answer"
+                self._close()
                 raise HostDown(f"its Ray worker did not start: {said}")
             output += chunk
         answer = marked(output.decode(errors="replace"))
@@ -137,13 +141,27 @@ class Worker:
     def alive(self) -> bool:
         return self.process.poll() is None
 
+    def host_is_gone(self) -> bool:
+        """Unless it still answers, or has said that Ray alone died. A host that is going down may answer once more."""
+        for _ in range(2):
+            self._heard.clear()
+            if not (self.alive() and self._heard.wait(PROBE_S)):
+                return self.process.poll() != RAY_DIED
+        return False
+
     def _tend(self) -> None:
         while self._write("") and self._read(self._patience_s):
+            self._heard.set()
             time.sleep(HEARTBEAT_S)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            if self.process.stdin and self.process.stdin.closed:  # by `close_all`: let it finish there
-                self.process.wait(CLOSE_LIMIT_S)
+        with contextlib.suppress(subprocess.TimeoutExpired):  # let it finish there, and bring its exit code
+            self.process.wait(CLOSE_LIMIT_S)
         self.process.kill()
+        self.process.wait()
+        self._close()
+
+    def _close(self) -> None:
+        for stream in filter(None, (self.process.stdin, self.process.stdout, self._errors)):
+            stream.close()
 
     def _write(self, line: str) -> bool:
         assert self.process.stdin

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from orchestrator.cluster import node
 from orchestrator.cluster.identity import MARK
-from orchestrator.cluster.ssh import CONNECT_LIMIT_S, JOIN_LIMIT_S
+from orchestrator.cluster.ssh import CONNECT_LIMIT_S, JOIN_LIMIT_S, RAY_DIED
 from orchestrator.host.tree import kill_session
 
 
@@ -33,10 +33,10 @@ def main() -> None:
 
     temp = tempfile.mkdtemp(prefix="gridsoak-", dir="/tmp")
 
-    def end(*_: object) -> NoReturn:
+    def end(*_: object, code: int = 0) -> NoReturn:
         kill_session(os.getpid())  # guards and flashes have sessions of their own, and end by themselves
         shutil.rmtree(temp, ignore_errors=True)
-        os._exit(0)
+        os._exit(code)
 
     def echo_heartbeats() -> None:
         with contextlib.suppress(OSError):
@@ -57,7 +57,7 @@ def main() -> None:
             time.sleep(0.5)
     except Exception as error:
         print(" ".join(str(error).split()), file=sys.stderr, flush=True)
-    end()
+    end(code=RAY_DIED)
 
 
 if __name__ == "__main__":

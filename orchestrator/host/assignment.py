@@ -15,6 +15,7 @@ class Assignment:
     remote: bool = False  # the driver's files were shipped here
     device: Device | None = None  # None for a guard that only surveys
     inventory: Inventory | None = None
+    spared: frozenset[str] = frozenset()  # devices that were handed over, which a survey leaves alone
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,15 @@ import json
 import os
 import signal
 import time
+import traceback
 from dataclasses import replace
 
 from orchestrator.backends.base import BackendError
 from orchestrator.host.bench import Bench, cannot_start, require_success
 from orchestrator.host.capture import chip_number
+from orchestrator.host.clock import CLOCK
 from orchestrator.host.output import BoundedLog
-from orchestrator.host.process import Process
+from orchestrator.host.process import Process, describe_exit
 from orchestrator.host.program import Program
 from orchestrator.host.reading import Reading
 from orchestrator.host.sampler import Sampler
@@ -19,18 +21,23 @@ from orchestrator.host.verdict import Verdict, judge
 from orchestrator.host.watchdog import Watchdog
 from orchestrator.model.cell import Outcome
 from orchestrator.model.device import Device
+from orchestrator.model.errors import own_fault
 from orchestrator.model.events import Ended, Progress
 from orchestrator.model.experiment import Command
 from orchestrator.model.grid import Grid
 from orchestrator.model.orders import Launch
 from orchestrator.model.placeholders import fill
 from orchestrator.model.status import FAILURES, Status
+from orchestrator.model.untrusted import checked, plain_text
+from workloads.units import format_duration
 
 # A dead driver's attempt gets this long to finish its piece. One that is killed after standing still for
 # as long may have left the device stuck.
 STUCK_S = 5.0
 _SHUTDOWN_CODES = (-signal.SIGTERM, -signal.SIGKILL, -signal.SIGHUP)
 _SHUTDOWN_WAIT_S = 0.25
+# A program may answer SIGTERM with exit 0. These shares of its time are spent on waiting for the guard's own signal.
+_WAIT_SHARE, _WAIT_SHARE_IF_SHORT = 0.001, 0.1
 _TAIL_CHARS = 4096
 _TAIL_PERIOD_S = 1.0
 
@@ -66,6 +73,7 @@ class Attempt:
         self._reading = Reading(workload, self._watchdog)
         self._sections: list[str | BoundedLog] = []  # of the log, the workload's own output among them
         self._failure: Outcome | None = None
+        self._process: Process | None = None
         self._stop_asked_s: float | None = None
         self._pieces_since_stop = 0
         self._tail_sent = (0, 0.0)  # the log's length then, and when
@@ -81,6 +89,8 @@ class Attempt:
             outcome = self._supervise()
         except BackendError as error:
             outcome = self._outcome((Status.ERROR, str(error)))
+        except Exception as error:
+            outcome = self._after_own_fault(error)
         if experiment.after:
             bench.scratch.keep(self._device.id, outcome, self._log(outcome))
             try:
@@ -97,9 +107,18 @@ class Attempt:
         if holder and outcome.status in (Status.HUNG, Status.CRASHED) and outcome.iterations_done is None:
             reason = f"the device is held by {holder}"  # a second user blocks at its lock, or is turned away
             outcome = replace(outcome, status=Status.ERROR, reason=reason, needs_reset=False)
+        outcome = checked(outcome)
+        bench.owe_reset(self._device, outcome.needs_reset, sync=outcome.needs_reset)
         log = self._log(outcome)
         bench.scratch.keep(self._device.id, outcome, log)
         return Ended(self._device.id, outcome, log, holder, bench.unkillable, self._line.abandoned)
+
+    def _after_own_fault(self, error: Exception) -> Outcome:
+        self._sections.append(traceback.format_exc())
+        self._launcher.sampler.stop(failed=False)
+        if self._process:
+            self._bench.end(self._process, self._workload.timeouts.grace_s)
+        return self._failure or self._outcome((Status.ERROR, own_fault(error)), needs_reset=bool(self._process))
 
     def _gather_params(self) -> dict[str, str]:
         order, workload = self._order, self._workload
@@ -183,17 +202,18 @@ class Attempt:
         return json.dumps(request)
 
     def _supervise(self) -> Outcome:
-        process = self._start()
-        self._watchdog.start(time.monotonic())
+        self._bench.owe_reset(self._device, True)  # until this guard has seen it end, nobody knows that it ended well
+        self._process = process = self._start()
+        self._watchdog.start(CLOCK.now_s())
         self._sections.append(self._reading.log)
         self._launcher.sampler.start()
         cut = self._watch(process)
         advanced_s = self._watchdog.advanced_at_s
-        stuck = cut is not None and advanced_s is not None and time.monotonic() - advanced_s >= STUCK_S
+        stuck = cut is not None and advanced_s is not None and CLOCK.now_s() - advanced_s >= STUCK_S
         if cut and cut[0] is not Status.PASSED:
             self._reading.ignore_errors()
         if hung := cut is not None and cut[0] is Status.HUNG:
-            stalled = map(chip_number, self._watchdog.stalled_chips(time.monotonic()))
+            stalled = map(chip_number, self._watchdog.stalled_chips(CLOCK.now_s()))
             self._reading.faulty_chips.update(chip for chip in stalled if chip is not None)
             self._keep_failure(cut)
             try:
@@ -202,7 +222,9 @@ class Attempt:
                 self._sections.append(f"{error}\n")
         self._bench.end(process, self._workload.timeouts.grace_s)
         outcome = self._outcome(self._judge(cut, process.code), process.code, hung or stuck)
-        self._launcher.sampler.stop(failed=outcome.status in FAILURES)
+        self._sections.append(self._launcher.sampler.stop(failed=outcome.status in FAILURES))
+        if self._reading.paused_s >= 1:
+            self._sections.append(f"--- the guard was paused for {format_duration(self._reading.paused_s)}\n")
         return outcome
 
     def _watch(self, process: Process) -> Verdict | None:
@@ -210,36 +232,37 @@ class Attempt:
         watchdog = self._watchdog
         while True:
             advanced_s = watchdog.advanced_at_s
-            if not process.pump(watchdog.wait_s(time.monotonic())):
+            if not process.pump(watchdog.wait_s(CLOCK.now_s())):
                 self._reading.peek(process.unfinished_line)
             if process.code is not None:
-                served = not process.code and self._reading.last_word == ("stopped",) and watchdog.due(time.monotonic())
-                return (Status.PASSED, None) if served else self._ended_by_shutdown(process)
+                return self._ended_unasked(process)
+            if self._reading.blind:
+                return Status.ERROR, None
             if self._reading.mismatch and not self._failure:
                 self._keep_failure(None)
-            if watchdog.verdict(time.monotonic()):
+            if watchdog.verdict(CLOCK.now_s()):
                 # Should the guard itself have been held up, the news may still be in the terminal.
                 process.pump(0)
                 self._reading.peek(process.unfinished_line)
-                if process.code is None and (verdict := watchdog.verdict(time.monotonic())):
+                if process.code is None and (verdict := watchdog.verdict(CLOCK.now_s())):
                     return verdict
             advanced = watchdog.advanced_at_s != advanced_s
             if self._must_stop(process, advanced):
                 return Status.INTERRUPTED, None
-            if watchdog.due(time.monotonic()) and (ending := self._end_duration(process, advanced)):
+            if watchdog.due(CLOCK.now_s()) and (ending := self._end_duration(process, advanced)):
                 return ending
 
     def _end_duration(self, process: Process, advanced: bool) -> Verdict | None:
         if not self._workload.command:
             return (Status.PASSED, None) if self._ignores_stop(process, advanced) else None
-        if not self._watchdog.served(time.monotonic()):
+        if not self._watchdog.served(CLOCK.now_s()):
             return None
         if not self._workload.shows_life and process.is_stopped():
             return Status.HUNG, "a signal had stopped it before the end of its duration"
         return Status.PASSED, None
 
     def _must_stop(self, process: Process, advanced: bool) -> bool:
-        line, now_s = self._line, time.monotonic()
+        line, now_s = self._line, CLOCK.now_s()
         if line.terminated or (line.stop and line.stop.now):
             return True
         if not (line.stop or line.abandoned):
@@ -255,29 +278,43 @@ class Attempt:
     def _ignores_stop(self, process: Process, advanced: bool) -> bool:
         """Asks a job to stop. It does so by itself, unless a wrap has kept the request from it."""
         if self._stop_asked_s is None:
-            self._stop_asked_s = time.monotonic()
+            self._stop_asked_s = CLOCK.now_s()
             process.ask_to_stop()
         self._pieces_since_stop += advanced
-        return advanced and self._pieces_since_stop > 2 and time.monotonic() - self._stop_asked_s >= STUCK_S
+        return advanced and self._pieces_since_stop > 2 and CLOCK.now_s() - self._stop_asked_s >= STUCK_S
 
-    def _ended_by_shutdown(self, process: Process) -> Verdict | None:
-        """A host that goes down signals every process, in any order. That is no crash of the workload."""
-        deadline = time.monotonic() + _SHUTDOWN_WAIT_S
-        while process.code in _SHUTDOWN_CODES and not self._line.terminated and time.monotonic() < deadline:
-            process.pump(deadline - time.monotonic())
-        return (Status.INTERRUPTED, None) if process.code and self._line.terminated else None
+    def _ended_unasked(self, process: Process) -> Verdict | None:
+        """Where the process's own ending does not tell what became of it."""
+        if self._host_is_going_down(process):
+            return Status.INTERRUPTED, None
+        if process.orphaned:
+            return Status.ERROR, f"gridsoak's template process ended with {describe_exit(process.code or 0)}"
+        served = not process.code and self._reading.last_word == ("stopped",) and self._watchdog.due(CLOCK.now_s())
+        return (Status.PASSED, None) if served else None
+
+    def _host_is_going_down(self, process: Process) -> bool:
+        """It signals every process, in any order. That is no crash of the workload, and no pass either."""
+        done, wait_s = self._watchdog.done, _SHUTDOWN_WAIT_S * (process.code in _SHUTDOWN_CODES)
+        if process.code == 0 and (ran_s := time.time() - self._started_at) > _SHUTDOWN_WAIT_S:
+            short = done is not None and done < self._order.iterations - 1
+            wait_s = min(_SHUTDOWN_WAIT_S, ran_s * (_WAIT_SHARE_IF_SHORT if short else _WAIT_SHARE))
+        deadline = CLOCK.now_s() + wait_s
+        while not self._line.terminated and CLOCK.now_s() < deadline:
+            process.pump(deadline - CLOCK.now_s())
+        return self._line.terminated
 
     def _judge(self, cut: Verdict | None, code: int | None) -> Verdict:
         status, reason = judge(self._workload, self._reading, self._watchdog, cut, code)
         if status is Status.INTERRUPTED:
             line = self._line
             cause = "the host shut down" if line.terminated else "the driver went away"
-            reason = "stopped on request" if line.stop else cause
+            reason = (line.stop.reason or "stopped on request") if line.stop else cause
         return status, reason
 
     def _keep_failure(self, cut: Verdict | None) -> None:
         """The verdict is certain. Put it out of reach of a host that dies before the attempt is over."""
         self._failure = self._outcome(self._judge(cut, None), None, needs_reset=True)
+        self._bench.owe_reset(self._device, True, sync=True)
         self._bench.scratch.keep(self._device.id, self._failure, self._log(self._failure))
         self._line.send(self._progress())
 
@@ -289,7 +326,7 @@ class Attempt:
         # An axis may hold it to one of the chips.
         chips = 1 if self._params.keys() & {"chip", "card"} else self._device.chips
         failed_at = reading.mismatch_at if status is Status.MISMATCH else done
-        return Outcome(
+        outcome = Outcome(
             cell_id=self._order.cell_id,
             attempt=self._order.attempt,
             status=status,
@@ -306,9 +343,10 @@ class Attempt:
             traces=reading.traces(),
             pattern_problems=reading.problems(status, chips),
         )
+        return checked(outcome)
 
     def _log(self, outcome: Outcome) -> str:
-        text = "".join(s if isinstance(s, str) else s.text() for s in self._sections)
+        text = "".join(plain_text(s) if isinstance(s, str) else s.text() for s in self._sections)
         return f"{text}--- {outcome.status}{f': {outcome.reason}' if outcome.reason else ''}\n"
 
     def _progress(self) -> Progress:
@@ -316,7 +354,7 @@ class Attempt:
         return Progress(self._device.id, order.cell_id, order.attempt, self._watchdog.done, self._failure)
 
     def _send_progress(self) -> None:
-        log, now_s, tail = self._reading.log, time.monotonic(), None
+        log, now_s, tail = self._reading.log, CLOCK.now_s(), None
         if log.length != self._tail_sent[0] and now_s - self._tail_sent[1] >= _TAIL_PERIOD_S:
             tail, self._tail_sent = log.text()[-_TAIL_CHARS:], (log.length, now_s)
         self._line.send(replace(self._progress(), log_tail=tail, samples=self._launcher.sampler.take()))

@@ -1,25 +1,30 @@
 """A host as one guard sees it: the back end, the software stacks, and a way to run programs with a limit."""
 
+import contextlib
+import errno
 import os
 import pwd
 import sys
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import workloads
 from orchestrator.backends import make_backend
 from orchestrator.backends.base import BackendError, Completed
-from orchestrator.backends.leases import Lease, shared_folder
+from orchestrator.backends.leases import Lease, Owner, shared_folder
+from orchestrator.host import mark
 from orchestrator.host.assignment import Assignment
+from orchestrator.host.clock import CLOCK
 from orchestrator.host.line import Line
 from orchestrator.host.output import BoundedLog, last_line
 from orchestrator.host.process import Process, describe_exit
 from orchestrator.host.program import Program
+from orchestrator.host.protected import run_protected
 from orchestrator.host.scratch import Scratch
 from orchestrator.model.device import Device
 from orchestrator.model.experiment import Command, Stack
 from orchestrator.model.placeholders import fill, names_in
+from orchestrator.model.untrusted import plain_text
 from workloads.units import format_duration
 
 WORKLOADS_MAIN = str(Path(workloads.__file__).with_name("__main__.py"))
@@ -39,6 +44,7 @@ class Bench:
         self.lease: Lease | None = None
         self.unkillable: str | None = None
         self._log = BoundedLog()
+        self._protecting = False
         name = assignment.device.backend if assignment.device else self.host.backend
         self.backend = make_backend(name, self.host, self.run_tool, str(self.scratch.path))
         self.lease_folder = shared_folder() if self.backend.shared else self.scratch.path / "leases"
@@ -50,7 +56,7 @@ class Bench:
     def take_log(self) -> str:
         """What the programs run since the last call have printed."""
         log, self._log = self._log, BoundedLog()
-        return log.text()
+        return plain_text(log.text())
 
     def values(self, device: Device | None, params: Mapping[str, str], texts: Sequence[str]) -> dict[str, str]:
         """For the placeholders in `texts`. The back end is asked only where they use one of its own."""
@@ -92,33 +98,58 @@ class Bench:
     def run_tool(self, argv: Sequence[str], *, limit_s: float, env: Mapping[str, str] | None = None) -> Completed:
         return self.run(Program(argv, self.stack_env(None) | dict(env or {}), "/"), limit_s)
 
-    def run(self, program: Program, limit_s: float, *, leave_children: bool = False, urgent: bool = True) -> Completed:
-        """Raises BackendError where it can't start or passes its limit.
+    @contextlib.contextmanager
+    def protecting(self) -> Iterator[None]:
+        """The programs that are run meanwhile finish, whoever dies: half a reset may be worse than none."""
+        self._protecting = True
+        try:
+            yield
+        finally:
+            self._protecting = False
 
-        A stop never cuts an `urgent` program short: half a reset may be worse than none.
-        """
+    def run(self, program: Program, limit_s: float, *, leave_children: bool = False, urgent: bool = True) -> Completed:
+        """Raises BackendError where it can't start or passes its limit. A stop never cuts an `urgent` program short."""
+        self._log.add(f"$ {' '.join(program.argv)}\n")
+        if self._protecting:
+            code, output = self._run_protected(program, limit_s)
+        else:
+            code, output = self._run_watched(program, limit_s, leave_children, urgent)
+        self._log.add(output)
+        if code is None:
+            raise BackendError(f"{os.path.basename(program.argv[0])} did not finish within {format_duration(limit_s)}")
+        return Completed(code, output)
+
+    def _run_watched(
+        self, program: Program, limit_s: float, leave_children: bool, urgent: bool
+    ) -> tuple[int | None, str]:
         output = BoundedLog(_TOOL_OUTPUT_END_CHARS)
         process = Process(self.line, output.add)
-        name = os.path.basename(program.argv[0])
-        self._log.add(f"$ {' '.join(program.argv)}\n")
         try:
             process.start(program)
         except (OSError, ValueError) as error:
             raise BackendError(cannot_start(program, error)) from None
-        deadline = time.monotonic() + limit_s
-        while process.code is None and time.monotonic() < deadline:
+        deadline = CLOCK.now_s() + limit_s
+        while process.code is None and CLOCK.now_s() < deadline:
             if not urgent and (self.line.terminated or (self.line.stop and self.line.stop.now)):
                 break
-            process.pump(deadline - time.monotonic())
+            process.pump(deadline - CLOCK.now_s())
         code = process.code
         if leave_children and code is not None:
             process.detach()
         else:
             self.end(process, self.timeouts.grace_s)
-        self._log.add(output.text())
-        if code is None:
-            raise BackendError(f"{name} did not finish within {format_duration(limit_s)}")
-        return Completed(code, output.text())
+        return code, plain_text(output.text())
+
+    def _run_protected(self, program: Program, limit_s: float) -> tuple[int | None, str]:
+        leftovers, grace_s = Process(self.line, lambda text: None), self.timeouts.grace_s
+        with self.scratch.in_use() as files_fd:
+            held = [files_fd, *(self.lease.fds if self.lease else ())]
+            finished = run_protected(self.line, [program], held, limit_s=limit_s, grace_s=grace_s)
+        self.end(leftovers, grace_s)
+        if isinstance(finished.ending, str):
+            missing = finished.ending == os.strerror(errno.ENOENT)
+            raise BackendError(cannot_start(program, FileNotFoundError() if missing else ValueError(finished.ending)))
+        return finished.ending, finished.output
 
     def foreign_holder(self, device: Device) -> str | None:
         try:
@@ -126,9 +157,22 @@ class Bench:
         except BackendError:  # a device that can't be asked is the health check's to report
             return None
 
-    def take_lease(self, devices: Iterable[Device], purpose: str) -> Lease:
+    def owe_reset(self, device: Device, owed: bool, *, sync: bool = False) -> None:
+        if self.lease:
+            self.lease.owe_reset(device.locks, owed, sync=sync)
+
+    def take_lease(self, devices: Iterable[Device], purpose: str, *, whole_machine: bool = False) -> Lease:
         who = f"{purpose} {self.assignment.run_folder} of {user_name()} (pid {os.getpid()})"
-        return Lease(self.lease_folder, [lock for device in devices for lock in device.locks], who)
+        locks = [lock for device in devices for lock in device.locks]
+        owner = Owner(self.assignment.run_id, mark.OWN, whole_machine)
+        return Lease(self.lease_folder, locks, who, owner, mark.end_marked)
+
+    def let_go(self) -> None:
+        if self.lease and self.unkillable:
+            self.lease.leave_to_children()  # the stuck process keeps others off the device until it dies
+        elif self.lease:
+            self.lease.release()
+        self.lease = None
 
     def end(self, process: Process, grace_s: float) -> None:
         if survivors := process.end(grace_s):

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from orchestrator.backends.base import BackendError
+from orchestrator.backends.base import Backend, BackendError
 from orchestrator.host.bench import Bench, require_success
 from orchestrator.host.output import last_line
 from orchestrator.host.program import Program
@@ -18,6 +18,12 @@ class Care:
         self._software: dict[str | None, dict[str, str]] = {}  # by firmware label
 
     def check(self) -> Checked:
+        bench = self._bench
+        can_reset = bench.stack.commands.reset or type(bench.backend).reset is not Backend.reset
+        owed = bool(can_reset and bench.lease and bench.lease.owes_reset(self._device.locks))
+        return replace(self._check(), owes_reset=owed)
+
+    def _check(self) -> Checked:
         bench, device = self._bench, self._device
         firmware = firmware_error = None
         try:
@@ -30,7 +36,7 @@ class Care:
         except BackendError as error:
             return Checked(device.id, str(error), log=bench.take_log())
         try:
-            firmware = self._read_firmware()
+            firmware = self.read_firmware()
         except BackendError as error:
             firmware_error = str(error)
         return Checked(device.id, None, firmware, firmware_error, versions, log=bench.take_log())
@@ -38,17 +44,22 @@ class Care:
     def reset(self) -> Checked:
         """An exit code of 0 proves nothing, so the check that follows decides."""
         bench, commands = self._bench, self._bench.stack.commands
+        bench.owe_reset(self._device, True, sync=True)
         try:
-            tried = True
-            if commands.reset:
-                done = bench.run(bench.lab_program(commands.reset, self._device, {}), bench.timeouts.reset_s)
-                if not commands.health:  # with no check to speak for it, a failed reset is one in vain
-                    require_success("`reset`", done)
-            else:
-                tried = bench.backend.reset(self._device)
+            with bench.protecting():
+                tried = True
+                if commands.reset:
+                    done = bench.run(bench.lab_program(commands.reset, self._device, {}), bench.timeouts.reset_s)
+                    if not commands.health:  # with no check to speak for it, a failed reset is one in vain
+                        require_success("`reset`", done)
+                else:
+                    tried = bench.backend.reset(self._device)
         except BackendError as error:
             return Checked(self._device.id, str(error), reset=True, log=bench.take_log())
-        return replace(self.check(), reset=tried)
+        checked = self._check()
+        if tried and checked.fault is None:  # else it stays owed, to a run that has a way
+            bench.owe_reset(self._device, False)
+        return replace(checked, reset=tried)
 
     def identify_firmware(self) -> str | None:
         """Before the label is known. Old firmware may answer only to the tools of its own stack."""
@@ -57,13 +68,13 @@ class Care:
         for label in [None, *(label for label, stack in stacks.items() if stack.commands.firmware or stack.env)]:
             bench.label = label
             try:
-                if version := self._read_firmware():
+                if version := self.read_firmware():
                     return version
             except BackendError:
                 continue
         return None
 
-    def _read_firmware(self) -> str | None:
+    def read_firmware(self) -> str | None:
         bench = self._bench
         if (command := bench.stack.commands.firmware) is None:
             return known_version(bench.backend.firmware(self._device))

@@ -10,6 +10,7 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 
 from orchestrator.host.assignment import Assignment, Poll, Survey
+from orchestrator.host.mark import end_marked
 from orchestrator.host.tree import kill_session
 from orchestrator.model.events import Event, Progress, Surveyed, Unreachable
 from orchestrator.model.orders import Order
@@ -37,7 +38,7 @@ class GuardClient:
             argv = [*python_argv("orchestrator.host.guard"), str(theirs.fileno())]
             subprocess.run(argv, env=environ, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, cwd="/")
         try:
-            self._pid = self._connection.recv()
+            self._pid, self._mark = self._connection.recv()
             self._connection.send(assignment)
         except (EOFError, OSError):
             raise GuardDied(f"the guard did not start under {sys.executable}") from None
@@ -56,6 +57,7 @@ class GuardClient:
         except (EOFError, OSError):
             if not events:
                 kill_session(self._pid)
+                end_marked(self._mark)
                 raise GuardDied("its guard process ended") from None
         return events
 

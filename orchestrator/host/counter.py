@@ -2,6 +2,8 @@
 
 import math
 
+from orchestrator.model.untrusted import MAX_COUNT
+
 
 class Counter:
     """It may count up or down, and may start afresh for each phase of its program."""
@@ -19,7 +21,7 @@ class Counter:
 
     @property
     def done(self) -> int:
-        return int(self._fallen if self._downward > 0 else self._earlier + self._peak)
+        return min(MAX_COUNT, int(self._fallen if self._downward > 0 else self._earlier + self._peak))
 
     def saw(self, value: float) -> bool:
         """Whether that is an advance."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
-from orchestrator.host.scratch import replace_file
+from orchestrator.host.scratch import replace_file, sync_folder
 from orchestrator.model.device import file_name
 from orchestrator.model.events import LastFlash
 
@@ -22,11 +22,17 @@ class FlashNotes:
     def blocked(self) -> str | None:
         """A running flash holds the leases, so a note that is found under them is of one that went wrong."""
         for path in sorted(self._folder.glob("*.unfinished-flash")):
-            note = json.loads(path.read_bytes())
-            if set(note["locks"]) & set(self._locks):
+            try:
+                note = json.loads(path.read_bytes())
+                ours, what = set(note["locks"]) & set(self._locks), f"a flash of {note['label']} {note['failure']}"
+            except FileNotFoundError:  # another host of this machine has just finished its own
+                continue
+            except (OSError, ValueError, KeyError, TypeError):  # nothing says which cards it was of
+                ours, what = set(self._locks), f"the note of an unfinished flash, {path.name}, is damaged"
+            if ours:
                 return (
-                    f"a flash of {note['label']} {note['failure']}, so nothing may run on the host or reset "
-                    f"it. Flash it by hand and check it, then clear this there with: rm {shlex.quote(str(path))}"
+                    f"{what}, so nothing may run on the host or reset it. Flash it by hand and check it, "
+                    f"then clear this there with: rm {shlex.quote(str(path))}"
                 )
         return None
 
@@ -40,6 +46,7 @@ class FlashNotes:
         self.fail(label, "did not finish")
         for lock in self._locks:
             self._last(lock).unlink(missing_ok=True)
+        sync_folder(self._folder.parent)  # the folder itself may be new
 
     def fail(self, label: str, failure: str) -> None:
         note = {"locks": self._locks, "label": label, "failure": failure}

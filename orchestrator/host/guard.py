@@ -1,12 +1,14 @@
 """The guard: one process a device. It holds the lease, runs no workload code, and outlives its actor."""
 
+import contextlib
 import os
 import sys
+import traceback
 from multiprocessing.connection import Connection
 
 from orchestrator.backends.base import BackendError
 from orchestrator.backends.leases import Held
-from orchestrator.host import hostwide, tree
+from orchestrator.host import hostwide, mark, tree
 from orchestrator.host.assignment import Assignment, Survey
 from orchestrator.host.attempt import Attempt, Launcher
 from orchestrator.host.bench import Bench
@@ -14,9 +16,12 @@ from orchestrator.host.care import Care
 from orchestrator.host.flashnotes import FlashNotes
 from orchestrator.host.line import Line
 from orchestrator.host.survey import survey
+from orchestrator.model.cell import Outcome
 from orchestrator.model.device import Device
-from orchestrator.model.events import Acquired, Answer, Busy, Refused, Released, Unreachable
+from orchestrator.model.errors import own_fault
+from orchestrator.model.events import Acquired, Answer, Busy, Ended, Lost, Refused, Released, Unreachable
 from orchestrator.model.orders import Acquire, Check, Flash, Launch, Order, PowerCycle, Release, Reset
+from orchestrator.model.status import FAILURES, Status
 
 
 class Guard:
@@ -45,6 +50,9 @@ class Guard:
                 case Check():
                     bench.label = order.label
                     return self._care.check()
+                case Reset(whole_host=True):
+                    bench.label = order.label
+                    return hostwide.reset(bench, device)
                 case Reset():
                     bench.label = order.label
                     self._require_no_foreign_holder()
@@ -61,12 +69,32 @@ class Guard:
                     return Released(device.id)
         except Held as holder:
             self._let_go()
-            return Busy(device.id, str(holder))
-        except (BackendError, OSError) as error:
-            if isinstance(order, Launch | Check | Reset | Release):
-                raise  # these have answers of their own for all that may go wrong with a device
+            return Busy(device.id, str(holder), ours=holder.run_id == bench.assignment.run_id)
+        except Exception as error:
+            # The other orders have answers of their own for all that may go wrong with a device.
+            refusable = isinstance(order, Acquire | Flash | PowerCycle) or (
+                isinstance(order, Reset) and order.whole_host
+            )
+            if refusable and isinstance(error, BackendError | OSError):
+                self._let_go()
+                return Refused(device.id, str(error))
+            return self._after_own_fault(order, error)
+
+    def _after_own_fault(self, order: Order, error: Exception) -> Answer:
+        bench, device = self._bench, self._device
+        log, bench.line.on_poll = bench.take_log() + traceback.format_exc(), None
+        self._launcher.close()
+        mark.end_marked(mark.OWN)
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        if not isinstance(order, Launch):
             self._let_go()
-            return Refused(device.id, str(error))
+            return Released(device.id) if isinstance(order, Release) else Refused(device.id, own_fault(error), log)
+        kept, kept_log = bench.scratch.kept(device.id)
+        if kept and (kept.cell_id, kept.attempt) == (order.cell_id, order.attempt) and kept.status in FAILURES:
+            return Ended(device.id, kept, kept_log + log)
+        return Ended(device.id, Outcome(order.cell_id, order.attempt, Status.ERROR, own_fault(error)), log)
 
     def _acquire(self) -> Acquired:
         bench, device = self._bench, self._device
@@ -85,13 +113,8 @@ class Guard:
             raise Held(holder)
 
     def _let_go(self) -> None:
-        bench = self._bench
         self._launcher.close()
-        if bench.lease and bench.unkillable:
-            bench.lease.leave_to_children()  # the stuck process keeps others off the device until it dies
-        elif bench.lease:
-            bench.lease.release()
-        bench.lease = None
+        self._bench.let_go()
 
 
 def main() -> None:
@@ -101,13 +124,15 @@ def main() -> None:
     tree.adopt_orphans()
     connection: Connection[object, object] = Connection(int(sys.argv[1]))
     os.set_inheritable(connection.fileno(), False)
-    connection.send(os.getpid())
+    connection.send((os.getpid(), mark.OWN))
     assignment = connection.recv()
     assert isinstance(assignment, Assignment)
     line = Line(connection, assignment.experiment.timeouts.silence_s)
     if assignment.device:
         try:
             Guard(Bench(assignment, line), assignment.device).serve()
+        except Exception as error:
+            line.send(Lost(assignment.device.id, own_fault(error), host_lost=False, log=traceback.format_exc()))
         finally:
             tree.kill_session(os.getpid())  # after a fault in the guard itself. A flash has a session of its own
     elif line.next_order():
@@ -115,3 +140,5 @@ def main() -> None:
             line.send(survey(Bench(assignment, line)))
         except BackendError as error:
             line.send(Unreachable(assignment.host, str(error), bad_input=True))
+        except Exception as error:
+            line.send(Unreachable(assignment.host, own_fault(error), log=traceback.format_exc()))

@@ -1,21 +1,24 @@
-"""Flash and power cycle. Each disturbs every card of a host, and so takes every lease first."""
+"""Flash, power cycle, and a reset that takes the host. Each disturbs every card, and so takes every lease first."""
 
+import contextlib
 import hashlib
-import json
 import os
 import shutil
-import subprocess
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from orchestrator.backends.base import BackendError
 from orchestrator.backends.leases import Held, Lease
 from orchestrator.host.bench import Bench, require_success
-from orchestrator.host.client import python_argv
+from orchestrator.host.care import Care
+from orchestrator.host.flasher import failure_of
 from orchestrator.host.flashnotes import FlashNotes
+from orchestrator.host.output import last_line
 from orchestrator.host.program import Program
+from orchestrator.host.protected import run_protected
 from orchestrator.host.survey import split_by_only
 from orchestrator.model.device import Device
-from orchestrator.model.events import Flashed, LastFlash, PowerCycled
+from orchestrator.model.events import Checked, Flashed, LastFlash, PowerCycled
 from orchestrator.model.placeholders import names_in
 
 _PER_HOST = {"host", "bundle", "firmware"}
@@ -23,54 +26,55 @@ _PER_HOST = {"host", "bundle", "firmware"}
 
 def flash(bench: Bench, device: Device, label: str) -> Flashed:
     """Raises Held, or BackendError for a refusal. Nothing has been written then."""
-    devices, lease, notes = _take_host(bench, "a flash by run")
-    try:
+    with _whole_host(bench, "a flash by run") as (devices, lease, notes), bench.scratch.in_use() as files_fd:
         bench.label = label
         programs, sha256 = _prepare(bench, devices, label)
         task = {
-            "programs": [{"argv": p.argv, "env": p.env, "cwd": p.cwd} for p in programs],
             "flash": asdict(LastFlash(bench.assignment.run_id, label, sha256)),
             "folder": str(bench.lease_folder),
             "locks": [lock for each in devices for lock in each.locks],
-            "lease_fds": lease.fds,
         }
-        notes.begin(label)
-        flasher = subprocess.Popen(
-            python_argv("orchestrator.host.flasher"),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            pass_fds=lease.fds,
-            start_new_session=True,
-        )
-    except BaseException:
-        lease.release()
-        raise
-    lease.leave_to_children()
-    assert flasher.stdin and flasher.stdout
-    with flasher.stdin:
-        flasher.stdin.write(json.dumps(task).encode())
-    # No limit and no signal, whatever becomes of the driver: a flash that is cut short can ruin a card.
-    while not bench.line.wait([flasher.stdout.fileno()], 1):
-        pass
-    with flasher:
-        report = flasher.stdout.read()
-    failure, log = json.loads(report) if report else (notes.blocked() or "its process was killed", "")
-    return Flashed(device.id, label, failure, bench.take_log() + log)
+        finished = run_protected(bench.line, programs, [files_fd, *lease.fds], **task)
+    if finished.refusal:
+        raise BackendError(finished.refusal)
+    failure = None
+    if finished.ending:  # the flasher's note keeps everyone else away meanwhile
+        failure = f"{failure_of(finished.ending, f' ({last_line(finished.output)})')}; {_read_back(bench, devices)}"
+        with contextlib.suppress(OSError):
+            notes.fail(label, failure)
+    return Flashed(device.id, label, notes.blocked() or failure, finished.output + bench.take_log())
+
+
+def reset(bench: Bench, device: Device) -> Checked:
+    with _whole_host(bench, "a reset by run"):
+        return Care(bench, device).reset()
 
 
 def power_cycle(bench: Bench, device: Device) -> PowerCycled:
     command = bench.stack.commands.power_cycle
     assert command
-    _, lease, _ = _take_host(bench, "a power cycle by run")
-    try:
+    with _whole_host(bench, "a power cycle by run") as (devices, lease, _), bench.protecting():
         program = bench.lab_program(command, device, {}, pinned=False)
-        require_success("`power_cycle`", bench.run(program, bench.timeouts.reset_s))
-    finally:
-        lease.release()
+        # Settled first, since this guard may not live to see the cycle end.
+        owed = [lock for each in devices for lock in each.locks if lease.owes_reset([lock])]
+        lease.owe_reset(owed, False, sync=True)
+        try:
+            require_success("`power_cycle`", bench.run(program, bench.timeouts.reset_s))
+        except BackendError:
+            lease.owe_reset(owed, True)
+            raise
     return PowerCycled(device.id, bench.take_log())
 
 
-def _take_host(bench: Bench, purpose: str) -> tuple[list[Device], Lease, FlashNotes]:
+def _read_back(bench: Bench, devices: list[Device]) -> str:
+    by_version: dict[str, list[str]] = {}
+    for device in devices:
+        by_version.setdefault(Care(bench, device).identify_firmware() or "nothing", []).append(device.id)
+    return " and ".join(f"{', '.join(ids)} read{'s' * (len(ids) == 1)} back {v}" for v, ids in by_version.items())
+
+
+@contextlib.contextmanager
+def _whole_host(bench: Bench, purpose: str) -> Iterator[tuple[list[Device], Lease, FlashNotes]]:
     if hidden := bench.backend.hidden_by():
         raise BackendError(f"it would disturb the devices that {hidden} hides")
     inventory = bench.assignment.inventory
@@ -84,7 +88,7 @@ def _take_host(bench: Bench, purpose: str) -> tuple[list[Device], Lease, FlashNo
     devices, left_out = split_by_only(bench.host, list(known.values()))
     if left_out:
         raise BackendError(f"it would disturb {left_out[0].id}, which `only` leaves to someone else")
-    lease = bench.take_lease(devices, purpose)
+    bench.lease = lease = bench.take_lease(devices, purpose, whole_machine=True)
     try:
         notes = FlashNotes(bench.lease_folder, [lock for device in devices for lock in device.locks])
         if blocked := notes.blocked():
@@ -92,10 +96,9 @@ def _take_host(bench: Bench, purpose: str) -> tuple[list[Device], Lease, FlashNo
         for device in devices:
             if holder := bench.foreign_holder(device):
                 raise Held(f"{holder}, on {device.id}")
-    except BaseException:
-        lease.release()
-        raise
-    return devices, lease, notes
+        yield devices, lease, notes
+    finally:
+        bench.let_go()
 
 
 def _prepare(bench: Bench, devices: list[Device], label: str) -> tuple[list[Program], str | None]:

@@ -6,13 +6,13 @@ import select
 import signal
 import socket
 import struct
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from types import FrameType
 
 from orchestrator.host.assignment import Poll, Survey
+from orchestrator.host.clock import CLOCK
 from orchestrator.model.events import Event
 from orchestrator.model.orders import Order, Stop
 
@@ -29,7 +29,7 @@ class Line:
         self.on_poll: Callable[[], None] | None = None
         self._connection = connection
         self._silence_s = silence_s
-        self._heard_at = time.monotonic()
+        self._heard_at = CLOCK.now_s()
         self._orders: deque[Order | Survey] = deque()
 
         # An actor that has stopped reading must not keep the guard, and its lease, for ever.
@@ -58,6 +58,7 @@ class Line:
 
     def wait(self, fds: Sequence[int], timeout_s: float) -> list[int]:
         """Those of `fds` that can be read. Returns early on a signal or a message."""
+        now_s = CLOCK.now_s()
         own = [self._wake_fd] if self.closed_at else [self._wake_fd, self._connection.fileno()]
         ready = select.select([*fds, *own], [], [], max(0, min(timeout_s, MAX_WAIT_S)))[0]
         if self._wake_fd in ready:
@@ -65,7 +66,7 @@ class Line:
                 os.read(self._wake_fd, 4096)
         if own[1:] and own[1] in ready:
             self._receive()
-        elif not self.closed_at and time.monotonic() - self._heard_at > self._silence_s:
+        elif not self.closed_at and now_s - self._heard_at > self._silence_s:
             self.silent = True
         return [fd for fd in ready if fd not in own]
 
@@ -75,7 +76,7 @@ class Line:
         except (EOFError, OSError):
             self._close()
             return
-        self._heard_at = time.monotonic()
+        self._heard_at = CLOCK.now_s()
         if isinstance(message, Poll):
             if self.on_poll:
                 self.on_poll()
@@ -87,7 +88,7 @@ class Line:
             self._orders.append(message)
 
     def _close(self) -> None:
-        self.closed_at = self.closed_at or time.monotonic()
+        self.closed_at = self.closed_at or CLOCK.now_s()
         self._connection.close()
 
     def _note_signal(self, number: int, frame: FrameType | None) -> None:

@@ -1,11 +1,14 @@
 """One metric that a pattern reads from the output, and what is wrong with that pattern."""
 
 import re
+from collections.abc import Sequence
 
 from orchestrator.host.capture import Capture, chip_number, read_capture
+from orchestrator.host.pattern import Pattern
 from orchestrator.host.series import Series
 from orchestrator.model.cell import Measurement, Problem, Trace
 from orchestrator.model.experiment import MetricRule
+from orchestrator.model.untrusted import measured
 
 MAX_CHIPS = 1000
 MAX_MATCHES_KEPT = 100_000  # for a median, over all chips
@@ -18,27 +21,25 @@ _MAX_STEM_CHARS = 200
 class PatternMetric:
     def __init__(self, name: str, rule: MetricRule) -> None:
         assert rule.pattern
-        self.name, self._rule = name, rule
+        self.name, self.key, self._rule = name, f"metrics.{name}", rule
         self.problems: dict[Problem, str] = {}  # with the first text that showed each
         self.alike: re.Pattern[str] | None = None  # lines that begin as the first match's did
         units = [unit for unit in (_RATE, _PERIOD) if unit in rule.pattern]
         self._unit = units[0] if len(units) == 1 else None
         text = rule.pattern.replace(self._unit, f"(?:{_RATE}|{_PERIOD})") if self._unit else rule.pattern
-        self.pattern = re.compile(text, re.MULTILINE)
+        self.pattern = Pattern(text)
         self._series: dict[int | None, Series] = {}
         self._scale: float | None = None
         self._matches = self._misses = self._most_misses = 0
         self._periodic = False
         self._missed_line = ""
 
-    def read(self, line: str, at_s: float, advanced: bool | None) -> None:
+    def read(self, line: str, matches: Sequence[re.Match[str]], at_s: float, advanced: bool | None) -> None:
         """`advanced` is None for a line that is no sign of life, and False for one whose counter stands still."""
-        matched = False
-        for match in self.pattern.finditer(line):
-            matched = True
+        for match in matches:
             self._add(match, at_s, stale=advanced is False)
             self.alike = self.alike or _alike(match)
-        if matched:
+        if matches:
             self._matches += 1
             self._periodic |= self._matches > 1 or advanced is not None
             self._misses, self._most_misses = 0, max(self._misses, self._most_misses)
@@ -57,13 +58,13 @@ class PatternMetric:
 
     def problems_at_end(self) -> dict[Problem, str]:
         if not self._matches:
-            return {Problem.NEVER_MATCHED: ""}
+            return {} if self.pattern.given_up else {Problem.NEVER_MATCHED: ""}
         stopped = self._misses >= max(MIN_MISSES * (self._most_misses + 1), self._matches / 10)
         return ({Problem.STOPPED_MATCHING: self._missed_line} if stopped else {}) | self.problems
 
     def _add(self, match: re.Match[str], at_s: float, stale: bool) -> None:
         capture, chip_text = read_capture(match)
-        if capture.value is None:
+        if capture.value is None or (value := measured(capture.value)) is None:
             self.problems.setdefault(Problem.NO_NUMBER, capture.text)
             return
         if capture.cut_from:
@@ -71,7 +72,7 @@ class PatternMetric:
         if (chip := chip_number(chip_text)) is None and chip_text:
             self.problems.setdefault(Problem.NO_CHIP_NUMBER, chip_text)
         self._scale = self._scale or capture.scale
-        value = capture.value * (capture.scale / self._scale)
+        value *= capture.scale / self._scale
         if value and self._is_inverse(capture, match):
             value = 1 / value
         series = self._series.get(chip)

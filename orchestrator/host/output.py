@@ -1,13 +1,13 @@
 """A process's output: split into lines as a terminal would show them, and kept within a bound."""
 
 import codecs
-import re
 from collections import deque
+
+from orchestrator.model.untrusted import without_escapes
 
 LOG_END_CHARS = 256 * 1024
 MAX_LINE_CHARS = 64 * 1024
 _OVERLAP_CHARS = 4096
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 
 
 class Lines:
@@ -25,7 +25,7 @@ class Lines:
             # An endless line is cut, and the cut's surroundings repeated, so that no match is split by it.
             whole += self.partial + "\n"
             self.partial = self.partial[-_OVERLAP_CHARS:]
-        return _ESCAPES.sub("", whole) if "\x1b" in whole else whole
+        return without_escapes(whole)
 
     def flush(self) -> str:
         return self.feed(b"\n") if self.partial else ""

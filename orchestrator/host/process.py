@@ -7,11 +7,11 @@ import signal
 import struct
 import subprocess
 import termios
-import time
 import tty
 from collections.abc import Callable, Iterator
 
 from orchestrator.host import tree
+from orchestrator.host.clock import CLOCK
 from orchestrator.host.line import Line
 from orchestrator.host.output import Lines
 from orchestrator.host.program import Program
@@ -28,6 +28,7 @@ class Process:
 
     def __init__(self, line: Line, on_text: Callable[[str], None]) -> None:
         self.code: int | None = None
+        self.orphaned = False  # its template died, so `code` is the template's
         self._line, self._on_text = line, on_text
         self._lines = Lines()
         self._others = set(tree.children(os.getpid()))  # here before it, so not its own
@@ -82,6 +83,9 @@ class Process:
         printed = self._drain(_READS_PER_PUMP)
         if forked and forked.fileno() in ready:
             self.code = forked.receive()
+            self.orphaned = forked.closed
+        elif forked and not ready:
+            forked.wake()
         if self._child:
             self.code = self._child.poll()
         if self._line.child_ended and self.code is None:
@@ -95,16 +99,16 @@ class Process:
             self._drop_template()  # it is still importing, and would start the job later
         living = self._living()
         for numbers, limit_s in (((signal.SIGTERM, signal.SIGCONT), grace_s), ((signal.SIGKILL,), UNKILLABLE_S)):
-            deadline = time.monotonic() + limit_s
+            deadline = CLOCK.now_s() + limit_s
             signalled: set[int] = set()
-            while living and time.monotonic() < deadline:
+            while living and CLOCK.now_s() < deadline:
                 for number in numbers:
                     tree.signal_all(set(living) - signalled, number)
                 signalled.update(living)
                 self.pump(0.02)
                 living = self._living()
-        deadline = time.monotonic() + grace_s
-        while self._template and self.code is None and not living and time.monotonic() < deadline:
+        deadline = CLOCK.now_s() + grace_s
+        while self._template and self.code is None and not living and CLOCK.now_s() < deadline:
             self.pump(0.02)  # for the exit code, which the template passes on
         if self._template and self.code is None:
             self._drop_template()

@@ -5,6 +5,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from orchestrator.host.mark import marking
+
 
 @dataclass(frozen=True)
 class Program:
@@ -18,15 +20,16 @@ class Program:
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, self.cpus or allowed)  # a child starts with the calling thread's
         try:
-            return subprocess.Popen(
-                self.argv,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stdout,
-                env=self.env,
-                cwd=self.cwd,
-                pass_fds=[*self.lease_fds, *more_fds],
-                process_group=0,
-            )
+            with marking():
+                return subprocess.Popen(
+                    self.argv,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stdout,
+                    env=self.env,
+                    cwd=self.cwd,
+                    pass_fds=[*self.lease_fds, *more_fds],
+                    process_group=0,
+                )
         finally:
             os.sched_setaffinity(0, allowed)

@@ -1,26 +1,31 @@
 """What an attempt's output says: progress, measurements and mismatches, by pattern or by job message."""
 
 import json
-import math
 import re
-import time
+from collections.abc import Iterable
+from dataclasses import replace
 
 from orchestrator.host.capture import chip_number, chip_of, read_capture
+from orchestrator.host.clock import CLOCK
 from orchestrator.host.metric import MIN_MISSES, PatternMetric
 from orchestrator.host.output import BoundedLog, last_line
+from orchestrator.host.pattern import Pattern
 from orchestrator.host.series import MIN_CLOCKED_S, Series, pace_trace
 from orchestrator.host.watchdog import Watchdog
 from orchestrator.model.cell import Measurement, PatternProblem, Problem, Trace
 from orchestrator.model.experiment import Better, MetricRule, Workload
 from orchestrator.model.status import Status
-from workloads.job import MARK
+from orchestrator.model.untrusted import MAX_COUNT, chip_or_none, measured, plain_text
+from workloads.job import MARK, MAX_TEXT
 
 MAX_SERIES = 1000  # metrics times chips
 MAX_ROWS_PER_SERIES = 1000
 MAX_TRACES = 64
 MAX_NOTES = 100
 MAX_EXAMPLE_CHARS = 120
-_MAX_COUNTER = 2**62
+SKEWING_PAUSE_S = 2.0
+_KEYS = ("progress", "alive", "mismatch", "error", "success")
+_Found = dict[str, list[re.Match[str]]]  # by a pattern's key, its matches in one line
 
 
 class Reading:
@@ -34,11 +39,9 @@ class Reading:
         self.notes: dict[str, str] = {}
         self.last_word: tuple[str, ...] = ()  # of a job: began, finished, stopped, crashed or error
         self._rules, self._watchdog = workload.metrics, watchdog
-        self._progress, self._alive, self._mismatch, self._error, self._success = (
-            re.compile(text, re.MULTILINE) if text else None
-            for text in (workload.progress, workload.alive, workload.mismatch, workload.error, workload.success)
-        )
         self._metrics = self._pattern_metrics()
+        self._patterns = {key: Pattern(text) for key in _KEYS if (text := getattr(workload, key))}
+        self._patterns |= {metric.key: metric.pattern for metric in self._metrics}
         self._before: list[PatternMetric] = []
         self._reported: dict[tuple[str, int | None, Better], Series] = {}
         self._estimates: dict[str, float] = {}  # each stands only if its metric never comes
@@ -46,8 +49,18 @@ class Reading:
         self._counts = Series(MAX_ROWS_PER_SERIES)
         self._problems: dict[tuple[str, Problem], str] = {}
         self._lines_unmatched = 0  # since `progress` or `alive` last matched
-        self._peeked = (0, 0)  # the log's length then, and the signs of life in the unfinished line
-        self._began_s = time.monotonic()
+        self._peeked = (0, "", 0)  # the log's length then, the unfinished line, and the signs of life in it
+        self._paused_before_s = CLOCK.paused_s
+        self._began_s = CLOCK.now_s()
+
+    @property
+    def paused_s(self) -> float:
+        return CLOCK.paused_s - self._paused_before_s
+
+    @property
+    def blind(self) -> str | None:
+        """The key of a pattern that the verdict needs, and that was too slow to apply."""
+        return next((key for key in _KEYS if key in self._patterns and self._patterns[key].given_up), None)
 
     def feed(self, text: str) -> None:
         """Whole lines."""
@@ -56,8 +69,8 @@ class Reading:
         for rest in messages:
             message, _, printed = rest.partition("\n")
             try:
-                self._read_message(*json.loads(message))
-            except (ValueError, TypeError):
+                self._read_message(*map(_checked_part, json.loads(message)))
+            except (ValueError, TypeError, RecursionError):
                 printed = rest
             self._read_printed(printed)
 
@@ -65,26 +78,26 @@ class Reading:
         """What `before` printed. It gives the metrics that the workload itself does not."""
         self._before = self._pattern_metrics()
         for metric in self._before:
-            for line in text.split("\n"):
-                metric.read(line, 0.0, None)
-        self._began_s = time.monotonic()
+            for matches in metric.pattern.scan(text).values():
+                metric.read(matches[0].string, matches, 0.0, None)
+        self._began_s = CLOCK.now_s()
 
     def peek(self, unfinished_line: str) -> None:
         """A program that begins each line with a carriage return leaves its latest counter unfinished."""
-        if self._progress:
-            latest = {chip: capture for capture, chip in map(read_capture, self._progress.finditer(unfinished_line))}
-            for chip, capture in latest.items():
-                if capture.value is not None:
-                    self._count(capture.value, chip)
-        if self._alive:
-            matches = list(self._alive.finditer(unfinished_line))
-            for match in matches[self._peeked[1] if self._peeked[0] == self.log.length else 0 :]:
-                self._watchdog.alive(time.monotonic(), chip_of(match))
-            self._peeked = (self.log.length, len(matches))
+        length, before, signs = self._peeked if self._peeked[0] == self.log.length else (self.log.length, "", 0)
+        if unfinished_line == before:
+            return
+        found = self._scan(plain_text(unfinished_line), ("progress", "alive")).get(0, {})
+        for chip, capture in {chip: capture for capture, chip in map(read_capture, found.get("progress", ()))}.items():
+            if capture.value is not None:
+                self._count(capture.value, chip)
+        for match in found.get("alive", [])[signs:]:
+            self._watchdog.alive(CLOCK.now_s(), chip_of(match))
+        self._peeked = (length, unfinished_line, len(found.get("alive", ())))
 
     def ignore_errors(self) -> None:
         """A program that is being killed may complain of that."""
-        self._error = None
+        self._patterns.pop("error", None)
 
     def measurements(self) -> tuple[Measurement, ...]:
         found = [each for metric in self._metrics for each in metric.measurements()]
@@ -92,10 +105,15 @@ class Reading:
             rule = self._rules.get(name, MetricRule(better=better))
             values = series.values if rule.reduce == "median" else [series.reduced(rule.reduce)]
             found += [Measurement(name, value, chip, rule.better) for value in values]
-        measured = {m.metric for m in found}
-        found += [Measurement(name, value) for name, value in self._estimates.items() if name not in measured]
-        found += [each for metric in self._before if metric.name not in measured for each in metric.measurements()]
-        return tuple(m for m in found if math.isfinite(m.value))
+        if (
+            self.paused_s > SKEWING_PAUSE_S
+        ):  # a built-in's mean would count the pause, and the median of its pieces does not
+            paced = {name: series.reduced("median") for name, series in self._speeds.items()}
+            found = [replace(each, value=paced.get(each.metric, each.value)) for each in found]
+        named = {m.metric for m in found}
+        found += [Measurement(name, value) for name, value in self._estimates.items() if name not in named]
+        found += [each for metric in self._before if metric.name not in named for each in metric.measurements()]
+        return tuple(found)
 
     def traces(self) -> tuple[Trace, ...]:
         """Of each speed that came again and again. Where none did, of the counter's pace."""
@@ -110,12 +128,12 @@ class Reading:
     def problems(self, status: Status, chips: int) -> tuple[PatternProblem, ...]:
         """`chips` is how many the attempt ran on."""
         found, counted = dict(self._problems), self._watchdog.advanced_at_s is not None
-        life = "progress" if self._progress else "alive" if self._alive else None
+        life = next((key for key in ("progress", "alive") if key in self._patterns), None)
         if life and status is Status.HUNG and self._lines_unmatched >= MIN_MISSES:
             found[life, Problem.STOPPED_MATCHING if counted else Problem.NEVER_MATCHED] = last_line(self.log.text())
         if life and 0 < len(self._watchdog.chips) < chips:
             found[life, Problem.CHIPS_UNSEEN] = f"{len(self._watchdog.chips)} of {chips}"
-        if self._alive and status is Status.PASSED and not counted:
+        if "alive" in self._patterns and status is Status.PASSED and not counted:
             found["alive", Problem.NEVER_MATCHED] = ""
         reported = {name for name, _, _ in self._reported}
         before = {metric.name: metric for metric in self._before}
@@ -125,44 +143,51 @@ class Reading:
                 problems = before[metric.name].problems_at_end()
             if status is not Status.PASSED or metric.name in reported:  # it may not have come to its last lines
                 problems.pop(Problem.NEVER_MATCHED, None)
-            found |= {(f"metrics.{metric.name}", problem): text for problem, text in problems.items()}
+            found |= {(metric.key, problem): text for problem, text in problems.items()}
+        found |= {(key, Problem.TOO_SLOW): "" for key, pattern in self._patterns.items() if pattern.given_up}
         return tuple(PatternProblem(*key, text.strip()[:MAX_EXAMPLE_CHARS]) for key, text in found.items())
 
     def _pattern_metrics(self) -> list[PatternMetric]:
         return [PatternMetric(name, rule) for name, rule in self._rules.items() if rule.pattern]
 
+    def _scan(self, text: str, keys: Iterable[str]) -> dict[int, _Found]:
+        by_line: dict[int, _Found] = {}
+        for key in (key for key in keys if key in self._patterns):
+            for number, matches in self._patterns[key].scan(text).items():
+                by_line.setdefault(number, {})[key] = matches
+        return by_line
+
     def _read_printed(self, text: str) -> None:
         if not text:
             return
+        text = plain_text(text)
         self.log.add(text)
-        # One search of the whole text spares most output the slow way, line by line.
-        patterns = [self._progress, self._alive, self._mismatch, self._error, self._success]
-        patterns += [pattern for metric in self._metrics for pattern in (metric.pattern, metric.alike)]
-        if any(pattern and pattern.search(text) for pattern in patterns):
-            for line in filter(None, text.split("\n")):
-                self._read_line(line)
+        by_line = self._scan(text, self._patterns)
+        if by_line or any(metric.alike and metric.alike.search(text) for metric in self._metrics):
+            for number, line in enumerate(text.split("\n")):
+                if line:
+                    self._read_line(line, by_line.get(number, {}))
         else:
             self._lines_unmatched += text.count("\n")
 
-    def _read_line(self, line: str) -> None:
-        advanced = self._read_life(line)
+    def _read_line(self, line: str, found: _Found) -> None:
+        advanced = self._read_life(found)
         self._lines_unmatched = self._lines_unmatched + 1 if advanced is None else 0
-        if self._error and self._error.search(line):  # so its figures mean nothing, a count of errors least of all
+        if "error" in found:  # so its figures mean nothing, a count of errors least of all
             self.error = self.error or _quote(line)
             return
-        for match in self._mismatch.finditer(line) if self._mismatch else ():
+        for match in found.get("mismatch", ()):
             if (chip := chip_number(text := chip_of(match))) is None and text:
                 self._problems.setdefault(("mismatch", Problem.NO_CHIP_NUMBER), text)
             self._note_mismatch(_quote(line), chip)
-        if self._success and self._success.search(line):
-            self.succeeded, self._success = True, None
+        self.succeeded |= "success" in found
         for metric in self._metrics:
-            metric.read(line, time.monotonic() - self._began_s, advanced)
+            metric.read(line, found.get(metric.key, ()), CLOCK.now_s() - self._began_s, advanced)
 
-    def _read_life(self, line: str) -> bool | None:
+    def _read_life(self, found: _Found) -> bool | None:
         """Whether the line is a sign of life. None where neither pattern matches it."""
         advanced = None
-        for match in self._progress.finditer(line) if self._progress else ():
+        for match in found.get("progress", ()):
             capture, chip = read_capture(match)
             if capture.value is None:
                 self._problems.setdefault(("progress", Problem.NO_NUMBER), capture.text)
@@ -170,8 +195,8 @@ class Reading:
             if capture.cut_from and capture.scale == 1:
                 self._problems.setdefault(("progress", Problem.CUT_SHORT), capture.cut_from)
             advanced = self._count(capture.value, chip) or bool(advanced)
-        for match in self._alive.finditer(line) if self._alive else ():
-            self._watchdog.alive(time.monotonic(), chip_of(match))
+        for match in found.get("alive", ()):
+            self._watchdog.alive(CLOCK.now_s(), chip_of(match))
             advanced = True
         return advanced
 
@@ -180,27 +205,27 @@ class Reading:
             case "progress", int(done):
                 self._count(done)
             case "metric", str(name), float(value), int() | None as chip, "higher" | "lower" | "none" as better:
-                key = (name, chip, better)
-                if math.isfinite(value) and (key in self._reported or len(self._reported) < MAX_SERIES):
+                key = (name, chip_or_none(chip), better)
+                if key in self._reported or len(self._reported) < MAX_SERIES:
                     series = self._reported.setdefault(key, Series(MAX_ROWS_PER_SERIES))
-                    series.add(value, time.monotonic() - self._began_s)
+                    series.add(value, CLOCK.now_s() - self._began_s)
             case "estimate", str(name), float(value) if len(self._estimates) < MAX_SERIES:
                 self._estimates[name] = value
             case "speed", str(name), float(value), float(at_s) if len(self._speeds) < MAX_SERIES:
                 self._speeds.setdefault(name, Series(MAX_ROWS_PER_SERIES)).add(value, at_s)
             case "mismatch", str(text), int() | None as chip:
                 self.log.add(f"mismatch: {_of_chip(text, chip)}\n")
-                self._note_mismatch(text, chip)
+                self._note_mismatch(text, chip_or_none(chip))
             case "note", str(name), str(text) if name in self.notes or len(self.notes) < MAX_NOTES:
                 self.notes[name] = text
             case "began" | "finished" | "stopped" | "crashed" | "error", *_:
-                self.last_word = tuple(map(str, message))
+                self.last_word = tuple(map(str, message[:2]))
                 if message[0] == "began":  # the template's imports are no part of it
-                    self._watchdog.start_duration(time.monotonic())
+                    self._watchdog.start_duration(CLOCK.now_s())
 
     def _count(self, counter: float, chip: str | None = None) -> bool:
-        now_s = time.monotonic()
-        advanced = abs(counter) < _MAX_COUNTER and self._watchdog.saw(counter, now_s, chip)
+        now_s = CLOCK.now_s()
+        advanced = abs(counter) < MAX_COUNT and self._watchdog.saw(counter, now_s, chip)
         if advanced:
             self._counts.add(self._watchdog.done or 0, now_s - self._began_s)
         return advanced
@@ -210,6 +235,13 @@ class Reading:
             self.mismatch, self.mismatch_at = _of_chip(text, chip) or "wrong output", self._watchdog.done
         if chip is not None and len(self.faulty_chips) < MAX_SERIES:
             self.faulty_chips.add(chip)
+
+
+def _checked_part(part: object) -> object:
+    """Of a job's message. What is no measurement becomes None, which no message takes as a value."""
+    if isinstance(part, str):
+        return plain_text(part[:MAX_TEXT])
+    return measured(part) if isinstance(part, float) else part
 
 
 def _quote(line: str) -> str:

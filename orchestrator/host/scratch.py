@@ -1,9 +1,10 @@
 """A run's private folder on a host: shipped files, and the outcome that the driver may not have heard."""
 
 import contextlib
+import fcntl
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from orchestrator.backends.leases import state_root
 from orchestrator.model.cell import Measurement, Outcome, PatternProblem, Problem, Trace
 from orchestrator.model.device import file_name
 from orchestrator.model.status import Status
+from orchestrator.model.untrusted import checked
 
 Shipment = Mapping[str, tuple[bytes | None, int]]  # by the driver's path: content (None for a folder), mode
 
@@ -36,8 +38,23 @@ class Scratch:
             if content is not None:
                 replace_file(path, content, mode)  # never in place: a flash may be reading its bundle
 
+    @contextlib.contextmanager
+    def in_use(self, kind: int = fcntl.LOCK_SH) -> Iterator[int]:
+        """The shipped files stay for as long as any process has this descriptor."""
+        self.create()
+        fd = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(fd, kind)
+            yield fd
+        finally:
+            os.close(fd)
+
     def remove(self, shipped: Iterable[str]) -> None:
-        """What a workload wrote beside those files is its user's, and stays."""
+        """What a workload wrote beside those files is its user's, and stays. So does all while a flash may read it."""
+        with contextlib.suppress(OSError), self.in_use(fcntl.LOCK_EX | fcntl.LOCK_NB):
+            self._remove(shipped)
+
+    def _remove(self, shipped: Iterable[str]) -> None:
         for name in shipped:
             with contextlib.suppress(OSError):
                 os.unlink(self.files_root + name)
@@ -73,7 +90,7 @@ class Scratch:
             PatternProblem(each["key"], Problem(each["problem"]), each["example"])
             for each in found.get("pattern_problems", ())
         )
-        return Outcome(**found), log
+        return checked(Outcome(**found)), log
 
     def forget(self, device: str) -> None:
         self._kept(device).unlink(missing_ok=True)
@@ -98,6 +115,16 @@ def replace_file(path: Path, content: bytes, mode: int, *, sync: bool = False) -
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(partial, path)
+        if sync:  # or a power loss could undo the new name
+            sync_folder(path.parent)
     except OSError:
         Path(partial).unlink(missing_ok=True)
         raise
+
+
+def sync_folder(folder: Path) -> None:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

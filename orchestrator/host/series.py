@@ -65,8 +65,6 @@ class Series:
         sign = -1 if better == "lower" else 1
         dropped = _dropped([sign * v for v in first_half], [sign * v for v in values[-max(2, late_count) :]])
         points = _thinned(values), _thinned(times_s) if timed else ()
-        if not all(map(math.isfinite, (early, late, *points[0]))):
-            return None
         return Trace(metric, chip, better, early, late, dropped, *points)
 
 

@@ -26,7 +26,7 @@ def survey(bench: Bench) -> Surveyed | Unreachable:
     except BackendError as error:
         return Unreachable(host.name, str(error), bad_input=True)
     devices, left_out = split_by_only(host, found)
-    devices = [_with_firmware(bench, device) for device in devices]
+    devices = [each if each.id in bench.assignment.spared else _with_firmware(bench, each) for each in devices]
     return Surveyed(Inventory(host.name, tuple(devices), tuple(left_out), _missing(host, found)))
 
 

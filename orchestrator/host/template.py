@@ -49,6 +49,10 @@ class Template:
             return None
         return int(message)
 
+    def wake(self) -> None:
+        """Were it stopped, a job that has long finished would seem to hang."""
+        self._process.send_signal(signal.SIGCONT)
+
     def close(self) -> None:
         self.closed = True
         Template.pids.discard(self.pid)

@@ -60,6 +60,16 @@ def _stat(pid: int) -> list[bytes]:
     return []
 
 
+def is_living(pid: int) -> bool:
+    return _stat(pid)[:1] not in ([], [b"Z"])
+
+
+def living() -> list[int]:
+    """Every process but the caller."""
+    return [
+        pid for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))) if pid != os.getpid() and is_living(pid)
+    ]
+
+
 def _living_in(session: int) -> list[int]:
-    stats = ((pid, _stat(pid)) for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))) if pid != os.getpid())
-    return [pid for pid, stat in stats if stat and int(stat[3]) == session and stat[0] != b"Z"]
+    return [pid for pid in living() if _stat(pid)[3:4] == [b"%d" % session]]

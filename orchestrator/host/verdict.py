@@ -18,6 +18,8 @@ def judge(workload: Workload, reading: Reading, watchdog: Watchdog, cut: Verdict
         return Status.MISMATCH, reading.mismatch + then
     if reading.error:
         return Status.ERROR, reading.error + then
+    if reading.blind:
+        return Status.ERROR, f"the {reading.blind} pattern is too slow on this output, so that was not read"
     verdict = cut or _judge_exit(workload, reading, watchdog, code or 0)
     if verdict[0] is Status.PASSED and (lack := _missing_evidence(workload, reading, watchdog)):
         return Status.ERROR, f"{'it ran for its duration' if cut else 'exit code 0'}, but {lack}"

@@ -97,7 +97,7 @@ class Watchdog:
 
     def stalled_chips(self, now_s: float) -> list[str]:
         # A healthy chip that is merely slower than its neighbours is left behind at times, but not for long.
-        since_s = now_s - self._timeouts.stall_s / 2
+        since_s = now_s - min(self._timeouts.stall_s, self._timeouts.total_s or math.inf) / 2
         return [name for name in self.left_behind() if self._chips[name].advanced_s[-1] <= since_s]
 
     def verdict(self, now_s: float) -> tuple[Status, str] | None:
@@ -111,6 +111,8 @@ class Watchdog:
         total = format_duration(limits.total_s or 0)
         if self.advanced_at_s is None:
             return Status.HUNG, f"not finished within the total limit of {total}, and no progress seen"
+        if (still_s := now_s - self._oldest_sign_s()) > (limits.total_s or 0) / 2:
+            return Status.HUNG, f"{self._stood_still(still_s, now_s)}; that is most of the total limit of {total}"
         at = "" if self.done is None else f" at iteration {self.done:,}"
         return Status.TIMED_OUT, f"reached the total limit of {total}{at}"
 
@@ -138,8 +140,11 @@ class Watchdog:
             return math.inf
         if self.advanced_at_s is None:
             return self._began_s + self._timeouts.start_s
-        behind_s = (self._chips[name].advanced_s[-1] for name in self.left_behind())
-        return min(behind_s, default=self.advanced_at_s) + self._timeouts.stall_s
+        return self._oldest_sign_s() + self._timeouts.stall_s
+
+    def _oldest_sign_s(self) -> float:
+        assert self.advanced_at_s is not None
+        return min((self._chips[name].advanced_s[-1] for name in self.left_behind()), default=self.advanced_at_s)
 
     def _total_deadline_s(self) -> float:
         return self._began_s + (self._timeouts.total_s or math.inf)

@@ -81,6 +81,7 @@ class Problem(StrEnum):
     CUT_SHORT = "cut_short"
     UNIT_TURNED = "unit_turned"  # it/s became s/it, or the reverse
     NO_CHIP_NUMBER = "no_chip_number"
+    TOO_SLOW = "too_slow"
     CHIPS_UNSEEN = "chips_unseen"
 
 

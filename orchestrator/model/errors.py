@@ -31,9 +31,14 @@ class ResultsError(GridsoakError):
 
 
 class ClusterError(GridsoakError):
-    """Ray cannot be kept running, so the run is left incomplete."""
+    """Ray cannot be kept running, or gridsoak itself has failed, so the run is left incomplete."""
 
     exit_code = ExitCode.INCOMPLETE
+
+
+def own_fault(error: BaseException) -> str:
+    """For an exception that nobody expected. Its traceback goes to a log."""
+    return f"gridsoak itself failed: {error!r}"[:300]
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -30,6 +30,7 @@ class Busy:
 
     device: str
     holder: str
+    ours: bool = False  # an earlier guard or a flash of this very run
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Refused:
 
     device: str
     reason: str
+    log: str = ""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Checked:
     versions: dict[str, str] = field(default_factory=dict)
     reset: bool = False  # a reset was tried first
     log: str = ""
+    owes_reset: bool = False  # by the host's own note, which any run may have left
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ class Lost:
 
     device: str
     reason: str
+    host_lost: bool = True  # False where only a process of gridsoak's or Ray's has gone
+    log: str = ""
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,16 @@ class Unreachable:
     host: str
     reason: str
     bad_input: bool = False  # it answered, but is not set up as the files say
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class RayEnded:
+    """The hub or Ray's head has died, and is being started again."""
+
+    reason: str
+    log: str
 
 
 Answer = Acquired | Busy | Refused | Checked | Ended | Flashed | PowerCycled | Released | Lost
-Event = Answer | Progress | Surveyed | Unreachable
+Event = Answer | Progress | Surveyed | Unreachable | RayEnded

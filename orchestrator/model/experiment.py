@@ -172,6 +172,7 @@ class Host:
     restore: str | None = None
     devices: tuple[ListedDevice, ...] = ()
     options: dict[str, str] = field(default_factory=dict)  # the back end's own
+    reset_scope: Literal["device", "host"] = "device"
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,6 +37,7 @@ class Reset:
 
     device: str
     label: str | None
+    whole_host: bool = False  # like a flash, it is ordered with no lease held, and may be refused
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Stop:
 
     device: str
     now: bool = False
+    reason: str | None = None  # where no person asked for it
 
 
 Order = Acquire | Check | Launch | Reset | Flash | PowerCycle | Release | Stop

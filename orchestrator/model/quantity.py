@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+MAX_CHARS = 400
 _LARGE = {letter: 1000.0**power for power, letter in enumerate("kmgtp", 1)}
 _BINARY = {f"{letter}i": 1024.0**power for power, letter in enumerate("kmgtp", 1)}
 _SMALL = {"m": 1e-3, "u": 1e-6, "\N{MICRO SIGN}": 1e-6, "\N{GREEK SMALL LETTER MU}": 1e-6, "n": 1e-9}
@@ -42,7 +43,7 @@ def unit_scale(unit: str) -> float | None:
 
 
 def parse_quantity(text: str) -> Quantity | None:
-    if not (match := _QUANTITY.fullmatch(text)) or (scale := unit_scale(match[5])) is None:
+    if len(text) > MAX_CHARS or not (match := _QUANTITY.fullmatch(text)) or (scale := unit_scale(match[5])) is None:
         return None
     sign, grouped, plain, exponent, unit = match.groups("")
     value = float(sign + (re.sub("[,_]", "", grouped) or plain.replace(",", ".")) + exponent)

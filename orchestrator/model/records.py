@@ -28,6 +28,7 @@ class DriverStarted:
 @dataclass(frozen=True, slots=True)
 class DriverEnded:
     interrupted: bool = False
+    unsure: tuple[str, ...] = ()  # devices on which something of this run may still be at work
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +69,7 @@ class DeviceChecked:
     firmware: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     reset: bool = False
+    owes_reset: bool | None = None  # as the scheduler has it after this check. None in the journals of 0.1.0
 
 
 @dataclass(frozen=True, slots=True)

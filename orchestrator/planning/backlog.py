@@ -42,6 +42,7 @@ class Work:
                 skipped.append(CellsSkipped(tuple(task.cell.id for task in tasks), Status.NOT_RUN, reason))
                 tasks = []
             backlog = Backlog(frozen, tasks, needs_reset=device.needs_reset, quarantined=bool(device.quarantine))
+            backlog.unsure = frozen.id in history.unsure
             if (last := device.last_attempt) and last.provisional:
                 backlog.unheard = last.outcome
                 if self.times is None and last.void_reason is None:

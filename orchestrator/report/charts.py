@@ -138,7 +138,7 @@ def core_charts(findings: Findings) -> list[LineChart]:
         rows = speeds[speeds["metric"] == metric]
         whole = rows if "chip" in run.experiment.axes else rows[rows["chip"].isna()]
         quantities.append((f"{metric} per chip", rows) if whole.empty else (metric, whole))
-    samples = run.telemetry.dropna(subset="power_w")
+    samples = run.sensors[0].dropna(subset="power_w")
     chips = samples.groupby(["cell_id", "attempt", "chip"], dropna=False)["power_w"].median()
     quantities.append(("power, W", chips.groupby(["cell_id", "attempt"]).sum().rename("value").reset_index()))
 

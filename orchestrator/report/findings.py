@@ -138,7 +138,7 @@ class Findings:
 
     @cached_property
     def sensor_alarms(self) -> pd.DataFrame:
-        return analysis.sensor_alarms(self.run.telemetry, self.run.attempts)
+        return analysis.sensor_alarms(self.run.sensors[0], self.run.attempts)
 
     def __repr__(self) -> str:
         verdicts = self.outliers["verdict"].value_counts().to_dict()

@@ -16,6 +16,7 @@ _WORDS = {
     Problem.CUT_SHORT: ("cuts a number short", "The rest is taken into account. Capture all of it."),
     Problem.UNIT_TURNED: ("stopped matching where the unit turned over", "Those values are inverted."),
     Problem.NO_CHIP_NUMBER: ("captured a chip that is no whole number", "It counts for the device."),
+    Problem.TOO_SLOW: ("is too slow on this output, and was given up", "Avoid a repeat inside a repeat."),
     Problem.CHIPS_UNSEEN: ("did not name every chip", "The others are not watched."),
 }
 

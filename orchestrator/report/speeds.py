@@ -145,5 +145,5 @@ def judge(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None, run: Run
         turned = traces["metric"].map(dict(zip(outliers["metric"], outliers["better"], strict=True)))  # by --lower
         outliers = with_fades(outliers, traces[(turned != "lower") | (traces["better"] == "lower")], speeds.axes, rules)
     return with_sensors(
-        with_whole_hosts(outliers, speeds.axes), as_measured(run, run.metrics), run.telemetry, peer_axes(run)
+        with_whole_hosts(outliers, speeds.axes), as_measured(run, run.metrics), run.sensors[0], peer_axes(run)
     )

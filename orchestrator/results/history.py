@@ -8,6 +8,7 @@ from orchestrator.model.cell import Cell, Outcome
 from orchestrator.model.device import Device, Inventory, file_name
 from orchestrator.model.errors import InputError
 from orchestrator.model.status import FAILURES, Status, cell_status
+from orchestrator.model.untrusted import checked
 from orchestrator.model.versions import known_version
 from orchestrator.results.journal import read_records, writer_of
 
@@ -86,6 +87,8 @@ class History:
     flashed: dict[str, str] = field(default_factory=dict)  # by host, the label of its last flash that ended well
     assumed_firmware: str | None = None  # the last label that a person vouched for
     driving: bool = False  # a driver is at work
+    unsure: set[str] = field(default_factory=set)  # devices on which something of an earlier driver may be at work
+    ended_well: bool = True  # the last driver wrote its last line
 
     def apply(self, record: records.Record, at: float) -> None:
         self.updated_at = at
@@ -116,8 +119,10 @@ class History:
                 self.left[record.host] = record
             case records.DriverStarted():
                 self.close_open_attempts()
+                self.unsure, self.ended_well = self.unsure_devices(), False
                 self.driving, self.assumed_firmware = True, record.assumed_firmware or self.assumed_firmware
             case records.DriverEnded():
+                self.unsure, self.ended_well = set(record.unsure), True
                 self.close_open_attempts()
             case records.RunCreated():
                 pass
@@ -130,6 +135,10 @@ class History:
                 reason = "the driver ended before this attempt did"
                 outcome = Outcome(attempt.cell.id, attempt.number, Status.INTERRUPTED, reason)
                 self._end(records.AttemptEnded(outcome, provisional=True))
+
+    def unsure_devices(self) -> set[str]:
+        """Once no driver is at work."""
+        return self.unsure if self.ended_well else set(self.devices)
 
     def attempt(self, cell_id: str, number: int) -> Attempt:
         return next(a for a in reversed(self.cells[cell_id].attempts) if a.number == number)
@@ -153,7 +162,7 @@ class History:
         self.attempts.append(attempt)
 
     def _end(self, record: records.AttemptEnded) -> None:
-        outcome = record.outcome
+        outcome = checked(record.outcome)
         attempts = self.cells[outcome.cell_id].attempts
         if not attempts or attempts[-1].number < outcome.attempt:  # its first line was damaged, and deleted
             self._start(records.AttemptStarted(outcome.cell_id, outcome.attempt), self.updated_at)
@@ -171,7 +180,9 @@ class History:
             device.unchecked = None
         if record.fault is None:
             device.checked, device.quarantine = record, None
-            device.needs_reset &= not record.reset
+            device.needs_reset = (
+                device.needs_reset and not record.reset if record.owes_reset is None else record.owes_reset
+            )
         else:  # a sick device reads back nothing, which must not erase what is known of it
             device.checked = replace(device.checked or record, fault=record.fault)
 

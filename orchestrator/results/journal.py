@@ -54,14 +54,19 @@ def read_records(folder: Path) -> Iterator[tuple[float, Record]]:
                 return
             try:
                 fields = from_json(line)
-                if fields["record"] == RunCreated.__name__ and fields["format"] > FORMAT:
-                    raise InputError(f"{folder} was written by a newer gridsoak. Upgrade to open it.")
-                yield fields["at"], _adapter(fields["record"]).validate_python(fields)
+                kind = fields["record"]
+                if (kind == RunCreated.__name__ and fields["format"] > FORMAT) or _is_of_a_later_release(fields):
+                    raise InputError(f"{folder} was written by a newer gridsoak (line {number}). Upgrade to open it.")
+                yield fields["at"], _adapter(kind).validate_python(fields)
             except (ValueError, KeyError, TypeError):
                 raise InputError(
                     f"{path}, line {number} is damaged: {line[:80]!r}. Restore the file from a copy, or "
                     "delete that line to do without the one record."
                 ) from None
+
+
+def _is_of_a_later_release(fields: dict[str, Any]) -> bool:
+    return fields["record"] not in _KINDS and isinstance(fields["record"], str)
 
 
 def writer_of(folder: Path) -> str | None:
@@ -99,6 +104,7 @@ class Journal:
             folder.mkdir(parents=True, exist_ok=True)
             self._take_lock(stack.enter_context((folder / WRITER).open("ab", buffering=0)))
             self._file = stack.enter_context((folder / JOURNAL).open("a+b", buffering=0))
+            self._path, self._stat = str(folder / JOURNAL), os.fstat(self._file.fileno())
             self._drop_torn_line()
             self._files = stack.pop_all()
 
@@ -113,6 +119,15 @@ class Journal:
         raise InputError(
             f"{self.folder} is being written by {writer_of(self.folder)}. Wait for it, or end it with `gridsoak stop`."
         )
+
+    def require_in_place(self) -> None:
+        """The open journal would follow a folder that is moved, and all else would go to the old path."""
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.stat(self._path), self._stat):
+                return
+        now = Path(os.readlink(f"/proc/self/fd/{self._file.fileno()}"))
+        where = f"moved to {now.parent}, where `gridsoak resume` goes on" if now.exists() else "removed"
+        raise ResultsError(f"cannot write results to {self.folder}: it has been {where}.")
 
     def _drop_torn_line(self) -> None:
         with (self.folder / JOURNAL).open("rb") as file:

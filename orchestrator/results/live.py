@@ -33,6 +33,7 @@ class Snapshot:
     counts: dict[str, int]  # of this driver's attempts, by status
     devices: list[DeviceNow] = field(default_factory=list)
     awaited_hosts: list[str] = field(default_factory=list)
+    handed_over: dict[str, bool] = field(default_factory=dict)  # whether each is free. It is absent until that is known
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from orchestrator.results.telemetry import TelemetryWriter
 SYNC_PERIOD_S = 0.5
 TABLES_PERIOD_S = 3.0
 TABLES_SHARE = 0.02  # of the driver's time at most, however large the run grows
+FAULT_LOG = "logs/gridsoak.log"
 MAX_DEVICE_LOG_BYTES = 16 * 1024**2
 
 
@@ -56,6 +57,7 @@ class Recorder:
 
     def check(self) -> None:
         """Raise what the background has met."""
+        self._journal.require_in_place()
         if self._failure:
             raise self._failure
 
@@ -64,7 +66,13 @@ class Recorder:
 
     def device_log(self, device: str, text: str) -> None:
         """What health checks, resets and flashes printed. One older file is kept."""
-        path = self.folder / "logs" / file_name(device) / "device.log"
+        self._append_log(self.folder / "logs" / file_name(device) / "device.log", text)
+
+    def fault_log(self, text: str) -> None:
+        """gridsoak's own faults, with their tracebacks."""
+        self._append_log(self.folder / FAULT_LOG, f"{text.rstrip()}\n")
+
+    def _append_log(self, path: Path, text: str) -> None:
         with writing(self.folder):
             if path.exists() and path.stat().st_size > MAX_DEVICE_LOG_BYTES:
                 path.replace(path.with_suffix(".old.log"))
@@ -76,9 +84,11 @@ class Recorder:
             self.attempt_log(event.cell_id, event.attempt, f"[the last lines, while it ran]\n{event.log_tail}")
 
     def _write(self, path: Path, text: str, mode: str) -> None:
+        self._journal.require_in_place()
         with writing(self.folder):
             if not os.path.isdir(path.parent):
-                path.parent.mkdir(parents=True)
+                (self.folder / "logs").mkdir(exist_ok=True)
+                path.parent.mkdir(exist_ok=True)
             with open(path, mode) as file:
                 file.write(text.encode(errors="replace"))
 
@@ -96,6 +106,7 @@ class Recorder:
     def _refresh(self) -> float:
         """Returns how long to wait before the next time."""
         began_s = time.thread_time()
+        self._journal.require_in_place()
         with writing(self.folder):
             if self._changed:
                 self._changed = False

@@ -2,6 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +15,7 @@ from orchestrator.model.records import FlashEnded, FlashStarted
 from orchestrator.results.history import History, read_history
 from orchestrator.results.missing import MISSING
 from orchestrator.results.tables import build_tables, to_table
-from orchestrator.results.telemetry import read_telemetry
+from orchestrator.results.telemetry import read_summary, read_telemetry
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,7 +29,6 @@ class Run:
     cells: pd.DataFrame
     attempts: pd.DataFrame
     metrics: pd.DataFrame
-    telemetry: pd.DataFrame
     devices: pd.DataFrame
     gaps: tuple[str, ...]  # hosts never reached and devices never found: the run is incomplete
     firmware_notes: tuple[str, ...]  # what each host was left on
@@ -39,6 +39,19 @@ class Run:
     running_labels: dict[str, str | None] = field(default_factory=dict)  # by device, its firmware as last seen
     assumed_firmware: str | None = None  # the label that some device runs on a person's word alone
     driving: bool = False
+    home: Path | None = None  # `path`, whatever becomes of the working folder
+    max_new_parts: int | None = None  # of telemetry that `sensors` may read, beyond what is summarised
+
+    @cached_property
+    def telemetry(self) -> pd.DataFrame:
+        """Every sample. A week of them is gigabytes, so it is read when it is first asked for."""
+        frame: pd.DataFrame = read_telemetry(self.home or self.path).to_pandas()
+        return frame
+
+    @cached_property
+    def sensors(self) -> tuple[pd.DataFrame, int]:
+        """Telemetry by attempt, and how many of its parts that leaves out."""
+        return read_summary(self.home or self.path, self.max_new_parts)
 
     @property
     def found_devices(self) -> pd.DataFrame:
@@ -62,7 +75,7 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
         experiment=history.created.experiment,
         started_at=datetime.fromtimestamp(history.created_at, UTC),
         updated_at=datetime.fromtimestamp(history.updated_at or history.created_at, UTC),
-        telemetry=read_telemetry(folder).to_pandas(),
+        home=folder.absolute(),
         gaps=_gaps(history),
         firmware_notes=_firmware_notes(history),
         selection=history.created.selection,

@@ -18,6 +18,7 @@ from orchestrator.model.cell import Measurement, Outcome
 from orchestrator.model.grid import Grid
 from orchestrator.model.release import FORMAT
 from orchestrator.model.status import FAILURES, Status
+from orchestrator.model.untrusted import MAX_COUNT
 from orchestrator.model.versions import known_version
 from orchestrator.results.history import Attempt, CellHistory, DeviceHistory, History
 from orchestrator.results.missing import MISSING, missing_devices
@@ -235,7 +236,7 @@ def _cell_row(history: History, own: _OwnColumns, entry: CellHistory, counted: l
         len(failures),
         outcome.status.value if failures and outcome else None,
         outcome.failed_at_iteration if failures and outcome else None,
-        sum(counts) if counts else None,
+        min(MAX_COUNT, sum(counts)) if counts else None,
         bool(failures) and all(a.device_lost for a, _ in failures),
         status is Status.NOT_RUN and quarantine is not None,
         host_losses,

@@ -1,9 +1,9 @@
-"""What happens to a host once all its devices are parked: a power cycle, a flash, or the end."""
+"""What happens to a host once all its devices are parked: a reset of it all, a power cycle, a flash, or the end."""
 
-from orchestrator.model.events import Answer, Busy, Flashed, Lost, Refused
-from orchestrator.model.orders import Flash, PowerCycle
+from orchestrator.model.events import Answer, Busy, Checked, Flashed, Lost, Refused
+from orchestrator.model.orders import Flash, PowerCycle, Reset
 from orchestrator.model.records import FlashEnded, FlashStarted, HostLeft
-from orchestrator.schedule.core import Core
+from orchestrator.schedule.core import RESETS, REST_S, Core
 from orchestrator.schedule.firmware import flash_order, why_flash_is_needed
 from orchestrator.schedule.state import HostState, Phase, Slot
 from workloads.units import format_duration
@@ -18,22 +18,73 @@ class Barrier:
 
     def advance(self, host: HostState) -> None:
         core = self._core
-        if host.active or host.finished or (host.wake_s is not None and not core.interrupted):
+        if host.active or (host.wake_s is not None and not core.interrupted):
             return
-        if host.to_power_cycle:
+        if host.to_reset:
+            self._reset(host)
+        elif host.to_power_cycle:
             self._power_cycle(host)
-        elif not self._flash_next(host):
+        elif not (host.finished or self._flash_next(host)):
             self._finish(host)
 
     def answer(self, slot: Slot, event: Answer) -> None:
-        """To a flash or a power cycle that `slot` carried."""
-        core, host, flashing = self._core, slot.host, slot.phase is Phase.FLASHING
+        """To what `slot` carried out for its whole host."""
+        core, host, phase = self._core, slot.host, slot.phase
+        label, host.flashing = host.flashing, None
         core.enter(slot, Phase.PARKED)
-        if flashing:
-            self._after_flash(host, event)
-            return
-        refusal = event.reason if isinstance(event, Refused) else None
-        self._after_power_cycle(host, f"{event.holder} has a card of the host" if isinstance(event, Busy) else refusal)
+        if isinstance(event, Busy):
+            what = f"flash of {label}" if label else "reset" if phase is Phase.RESETTING_HOST else "power cycle"
+            if not (refusal := self._wait(host, event, what)):
+                return
+            event = refusal
+        host.busy_since_s = None
+        for each in host.slots if not isinstance(event, Refused) else ():
+            each.unsure = isinstance(event, Lost)
+        if label is not None:
+            self._after_flash(host, label, event)
+        elif phase is Phase.RESETTING_HOST:
+            self._after_reset(slot, event)
+        else:
+            self._after_power_cycle(host, event.reason if isinstance(event, Refused) else None)
+
+    def _wait(self, host: HostState, event: Busy, what: str) -> Refused | None:
+        core = self._core
+        host.busy_since_s = core.now_s if host.busy_since_s is None else host.busy_since_s
+        limit_s = core.experiment.timeouts.busy_s
+        if core.interrupted and host.recovering:
+            return Refused(event.device, f"the run was stopped while {event.holder} had the host")
+        if core.now_s - host.busy_since_s >= limit_s:
+            return Refused(event.device, f"the host was held for {format_duration(limit_s)} by {event.holder}")
+        for slot in host.slots:
+            slot.note = f"the {what} waits for {event.holder}"
+        core.wake_in(host, min(BUSY_RETRY_S, limit_s))
+        return None
+
+    def _reset(self, host: HostState) -> None:
+        core, slot = self._core, host.to_reset[0]
+        if core.at_once:  # the host keeps what is owed
+            host.to_reset.clear()
+        elif refusal := self._handed_over(host, but=slot) or host.blocked:
+            self._after_reset(slot, Refused(slot.device.id, refusal))
+        else:
+            core.enter(slot, Phase.RESETTING_HOST, Reset(slot.device.id, slot.label, whole_host=True))
+        self.advance(host)
+
+    def _after_reset(self, slot: Slot, event: Answer) -> None:
+        core, host = self._core, slot.host
+        slot.resets_in_vain += 1  # until a check lets it run again
+        if isinstance(event, Refused):
+            core.quarantine(slot, f"it needs a reset, which takes its whole host: {event.reason}")
+        elif isinstance(event, Checked):
+            core.note_check(slot, event, after_reset=True)
+            if event.fault and slot.resets_in_vain < RESETS:
+                core.wake_in(host, REST_S)
+                return
+            if event.fault:
+                core.give_up_resets(slot, event)
+        host.to_reset.remove(slot)
+        if not host.recovering:
+            self._wake(host)
 
     def _power_cycle(self, host: HostState) -> None:
         if refusal := self._refusal(host):
@@ -49,15 +100,17 @@ class Barrier:
             if refusal:
                 self._core.quarantine(slot, f"{slot.fault}; no power cycle: {refusal}")
             else:
-                slot.power_cycled, slot.needs_reset = True, False
+                slot.power_cycled = True
         host.to_power_cycle.clear()
         self._wake(host)
 
     def _refusal(self, host: HostState) -> str | None:
-        if self._core.interrupted:
-            return "the run was stopped"
-        handed_over = [slot.device.id for slot in host.slots if slot.handed_over]
-        return f"it would disturb {handed_over[0]}, which was handed over" if handed_over else host.blocked
+        return "the run was stopped" if self._core.interrupted else self._handed_over(host) or host.blocked
+
+    def _handed_over(self, host: HostState, but: Slot | None = None) -> str | None:
+        found = [slot.device.id for slot in host.slots if slot.handed_over and slot is not but]
+        found += sorted(host.spared)
+        return f"it would disturb {found[0]}, which was handed over" if found else None
 
     def _flash_next(self, host: HostState) -> bool:
         """Order the next flash, if there is one to make. Cells that no flash will serve are given up."""
@@ -86,20 +139,8 @@ class Barrier:
         read_back = slot.firmware or f"nothing ({slot.firmware_error})"
         return slot.host.given_up[label] or f"firmware {label} was flashed, but the device reads back {read_back}"
 
-    def _after_flash(self, host: HostState, event: Answer) -> None:
-        core, label = self._core, host.flashing
-        assert label is not None
-        host.flashing = None
-        if isinstance(event, Busy):
-            host.busy_since_s = core.now_s if host.busy_since_s is None else host.busy_since_s
-            limit_s = core.experiment.timeouts.busy_s
-            if core.now_s - host.busy_since_s < limit_s:
-                for slot in host.slots:
-                    slot.note = f"the flash of {label} waits for {event.holder}"
-                core.wake_in(host, min(BUSY_RETRY_S, limit_s))
-                return
-            event = Refused(event.device, f"the host was held for {format_duration(limit_s)} by {event.holder}")
-        host.busy_since_s = None
+    def _after_flash(self, host: HostState, label: str, event: Answer) -> None:
+        core = self._core
         match event:
             case Refused():
                 host.given_up[label] = f"firmware {label} was not flashed: {event.reason}"
@@ -127,6 +168,7 @@ class Barrier:
         self._wake(host)
 
     def _wake(self, host: HostState) -> None:
+        host.busy_since_s = host.wake_s = None
         for slot in host.slots:
             if not slot.out:
                 self._core.acquire(slot)

@@ -4,12 +4,15 @@ import heapq
 import itertools
 from collections.abc import Iterable
 
+from orchestrator.model.events import Checked
 from orchestrator.model.orders import Acquire, Order, Release
-from orchestrator.model.records import CellsSkipped, DeviceQuarantined, Record
+from orchestrator.model.records import CellsSkipped, DeviceChecked, DeviceQuarantined, Record
 from orchestrator.model.status import Status
 from orchestrator.schedule.state import HostState, Phase, Policy, Slot
 
 Output = Order | Record
+RESETS = 3
+REST_S = 1.0  # between resets
 
 
 class Core:
@@ -19,6 +22,7 @@ class Core:
         self.now_s = 0.0
         self.outputs: list[Output] = []
         self.interrupted = False  # by a person: nothing more is flashed or power-cycled
+        self.at_once = False  # nor reset
         self._timers: list[tuple[float, int, Slot | HostState]] = []
         self._serial = itertools.count()
 
@@ -57,6 +61,24 @@ class Core:
     def take_out(self, slot: Slot, reason: str) -> None:
         slot.out = slot.out or reason
         self.skip(slot, slot.queues, reason)
+
+    def note_check(self, slot: Slot, event: Checked, *, after_reset: bool) -> None:
+        """The record carries what is owed, so that the history has no rule of its own for that."""
+        if event.fault is None:
+            slot.needs_reset = not after_reset and (event.owes_reset or (slot.needs_reset and not slot.power_cycled))
+        self.outputs.append(
+            DeviceChecked(event.device, event.fault, event.firmware, event.versions, event.reset, slot.needs_reset)
+        )
+
+    def give_up_resets(self, slot: Slot, event: Checked) -> None:
+        tried = f"{RESETS} resets in vain" if event.reset else "unhealthy, and the lab gives no `reset`"
+        slot.fault = f"{tried}: {event.fault or 'none was seen to end'}"
+        if self.experiment.stack(slot.host.name, slot.label).commands.power_cycle and not (
+            slot.out or slot.power_cycled
+        ):
+            slot.host.to_power_cycle.append(slot)
+        else:
+            self.quarantine(slot, slot.fault)
 
     def quarantine(self, slot: Slot, why: str) -> None:
         self.outputs.append(DeviceQuarantined(slot.device.id, why))

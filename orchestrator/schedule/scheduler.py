@@ -1,26 +1,26 @@
 """Takes each device through its cells: lease, check, attempts, and recovery between them."""
 
 from collections import deque
+from collections.abc import Collection
 from dataclasses import replace
 
 from orchestrator.model.cell import Outcome
 from orchestrator.model.events import Acquired, Answer, Busy, Checked, Ended, Lost, Progress, Refused, Released
 from orchestrator.model.orders import Check, Launch, Reset, Stop
-from orchestrator.model.records import AttemptEnded, AttemptStarted, CellsSkipped, DeviceChecked
+from orchestrator.model.records import AttemptEnded, AttemptStarted, CellsSkipped
 from orchestrator.model.status import FAILURES, Status
 from orchestrator.model.versions import first_unmet
 from orchestrator.schedule.barrier import Barrier
-from orchestrator.schedule.core import Core, Output
+from orchestrator.schedule.core import RESETS, REST_S, Core, Output
 from orchestrator.schedule.firmware import running_label
-from orchestrator.schedule.state import Backlog, HostState, Phase, Policy, Slot, Task
+from orchestrator.schedule.state import HOST_WIDE, Backlog, HostState, Phase, Policy, Slot, Task
 from workloads.units import format_duration
 
 TRIES_ON_ERROR = 3
-RESETS = 3
-REST_S = 1.0  # between resets
 BUSY_RETRY_S = 1.0
 LOST_RETRY_S = (0.5, 10.0)  # at first, and at most
 NEVER_REACHED_S = 30.0  # a device whose guard never started is not waited for like a host that reboots
+FINISH_FIRST_S = 30.0  # for an attempt that would have to start over, before it gives way to a reset of its host
 STOPPED = "the run was stopped"
 
 
@@ -35,16 +35,38 @@ class Scheduler:
         self._unfinished: set[HostState] = set()
         self._failures = 0
         self._halt: str | None = None  # why no further attempt starts
-        self._at_once = False
+        self._hosts: dict[str, HostState] = {}
 
     @property
     def finished(self) -> bool:
         return not self._unfinished
 
-    def add_host(self, name: str, backlogs: list[Backlog], now_s: float) -> list[Output]:
-        core, host = self._core, HostState(name)
+    def is_free(self, device: str) -> bool | None:
+        """Of a device that was handed over. None while that is being seen to, and False where it could not be."""
+        slot = self.slots[device]
+        if (
+            slot.phase is not Phase.PARKED
+            or slot.host.disturbed
+            or slot in (*slot.host.to_reset, *slot.host.to_power_cycle)
+        ):
+            return None
+        return None if self._confirming(slot) else not slot.unsure
+
+    def is_disturbed(self, host: str) -> bool:
+        return host in self._hosts and self._hosts[host].disturbed
+
+    def unsure_devices(self) -> list[str]:
+        """Those on which something of the run may be at work."""
+        return [
+            d for d, slot in self.slots.items() if slot.unsure or slot.phase is not Phase.PARKED or slot.host.disturbed
+        ]
+
+    def add_host(self, name: str, backlogs: list[Backlog], now_s: float, spared: Collection[str] = ()) -> list[Output]:
+        """`spared` are its devices that were handed over before it joined."""
+        core, host = self._core, self._hosts.setdefault(name, HostState(name))
         core.now_s = now_s
-        self._unfinished.add(host)
+        host.spared = set(spared) - {backlog.device.id for backlog in backlogs}
+        host.handing_over = bool(spared)
         restoring = self._policy.flash and self._experiment.lab.hosts[name].restore
         for backlog in backlogs:
             slot = Slot(backlog.device, host, {}, backlog.unheard, backlog.unheard_task, backlog.needs_reset)
@@ -52,8 +74,9 @@ class Scheduler:
                 slot.queues.setdefault(task.cell.firmware, deque()).append(task)
             self.slots[slot.device.id] = slot
             host.slots.append(slot)
-            if self._halt:
-                core.take_out(slot, self._halt)
+            slot.unsure, slot.handed_over = backlog.unsure, slot.device.id in spared
+            if self._halt or slot.handed_over:
+                core.take_out(slot, self._halt or _handed_over(slot))
             elif backlog.tasks or backlog.unheard or backlog.needs_reset or backlog.quarantined or restoring:
                 core.acquire(slot)
         return self._settle(host)
@@ -64,7 +87,7 @@ class Scheduler:
         match event:
             case Progress():
                 self._progress(slot, event)
-            case _ if slot.phase in (Phase.FLASHING, Phase.POWER_CYCLING):
+            case _ if slot.phase in HOST_WIDE:
                 self._barrier.answer(slot, event)
             case Ended():
                 self._ended(slot, event)
@@ -73,12 +96,14 @@ class Scheduler:
             case Checked():
                 self._checked(slot, event)
             case Busy():
+                slot.unsure &= event.ours
                 self._wait(slot, f"busy: held by {event.holder}", self._experiment.timeouts.busy_s, BUSY_RETRY_S)
             case Refused():
+                slot.unsure = False
                 core.take_out(slot, event.reason)
                 core.enter(slot, Phase.PARKED)
             case Lost() if slot.phase is not Phase.RELEASING:
-                self._lost(slot, event.reason)
+                self._lost(slot, event)
             case _:
                 assert isinstance(event, Released | Lost)
                 core.enter(slot, Phase.PARKED)
@@ -96,23 +121,35 @@ class Scheduler:
     def stop(self, now_s: float, *, at_once: bool = False) -> list[Output]:
         """End the run at the next piece, leaving devices recovered; or at once, leaving that to `resume`."""
         self._core.now_s, self._core.interrupted = now_s, True
-        self._halt, self._at_once = STOPPED, self._at_once or at_once
+        self._halt, self._core.at_once = STOPPED, self._core.at_once or at_once
         for slot in self.slots.values():
-            self._withdraw(slot, STOPPED, self._at_once)
+            self._withdraw(slot, STOPPED, self._core.at_once)
         return self._settle(*self._unfinished)
 
     def hand_over(self, device: str, now_s: float, *, at_once: bool = False) -> list[Output]:
         """Give one device up at its next piece. The others go on."""
         self._core.now_s, slot = now_s, self.slots[device]
-        slot.handed_over = True
-        self._withdraw(slot, f"device {device} was handed over by `gridsoak stop`", at_once)
+        slot.handed_over = slot.host.handing_over = True
+        self._withdraw(slot, _handed_over(slot), at_once)
         return self._settle(slot.host)
+
+    def spare(self, host: str, device: str) -> None:
+        """Hand over a device that has no work, so that nothing is done to its whole host."""
+        if host in self._hosts:
+            self._hosts[host].spared.add(device)
+
+    def _confirming(self, slot: Slot) -> bool:
+        """Only the lease in a new guard's hand shows that nothing of the run is left on a device."""
+        return slot.handed_over and slot.unsure and not (slot.given_up or self._core.interrupted)
 
     def _settle(self, *hosts: HostState) -> list[Output]:
         for host in hosts:
+            for slot in host.slots if host.handing_over and not host.disturbed else ():
+                if slot.phase is Phase.PARKED and self._confirming(slot):
+                    self._core.acquire(slot)
             self._barrier.advance(host)
-            if host.finished:
-                self._unfinished.discard(host)
+            ended = host.finished and not (host.active or host.recovering)
+            (self._unfinished.discard if ended else self._unfinished.add)(host)
         outputs, self._core.outputs = self._core.outputs, []
         return outputs
 
@@ -120,7 +157,7 @@ class Scheduler:
         self._core.take_out(slot, reason)
         if slot.phase is Phase.RUNNING:
             self._core.outputs.append(Stop(slot.device.id, at_once))
-        elif slot.phase is Phase.WAITING:
+        elif slot.phase is Phase.WAITING and not self._confirming(slot):
             self._core.enter(slot, Phase.PARKED)
         elif slot.phase is Phase.RESTING and at_once:
             self._core.release(slot)
@@ -128,7 +165,10 @@ class Scheduler:
     def _wake(self, slot: Slot) -> None:
         if slot.phase is Phase.RESTING:
             self._core.enter(slot, Phase.RESETTING, Reset(slot.device.id, slot.label))
-        elif slot.host.to_power_cycle:
+        elif slot.phase is Phase.RUNNING:
+            slot.giving_way = True
+            self._core.outputs.append(Stop(slot.device.id, reason="it gave way to a reset of its host"))
+        elif slot.host.recovering:
             self._core.enter(slot, Phase.PARKED)
         else:
             self._core.acquire(slot)
@@ -142,15 +182,18 @@ class Scheduler:
             core.take_out(slot, self._halt)
         elif left_s <= 0:
             core.take_out(slot, f"{why}; gave up after {format_duration(limit_s)}")
-        slot.note = "" if slot.out else why
-        core.enter(slot, Phase.PARKED if slot.out else Phase.WAITING)
-        if not slot.out:
+        slot.given_up = left_s <= 0
+        waits = not slot.out or self._confirming(slot)
+        slot.note = why if waits else ""
+        core.enter(slot, Phase.WAITING if waits else Phase.PARKED)
+        if waits:
             core.wake_in(slot, min(retry_s, left_s))
 
-    def _lost(self, slot: Slot, cause: str) -> None:
-        why = f"host {slot.host.name} was lost: {cause}"
+    def _lost(self, slot: Slot, event: Lost) -> None:
+        what = f"host {slot.host.name} was lost" if event.host_lost else "a process of gridsoak's own was lost"
+        why, slot.unsure = f"{what}: {event.reason}", slot.unsure or slot.phase is not Phase.ACQUIRING
         if task := slot.running:
-            guess = Outcome(task.cell.id, task.next_attempt - 1, Status.ERROR, why, host_lost=True)
+            guess = Outcome(task.cell.id, task.next_attempt - 1, Status.ERROR, why, host_lost=event.host_lost)
             outcome = slot.failure or replace(guess, iterations_done=slot.done)
             if not slot.failure:
                 self._core.outputs.append(AttemptEnded(outcome, provisional=True))
@@ -164,13 +207,14 @@ class Scheduler:
         self._wait(slot, why, limit_s if slot.acquired_before else min(limit_s, NEVER_REACHED_S), retry_s)
 
     def _acquired(self, slot: Slot, event: Acquired) -> None:
+        slot.unsure = False
         slot.acquired_before, slot.note, slot.last_flash = True, "", event.last_flash
         guess, kept = slot.unheard, event.kept
         if guess and kept and (kept.cell_id, kept.attempt) == (guess.cell_id, guess.attempt):
             self._import(slot, guess, kept)
         slot.unheard = slot.unheard_task = None
         self._note_firmware(slot, event.firmware, None)
-        if self._at_once or (slot.out and not slot.needs_reset):
+        if self._core.at_once or (slot.out and not slot.needs_reset):
             self._core.release(slot)
         else:
             self._core.enter(slot, Phase.CHECKING, Check(slot.device.id, slot.label))
@@ -195,20 +239,33 @@ class Scheduler:
 
     def _checked(self, slot: Slot, event: Checked) -> None:
         core, was_reset = self._core, slot.phase is Phase.RESETTING
-        core.outputs.append(DeviceChecked(event.device, event.fault, event.firmware, event.versions, event.reset))
+        core.note_check(slot, event, after_reset=was_reset)
         if event.fault is None:
             slot.versions = event.versions | ({"firmware": event.firmware} if event.firmware else {})
             self._note_firmware(slot, event.firmware, event.firmware_error)
-            slot.needs_reset &= not was_reset
         if event.fault is None and not slot.needs_reset:
             slot.resets_in_vain, slot.power_cycled, slot.waiting_since_s = 0, False, None
             self._next(slot)
-        elif self._at_once:
+        elif core.at_once:
             core.release(slot)
-        elif not (was_reset or slot.power_cycled):
-            core.enter(slot, Phase.RESETTING, Reset(event.device, slot.label))
-        else:
+        elif event.fault and (was_reset or slot.power_cycled):
             self._still_sick(slot, event)
+        elif self._experiment.lab.hosts[slot.host.name].reset_scope == "host":
+            self._ask_for_host(slot, event)
+        else:
+            core.enter(slot, Phase.RESETTING, Reset(event.device, slot.label))
+
+    def _ask_for_host(self, slot: Slot, event: Checked) -> None:
+        core = self._core
+        core.release(slot)
+        if slot.resets_in_vain >= RESETS:  # it comes out of each reset well, and is sick again at the next check
+            core.give_up_resets(slot, replace(event, reset=True))
+            return
+        slot.host.to_reset.append(slot)
+        for each in slot.host.slots:
+            if each.running and each.wake_s is None and not each.giving_way:
+                resumes = self._experiment.workloads[each.running.cell.workload].builtin
+                core.wake_in(each, 0 if resumes else FINISH_FIRST_S)
 
     def _still_sick(self, slot: Slot, event: Checked) -> None:
         core = self._core
@@ -220,12 +277,7 @@ class Scheduler:
             core.wake_in(slot, REST_S)
             return
         else:
-            tried = f"{RESETS} resets in vain" if event.reset else "unhealthy, and the lab gives no `reset`"
-            slot.fault = f"{tried}: {event.fault}"
-            if self._experiment.stack(slot.host.name, slot.label).commands.power_cycle and not slot.out:
-                slot.host.to_power_cycle.append(slot)
-            else:
-                core.quarantine(slot, slot.fault)
+            core.give_up_resets(slot, event)
         core.release(slot)
 
     def _progress(self, slot: Slot, event: Progress) -> None:
@@ -243,7 +295,7 @@ class Scheduler:
         if event.unkillable:
             core.quarantine(slot, event.unkillable)
             core.release(slot)
-        elif self._at_once:
+        elif self._core.at_once:
             core.release(slot)
         elif event.holder or event.leaving:
             core.acquire(slot)
@@ -256,12 +308,14 @@ class Scheduler:
         """Count an attempt against what its cell is owed."""
         slot.needs_reset = outcome.needs_reset
         workload = self._experiment.workloads[task.cell.workload]
-        task.errors = task.errors + 1 if outcome.status in (Status.ERROR, Status.INTERRUPTED) else 0
+        unfinished = outcome.status in (Status.ERROR, Status.INTERRUPTED)
+        blameless, slot.giving_way = slot.giving_way and outcome.status is Status.INTERRUPTED, False
+        task.errors = task.errors + (not blameless) if unfinished else 0
         if outcome.status is Status.INTERRUPTED and workload.builtin:
             task.iterations = max(1, task.iterations - (outcome.iterations_done or 0))
         if task.errors == TRIES_ON_ERROR:
             task.times = 0
-        elif not task.errors:
+        elif not unfinished:
             task.times, task.iterations = max(0, task.times - 1), workload.iterations
         self._failures += outcome.status in FAILURES
         limit = self._policy.max_failures
@@ -274,7 +328,7 @@ class Scheduler:
         core, label = self._core, slot.label
         # Where firmware is no axis, cells are queued under None and run on whatever is there.
         queue = slot.queues.get(label if "firmware" in self._experiment.axes else None)
-        while queue and not slot.host.to_power_cycle:
+        while queue and not slot.host.recovering:
             task = queue[0]
             cell = task.cell
             if not task.times:
@@ -293,3 +347,7 @@ class Scheduler:
                 task.next_attempt += 1
                 return
         core.release(slot)
+
+
+def _handed_over(slot: Slot) -> str:
+    return f"device {slot.device.id} was handed over by `gridsoak stop`"

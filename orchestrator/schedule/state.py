@@ -40,6 +40,7 @@ class Backlog:
     unheard_task: Task | None = None  # that the truth would settle
     needs_reset: bool = False
     quarantined: bool = False
+    unsure: bool = False
 
 
 class Phase(Enum):
@@ -53,6 +54,10 @@ class Phase(Enum):
     PARKED = auto()  # without its lease, until the rest of its host has caught up
     FLASHING = auto()  # its guard acts for the whole host
     POWER_CYCLING = auto()
+    RESETTING_HOST = auto()
+
+
+HOST_WIDE = (Phase.FLASHING, Phase.POWER_CYCLING, Phase.RESETTING_HOST)
 
 
 @dataclass(eq=False)
@@ -66,6 +71,9 @@ class Slot:
     phase: Phase = Phase.PARKED
     out: str | None = None  # why it takes no further part
     handed_over: bool = False
+    unsure: bool = False  # a guard or a flash of this run that was lost may still be at work on the device
+    given_up: bool = False  # it was waited for in vain
+    giving_way: bool = False  # its attempt is to end for a reset of the host
     note: str = ""  # what it waits for
     waiting_since_s: float | None = None
     wake_s: float | None = None
@@ -91,7 +99,10 @@ class HostState:
     name: str
     slots: list[Slot] = field(default_factory=list)
     active: set[Slot] = field(default_factory=set)  # the slots that are not parked
+    to_reset: list[Slot] = field(default_factory=list)  # where a reset takes the whole host
     to_power_cycle: list[Slot] = field(default_factory=list)
+    handing_over: bool = False  # some device of it has been asked for
+    spared: set[str] = field(default_factory=set)  # devices that were handed over, and have no slot
     flashing: str | None = None
     flash_tries: dict[str, int] = field(default_factory=dict)
     given_up: dict[str, str | None] = field(default_factory=dict)  # labels: why not, or None once flashed
@@ -100,3 +111,12 @@ class HostState:
     busy_since_s: float | None = None
     wake_s: float | None = None
     finished: bool = False
+
+    @property
+    def recovering(self) -> bool:
+        """No attempt starts, since the whole host is needed."""
+        return bool(self.to_reset or self.to_power_cycle)
+
+    @property
+    def disturbed(self) -> bool:
+        return any(slot.phase in HOST_WIDE for slot in self.active)

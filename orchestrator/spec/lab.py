@@ -103,6 +103,7 @@ def _host(document: Document, name: str, section: HostSection) -> Host:
         restore=section.restore,
         devices=tuple(_device(document, (*here, "devices", i), d, backend) for i, d in enumerate(section.devices)),
         options=section.options,
+        reset_scope=section.reset_scope,
     )
 
 

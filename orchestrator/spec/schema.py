@@ -197,6 +197,8 @@ class HostSection(StackSection):
     """How many devices of each board the host should have."""
     only: f.Many[f.Name] | None = None
     """The devices to use. The others are someone else's."""
+    reset_scope: Annotated[Literal["device", "host"], BeforeValidator(f.folded)] = "device"
+    """What one reset takes: its device, or all devices of the host."""
     restore: f.Name | None = None
     """The firmware label to flash at the end."""
     devices: Annotated[

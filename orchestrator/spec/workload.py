@@ -8,6 +8,7 @@ from pathlib import Path
 from orchestrator.model.columns import RESERVED
 from orchestrator.model.errors import suggest
 from orchestrator.model.experiment import Command, HostPath, MetricRule, Timeouts, Workload
+from orchestrator.model.grid import Grid
 from orchestrator.model.versions import Condition
 from orchestrator.spec.document import Document, Location
 from orchestrator.spec.schema import AttemptTimeouts, ExperimentFile, WorkloadSection
@@ -42,6 +43,11 @@ def read_workload(
     timed = timed or (kind == "builtin" and "duration" in (*file.matrix, *section.params))
     if _needs_a_limit(section, file):
         timeouts = replace(timeouts, total_s=PATTERNLESS_TOTAL_S)
+    if "grid" in section.params and "grid" not in file.matrix:
+        try:
+            Grid.parse(section.params["grid"])
+        except ValueError as error:
+            raise document.error((*here, "params", "grid"), f"{error} Or give the param another name.") from None
     cwd = HostPath(section.cwd, folder)
     if (cwd.shipped or local) and not Path(cwd.on()).is_dir():
         raise document.error((*here, "cwd"), f"there is no folder {cwd.on()}.")

@@ -1,12 +1,14 @@
 """The driver's loop: an event goes to the scheduler, its records to the journal, and then its orders go out."""
 
 import time
+import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 
 from orchestrator.cluster.client import Cluster
 from orchestrator.model import events, records
 from orchestrator.model.device import Inventory
-from orchestrator.model.errors import InputError
+from orchestrator.model.errors import ClusterError, GridsoakError, InputError, ResultsError, own_fault
 from orchestrator.model.orders import Launch, Order, Release
 from orchestrator.model.release import VERSION
 from orchestrator.planning.backlog import Work
@@ -15,7 +17,7 @@ from orchestrator.planning.reach import Contact
 from orchestrator.results import live
 from orchestrator.results.history import History
 from orchestrator.results.journal import Journal, writing
-from orchestrator.results.recorder import Recorder
+from orchestrator.results.recorder import FAULT_LOG, Recorder
 from orchestrator.schedule.core import Output
 from orchestrator.schedule.scheduler import Scheduler
 from orchestrator.schedule.state import Policy
@@ -43,13 +45,31 @@ class Sweep:
         self._pace = Pace(created.experiment.name, time.monotonic())
         self._awaited: set[str] = set()  # hosts that have not had their first say
         self._reach_again_s: dict[str, float] = {}
+        self._handed_over: set[str] = set()
         self._interrupted = False
         self._leave_at_s = float("inf")
         self._snapshot_s = 0.0
 
     def run(self, contact: Contact) -> bool:
         """Each remote host joins when it is up. Returns whether a person stopped the run."""
-        self._cluster, folder = contact.cluster, self._recorder.folder
+        self._cluster, self._observer.log = contact.cluster, self._recorder.fault_log
+        try:
+            self._run(contact)
+        except ResultsError:
+            self._recorder.check()  # a folder that has moved is the better explanation
+            raise
+        except GridsoakError:
+            raise
+        except Exception as error:
+            self._recorder.fault_log(traceback.format_exc())
+            where = self._recorder.folder / FAULT_LOG
+            raise ClusterError(
+                f"{own_fault(error)}. See {where}. What was recorded is safe: `gridsoak resume` goes on."
+            ) from error
+        return self._interrupted
+
+    def _run(self, contact: Contact) -> None:
+        folder = self._recorder.folder
         with counted_interrupts() as interrupts, self._recorder:
             with writing(folder):
                 live.clear(folder)
@@ -61,13 +81,13 @@ class Sweep:
             for each in contact.found:
                 self._handle(each)
             self._loop(interrupts)
-            if not self._interrupted:  # else a flash may still need its bundle
+            if not self._interrupted:
                 self._cluster.tidy()
-            self._recorder.record(records.DriverEnded(self._interrupted))
+            unsure = {*self._scheduler.unsure_devices(), *(self._history.unsure - self._scheduler.slots.keys())}
+            self._recorder.record(records.DriverEnded(self._interrupted, tuple(sorted(unsure))))
             self._observer.refresh(self._snapshot())
             with writing(folder):
                 live.clear(folder)
-        return self._interrupted
 
     def _loop(self, interrupts: list[int]) -> None:
         tick_s, heeded = 0.0, 0
@@ -87,9 +107,12 @@ class Sweep:
                 self._host_found(event.inventory)
             case events.Unreachable():
                 self._host_not_found(event)
+            case events.RayEnded():
+                self._recorder.fault_log(f"Ray ended, and is started again: {event.reason}\n{event.log}")
             case _:
                 self._keep_evidence(event)
-                self._carry_out(self._scheduler.handle(event, time.monotonic()), getattr(event, "log", ""))
+                log = event.log if isinstance(event, events.Ended | events.Acquired) else ""
+                self._carry_out(self._scheduler.handle(event, time.monotonic()), log)
 
     def _keep_evidence(self, event: events.Answer | events.Progress) -> None:
         match event:
@@ -97,7 +120,11 @@ class Sweep:
                 self._recorder.progress(event)
             case events.Checked() | events.Flashed() | events.PowerCycled() if event.log:
                 self._recorder.device_log(event.device, event.log)
+            case events.Refused() if event.log:
+                self._recorder.fault_log(f"{event.device}: {event.reason}\n{event.log}")
             case events.Busy() | events.Lost() if not self._scheduler.slots[event.device].note:
+                if isinstance(event, events.Lost) and not event.host_lost:
+                    self._recorder.fault_log(f"{event.device}: {event.reason}\n{event.log}")
                 busy = isinstance(event, events.Busy)
                 what = f"busy, held by {event.holder}" if isinstance(event, events.Busy) else f"lost: {event.reason}"
                 self._observer.notice(f"{event.device} is {what}. {'Waiting for it' if busy else 'Trying again'}.")
@@ -141,7 +168,8 @@ class Sweep:
         backlogs, skipped = self._work.backlogs(self._history, found)
         self._carry_out(skipped)
         self._cluster.enroll(self._history.inventories[found.host])
-        self._carry_out(self._scheduler.add_host(found.host, backlogs, time.monotonic()))
+        spared = self._handed_over.intersection(device.id for device in found.devices)
+        self._carry_out(self._scheduler.add_host(found.host, backlogs, time.monotonic(), spared))
 
     def _news(self, found: Inventory) -> list[str]:
         news = []
@@ -158,6 +186,8 @@ class Sweep:
 
     def _host_not_found(self, event: events.Unreachable) -> None:
         if event.host not in self._reach_again_s:  # say it once
+            if event.log:
+                self._recorder.fault_log(f"{event.host}: {event.reason}\n{event.log}")
             skipped = self._work.skip_host(self._history, event.host, event.reason)
             self._carry_out([records.HostUnreachable(event.host, event.reason), *skipped])
         again = event.host in (*self._awaited, *self._reach_again_s) and not event.bad_input
@@ -167,8 +197,7 @@ class Sweep:
     def _stop(self, request: live.StopRequest) -> None:
         now_s = time.monotonic()
         if request.device is not None:
-            if request.device in self._scheduler.slots:
-                self._carry_out(self._scheduler.hand_over(request.device, now_s, at_once=request.now))
+            self._hand_over(request.device, request.now)
             return
         self._interrupted = True
         self._awaited.clear()
@@ -178,6 +207,25 @@ class Sweep:
             "stopping at once" if request.now else "stopping at the next piece; Ctrl-C again stops at once"
         )
         self._carry_out(self._scheduler.stop(now_s, at_once=request.now))
+
+    def _hand_over(self, device: str, at_once: bool) -> None:
+        if device not in self._handed_over:
+            self._handed_over.add(device)
+            self._cluster.spare(device)
+        if device in self._scheduler.slots:
+            self._carry_out(self._scheduler.hand_over(device, time.monotonic(), at_once=at_once))
+        elif known := self._history.devices.get(device):
+            self._scheduler.spare(known.device.host, device)
+
+    def _is_free(self, device: str) -> bool | None:
+        """None until that is known."""
+        if device in self._scheduler.slots:
+            return self._scheduler.is_free(device)
+        known = self._history.devices.get(device)
+        hosts = {known.device.host} if known else self._history.created.experiment.lab.hosts.keys()
+        if self._cluster.reaching & hosts or any(map(self._scheduler.is_disturbed, hosts)):
+            return None
+        return device not in self._history.unsure
 
     def _tick(self) -> None:
         now_s, folder = time.monotonic(), self._recorder.folder
@@ -199,4 +247,6 @@ class Sweep:
             self._observer.refresh(snapshot)
 
     def _snapshot(self) -> live.Snapshot:
-        return self._pace.snapshot(self._scheduler.slots, self._awaited, time.monotonic())
+        snapshot = self._pace.snapshot(self._scheduler.slots, self._awaited, time.monotonic())
+        known = {device: free for device in self._handed_over if (free := self._is_free(device)) is not None}
+        return replace(snapshot, handed_over=known)

@@ -1,13 +1,16 @@
 """What a driver tells whoever watches it, and the picture of its devices that goes with that."""
 
+import sys
+import traceback
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from orchestrator.model import records
 from orchestrator.model.cell import Cell, Outcome
 from orchestrator.model.plural import count
 from orchestrator.model.status import Status
+from orchestrator.model.untrusted import plain_text
 from orchestrator.results.live import DeviceNow, Snapshot
 from orchestrator.schedule.state import Phase, Slot
 
@@ -15,13 +18,14 @@ _ACTIVITIES = {
     Phase.ACQUIRING: "starting",
     Phase.CHECKING: "health check",
     Phase.RESETTING: "resetting",
+    Phase.RESETTING_HOST: "resetting its host",
     Phase.RESTING: "resetting",
     Phase.POWER_CYCLING: "power cycle",
 }
 
 
 class Observer:
-    """Does nothing. Called from the driver's loop, so a subclass must be quick."""
+    """Does nothing. Called from the driver's loop, so a subclass must be quick. One that raises is dropped."""
 
     def started(self, folder: Path) -> None:
         """The input was good, and the run's folder is this driver's."""
@@ -34,6 +38,35 @@ class Observer:
 
     def refresh(self, snapshot: Snapshot) -> None:
         pass
+
+
+class Contained(Observer):
+    """A user's observer. One that raises is reported and dropped: it must not cost the run."""
+
+    def __init__(self, observer: Observer) -> None:
+        self.log: Callable[[str], None] = lambda text: None  # until there is a run's folder
+        self._observer = observer
+
+    def started(self, folder: Path) -> None:
+        self._tell("started", folder)
+
+    def notice(self, text: str) -> None:
+        self._tell("notice", plain_text(text))
+
+    def attempt_ended(self, cell: Cell, outcome: Outcome) -> None:
+        self._tell("attempt_ended", cell, outcome)
+
+    def refresh(self, snapshot: Snapshot) -> None:
+        self._tell("refresh", snapshot)
+
+    def _tell(self, method: str, *arguments: object) -> None:
+        try:
+            getattr(self._observer, method)(*arguments)
+        except Exception as error:
+            said = f"the observer raised {error!r} in {method}, and is dropped. The run goes on."
+            self._observer = Observer()
+            print(f"gridsoak: {said}", file=sys.stderr)
+            self.log(f"{said}\n{traceback.format_exc()}")
 
 
 def describe(record: records.Record) -> str | None:
@@ -101,7 +134,7 @@ def _device_now(slot: Slot) -> DeviceNow:
     out = slot.out is not None and slot.phase is Phase.PARKED
     if slot.out and out:
         activity = slot.out
-    elif host.flashing:
+    elif host.flashing and not slot.note:
         activity = f"flashing {host.flashing}"
     else:
         activity = slot.note or _ACTIVITIES.get(slot.phase) or ("waits for its host" if left else "done")

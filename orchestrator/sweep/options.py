@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.sweep.observer import Observer
+from orchestrator.sweep.observer import Contained
 
 
 @dataclass(frozen=True)
@@ -11,4 +11,4 @@ class Options:
     flash: bool
     assume_firmware: str | None
     max_failures: int | None
-    observer: Observer
+    observer: Contained

@@ -114,7 +114,8 @@ def test_how_a_command_ends(actor_for, script, status, done):
         ("yield", "error", "plain function"),
         ("job.metric('x', float('nan'))", "passed", None),
         ("[job.progress(i) or __import__('time').sleep(0.05) for i in range(999)]", "timed_out", "total limit"),
-        ("import os; os.kill(os.getppid(), 9); __import__('time').sleep(99)", "crashed", "signal 9"),
+        ("import os; os.kill(os.getppid(), 9); __import__('time').sleep(99)", "error", "template process ended"),
+        ("import os; os.kill(os.getppid(), 19)", "passed", None),
     ],
 )
 def test_how_a_function_ends(lab, actor_for, body, status, reason):

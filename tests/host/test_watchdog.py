@@ -39,6 +39,11 @@ def test_total_is_no_verdict_while_the_counter_advances():
     assert first_verdict([1], total_s=20) == (5, "hung")
 
 
+def test_a_counter_that_stood_still_for_most_of_total_has_hung():
+    assert first_verdict([1], total_s=4) == (4, "hung")
+    assert first_verdict([1, 2, 3], total_s=5) == (5, "timed_out")
+
+
 def test_a_command_without_a_pattern_has_total_alone():
     assert first_verdict([], total_s=50, counts=False) == (50, "hung")
     assert first_verdict([], counts=False) is None

@@ -62,3 +62,10 @@ def test_damage_before_the_end_names_its_line(lab, old):
     lines = (old / "journal.jsonl").read_text().splitlines(keepends=True)
     (old / "journal.jsonl").write_text("".join([*lines[:5], "garbage\n", *lines[5:]]))
     assert "line 6 is damaged" in lab("status", "run", code=2).stderr
+
+
+def test_a_record_of_an_unknown_kind_is_a_newer_gridsoaks(old):
+    with (old / "journal.jsonl").open("a") as journal:
+        journal.write('{"record":"CellsInferred","at":1.0}\n')
+    with pytest.raises(orchestrator.InputError, match="written by a newer gridsoak"):
+        orchestrator.load(old)

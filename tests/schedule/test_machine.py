@@ -4,20 +4,25 @@ from collections import Counter
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from orchestrator.model import events, orders, records
 from orchestrator.model.cell import Outcome
+from orchestrator.model.release import FORMAT
 from orchestrator.model.status import Status
+from orchestrator.results.history import History
 from orchestrator.schedule.scheduler import Scheduler
 from orchestrator.schedule.state import Policy
-from tests.schedule.values import LABELS, RUN_ID, backlog, experiment
+from tests.schedule.values import LABELS, RUN_ID, backlog, experiment, planned
 
 HOSTS = {"a": ("a1", "a2", "a3"), "b": ("b1",)}
 HOST_OF = {device: host for host, devices in HOSTS.items() for device in devices}
 ENDINGS = [Status.PASSED, Status.HUNG, Status.CRASHED, Status.ERROR, Status.TIMED_OUT, Status.INTERRUPTED]
 MISHAPS = st.sampled_from([None] * 6 + ["lost", "busy", "refused", "fault", "no effect"])
-HOST_WIDE = orders.Flash | orders.PowerCycle
+
+
+def is_host_wide(order):
+    return isinstance(order, orders.Flash | orders.PowerCycle) or (isinstance(order, orders.Reset) and order.whole_host)
 
 
 class PlayedLab(RuleBasedStateMachine):
@@ -26,10 +31,15 @@ class PlayedLab(RuleBasedStateMachine):
         running=st.sampled_from(list(LABELS)),
         restore=st.sampled_from([None, "old"]),
         max_failures=st.sampled_from([None, None, 2]),
+        reset_scope=st.sampled_from(["device", "host"]),
+        has_reset=st.booleans(),
     )
-    def begin(self, flash, running, restore, max_failures):
+    def begin(self, flash, running, restore, max_failures, reset_scope, has_reset):
         self.flash_allowed, self.now_s = flash, 0.0
-        self.scheduler = Scheduler(Policy(experiment(HOSTS, restore), RUN_ID, flash, None, max_failures))
+        self.reset_scope, self.has_reset, self.free, self.unheard = reset_scope, has_reset, set(), set()
+        frozen = experiment(HOSTS, restore, reset_scope=reset_scope)
+        self.scheduler = Scheduler(Policy(frozen, RUN_ID, flash, None, max_failures))
+        self.history = History(records.RunCreated(FORMAT, RUN_ID, frozen), 0)
         self.running = dict.fromkeys(HOSTS, running)  # the truth, which the scheduler only reads back
         self.last_flash = dict.fromkeys(HOSTS)
         self.pending, self.leased, self.stuck, self.quarantined, self.blocked = {}, set(), set(), set(), set()
@@ -39,10 +49,13 @@ class PlayedLab(RuleBasedStateMachine):
         for host, devices in HOSTS.items():
             backlogs = [backlog(device, host, LABELS) for device in devices]
             self.cells |= {task.cell.id for each in backlogs for task in each.tasks}
+            self.history.apply(planned(backlogs), 0)
             self.take(self.scheduler.add_host(host, backlogs, self.now_s))
 
     def take(self, outputs):
         for output in outputs:
+            if isinstance(output, records.Record):
+                self.history.apply(output, self.now_s)
             match output:
                 case orders.Stop():
                     assert isinstance(self.pending[output.device], orders.Launch)
@@ -60,20 +73,33 @@ class PlayedLab(RuleBasedStateMachine):
                 case records.DeviceQuarantined():
                     self.quarantined.add(output.device)
 
+    @invariant()
+    def the_history_owes_the_resets_that_the_scheduler_does(self):
+        owed = {device: slot.needs_reset for device, slot in self.scheduler.slots.items()}
+        assert {device: entry.needs_reset for device, entry in self.history.devices.items()} == owed
+
+    @invariant()
+    def what_is_called_free_is_free(self):
+        self.free |= {d for d, slot in self.scheduler.slots.items() if slot.handed_over and self.scheduler.is_free(d)}
+        assert not self.free & {*self.leased, *self.pending, *self.unheard}
+        assert not any(is_host_wide(order) and self.free & set(HOSTS[HOST_OF[d]]) for d, order in self.pending.items())
+
     def check_order(self, order):
         device, host = order.device, HOST_OF[order.device]
         neighbours = [self.pending[each] for each in HOSTS[host] if each in self.pending]
         assert device not in self.pending, "a device has two jobs"
-        assert not any(isinstance(each, HOST_WIDE) for each in neighbours), "work on a host being flashed"
-        if isinstance(order, HOST_WIDE):
+        assert not any(map(is_host_wide, neighbours)), "work on a host being flashed"
+        if isinstance(order, orders.Reset):
+            assert order.whole_host == (self.reset_scope == "host")
+        if is_host_wide(order):
             assert not neighbours
             assert not self.leased.intersection(HOSTS[host])
         if isinstance(order, orders.Flash):
             assert self.flash_allowed
             assert not self.flashes[host, order.label], "a label is flashed twice"
-        if isinstance(order, orders.Launch | orders.Check | orders.Reset):
+        if isinstance(order, orders.Launch | orders.Check | orders.Reset) and not is_host_wide(order):
             assert device in self.leased
-        if isinstance(order, orders.Launch | orders.Reset | HOST_WIDE):
+        if isinstance(order, orders.Launch | orders.Reset) or is_host_wide(order):
             assert host not in self.blocked
         if isinstance(order, orders.Launch):
             assert order.point["firmware"] == self.running[host], "a cell runs on the wrong firmware"
@@ -84,17 +110,25 @@ class PlayedLab(RuleBasedStateMachine):
     def reply(self, order, mishap, ending):
         device, host = order.device, HOST_OF[order.device]
         reports = LABELS[self.running[host]]
-        may_be_held = isinstance(order, orders.Acquire | orders.Reset | HOST_WIDE)
-        may_be_refused = isinstance(order, orders.Acquire | HOST_WIDE)
+        may_be_held = isinstance(order, orders.Acquire | orders.Reset) or is_host_wide(order)
+        may_be_refused = not isinstance(
+            order, orders.Launch | orders.Release
+        )  # a check too, after a fault of the guard's
         if isinstance(order, orders.Launch):
             hung = ending is Status.HUNG
             self.kept[device] = Outcome(order.cell_id, order.attempt, ending, needs_reset=hung)
             self.stuck |= {device} if hung else set()
         if mishap == "lost" or (mishap == "busy" and may_be_held) or (mishap == "refused" and may_be_refused):
             self.leased.discard(device)
+            if mishap == "lost" and not isinstance(order, orders.Acquire | orders.Release):  # that may still go on
+                self.unheard |= set(HOSTS[host]) if is_host_wide(order) else {device}
+            elif isinstance(order, orders.Acquire) and mishap != "lost":  # someone else has the lease, or had
+                self.unheard.discard(device)
             if isinstance(order, orders.PowerCycle) and mishap == "lost":
                 self.stuck -= set(HOSTS[host])
             return {"lost": events.Lost, "busy": events.Busy, "refused": events.Refused}[mishap](device, "why")
+        self.unheard -= set(HOSTS[host]) if is_host_wide(order) else {device}
+        was_reset = self.has_reset and isinstance(order, orders.Reset)
         match order:
             case orders.Acquire() if host in self.blocked:
                 return events.Refused(device, "a flash failed")
@@ -104,11 +138,11 @@ class PlayedLab(RuleBasedStateMachine):
                 return events.Acquired(device, reports, self.last_flash[host], self.kept.get(device))
             case orders.Check() | orders.Reset() if mishap == "fault":
                 self.checked.discard(device)
-                return events.Checked(device, "gone", reset=isinstance(order, orders.Reset))
+                return events.Checked(device, "gone", reset=was_reset)
             case orders.Check() | orders.Reset():
                 self.checked.add(device)
                 self.stuck -= {device} if isinstance(order, orders.Reset) else set()
-                return events.Checked(device, None, reports, reset=isinstance(order, orders.Reset))
+                return events.Checked(device, None, reports, reset=was_reset, owes_reset=mishap == "no effect")
             case orders.Launch():
                 return events.Ended(device, self.kept[device], unkillable="stuck" if mishap == "fault" else None)
             case orders.Flash() if mishap == "fault":

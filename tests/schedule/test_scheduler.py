@@ -89,3 +89,53 @@ def test_a_foreign_process_makes_the_next_cell_wait(running):
 )
 def test_a_later_pass_never_erases_a_failure(attempts, expected):
     assert cell_status([Status(word) for word in attempts.split()]) == expected
+
+
+def test_only_a_host_that_went_away_counts_against_a_cell(running):
+    (guess,) = running.handle(events.Lost("A", "its guard process ended", host_lost=False), 1)
+    assert (guess.outcome.status, guess.outcome.host_lost) == (Status.ERROR, False)
+
+
+def test_a_device_that_is_cut_off_is_free_only_once_a_new_guard_has_had_its_lease(running):
+    running.handle(events.Lost("A", "no answer"), 1)
+    running.hand_over("A", 2)
+    for now_s, answer in ((10, events.Lost("A", "no answer")), (20, events.Busy("A", "its old guard", ours=True))):
+        assert running.is_free("A") is None
+        assert running.tick(now_s) == [orders.Acquire("A")]
+        running.handle(answer, now_s)
+    running.tick(30)
+    assert running.handle(events.Acquired("A"), 30) == [orders.Release("A")]
+    running.handle(events.Released("A"), 30)
+    assert running.is_free("A") and running.finished
+
+
+def test_one_that_stays_cut_off_is_never_called_free(running):
+    running.hand_over("A", 1)
+    running.handle(events.Lost("A", "no answer"), 1)
+    running.tick(1000)
+    running.handle(events.Lost("A", "no answer"), 1000)
+    assert (running.is_free("A"), running.finished, running.unsure_devices()) == (False, True, ["A"])
+
+
+def test_a_device_that_was_handed_over_before_its_host_joined_gets_no_order():
+    scheduler = Scheduler(Policy(experiment(["h"], labels={}), RUN_ID))
+    (skipped,) = scheduler.add_host("h", [backlog("A", "h")], 0, spared={"A"})
+    assert "handed over" in skipped.reason and scheduler.is_free("A")
+
+
+def test_a_command_gives_way_to_any_number_of_resets_after_a_while():
+    scheduler = Scheduler(Policy(experiment(["h"], labels={}, reset_scope="host", builtin=None), RUN_ID))
+    scheduler.add_host("h", [backlog("A", "h", cells=5), backlog("B", "h", cells=1)], 0)
+    for number in range(1, 6):
+        now_s = 100 * number
+        for device in "AB":
+            scheduler.handle(events.Acquired(device), now_s)
+            launch = scheduler.handle(events.Checked(device), now_s)[-1]
+        assert (launch.cell_id, launch.attempt) == ("B-0-1", number)
+        scheduler.handle(events.Ended("A", Outcome(f"A-0-{number}", 1, Status.HUNG, needs_reset=True)), now_s)
+        scheduler.handle(events.Checked("A"), now_s)
+        assert scheduler.handle(events.Released("A"), now_s) == scheduler.tick(now_s + 29) == []
+        assert list(map(type, scheduler.tick(now_s + 30))) == [orders.Stop]
+        scheduler.handle(events.Ended("B", Outcome("B-0-1", number, Status.INTERRUPTED)), now_s + 30)
+        assert scheduler.handle(events.Released("B"), now_s + 30) == [orders.Reset("A", None, whole_host=True)]
+        scheduler.handle(events.Checked("A", reset=True), now_s + 31)

@@ -1,10 +1,25 @@
-"""A round for each victim. benchmarks/chaos.py plays a hundred."""
+"""A few rounds, in which every process, signal and phase comes up. benchmarks/chaos.py plays 300."""
+
+from signal import SIGKILL, SIGSTOP, SIGTERM
 
 import pytest
 
-from tests.chaos import VICTIMS, play_round
+from tests.chaos import Strike, play_round
+
+STRIKES = [
+    Strike("attempt", (("guard", SIGKILL), ("driver", SIGKILL))),
+    Strike("attempt", (("template", SIGKILL), ("head", SIGTERM))),
+    Strike("attempt", (("guard", SIGSTOP), ("raylet", SIGKILL))),
+    Strike("triage", (("hub", SIGSTOP), ("guard", SIGTERM))),
+    Strike("reset", (("guard", SIGKILL), ("actor", SIGKILL))),
+    Strike("flash", (("flasher", SIGKILL), ("hub", SIGKILL))),
+]
 
 
-@pytest.mark.parametrize("seed", range(len(VICTIMS)), ids=VICTIMS)
-def test_a_kill_at_a_random_moment_loses_nothing(lab, seed):
-    assert play_round(lab, seed) == (VICTIMS[seed], True)
+@pytest.mark.parametrize("strike", STRIKES, ids=str)
+def test_no_blow_loses_a_result_harms_a_card_or_blames_a_cell(lab, strike):
+    play_round(lab, strike)
+
+
+def test_300_seeds_strike_every_process_with_every_signal_in_every_phase():
+    assert len({(each.phase, each.blows[0]) for each in map(Strike.draw, range(300))}) == 3 * (4 * 8 - 3)

@@ -115,7 +115,9 @@ def test_a_killed_raylet_actor_or_guard_costs_an_attempt_and_not_the_run(lab):
     lab.write("finish", "")
     lab.finish(driver, 3)
     assert list(lab.table("attempts").status) == ["error", "error", "error", "passed"]
-    assert lab.table("cells").reason[0] == "host bench was lost under this cell 3 times"
+    assert lab.table("cells").host_losses.sum() == 0
+    assert "a process of gridsoak's own was lost" in lab.table("cells").reason[0]
+    assert "its raylet died" in (lab.run_folder / "logs/gridsoak.log").read_text()
 
 
 def is_guard(process):
