@@ -14,7 +14,7 @@ workloads:
   fio:
     command: [sh, -c, 'exec fio --directory="$FOLDER" "$@"', sh, --name=gridsoak, "--filename=gridsoak-{cell_id}.fio",
               --unlink=1, --thread, "--size={size}", --rw=randwrite, --bs=4k, --direct=1, --verify=crc32c,
-              --verify_backlog=1024, --time_based, "--runtime={seconds}", --eta=always]
+              --verify_backlog=1024, --verify_state_save=0, --time_based, "--runtime={seconds}", --eta=always]
     params: {seconds: 60, size: 256M}
     # Its status line goes on while a job is stuck, but without these figures.
     alive: '[rw]=[1-9][\d.]*[kM]? IOPS'

@@ -15,7 +15,7 @@ from orchestrator.model.experiment import OutlierRules
 # No axis can have a dot in its name, so these columns clash with none.
 TRACE_COLUMNS = {name: f"fade.{name}" for name in ("early", "late", "dropped", "values", "seconds")}
 EARLY, LATE, DROPPED, VALUES, SECONDS = TRACE_COLUMNS.values()
-OWN_START, STEADY_PEERS = "own_start", "steady_peers"
+OWN_START, PEERS_END = "own_start", "peers_end"
 
 
 def has_faded(traces: pd.DataFrame, rules: OutlierRules) -> "pd.Series[bool]":
@@ -50,20 +50,27 @@ def _judge(traces: list[Record], rules: OutlierRules) -> Iterator[Record]:
     if traces[0]["metric"] == PACE and len(by_part) > 1 and not steady:
         return  # a program that slows on every device alike has phases
     sign = -1 if traces[0]["better"] == "lower" else 1
-    usual = statistics.median(trace[LATE] for own in steady for trace in own) if steady else None
     for own in by_part.values():
         if not (faded := [trace for trace in own if trace["fade.found"]]):
             continue
         worst = min(faded, key=lambda trace: sign * trace[LATE])
-        behind = usual is not None and sign * (usual - worst[LATE]) > rules.suspect * abs(usual)
-        slow = behind and 2 * len(faded) >= len(own)
+        # Where all fade, one that ends far below the others is slow all the same.
+        peers, margin = (
+            (steady, rules.suspect) if steady else ([p for p in by_part.values() if p is not own], rules.slow)
+        )
+        usual = statistics.median([trace[LATE] for peer in peers for trace in peer] or [worst[LATE]])
+        slow = (
+            sign * (usual - worst[LATE]) > margin * abs(usual)
+            and 2 * len(faded) >= len(own)
+            and bool(steady or peers[1:])
+        )
         reference = usual if slow else worst[EARLY]
         yield worst | {
             "value": worst[LATE],
             "samples": len(own),
             "reference": reference,
-            "reference_kind": STEADY_PEERS if slow else OWN_START,
+            "reference_kind": PEERS_END if slow else OWN_START,
             "ratio": worst[LATE] / reference if reference else None,
-            "peers": len(steady) if slow else len(by_part),
+            "peers": len(peers) if slow else len(by_part),
             "verdict": (Verdict.SLOW if slow else Verdict.SUSPECT).value,
         }

@@ -10,7 +10,7 @@ from orchestrator.model.quantity import unit_scale
 
 Decimal = Literal[".", ","]
 # nvidia-smi puts its reason for a missing value in square brackets.
-_MISSING = re.compile(r"|--?|#?n/?a|nan|null|none|err!|\[\D+\]|\N{EM DASH}|\N{EN DASH}", re.IGNORECASE)
+MISSING = re.compile(r"|--?|#?n/?a|nan|null|none|err!|\[\D+\]|\N{EM DASH}|\N{EN DASH}", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"(.*\d)\s*((?:[^\W\d_]|[%/\N{DEGREE SIGN}])+)")
 _SPACES = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _GROUPING: dict[Decimal, str] = {".": "," + _SPACES, ",": "." + _SPACES}
@@ -36,7 +36,7 @@ def parse_numbers(
 
     `metrics` says of each text what it measures, where they differ in that.
     """
-    present = {index: text for index, text in enumerate(texts) if not _MISSING.fullmatch(text)}
+    present = {index: text for index, text in enumerate(texts) if not MISSING.fullmatch(text)}
     units = dict.fromkeys(present, "")
     for index, text in present.items():
         if not text[-1].isdigit() and (match := _WITH_UNIT.fullmatch(text)):
@@ -72,12 +72,16 @@ def _unit_factors(units: dict[int, str], metrics: Sequence[str] | None) -> dict[
         bases = {unit: re.sub("^.i?", "", unit) if scale != 1 else unit for unit, scale in scales.items()}
         first = next((unit for unit in scales if unit), "")
         for index, unit in own.items():
-            if bases[unit].casefold() != bases[first].casefold() and (unit or scales[first] != 1):
+            if _folded(bases[unit]) != _folded(bases[first]) and (unit or scales[first] != 1):
                 has = f"the unit {unit!r}" if unit else "no unit"
                 raise NumberError(index, f"the value has {has}, and another has {first!r}. Use one unit.")
         smallest = min(scales.values()) if bases[first] else 1.0
         factors |= {index: scales[unit] / smallest for index, unit in own.items()}
     return factors
+
+
+def _folded(unit: str) -> str:
+    return unit[:1] + unit[1:].casefold() if unit[:1] in "bB" else unit.casefold()  # bits are no bytes
 
 
 def _customary_mark(present: dict[int, str], delimiter: str) -> Decimal:

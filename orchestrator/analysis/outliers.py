@@ -96,7 +96,7 @@ def with_whole_hosts(outliers: pd.DataFrame, axes: Sequence[str]) -> pd.DataFram
     place = group_numbers(outliers, ["host", "metric", *axes])
     own = outliers.loc[flagged if "chip" in axes else flagged & outliers["chip"].isna()]
     alike = own.groupby([place, "verdict"])["device"].transform("nunique")
-    devices = own["host"].map(outliers.groupby("host")["device"].nunique())
+    devices = own["host"].map(outliers.dropna(subset="value").groupby("host")["device"].nunique())
     whole = place[own.index[(alike > 1) & (alike == devices)]]
     return outliers.assign(**{WHOLE_HOST: flagged & place.isin(whole)}) if len(whole) else outliers
 

@@ -24,6 +24,8 @@ from orchestrator.model.versions import known_version
 MAX_BYTES = 64 * 2**20
 MAX_ROWS = 1_000_000
 MAX_COLUMNS_NAMED = 30
+_LOST_GPU = re.compile("Unable to determine the device handle")  # nvidia-smi, in place of that GPU's row
+_TIME = re.compile(r"\d\s*([mun\N{MICRO SIGN}]?s|secs?)$")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Table:
     metrics: pd.DataFrame  # as `find_outliers` takes it
     axes: list[str]
     notes: list[str]  # choices that the reader made, which its user should hear of
+    complete: bool = True  # False where it names a device that could not be read
 
 
 def read_table(
@@ -80,6 +83,7 @@ class _Reader:
         self._path, self._unit, self._text, self._layout = path, unit, text, layout
         self._header = text.header
         self._notes: list[str] = []
+        self._complete = True
 
     def table(self, axes: Sequence[str], decimal: Decimal | None) -> Table:
         rows = list(itertools.islice((row for row in self._text.rows if self._holds_data(row[1])), MAX_ROWS + 1))
@@ -106,13 +110,23 @@ class _Reader:
             frame["metric"] = frame["metric"].groupby(frame["metric"].str.casefold().to_numpy()).transform("first")
         self._note_repeats(frame, rows, columns)
         self._note_columns(columns)
-        return Table(frame.reset_index(drop=True), [axis for axis in columns.axes if axis in frame], self._notes)
+        return Table(
+            frame.reset_index(drop=True), [axis for axis in columns.axes if axis in frame], self._notes, self._complete
+        )
 
     def _error(self, number: int, message: str) -> InputError:
         return InputError(f"{self._path}, {self._unit} {number}: {message}")
 
     def _holds_data(self, fields: list[str]) -> bool:
-        if not any(fields) or (len(fields) == len(self._header) and all(map(_same, fields, self._header))):
+        if _LOST_GPU.match(fields[0] if fields else ""):
+            self._notes.append(f"{self._path}: a GPU is missing from it: {', '.join(fields)[:200]}")
+            self._complete = False
+            return False
+        if (
+            not any(fields)
+            or fields[0].startswith("```")
+            or (len(fields) == len(self._header) and all(map(_same, fields, self._header)))
+        ):
             return False
         return not fields[0].startswith("#") or bool(re.match(r"#\d", fields[0]))  # "#3" may be a device
 
@@ -148,6 +162,8 @@ class _Reader:
             frame[name] = frame[name].str.casefold()
         if "firmware" in frame:
             frame["firmware"] = frame["firmware"].map(known_version)
+            if frame["firmware"].nunique(dropna=False) > 1:
+                self._notes.append(f"{self._path}: devices with other firmware, or unknown firmware, are no peers.")
         if "better" in frame and not (known := frame["better"].isin(["higher", "lower", "none"])).all():
             number, fields = rows[int(known.argmin())]
             raise self._error(number, f"better is {fields[columns.keys['better']]!r}. Write higher or lower.")
@@ -171,6 +187,8 @@ class _Reader:
         self, rows: list[Row], places: list[int], decimal: Decimal | None, metrics: list[str] | None
     ) -> "np.ndarray[Any, Any]":
         texts = [fields[place] for place in places for _, fields in rows]
+        if any(map(_TIME.search, texts)):
+            self._notes.append(f"{self._path} has times. Unless it says which way is better, give --lower for them.")
         try:
             return np.array(parse_numbers(texts, self._text.delimiter, decimal, metrics), dtype=float)
         except NumberError as error:

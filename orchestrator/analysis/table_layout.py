@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.analysis.axes import NAMED_AXES
+from orchestrator.analysis.numbers import MISSING
 from orchestrator.analysis.speeds import CORES_HELD, POWER_LIMIT
 from orchestrator.model.columns import RESERVED
 from orchestrator.model.errors import suggest
@@ -23,7 +24,7 @@ _SMI_FIELD = re.compile(r"\w+(\.\w+)+")
 _REPEAT = re.compile(
     r"(run|repeat|rep|trial|sample|step|iter|iteration|epoch|round|index|time|timestamp|date|#|no\.?)s?"
 )
-_NOT_A_DEVICE = re.compile(r"min|max|std|stdev|stddev|sd|units?|notes?|comments?")
+_NOT_A_DEVICE = re.compile(r"min|max|std|stdev|stddev|sd|units?|notes?|comments?|temp|temperature|power")
 
 
 class LayoutError(ValueError):
@@ -91,7 +92,11 @@ def find_columns(header: Sequence[str], rows: Sequence[Sequence[str]], layout: L
     free = [place for place in range(len(header)) if place not in (*keys.values(), *columns.values)]
     of_devices = [place for place in free if _describes_devices(keys, place, rows)]
     columns.facts = {fact: place for fact, known in _FACTS.items() for place in of_devices if names[place] in known}
-    for place in (place for place in of_devices if names[place] == "name" and "board" not in keys):
+    for place in (
+        place
+        for place in of_devices
+        if names[place] == "name" and all(row[place] for row in rows) and "board" not in keys
+    ):
         # A name that each device has to itself is no model's, unless nvidia-smi wrote it.
         if any(map(_SMI_FIELD.fullmatch, names)) or len({row[place] for row in rows}) < len(_devices(keys, rows)):
             keys["board"] = place
@@ -99,8 +104,17 @@ def find_columns(header: Sequence[str], rows: Sequence[Sequence[str]], layout: L
     return columns
 
 
+def _as_queried(name: str) -> str:
+    """nvidia-smi answers `clocks.sm` under the heading `clocks.current.sm`."""
+    short = {"clocks.current.": "clocks.", "clocks.memory": "clocks.mem", "clocks.graphics": "clocks.gr"}
+    name = without_unit(name).casefold()
+    for long, brief in short.items():
+        name = name.replace(long, brief)
+    return name
+
+
 def _place(header: Sequence[str], name: str) -> int | None:
-    for spelling in (str.strip, without_unit):
+    for spelling in (str.strip, without_unit, _as_queried):
         names = [spelling(each).casefold() for each in header]
         if (wanted := spelling(name).casefold()) in names:
             return names.index(wanted)
@@ -134,8 +148,12 @@ def _devices(keys: dict[str, int], rows: Sequence[Sequence[str]], *more: int) ->
 
 
 def _describes_devices(keys: dict[str, int], place: int, rows: Sequence[Sequence[str]]) -> bool:
-    """Each device has one value there, on every row."""
-    return all(row[place] for row in rows) and len(_devices(keys, rows, place)) == len(_devices(keys, rows))
+    """Each device has one value there."""
+    return len(_devices(keys, rows, place)) == len(_devices(keys, rows))
+
+
+def _holds_words(texts: Sequence[str]) -> bool:
+    return not any(re.match(r"[-+.]?\d", text) for text in texts) and not all(map(MISSING.fullmatch, texts))
 
 
 def _find_wide(columns: Columns, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -154,6 +172,7 @@ def _find_wide(columns: Columns, header: Sequence[str], rows: Sequence[Sequence[
             devices = [place for place in devices if place]
             if texts and "metric" not in columns.keys and (names[0] or worded):  # a nameless 0, 1, 2 is an index
                 columns.keys["metric"] = 0
+    devices = [place for place in devices if not _holds_words([row[place] for row in rows])]
     if not devices:
         raise LayoutError("has no column for a device, which --wide needs.")
     columns.values = [_require(header, header[place]) for place in devices]

@@ -253,10 +253,10 @@ class Attempt:
                 return ending
 
     def _end_duration(self, process: Process, advanced: bool) -> Verdict | None:
-        if not self._workload.command:
-            return (Status.PASSED, None) if self._ignores_stop(process, advanced) else None
         if not self._watchdog.served(CLOCK.now_s()):
             return None
+        if not self._workload.command and self._watchdog.done is not None:  # it can be stopped at a piece
+            return (Status.PASSED, None) if self._ignores_stop(process, advanced) else None
         if not self._workload.shows_life and process.is_stopped():
             return Status.HUNG, "a signal had stopped it before the end of its duration"
         return Status.PASSED, None
@@ -289,7 +289,7 @@ class Attempt:
             return Status.INTERRUPTED, None
         if process.orphaned:
             return Status.ERROR, f"gridsoak's template process ended with {describe_exit(process.code or 0)}"
-        served = not process.code and self._reading.last_word == ("stopped",) and self._watchdog.due(CLOCK.now_s())
+        served = not process.code and self._reading.last_word == ("stopped",) and self._watchdog.served(CLOCK.now_s())
         return (Status.PASSED, None) if served else None
 
     def _host_is_going_down(self, process: Process) -> bool:

@@ -9,9 +9,10 @@ CHIP = "chip"
 _REACH_CHARS = 40  # how far from a capture the rest of its number is sought
 # Not a part of a version, an address, a hexadecimal id or a list of numbers.
 _WHOLE_NUMBER = re.compile(
-    r"(?<![\d.])(?:(?<!\d,)\d{1,3}(?:,\d{3})+(?!,\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+(?![a-f]))?"
+    r"(?:(?<![^\s=(\[])-)?(?<![\d.])(?:(?<!\d,)\d{1,3}(?:,\d{3})+(?!,\d)|\d+(?:_\d{3})*|(?<!\w)(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+(?![a-f]))?"
     r"(?:[kKMGT](?![\w/]))?(?!\.?\d)"
 )
+_TOTAL_AFTER = re.compile(r" ?(?:/|of) ?(\d+)|%")
 _UNIT_AFTER = re.compile(r"( ?)([^\W\d][\w/]*)")
 
 
@@ -20,6 +21,7 @@ class Capture(NamedTuple):
     value: float | None  # None: the text is no number
     unit: str = ""  # inside the capture. The value is scaled by it already
     cut_from: str | None = None  # the number as printed, where the capture has only a part of it
+    is_total: bool = False  # it is printed as 10/10, 10 of 10 or 100%
     scale: float = 1.0  # of a unit that follows the match. The value is not scaled by it
 
 
@@ -48,11 +50,14 @@ def read_capture(match: re.Match[str]) -> tuple[Capture, str | None]:
     cut_from = None
     for number in _WHOLE_NUMBER.finditer(line[low:high]):
         inside = low + number.start() <= start + len(sign) and end - len(quantity.unit) <= low + number.end()
-        if inside and len(sign + number[0]) > len(text) and (whole := parse_quantity(sign + number[0])):
-            quantity, cut_from, end = whole, sign + number[0], low + number.end()
+        printed = number[0] if number[0].startswith("-") else sign + number[0]
+        if inside and len(printed) > len(text) and (whole := parse_quantity(printed)):
+            quantity, cut_from, end = whole, printed, low + number.end()
     scale = 1.0
     if end < high and not quantity.unit and (after := _UNIT_AFTER.match(line, end, high)) and after[2][1:]:
         scale = unit_scale(after[2]) or 1.0
         if scale != 1 and not after[1]:
             cut_from = (cut_from or text) + after[2]
-    return Capture(text, quantity.value, quantity.unit, cut_from, scale), chip
+    total = _TOTAL_AFTER.match(line, end)
+    is_total = bool(total) and (total[1] == text if total and total[1] else quantity.value == 100)
+    return Capture(text, quantity.value, quantity.unit, cut_from, is_total, scale), chip

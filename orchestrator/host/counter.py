@@ -15,6 +15,8 @@ class Counter:
         self._streak = 0  # rises in a row, or falls as a negative number
         self._downward = 0  # falls, less what speaks against a countdown
         self._fallen = 0.0
+        self._afresh = False  # its last value began a new phase
+        self._phase: float | None = None  # the length of the one before
         self._wound_up = False  # its last rise looked like a countdown's new start
         self._peak = self._earlier = 0.0  # of this phase, and the sum of those before it
         self._doubted: float | None = None  # the peak before a new start that no later value has confirmed
@@ -23,19 +25,34 @@ class Counter:
     def done(self) -> int:
         return min(MAX_COUNT, int(self._fallen if self._downward > 0 else self._earlier + self._peak))
 
+    @property
+    def even(self) -> bool:
+        """False where it ends in a phase of another length, whose steps may be other work."""
+        return self._phase in (None, self._peak)
+
+    @property
+    def counted_down(self) -> bool:
+        return self._downward > 0 and self._last == 0
+
     def saw(self, value: float) -> bool:
         """Whether that is an advance."""
         last, self._last = self._last, value
         if value == last:
             return False
         self.left_zero |= value != 0
+        streak = self._streak
         if last is not None:
             (self._rise if value > last else self._fall)(last, value)
         self._peak = max(self._peak, value)
         unseen = not self._lowest <= value <= self._highest
         self._highest, self._lowest = max(self._highest, value), min(self._lowest, value)
-        # Two steps one way tell a new phase from two stuck counters that are printed in turn.
-        return unseen or self._streak >= 2 or (self._streak <= -2 and self._wound_up)
+        # Two steps one way tell a phase from two stuck counters that are printed in turn. Its end is an
+        # advance too, and so is the first step of the next.
+        follows, self._afresh = (
+            self._afresh,
+            (streak >= 2 and self._doubted is not None) or (streak <= -2 and self._streak > 0 and self._wound_up),
+        )
+        return unseen or follows or self._afresh or self._streak >= 2 or (self._streak <= -2 and self._wound_up)
 
     def _rise(self, last: float, value: float) -> None:
         if self._doubted is not None and value >= self._doubted:  # the low value was another counter's
@@ -46,6 +63,7 @@ class Counter:
 
     def _fall(self, last: float, value: float) -> None:
         if self._streak > 0 and value <= last / 2:
+            self._phase = self._peak
             self._earlier, self._doubted, self._peak = self._earlier + self._peak, self._peak, 0.0
         self._streak, self._downward = min(self._streak, 0) - 1, self._downward + 1
         self._fallen += last - value

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from orchestrator.host.capture import chip_number, chip_of, read_capture
+from orchestrator.host.capture import Capture, chip_number, chip_of, read_capture
 from orchestrator.host.clock import CLOCK
 from orchestrator.host.metric import MIN_MISSES, PatternMetric
 from orchestrator.host.output import BoundedLog, last_line
@@ -17,6 +17,7 @@ from orchestrator.model.experiment import Better, MetricRule, Workload
 from orchestrator.model.status import Status
 from orchestrator.model.untrusted import MAX_COUNT, chip_or_none, measured, plain_text
 from workloads.job import MARK, MAX_TEXT
+from workloads.units import format_duration
 
 MAX_SERIES = 1000  # metrics times chips
 MAX_ROWS_PER_SERIES = 1000
@@ -46,6 +47,8 @@ class Reading:
         self._reported: dict[tuple[str, int | None, Better], Series] = {}
         self._estimates: dict[str, float] = {}  # each stands only if its metric never comes
         self._speeds: dict[str, Series] = {}  # a built-in's, piece by piece
+        self._iterations, self._duration_s = workload.iterations, workload.duration_s
+        self._counter_scale: float | None = None
         self._counts = Series(MAX_ROWS_PER_SERIES)
         self._problems: dict[tuple[str, Problem], str] = {}
         self._lines_unmatched = 0  # since `progress` or `alive` last matched
@@ -61,6 +64,9 @@ class Reading:
     def blind(self) -> str | None:
         """The key of a pattern that the verdict needs, and that was too slow to apply."""
         return next((key for key in _KEYS if key in self._patterns and self._patterns[key].given_up), None)
+
+    def example(self, key: str, problem: Problem) -> str | None:
+        return self._problems.get((key, problem))
 
     def feed(self, text: str) -> None:
         """Whole lines."""
@@ -90,7 +96,7 @@ class Reading:
         found = self._scan(plain_text(unfinished_line), ("progress", "alive")).get(0, {})
         for chip, capture in {chip: capture for capture, chip in map(read_capture, found.get("progress", ()))}.items():
             if capture.value is not None:
-                self._count(capture.value, chip)
+                self._count_printed(capture, chip)
         for match in found.get("alive", [])[signs:]:
             self._watchdog.alive(CLOCK.now_s(), chip_of(match))
         self._peeked = (length, unfinished_line, len(found.get("alive", ())))
@@ -121,7 +127,7 @@ class Reading:
         for (name, chip, better), series in self._reported.items():
             found.append(series.trace(name, chip, self._rules.get(name, MetricRule(better=better)).better))
         found += [s.trace(name, None, "higher") for name, s in self._speeds.items() if s.span_s >= MIN_CLOCKED_S]
-        if not (any(found) or self._speeds):
+        if not (any(found) or self._speeds) and self._watchdog.counts_evenly:
             found.append(pace_trace(self._counts))
         return tuple(sorted(filter(None, found), key=lambda trace: not trace.dropped)[:MAX_TRACES])
 
@@ -135,6 +141,10 @@ class Reading:
             found[life, Problem.CHIPS_UNSEEN] = f"{len(self._watchdog.chips)} of {chips}"
         if "alive" in self._patterns and status is Status.PASSED and not counted:
             found["alive", Problem.NEVER_MATCHED] = ""
+        if life and status is Status.PASSED and (behind := self._watchdog.far_behind()):
+            found[life, Problem.CHIP_STOPPED] = ", ".join(behind)
+        if status is Status.PASSED and (ran_s := CLOCK.now_s() - self._began_s) < (self._duration_s or 0) / 2:
+            found["duration", Problem.ENDED_EARLY] = format_duration(ran_s)
         reported = {name for name, _, _ in self._reported}
         before = {metric.name: metric for metric in self._before}
         for metric in self._metrics:
@@ -194,7 +204,7 @@ class Reading:
                 continue
             if capture.cut_from and capture.scale == 1:
                 self._problems.setdefault(("progress", Problem.CUT_SHORT), capture.cut_from)
-            advanced = self._count(capture.value, chip) or bool(advanced)
+            advanced = self._count_printed(capture, chip) or bool(advanced)
         for match in found.get("alive", ()):
             self._watchdog.alive(CLOCK.now_s(), chip_of(match))
             advanced = True
@@ -223,9 +233,15 @@ class Reading:
                 if message[0] == "began":  # the template's imports are no part of it
                     self._watchdog.start_duration(CLOCK.now_s())
 
-    def _count(self, counter: float, chip: str | None = None) -> bool:
+    def _count_printed(self, capture: Capture, chip: str | None) -> bool:
+        assert capture.value is not None
+        self._counter_scale = self._counter_scale or capture.scale  # 900 MB, then 1.1 GB, is 1100
+        counter = capture.value * (capture.scale / self._counter_scale)
+        return self._count(counter, chip, last=capture.is_total or counter == self._iterations)
+
+    def _count(self, counter: float, chip: str | None = None, *, last: bool = False) -> bool:
         now_s = CLOCK.now_s()
-        advanced = abs(counter) < MAX_COUNT and self._watchdog.saw(counter, now_s, chip)
+        advanced = abs(counter) < MAX_COUNT and self._watchdog.saw(counter, now_s, chip, last=last)
         if advanced:
             self._counts.add(self._watchdog.done or 0, now_s - self._began_s)
         return advanced

@@ -15,7 +15,7 @@ LATE_SHARE = 0.2
 MIN_LATE_S = 0.5  # at its power cap a healthy GPU dips by 15% about once a second, for less than this
 MIN_TIMED_S = 1.0  # values that came faster than this were printed together, and only their order counts
 MIN_CLOCKED_S = 2.0  # a speed that gridsoak times itself says nothing over less
-PACE_LOSS = 0.25  # a counter's pace also shows the program's own pauses, so only a large loss counts
+STEEP_LOSS = 0.25
 
 
 class Series:
@@ -53,23 +53,36 @@ class Series:
         values, times_s = self.values[first:], self.times_s[first:]
         if better == "none" or len(values) < MIN_POINTS:
             return None
-        timed = self.span_s >= MIN_TIMED_S
-        late_count = max(1, round(LATE_SHARE * len(values)))
-        if timed:  # a device that has slowed gives few values for its time
+        timed, sign = self.span_s >= MIN_TIMED_S, -1 if better == "lower" else 1
+
+        def last(share: float, at_least_s: float = 0.0) -> int:
+            count = max(1, round(share * len(values)))
+            if not timed:
+                return count
+            # A device that has slowed gives few values for its time.
             ages_s = [times_s[-1] - at_s for at_s in times_s[len(values) // 2 :]]
-            late_count = min(late_count, sum(age_s <= LATE_SHARE * self.span_s for age_s in ages_s))
-            late_count = max(late_count, sum(age_s <= MIN_LATE_S for age_s in ages_s))
-        # The median of a whole half, so that a boost at the start is not taken for the device's speed.
-        first_half = values[: len(values) // 2]
-        early, late = statistics.median(first_half), statistics.median(values[-late_count:])
-        sign = -1 if better == "lower" else 1
-        dropped = _dropped([sign * v for v in first_half], [sign * v for v in values[-max(2, late_count) :]])
-        points = _thinned(values), _thinned(times_s) if timed else ()
-        return Trace(metric, chip, better, early, late, dropped, *points)
+            return max(min(count, sum(a <= share * self.span_s for a in ages_s)), sum(a <= at_least_s for a in ages_s))
+
+        def ends(first_count: int, last_count: int, least_loss: float) -> tuple[float, float, bool]:
+            early, late = statistics.median(values[:first_count]), statistics.median(values[-last_count:])
+            merits = [sign * v for v in values[:first_count]], [sign * v for v in values[-max(2, last_count) :]]
+            return early, late, sign * (early - late) > least_loss * abs(early) and _dropped(*merits)
+
+        # A whole half, so that a boost at the start is not taken for the device's speed.
+        half = len(values) // 2
+        usual = (half, last(LATE_SHARE, MIN_LATE_S))
+        # No power cap explains a steep loss, so that is also sought where it began earlier or later.
+        others = [(half, last(LATE_SHARE)), (half, last(LATE_SHARE / 2)), (max(2, len(values) // 3), usual[1])]
+        steep = (found for counts in (usual, *others) if (found := ends(*counts, STEEP_LOSS))[2])
+        chosen = next(steep, None) or ends(*usual, 0.0)
+        return Trace(metric, chip, better, *chosen, _thinned(values), _thinned(times_s) if timed else ())
 
 
 def pace_trace(counts: Series) -> Trace | None:
-    """From a counter's values. Steps are pooled, since lines may come in bursts."""
+    """From a counter's values. Steps are pooled, since lines may come in bursts.
+
+    A pace also shows the program's own pauses, so only a steep loss counts.
+    """
     if counts.span_s < MIN_CLOCKED_S:
         return None
     rates, (from_s, done) = Series(TRACE_POINTS * 2), (counts.times_s[0], counts.values[0])
@@ -78,7 +91,7 @@ def pace_trace(counts: Series) -> Trace | None:
             rates.add((count - done) / (at_s - from_s), at_s)
             from_s, done = at_s, count
     trace = rates.trace(PACE, None, "higher")
-    return trace and replace(trace, dropped=trace.dropped and trace.late < (1 - PACE_LOSS) * trace.early)
+    return trace and replace(trace, dropped=trace.dropped and trace.late < (1 - STEEP_LOSS) * trace.early)
 
 
 def _dropped(early: Sequence[float], late: Sequence[float]) -> bool:
@@ -86,7 +99,7 @@ def _dropped(early: Sequence[float], late: Sequence[float]) -> bool:
     usual = statistics.median(early)
     gap = usual - statistics.median(late)
     scatter = 1.48 * statistics.median(abs(value - usual) for value in early)  # a standard deviation, robustly
-    low_early, high_late = sorted(early)[len(early) // 4], sorted(late)[-1 - len(late) // 4]
+    low_early, high_late = sorted(early)[len(early) // 4], sorted(late)[-1 - (len(late) - 1) // 3]
     return gap > 3 * scatter and high_late < min(low_early, usual - gap / 4)
 
 

@@ -4,6 +4,7 @@ from orchestrator.host.output import last_line
 from orchestrator.host.process import describe_exit
 from orchestrator.host.reading import Reading
 from orchestrator.host.watchdog import Watchdog
+from orchestrator.model.cell import Problem
 from orchestrator.model.experiment import Workload
 from orchestrator.model.status import Status
 
@@ -28,6 +29,8 @@ def judge(workload: Workload, reading: Reading, watchdog: Watchdog, cut: Verdict
 
 def _missing_evidence(workload: Workload, reading: Reading, watchdog: Watchdog) -> str | None:
     if workload.progress and watchdog.done is None:
+        if (text := reading.example("progress", Problem.NO_NUMBER)) is not None:
+            return f"the progress pattern captured {text[:60]!r}, which is no number"
         return f"no line matched the progress pattern {workload.progress}"
     if idle := watchdog.at_zero():
         return f"the counter{'' if idle[0] is None else f' of chip {idle[0]}'} never left 0: no work was done"

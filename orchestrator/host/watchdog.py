@@ -18,6 +18,8 @@ LONG_STEP = 0.1  # of the stall limit. Steps that long may mean a limit that is 
 @dataclass
 class _Chip:
     counter: Counter | None = None
+    first_s: float = math.inf  # of its signs of life
+    finished: bool = False
     advanced_s: deque[float] = field(default_factory=lambda: deque(maxlen=STEPS_NAMED + 1))
 
     @property
@@ -42,6 +44,10 @@ class Watchdog:
     def chips(self) -> list[str]:
         return [name for name in self._chips if name is not None]
 
+    @property
+    def counts_evenly(self) -> bool:
+        return all(chip.counter.even for chip in self._chips.values() if chip.counter)
+
     def at_zero(self) -> list[str | None]:
         """Whose counter has shown nothing else."""
         return [name for name, chip in self._chips.items() if chip.counter and not chip.counter.left_zero]
@@ -53,17 +59,20 @@ class Watchdog:
     def start_duration(self, now_s: float) -> None:
         self._ends_s = now_s + (self._duration_s or math.inf)
 
-    def saw(self, counter: float, now_s: float, chip: str | None = None) -> bool:
-        """Whether that is an advance."""
+    def saw(self, counter: float, now_s: float, chip: str | None = None, *, last: bool = False) -> bool:
+        """Whether that is an advance. `last` says that it is as far as this counter has to go."""
         entry = self._chip(chip)
         entry.counter = entry.counter or Counter()
         if advanced := entry.counter.saw(counter):
             self.alive(now_s, chip)
+        entry.finished = last or entry.counter.counted_down
         return advanced
 
     def alive(self, now_s: float, chip: str | None = None) -> None:
         self.advanced_at_s = now_s
-        self._chip(chip).advanced_s.append(now_s)
+        entry = self._chip(chip)
+        entry.first_s = min(entry.first_s, now_s)
+        entry.advanced_s.append(now_s)
 
     def deadline_s(self) -> float:
         return min(self._progress_deadline_s(), self._total_deadline_s())
@@ -86,14 +95,19 @@ class Watchdog:
         return waited_out or all(self._chips[name].advanced_s[-1] >= self._ends_s for name in self.chips)
 
     def left_behind(self) -> list[str]:
-        """The chips that have stood still while another went on."""
+        """The chips that have stood still while another went on, and have not finished."""
         chips = {name: self._chips[name] for name in self.chips}
-        went_on_s = max((chip.advanced_s[-2] for chip in chips.values() if len(chip.advanced_s) > 1), default=-math.inf)
-        # The chip that has got furthest may have finished, unless the program runs until it is stopped.
-        furthest = 0 if self._duration_s else max((chip.done for chip in chips.values()), default=0)
-        return [
-            name for name, chip in chips.items() if chip.advanced_s[-1] < went_on_s and not 0 < furthest <= chip.done
-        ]
+        going = [chip for chip in chips.values() if len(chip.advanced_s) > 1]
+        went_on_s = max((chip.advanced_s[-2] for chip in going), default=-math.inf)
+        behind = [name for name, chip in chips.items() if chip.advanced_s[-1] < went_on_s]
+        if self._duration_s:  # nothing finishes in a program that runs until it is stopped
+            return behind
+        return [name for name in behind if not (chips[name].finished or _has_had_its_turn(chips[name], going))]
+
+    def far_behind(self) -> list[str]:
+        """Of those, the ones that have not done half of what the furthest has."""
+        furthest = max((chip.done for chip in self._chips.values()), default=0)
+        return [name for name in self.left_behind() if 2 * self._chips[name].done < furthest]
 
     def stalled_chips(self, now_s: float) -> list[str]:
         # A healthy chip that is merely slower than its neighbours is left behind at times, but not for long.
@@ -148,3 +162,9 @@ class Watchdog:
 
     def _total_deadline_s(self) -> float:
         return self._began_s + (self._timeouts.total_s or math.inf)
+
+
+def _has_had_its_turn(chip: _Chip, going: list[_Chip]) -> bool:
+    """All that have gone on began after it had stopped, and none has got further."""
+    since_s = chip.advanced_s[-1]
+    return all(each.first_s > since_s and each.done <= chip.done for each in going if each.advanced_s[-2] > since_s)

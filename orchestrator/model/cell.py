@@ -67,8 +67,8 @@ class Trace:
     metric: str
     chip: int | None
     better: Better
-    early: float  # the median of the first half
-    late: float  # of the last fifth
+    early: float  # the median of its first part
+    late: float  # of its last
     dropped: bool  # it ended worse than it began, by more than its scatter explains
     values: tuple[float, ...]  # a few, for a plot
     seconds: tuple[float, ...]  # when each came; empty where all came at once
@@ -82,12 +82,14 @@ class Problem(StrEnum):
     UNIT_TURNED = "unit_turned"  # it/s became s/it, or the reverse
     NO_CHIP_NUMBER = "no_chip_number"
     TOO_SLOW = "too_slow"
+    ENDED_EARLY = "ended_early"  # in under half of its `duration`
+    CHIP_STOPPED = "chip_stopped"  # far behind the others, for less than the stall limit
     CHIPS_UNSEEN = "chips_unseen"
 
 
 @dataclass(frozen=True, slots=True)
 class PatternProblem:
-    key: str  # of the workload: progress, alive, mismatch or metrics.NAME
+    key: str  # of the workload: progress, alive, mismatch, duration or metrics.NAME
     problem: Problem
     example: str = ""  # from the output
 

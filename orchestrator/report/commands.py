@@ -31,7 +31,7 @@ def firmware_flags(run: Run, wanted: set[tuple[str, str | None]]) -> list[str]:
 def driving(verb: str, run: Run, folder: str, cells: pd.DataFrame, *options: str) -> str:
     """A `resume` or `rerun` that is to run these cells."""
     wanted = set(zip(values_of(cells["device"]), values_of(cells["firmware"]), strict=True))
-    if verb == "resume" and run.cells["host"].nunique() < len(run.experiment.lab.hosts):
+    if verb == "resume" and run.unreached:
         wanted.add(("", ""))  # nothing is known of the firmware of a host that was never reached
     return command(verb, folder, *options, *firmware_flags(run, wanted))
 
@@ -56,7 +56,7 @@ def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
         steps += _chip_steps(findings, folder)
         everything = cells[status.isin([*FAILED_CELL, *_STUCK])]
         steps.append((driving("rerun", run, folder, everything), "repeat all that did not pass"))
-    if status.isin([Status.NOT_RUN, Status.INTERRUPTED]).any() or run.gaps:
+    if status.isin([Status.NOT_RUN, Status.INTERRUPTED]).any() or run.unreached:
         steps.append((resume_command(run, folder), "run what has no verdict"))
     for verdict in (Verdict.SLOW, Verdict.SUSPECT):
         if flagged := findings.flagged_cells(verdict):

@@ -8,6 +8,7 @@ import pandas as pd
 from orchestrator import analysis
 from orchestrator.analysis.axes import with_axes
 from orchestrator.analysis.cost import Cost
+from orchestrator.analysis.direction import in_order
 from orchestrator.analysis.frontier import CORES, Frontier, frontier_table
 from orchestrator.analysis.outliers import Verdict
 from orchestrator.analysis.untested import Untested, left_out_blocks, matrix_keys, with_left_out
@@ -94,7 +95,7 @@ class Findings:
         experiment, found = self.run.experiment, [self.grid_frontiers]
         for axis in [experiment.frontier] if experiment.frontier else experiment.fails_when:
             if axis != "grid":
-                order = () if f"{axis}_num" in self.matrix else experiment.axes[axis]
+                order = () if f"{axis}_num" in self.matrix else in_order(axis, experiment.axes[axis])
                 found.append(analysis.find_frontiers(self.matrix, axis, experiment.fails_when.get(axis), order))
         return list(filter(None, found))
 

@@ -84,7 +84,7 @@ def inquire(
         if _SOUNDS_LIKE_A_TIME.search(metric)
     ]
     outliers = speeds.judge(measured, rules, baseline, run)
-    return Inquiry(outliers, measured.axes, notes, complete=not (unchecked or outliers.empty))
+    return Inquiry(outliers, measured.axes, notes, complete=measured.complete and not (unchecked or outliers.empty))
 
 
 def _baseline(path: str, axes: Sequence[str], decimal: Decimal | None, layout: Layout) -> speeds.Speeds:

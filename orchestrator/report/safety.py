@@ -183,7 +183,9 @@ def _caveats(frontiers: Sequence[Frontier]) -> list[str]:
     if frontiers[0].directed and (beyond := merged(frontiers, lambda frontier: listing(frontier.passed_beyond))):
         caveats.append(listing((f"{labels} also passed on every {who} that ran it" for who, labels in beyond), 3))
     if untested := [device for frontier in frontiers for device in frontier.devices_untested]:
-        caveats.append(f"{listing(untested)} did not run at the limit")
+        caveats.append(
+            f"{listing(untested)} did not run at the limit for {'their' if len(set(untested)) > 1 else 'its'} board"
+        )
     if gaps := sum(frontier.without_verdict for frontier in frontiers):
         caveats.append(f"{count(gaps, 'cell')} still {'lacks' if gaps == 1 else 'lack'} a verdict")
     exposures = [frontier.least_iterations or 0 for frontier in frontiers if frontier.safe is not None]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from orchestrator.analysis.axes import Record, group_numbers, records
-from orchestrator.analysis.fade import EARLY, LATE, OWN_START, STEADY_PEERS
+from orchestrator.analysis.fade import EARLY, LATE, OWN_START, PEERS_END
 from orchestrator.analysis.outliers import FLAGGED, WHOLE_HOST, Verdict
 from orchestrator.analysis.speeds import CORES_HELD, POWER_LIMIT
 from orchestrator.model.plural import count
@@ -23,7 +23,7 @@ _REFERENCES = {
     "baseline": "its baseline",
     "baseline_board": "its board's baseline",
     "floor": "the floor",
-    STEADY_PEERS: "where the peers that kept their speed ended",
+    PEERS_END: "where its peers ended",
 }
 _FACTS = {CORES_HELD: "{} cores", POWER_LIMIT: "a power limit of {} W"}
 

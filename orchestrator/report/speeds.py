@@ -28,6 +28,7 @@ class Speeds:
     values: pd.DataFrame  # from `device_speeds`
     axes: list[str]
     notes: list[str] = field(default_factory=list)
+    complete: bool = True
 
 
 def peer_axes(run: Run) -> list[str]:
@@ -93,7 +94,7 @@ def _with_differences(frame: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
 def table_speeds(table: Table) -> Speeds:
     facts = table.metrics.assign(**{name: None for name in ("host", "board") if name not in table.metrics})
     values = _with_differences(device_speeds(table.metrics, table.axes), facts)
-    return Speeds(values, with_axes(table.metrics, table.axes)[1], table.notes)
+    return Speeds(values, with_axes(table.metrics, table.axes)[1], table.notes, table.complete)
 
 
 def read_baseline(

@@ -39,6 +39,7 @@ class Run:
     running_labels: dict[str, str | None] = field(default_factory=dict)  # by device, its firmware as last seen
     assumed_firmware: str | None = None  # the label that some device runs on a person's word alone
     driving: bool = False
+    unreached: tuple[str, ...] = ()  # hosts that have no cells yet
     home: Path | None = None  # `path`, whatever becomes of the working folder
     max_new_parts: int | None = None  # of telemetry that `sensors` may read, beyond what is summarised
 
@@ -88,6 +89,7 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
         running_labels=labels,
         assumed_firmware=history.assumed_firmware if labels != _running_labels(history, None) else None,
         driving=history.driving,
+        unreached=tuple(host for host in history.created.experiment.lab.hosts if host not in history.inventories),
         **frames,
     )
 

@@ -53,7 +53,11 @@ class Source:
             frontier=file.frontier,
             fails_when=file.fails_when,
         )
-        self.warnings = [text for name, section in sections.items() if (text := workload_warning(name, section, file))]
+        self.warnings = [
+            text
+            for name, each in experiment.workloads.items()
+            if (text := workload_warning(each, sections[name], file))
+        ]
         self._check_placeholders(experiment)
         matrix.check_axes_are_read(document, experiment)
         self.experiment = replace(experiment, files=self._files(experiment))

@@ -82,8 +82,11 @@ def read_workload(
     return replace(workload, builtin=builtin, params=section.params | _settings(document, here, section))
 
 
-def workload_warning(name: str, section: WorkloadSection, file: ExperimentFile) -> str | None:
+def workload_warning(workload: Workload, section: WorkloadSection, file: ExperimentFile) -> str | None:
     """What a user should hear before the run, and not from its verdicts."""
+    name = workload.name
+    if workload.duration_s and not workload.alive and "progress" not in (function_source(workload) or "progress"):
+        return f"{name} never calls `job.progress`, so nothing shows that it is alive, and its `duration` can't end it."
     if _needs_a_limit(section, file):
         return (
             f"{name} has no `progress` or `alive` pattern, so it counts as hung unless it ends within "

@@ -67,6 +67,7 @@ def test_dialects(tmp_path: Path, text: str) -> None:
         ("device,value\na,1\nexported on Monday\n", "line 3: .* does not fit"),
         ("device,value\na,about 19\n", "line 2: the value 'about 19' is not a number"),
         ("device,value\na,19 W\nb,20 MHz\n", "line 3: the value has the unit 'MHz', and another has 'W'"),
+        ("device,value\na,800 Gb/s\nb,100 GB/s\n", "line 3: the value has the unit 'GB/s'"),
         ("device,value\na,1.1 GB/s\nb,980\n", "line 3: the value has no unit"),
         ("index, name, power.draw [W]\n0, A, 9 W\n", "Name what to rank with --value. Choose from: power.draw"),
         ("device,value\na,1e999\n", "line 2: .* too large"),
@@ -154,10 +155,18 @@ def test_nvidia_smi_as_it_comes(tmp_path: Path) -> None:
         "Device | Value\n:-- | :-:\n`a` | 980\nb | **1100**\n\n| host | kernel |\n|-|-|\n| h | 6.1 |\n",
         "device,value\na,980 MB/s\nb,1.1GB/s\n",
         "device;value\na;980\nb;1,1k\n",
+        "```csv\ndevice,value\na,980\nb,1100\n```\n",
     ],
 )
 def test_markdown_and_units(tmp_path: Path, text: str) -> None:
     assert rows_of(tmp_path, text) == [["a", 980], ["b", pytest.approx(1100)]]
+
+
+def test_a_gpu_that_nvidia_smi_has_lost_is_named(tmp_path: Path) -> None:
+    lost = SMI + "Unable to determine the device handle for GPU3: 0000:3B:00.0: Unknown Error\n"
+    table = read_table(saved(tmp_path, lost), layout=Layout(values=("clocks.sm",)))
+    assert (len(table.metrics), table.complete) == (3, False)
+    assert "0000:3B:00.0" in table.notes[0]
 
 
 def test_each_metric_has_a_unit_of_its_own(tmp_path: Path) -> None:
@@ -168,6 +177,7 @@ def test_each_metric_has_a_unit_of_its_own(tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        ("GPU0,GPU1,temp,Remarks\n7,8,61,fine\n", [["GPU0", 7], ["GPU1", 8]]),
         ("GPU0,GPU1\n7,8\n", [["GPU0", 7], ["GPU1", 8]]),
         ("Burn-in, rack 4\n\nrun;GPU0;GPU1;Mean\nmean;7,5;8;7,75\n", [["GPU0", 7.5], ["GPU1", 8]]),
         (",a,b\n0,7,8\n1,9,N/A\n", [["a", 7], ["a", 9], ["b", 8], ["b", -1]]),

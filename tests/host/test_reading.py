@@ -50,6 +50,10 @@ def test_numbers_as_tools_print_them(text, value):
         ("at 1,234.5 it/s", r"([\d.]+) it/s", 1234.5, ["cut_short"]),
         ("took -12.5 ms", r"took (-?\d+)", -12.5, ["cut_short"]),
         ("took 12.5 ms", r"took (\d+)\.\d", 12, []),
+        ("margin -12.5 mV", r"([\d.]+) mV", -12.5, ["cut_short"]),
+        ("range 3-12 ms", r"(\d+) ms", 12, []),
+        ("took .5 ms", r"(\d+) ms", 0.5, ["cut_short"]),
+        ("done 1_000", r"done (\d+)", 1000, ["cut_short"]),
         ("row 7,123,45", r"row (\d+)", 7, []),
         ("driver 550.54.15", r"driver (\d+)", 550, []),
         ("speed 912.5 GFlops.", r"speed ([\d.]+)", 912.5, []),
@@ -124,6 +128,23 @@ def test_a_fade_has_both_figures():
 )
 def test_what_is_no_fade(values):
     assert fade(values) is None
+
+
+@pytest.mark.parametrize("slow", [12, 15, 20, 40, 60, 70])
+@pytest.mark.parametrize("step_s", [0, 0.012, 1])
+def test_a_steep_fade_is_found_wherever_it_begins(slow, step_s):
+    assert fade([720] * (100 - slow) + [250] * slow, lambda value: step_s) == (720, 250)
+
+
+def test_throttling_on_and_off_is_a_fade():
+    assert fade([720] * 60 + [250, 250, 250, 720] * 10) == (720, 250)
+
+
+def test_a_counter_keeps_its_first_unit_and_a_chip_at_its_total_has_finished():
+    assert read(["copied 900 MB", "copied 1.1 GB"], progress=r"copied ([\d.]+)")[2]._watchdog.done == 1100
+    lines = ["chip 1: 1/40", "chip 0: {}", *(f"chip 1: {n}/40" for n in range(2, 41))]
+    for own, problems in (("10/10", []), ("10/40", ["chip_stopped"])):
+        assert read([line.format(own) for line in lines], progress=r"chip (?P<chip>\d): (\d+)", chips=2)[1] == problems
 
 
 def test_scatter_is_no_fade():

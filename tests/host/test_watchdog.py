@@ -55,7 +55,8 @@ def test_a_command_without_a_pattern_has_total_alone():
         pytest.param([50, 40, 30, 20, 10, 0], 10, 50, id="a countdown"),
         pytest.param([3, 2, 1, 0, 3, 2, 1, 0], 12, 6, id="a countdown for each phase"),
         pytest.param([102, 101, 100] * 9, 7, 102, id="three stuck counters, falling"),
-        pytest.param([20, 40, 60, 80, 20, 40, 60, 80, 20], 12, 180, id="epochs"),
+        pytest.param([20, 40, 60, 80, 20, 40, 60, 80, 20], 13, 180, id="epochs"),
+        pytest.param([1, 2, 3, 1, 2], 9, 5, id="a new start and its first step are signs of life"),
         pytest.param([100, 40, 101, 41, 102, 42, 103], 11, 103, id="two counters in turn are no new start"),
         pytest.param([1, 2] * 20, 6, 2, id="nor are two stuck ones"),
     ],
@@ -89,6 +90,11 @@ def test_one_chip_that_stands_still_is_a_hang_and_is_named():
         "chip 1: no progress for 4s after iteration 5",
     )
     assert follow_chips(lambda chip, t: 100 + chip) == (5, "no progress for 4s after iteration 100")
+
+
+def test_the_chip_in_the_lead_may_be_the_one_that_hangs():
+    found = follow_chips(lambda chip, t: 100 * min(t, 5) if chip == 0 else t)
+    assert found == (9, "chip 0: no progress for 4s after iteration 500")
 
 
 def test_chips_may_take_turns_or_differ_in_speed():

@@ -200,6 +200,14 @@ def test_an_axis_of_words_goes_by_the_matrixs_order(tmp_path: Path) -> None:
     assert "safe up to mode=eco" in text(run, "html")
 
 
+def test_amounts_with_units_go_by_size(tmp_path: Path) -> None:
+    def script(cell):
+        return hung() if cell.point["v"] == "800mV" else passed()
+
+    run = write_run(tmp_path, boards("b", 1), script, {"v": ["1.1V", "850mV", "800mV"]}, fails_when={"v": "low"})
+    assert "safe from v=850mV up" in text(run)
+
+
 def test_a_chart_has_a_line_for_each_value_of_a_further_axis(tmp_path: Path) -> None:
     def script(cell):
         return passed(cores(cell) * (5 if cell.point["throttle"] == "3" else 10))

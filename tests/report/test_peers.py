@@ -31,6 +31,9 @@ def fading(early, late, metric="tflops"):
         pytest.param(
             [(760, 680), (700, 700), (700, 700)], ["suspect", "ok", "ok"], id="no worse than its peers at the end"
         ),
+        pytest.param(
+            [(720, 250), (720, 630), (720, 630)], ["slow", "suspect", "suspect"], id="far worse than the rest"
+        ),
         pytest.param([(750, 700)], ["unassessed"], id="settles at its cap"),
     ],
 )

@@ -55,8 +55,9 @@ def test_a_duration_passes_only_what_was_alive_until_then(lab):
             finally:
                 job.note("axis", job.params["duration"])
         def stuck(job):
-            job.progress(1)
-            time.sleep(99)
+            while True:
+                job.progress(1)
+                time.sleep(0.05)
     """
     lab.write("w.py", source)
     cases = {

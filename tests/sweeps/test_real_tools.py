@@ -53,7 +53,7 @@ def test_healthy(lab, tool):
     assert "Patterns" not in lab(*arguments(tool)).stdout
     assert list(lab.table("cells")["status"]) == ["passed"]
     assert (lab.table("metrics")["value"] > 0).tolist() == [True]
-    assert not list(lab.folder.glob("*.fio"))
+    assert {path.name for path in lab.folder.iterdir()} == {"run", f"{tool}.yaml"}
 
 
 def test_stopped(lab, tool):
