@@ -59,7 +59,8 @@ def main() -> int:
     with workspace() as folder:
         report("samples", f"{write_week(folder / 'run'):,}")
         for what, (verb, *options), limit_s, limit_mb in steps:
-            timing = timed([GRIDSOAK, verb, "run", *options], folder)
+            timings = [timed([GRIDSOAK, verb, "run", *options], folder) for _ in range(5 if verb == "status" else 1)]
+            timing = sorted(timings, key=lambda each: each.wall_s)[len(timings) // 2]  # so short a time scatters
             met = timing.wall_s < limit_s and timing.peak_mb < limit_mb
             report(what, f"{timing.wall_s:.1f} s, {timing.peak_mb:.0f} MB", f"{limit_s} s, {limit_mb} MB", met)
             missed |= not met

@@ -32,7 +32,7 @@ def throughput_costs(frontiers: Sequence[Frontier], metrics: pd.DataFrame) -> li
     level = CORES if frontiers[0].axis == CORES else f"{frontiers[0].axis}_num"
     keys = list(frontiers[0].group)
     rows = counted(metrics.replace({"status": {Status.HUNG.value: Status.PASSED.value}}))
-    rows = rows[(rows["better"] == "higher") & (rows["value"] > 0)]
+    rows = rows[(rows["better"] == "higher") & (rows["value"] > 0) & rows[level].notna()]  # a command may have no grid
     names = [*keys, "metric", level, "device", "workload"]
     rows = rows.assign(_chip=rows["chip"]).astype(dict.fromkeys(keys, "string"))
     medians = rows.groupby([*names, "_chip"], dropna=False, sort=False)["value"].median().reset_index()

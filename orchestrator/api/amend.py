@@ -23,9 +23,8 @@ def stop(folder: Path, device: str | None, *, now: bool, wait: bool) -> bool:
     # A driver that is starting clears old requests, and writes its first snapshot after that.
     while writer_of(folder) and live.read_snapshot(folder) is None:
         time.sleep(_POLL_S)
-    if not writer_of(folder):
-        return False
-    live.request_stop(folder, live.StopRequest(device, now))
+    if driving := bool(writer_of(folder)):
+        live.request_stop(folder, live.StopRequest(device, now))
     free = None
     while wait and free is None and writer_of(folder):
         time.sleep(_POLL_S)
@@ -36,10 +35,10 @@ def stop(folder: Path, device: str | None, *, now: bool, wait: bool) -> bool:
         _require_known(history, device)
         if not (device not in history.unsure_devices() if free is None else free):
             raise ClusterError(
-                f"{device} gets no more work, but is not known to be free: its host or the driver was lost while "
-                "something ran there. `gridsoak devices` shows whether it is still held."
+                f"{device} gets no more work, but is not known to be free: no driver has seen the end of what last "
+                "ran there. `gridsoak devices` shows whether it is still held."
             )
-    return True
+    return driving
 
 
 def _require_known(history: History, device: str) -> None:

@@ -1,7 +1,7 @@
 """Host-wide, cross-user locks on cards. The kernel drops one when its last holder dies.
 
 A card has two files. Its lease is inherited by all that may touch the card. Its state is locked by the guard alone, so
-whoever gets that lock knows that the owner which it names is dead. The state also says whether a reset is owed.
+whoever gets that lock knows that the owner whom the lease names is dead. The state says whether a reset is owed.
 """
 
 import contextlib
@@ -15,7 +15,9 @@ from pathlib import Path
 from orchestrator.model.device import file_name
 from orchestrator.model.untrusted import plain_text
 
-_OWED, _NOT_OWED = b"1", b"0"  # the state's first byte. Its owner follows, as JSON
+_OWED, _NOT_OWED = b"1", b"0"
+# A lease begins with its holder in words. At these places follow its owner, and the tool that it runs under protection.
+OWNER_AT, TOOL_AT = 512, 1024
 
 
 class Held(Exception):
@@ -33,6 +35,9 @@ class Owner:
     whole_machine: bool = False  # it disturbs every card, also those that its lab file does not list
 
 
+Clear = Callable[[Owner, int], Sequence[int]]  # given the lease's descriptor, it returns the processes to wait for
+
+
 def state_root() -> Path:
     """On local disk, and kept across a reboot: a note of an unfinished flash must outlive one."""
     return Path(os.environ.get("GRIDSOAK_STATE_DIR") or "/var/tmp")
@@ -48,7 +53,7 @@ def holder(lock: str, folder: Path | None = None) -> str | None:
 
 
 class Lease:
-    """All of the locks, or none. `clear` ends the processes with a dead owner's mark, and returns the survivors."""
+    """All of the locks, or none. `clear` deals with what a dead owner has left."""
 
     def __init__(
         self,
@@ -56,7 +61,7 @@ class Lease:
         locks: Iterable[str],
         who: str,
         owner: Owner = Owner(),
-        clear: Callable[[int], Sequence[int]] = lambda mark: (),
+        clear: Clear = lambda owner, fd: (),
     ) -> None:
         self.fds: list[int] = []
         self._states: dict[str, int] = {}
@@ -70,7 +75,7 @@ class Lease:
             for lock in sorted(set(locks)):
                 self._states[lock] = self._take(_path(folder, lock), who, owner, clear)
             # Each side shows itself before it looks, so of two that come at once, one at least sees the other.
-            _require_no_clash(folder, owner)
+            _require_no_clash(folder, owner, clear)
         except BaseException:
             self.release()
             raise
@@ -87,10 +92,9 @@ class Lease:
 
     def release(self) -> None:
         """Free the cards, even where a child that inherited the locks lives on."""
-        for state in self._states.values():
-            with contextlib.suppress(OSError):
-                os.ftruncate(state, 1)
         for fd in self.fds:
+            with contextlib.suppress(OSError):
+                os.ftruncate(fd, OWNER_AT)
             fcntl.flock(fd, fcntl.LOCK_UN)
         self.leave_to_children()
 
@@ -99,18 +103,15 @@ class Lease:
         self.fds, self._states = [], {}
         self._open.close()
 
-    def _take(self, path: Path, who: str, owner: Owner, clear: Callable[[int], Sequence[int]]) -> int:
+    def _take(self, path: Path, who: str, owner: Owner, clear: Clear) -> int:
         state, fd = self._open_shared(_state_path(path)), self._open_shared(path)
-        guarded, before = not _try_lock(state), _read_owner(_state_path(path))
-        if not guarded and before.mark and (left := clear(before.mark)):
-            raise Held(f"process {left[0]}, which {_read_holder(fd)} left behind", before.run_id)
-        if guarded or not _try_lock(fd):
-            raise Held(_read_holder(fd), before.run_id)
+        if not (_clear_if_dead(state, fd, clear) and _try_lock(fd)):
+            raise Held(_read_holder(fd), _read_owner(fd).run_id)
         self.fds.append(fd)
         with contextlib.suppress(OSError):  # on a full disk the lock still holds, without a name
             os.ftruncate(fd, 0)
-            os.pwrite(fd, who.encode(errors="replace"), 0)
-            os.ftruncate(state, 1 + os.pwrite(state, json.dumps(astuple(owner)).encode(), 1))
+            os.pwrite(fd, who.encode(errors="replace")[:OWNER_AT], 0)
+            os.pwrite(fd, json.dumps(astuple(owner)).encode(), OWNER_AT)
         return state
 
     def _open_shared(self, path: Path) -> int:
@@ -123,12 +124,27 @@ class Lease:
         return fd
 
 
-def _require_no_clash(folder: Path, owner: Owner) -> None:
+def _clear_if_dead(state: int, fd: int, clear: Clear) -> bool:
+    """Whether the lease has no living guard. Raises Held while something of a dead one's is at work."""
+    if not _try_lock(state):
+        return False
+    if (owner := _read_owner(fd)).mark and (left := clear(owner, fd)):
+        raise Held(f"{_read_holder(fd)}, which has left process {left[0]}", owner.run_id)
+    return True
+
+
+def _require_no_clash(folder: Path, owner: Owner, clear: Clear) -> None:
     """One run's hosts may share a machine, and are told apart by their cards. Nothing is known of another run's."""
     for path in folder.glob("*.lease"):
-        other = _read_owner(_state_path(path))
-        if other.run_id != owner.run_id and (owner.whole_machine or other.whole_machine) and (who := _holder(path)):
-            raise Held(who, other.run_id)
+        with contextlib.suppress(FileNotFoundError), open(path, "rb") as lease:
+            other = _read_owner(lease.fileno())
+            if other.run_id == owner.run_id or not (owner.whole_machine or other.whole_machine):
+                continue
+            if other.mark:
+                with open(_state_path(path), "rb") as state:
+                    _clear_if_dead(state.fileno(), lease.fileno(), clear)
+            if who := _holder(path):
+                raise Held(who, other.run_id)
 
 
 def _path(folder: Path, lock: str) -> Path:
@@ -155,10 +171,10 @@ def _holder(path: Path) -> str | None:
 
 
 def _read_holder(fd: int) -> str:
-    return plain_text(os.pread(fd, 500, 0).decode(errors="replace")) or "another gridsoak run"
+    return plain_text(os.pread(fd, OWNER_AT, 0).rstrip(b"\0").decode(errors="replace")) or "another gridsoak run"
 
 
-def _read_owner(path: Path) -> Owner:
-    with contextlib.suppress(OSError, ValueError, TypeError), open(path, "rb") as file:
-        return Owner(*json.loads(file.read(500)[1:])[:3])
+def _read_owner(fd: int) -> Owner:
+    with contextlib.suppress(ValueError, TypeError):
+        return Owner(*json.loads(os.pread(fd, TOOL_AT - OWNER_AT, OWNER_AT).rstrip(b"\0"))[:3])
     return Owner()

@@ -53,3 +53,5 @@ def main() -> None:
     except Exception:  # Python's own exit code would read as a finding
         sys.excepthook(*sys.exc_info())
         sys.exit(ExitCode.INCOMPLETE)
+    finally:
+        gc.freeze()  # or Python's exit would scan them all, several times

@@ -13,7 +13,7 @@ from orchestrator.model.plural import count
 
 WATCH_PERIOD_S = 0.5
 MAX_LOGS_UNASKED = 20
-MAX_NEW_TELEMETRY_PARTS = 8
+MAX_NEW_TELEMETRY_PARTS = 4
 
 
 def status(
@@ -90,6 +90,8 @@ def stop(
     """
     from orchestrator.api import amend
 
+    if wait and sys.stderr.isatty():
+        print(f"Waiting for {device or 'the run'}. `gridsoak status` shows what it is doing.", file=sys.stderr)
     if not amend.stop(folder, device, now=now, wait=wait):
         print(f"{folder} is not running.")
     elif wait:

@@ -71,7 +71,8 @@ def start_worker(head: str, ip: str, temp: str) -> Any:
         "temp_dir": temp,
         "include_log_monitor": False,
     }
-    return Node(RayParams(**_resources() | options), head=False, shutdown_at_exit=False, spawn_reaper=False)
+    # On Linux `spawn_reaper` starts no process: it has the kernel end the raylet with this one.
+    return Node(RayParams(**_resources() | options), head=False, shutdown_at_exit=False, spawn_reaper=True)
 
 
 def _leave_out_extras() -> None:

@@ -42,10 +42,10 @@ def venv_path(host: Host) -> str:
     return shlex.quote(f"{host.folder.removeprefix('~/')}/venv")
 
 
-def _module_argv(host: Host, module: str, *arguments: str) -> list[str]:
+def _module_argv(host: Host, module: str, *arguments: str, then: str = "") -> list[str]:
     # Without `lab setup`, the driver's own Python serves where a shared file system has it there too.
     find = f'python={venv_path(host)}/bin/python; [ -x "$python" ] || python={shlex.quote(sys.executable)}'
-    return ssh_argv(host, f'{find}; exec "$python" -I -m {shlex.join([module, *arguments])}')
+    return ssh_argv(host, f'{find}; "$python" -I -m {shlex.join([module, *arguments])}{then}')
 
 
 def run(argv: Sequence[str], limit_s: float) -> "subprocess.CompletedProcess[str]":
@@ -116,7 +116,9 @@ class Worker:
         self._patience_s = PATIENCE * silence_s
         self._heard = threading.Event()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        argv = _module_argv(host, "orchestrator.cluster.worker")
+        # A shell that outlives a killed worker by a second shows that its host is well.
+        killed = f"; code=$?; [ $code -le 128 ] || {{ sleep 1; code={RAY_DIED}; }}; exit $code"
+        argv = _module_argv(host, "orchestrator.cluster.worker", then=killed)
         self.process = subprocess.Popen(
             argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors, bufsize=0
         )

@@ -20,7 +20,7 @@ from orchestrator.host.tree import kill_session
 
 
 def main() -> None:
-    with contextlib.suppress(PermissionError):  # sshd has made it a session of its own already
+    with contextlib.suppress(PermissionError):  # it may lead a session already
         os.setsid()
     request = json.loads(sys.stdin.buffer.raw.readline())  # type: ignore[union-attr]
     environ = dict(os.environ)

@@ -12,7 +12,7 @@ import workloads
 from orchestrator.backends import make_backend
 from orchestrator.backends.base import BackendError, Completed
 from orchestrator.backends.leases import Lease, Owner, shared_folder
-from orchestrator.host import mark
+from orchestrator.host import leftovers, mark
 from orchestrator.host.assignment import Assignment
 from orchestrator.host.clock import CLOCK
 from orchestrator.host.line import Line
@@ -141,11 +141,11 @@ class Bench:
         return code, plain_text(output.text())
 
     def _run_protected(self, program: Program, limit_s: float) -> tuple[int | None, str]:
-        leftovers, grace_s = Process(self.line, lambda text: None), self.timeouts.grace_s
+        orphans, grace_s = Process(self.line, lambda text: None), self.timeouts.grace_s
         with self.scratch.in_use() as files_fd:
             held = [files_fd, *(self.lease.fds if self.lease else ())]
             finished = run_protected(self.line, [program], held, limit_s=limit_s, grace_s=grace_s)
-        self.end(leftovers, grace_s)
+        self.end(orphans, grace_s)
         if isinstance(finished.ending, str):
             missing = finished.ending == os.strerror(errno.ENOENT)
             raise BackendError(cannot_start(program, FileNotFoundError() if missing else ValueError(finished.ending)))
@@ -165,7 +165,7 @@ class Bench:
         who = f"{purpose} {self.assignment.run_folder} of {user_name()} (pid {os.getpid()})"
         locks = [lock for device in devices for lock in device.locks]
         owner = Owner(self.assignment.run_id, mark.OWN, whole_machine)
-        return Lease(self.lease_folder, locks, who, owner, mark.end_marked)
+        return Lease(self.lease_folder, locks, who, owner, leftovers.clear)
 
     def let_go(self) -> None:
         if self.lease and self.unkillable:

@@ -20,6 +20,7 @@ from typing import Any
 from orchestrator.host import tree
 from orchestrator.host.clock import CLOCK
 from orchestrator.host.flashnotes import FlashNotes
+from orchestrator.host.leftovers import note_tool
 from orchestrator.host.process import describe_exit
 from orchestrator.model.events import LastFlash
 
@@ -110,7 +111,7 @@ def _run_programs(ledger: Ledger) -> Ending:
                 stderr=subprocess.STDOUT,
                 pass_fds=task["held_fds"],
                 start_new_session=True,
-                preexec_fn=partial(_note_start, ledger),  # noqa: PLW1509
+                preexec_fn=partial(_note_start, ledger, task),  # noqa: PLW1509
             )
         except (OSError, ValueError) as error:
             ledger.add(pid=None, endings=[*endings, getattr(error, "strerror", None) or str(error)])
@@ -119,8 +120,9 @@ def _run_programs(ledger: Ledger) -> Ending:
             tool.returncode = 0  # it is reaped, or beyond its limit
 
 
-def _note_start(ledger: Ledger) -> None:
+def _note_start(ledger: Ledger, task: dict[str, Any]) -> None:
     ledger.add(pid=os.getpid())
+    note_tool(task["held_fds"], task["limit_s"], (os.getpid(), os.getppid()))
 
 
 def _end_leftovers(grace_s: float) -> None:

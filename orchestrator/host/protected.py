@@ -11,6 +11,7 @@ from typing import Any
 
 from orchestrator.host.client import python_argv
 from orchestrator.host.flasher import Ending, Ledger
+from orchestrator.host.leftovers import note_tool
 from orchestrator.host.line import MAX_WAIT_S, Line
 from orchestrator.host.output import BoundedLog, Lines
 from orchestrator.host.program import Program
@@ -33,23 +34,27 @@ def run_protected(line: Line, programs: Sequence[Program], held_fds: Sequence[in
         listed = [{"argv": list(p.argv), "env": dict(p.env), "cwd": p.cwd} for p in programs]
         blank: dict[str, Any] = {"endings": [], **dict.fromkeys(("flash", "limit_s", "pid", "done", "refusal"))}
         ledger.add(**blank | task, programs=listed, held_fds=list(held_fds), output_fd=output_fd)
+        note_tool(held_fds, task.get("limit_s"))  # for the time before the tool can note itself
         for _ in range(FLASHERS):
             _run_flasher(line, ledger_fd, [output_fd, *held_fds])
             if ledger.read()["pid"]:  # the flasher has died, and its tool is this process's child now
                 ledger.await_tool(lambda seconds: line.wait([], seconds))
             if (state := ledger.read())["done"]:
+                note_tool(held_fds if state["limit_s"] else (), 0)  # after a flash they may be another's already
                 return Finished([None, *state["endings"]][-1], _text(output_fd), state["refusal"])
     raise RuntimeError(f"{FLASHERS} flasher processes died in a row")
 
 
 def _run_flasher(line: Line, ledger_fd: int, more_fds: Sequence[int]) -> None:
-    argv = [*python_argv("orchestrator.host.flasher"), str(ledger_fd)]
-    with subprocess.Popen(
-        argv, stdin=subprocess.DEVNULL, pass_fds=[ledger_fd, *more_fds], start_new_session=True
-    ) as flasher:
-        while flasher.poll() is None:
-            line.wait([], MAX_WAIT_S)
+    """Until it has ended, and any child that it had just forked has noted itself. Both hold the pipe until then."""
+    argv, (ended, held) = [*python_argv("orchestrator.host.flasher"), str(ledger_fd)], os.pipe()
+    with open(ended, "rb"):
+        with open(held, "wb"):
+            fds = [ledger_fd, held, *more_fds]
+            flasher = subprocess.Popen(argv, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
+        while not line.wait([ended], MAX_WAIT_S):
             flasher.send_signal(signal.SIGCONT)  # should it have been stopped
+        flasher.wait()
 
 
 @contextlib.contextmanager

@@ -64,6 +64,11 @@ def is_living(pid: int) -> bool:
     return _stat(pid)[:1] not in ([], [b"Z"])
 
 
+def started_at(pid: int) -> int | None:
+    """In ticks since boot. With its id, that names one process for good."""
+    return int(stat[19]) if (stat := _stat(pid)) else None
+
+
 def living() -> list[int]:
     """Every process but the caller."""
     return [

@@ -1,11 +1,15 @@
 """telemetry.parquet, a folder of parts. Samples are many and decide no verdict: they skip the journal."""
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from orchestrator.model import columns
@@ -16,10 +20,11 @@ from orchestrator.results.tables import Row, to_table, write_table
 FOLDER = "telemetry.parquet"
 PART_ROWS = 50_000
 SUMMARY = "_summary.parquet"  # readers of the folder pass over a name that begins so
-_SUMMARY_COLUMNS: columns.Columns = {**columns.TELEMETRY, "part": "text"}
-_KEYS = ["cell_id", "attempt", "chip"]
-_LISTS = ["throttle_reasons", "xids"]
-_HOW = {"temperature_c": "max", "ecc_errors": "sum", "time": "min"}  # else a reading's median
+_KEYS = ["host", "device", "cell_id", "attempt", "chip"]
+# A list becomes its median, and the distinct texts are joined.
+_HOW = {"clock_mhz": "list", "power_w": "list", "temperature_c": "max", "ecc_errors": "sum"}
+_HOW |= {"throttle_reasons": "distinct", "xids": "distinct"}
+_SUMMARY_COLUMNS: columns.Columns = {**{name: columns.TELEMETRY[name] for name in (*_KEYS, *_HOW)}, "part": "text"}
 
 
 class TelemetryWriter:
@@ -64,37 +69,40 @@ def read_summary(run_folder: Path, max_new_parts: int | None = None) -> tuple[pd
 
     Parts that the stored summary lacks are read one at a time, the newest first. Also returns how many were not read.
     """
-    folder = run_folder / FOLDER
-    parts = {f"{path.name} {path.stat().st_size}": path for path in sorted(folder.glob("part-*.parquet"))}
-    stored = to_table(_SUMMARY_COLUMNS, []).to_pandas()
-    with contextlib.suppress(OSError, pa.ArrowException):
-        stored = pd.concat([stored, pq.ParquetFile(folder / SUMMARY).read().to_pandas()])
-    stored = stored[stored["part"].isin(parts)]
-    new = sorted(parts.keys() - set(stored["part"].unique()), reverse=True)
-    found = [_summarise(parts[part]).assign(part=part) for part in new[:max_new_parts]]
-    summary = pd.concat([stored, *found]).astype(stored.dtypes.to_dict())
-    return summary.sort_values("part", kind="stable", ignore_index=True), len(new) - len(found)
+    summary, unread = _summary(run_folder / FOLDER, max_new_parts)
+    return summary.to_pandas(), unread
 
 
 def store_summary(run_folder: Path) -> None:
     """For the run's one writer."""
-    summary, _ = read_summary(run_folder)
-    write_table(pa.Table.from_pandas(summary, preserve_index=False), run_folder / FOLDER / SUMMARY)
+    write_table(_summary(run_folder / FOLDER, None)[0], run_folder / FOLDER / SUMMARY)
 
 
-def _summarise(path: Path) -> pd.DataFrame:
-    texts = [name for name, kind in columns.TELEMETRY.items() if kind == "text"]
-    samples: pd.DataFrame = pq.ParquetFile(path, read_dictionary=texts).read(use_threads=False).to_pandas()
-    group = samples.groupby(_KEYS, dropna=False, sort=False, observed=True).ngroup()
-    readings = [
-        name for name, kind in columns.TELEMETRY.items() if (kind == "float" or name in _HOW) and name in samples
-    ]
-    summary = samples[~group.duplicated()].astype(dict.fromkeys(texts, object)).set_index(group.drop_duplicates())
-    summary[readings] = samples.groupby(group).agg({name: _HOW.get(name, "median") for name in readings})
-    for name in _LISTS:
-        said = samples[[name]].assign(group=group).dropna().drop_duplicates()
-        joined: dict[int, list[str]] = {}
-        for text, number in zip(said[name], said["group"], strict=True):
-            joined.setdefault(number, []).append(text)
-        summary[name] = [",".join(filter(None, joined.get(number, ()))) for number in summary.index]
-    return summary
+def _summary(folder: Path, max_new_parts: int | None) -> tuple[pa.Table, int]:
+    parts = {f"{path.name} {path.stat().st_size}": path for path in folder.glob("part-*.parquet")}
+    stored = to_table(_SUMMARY_COLUMNS, [])
+    with contextlib.suppress(OSError, ValueError, pa.ArrowException):
+        found = pq.ParquetFile(folder / SUMMARY).read().cast(stored.schema)
+        stored = found.filter(pc.is_in(found["part"], pa.array(list(parts), pa.string())))
+    new = sorted(parts.keys() - set(stored["part"].unique().to_pylist()), reverse=True)
+    read = new[:max_new_parts]
+    rows = [(*row, part) for part in reversed(read) for row in _summarise(parts[part])]
+    return pa.concat_tables([stored, to_table(_SUMMARY_COLUMNS, rows)]), len(new) - len(read)
+
+
+def _summarise(path: Path) -> Iterator[Row]:
+    samples = pq.ParquetFile(path, read_dictionary=_KEYS[:3]).read([*_KEYS, *_HOW], use_threads=False)
+    groups = samples.unify_dictionaries().group_by(_KEYS, use_threads=False).aggregate(list(_HOW.items()))
+    values = [groups[name].to_pylist() for name in _KEYS]
+    for name, how in _HOW.items():
+        column = groups[f"{name}_{how}"]
+        if how == "list":
+            values.append(list(map(_median, column.to_numpy())))
+        else:
+            values.append([",".join(filter(None, v)) if how == "distinct" else v for v in column.to_pylist()])
+    return zip(*values, strict=True)
+
+
+def _median(readings: "np.ndarray[Any, Any]") -> float | None:
+    known = np.sort(readings[~np.isnan(readings)])
+    return float(known[(len(known) - 1) // 2] + known[len(known) // 2]) / 2 if len(known) else None

@@ -136,3 +136,9 @@ def test_the_cost_compares_each_device_with_itself(tmp_path: Path) -> None:
     run = write_run(tmp_path, boards("n300", 3), script, {"grid": GRIDS})
     ((cost,),) = throughput_costs(find_frontiers(run.cells), run.metrics)
     assert (cost.metric, cost.against, cost.share) == ("tflops", 64, pytest.approx(0.25))
+
+
+def test_a_workload_with_no_grid_has_no_part_in_the_cost(tmp_path: Path) -> None:
+    run = write_run(tmp_path, boards("n300", 1), lambda cell: passed(5), {"grid": ["8x8"]})
+    metrics = pd.concat([run.metrics, run.metrics.assign(workload="mine", cores=pd.array([None], "Int64"))])
+    assert throughput_costs(find_frontiers(run.cells), metrics) == [[]]

@@ -14,6 +14,7 @@ from orchestrator.backends import leases
 from orchestrator.host import process
 from orchestrator.host.assignment import Assignment
 from orchestrator.host.client import GuardClient, survey
+from orchestrator.host.flashnotes import FlashNotes
 from orchestrator.model import events, orders
 from orchestrator.spec.experiment import Source
 from tests.support import processes_of, sh, wait_for
@@ -217,3 +218,11 @@ sys.stdin.read()"""
             assert as_user(60002, ["A1", "A2"]).communicate()[0] == "user 60001\nmine\n"
         assert as_user(60002, ["A1"]).communicate()[0] == "mine\n"
         assert as_user(60001, ["A2"]).communicate()[0] == "mine\n"
+
+
+def test_the_note_of_a_flash_is_on_disk_with_its_name_before_the_tool_starts(tmp_path, monkeypatch):
+    synced, fsync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append(Path(os.readlink(f"/proc/self/fd/{fd}"))) or fsync(fd))
+    FlashNotes(tmp_path, ["A1"]).begin("2.0")
+    assert synced[0].name.startswith("A1.unfinished-flash")
+    assert synced[1:] == [tmp_path, tmp_path.parent]

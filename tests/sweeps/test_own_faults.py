@@ -125,8 +125,10 @@ def test_an_exit_0_at_the_hosts_sigterm_is_no_pass(lab):
     assert list(lab.table("attempts").status) == ["interrupted", "passed"]
 
 
-def test_the_next_holder_clears_what_a_dead_guard_left_and_nothing_else(lab):
+@pytest.mark.parametrize("successor", ["takes the card", "flashes another"])
+def test_the_next_holder_clears_what_a_dead_guard_left_and_nothing_else(lab, successor):
     daemon = f'{sys.executable} -c \'import subprocess as s; s.Popen(["setsid", "-f", "sleep", "1001"], env={{}})\'; '
+    daemon += "setsid -f bash -c 'ulimit -x unlimited; exec sleep 1003'; "  # which still holds the lease
     host = shell_host("A1", commands={"reset": sh("echo reset >> resets")})
     driver, workload, guard = start_counting(lab, f"trap '' HUP PIPE; {daemon}", hosts={"bench": host})
     stranger = psutil.Popen(["sleep", "1002"], cwd=lab.folder, env=workload.environ())
@@ -138,8 +140,12 @@ def test_the_next_holder_clears_what_a_dead_guard_left_and_nothing_else(lab):
     driver.wait()
     assert left.is_running() and workload.is_running()
 
-    lab.experiment("other.yaml", hosts={"bench": host}, workloads={"w": {"command": sh("test -e resets")}})
-    lab("run", "other.yaml", "--out", "other")
+    if successor == "takes the card":
+        lab.experiment("other.yaml", hosts={"bench": host}, workloads={"w": {"command": sh("test -e resets")}})
+    else:
+        hosts = {"bench": shell_host("B1", commands={"flash": sh(f"test ! -e /proc/{left.pid}/cwd")})}
+        lab.experiment("other.yaml", hosts, {"firmware": ["2.0"]}, workloads={"w": {"command": ["true"]}})
+    lab("run", "other.yaml", "--out", "other", "--flash")
     assert all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in (left, workload))
     assert stranger.poll() is None
     stranger.kill()

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -59,6 +60,7 @@ def test_a_device_whose_driver_dies_is_not_called_free(lab):
         driver.kill()
         assert "not known to be free" in stop.communicate()[0]
     assert stop.returncode == 3
+    assert "not known to be free" in lab("stop", "run", "--device", "A", code=3).stderr
     lab.write("go", "")
     wait_for(lambda: not named(lab.state_dir, "python"))
 
@@ -129,6 +131,29 @@ def test_a_built_in_gives_way_at_its_next_piece_and_runs_the_rest_afterwards(lab
     assert list(attempts.status) == ["interrupted", "passed"]
     assert attempts.reason.iloc[0] == "it gave way to a reset of its host"
     assert attempts.iterations_done.sum() == 100_000
+
+
+@pytest.mark.parametrize(("sleep_s", "order"), [(3, "begin end begin end job"), (999, "begin begin end job")])
+def test_a_reset_that_has_lost_its_guard_and_flasher_is_waited_for_until_its_limit(lab, sleep_s, order):
+    source = f"""
+        import os, time
+        os.closerange(3, 1000)  # as ssh does
+        first = not os.path.exists("order")
+        print("begin", file=open("order", "a"), flush=True)
+        print(os.getppid(), file=open("flasher", "a"), flush=True)
+        time.sleep({sleep_s} * first)
+        print("end", file=open("order", "a"), flush=True)
+        open("well", "w")
+    """
+    lab.write("reset.py", source)
+    host = shell_host("A", commands={"health": ["test", "-e", "well"], "reset": [sys.executable, "reset.py"]})
+    lab.experiment(hosts={"h": host}, workloads={"w": {"command": sh("echo job >> order")}}, timeouts={"reset": "8s"})
+    driver = lab.start()
+    flasher = psutil.Process(int(wait_for(lambda: lab.lines("flasher"))[0]))
+    for process in (flasher.parent(), flasher):
+        process.kill()
+    lab.finish(driver)
+    assert lab.lines("order") == order.split()
 
 
 def test_a_reset_that_is_owed_is_kept_for_a_run_that_can_make_it(lab):
