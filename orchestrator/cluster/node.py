@@ -9,8 +9,9 @@ OBJECT_STORE_BYTES = 400 * 1024**2  # reserved, not used: only shipped files and
 MAX_WORKERS_STARTING = 8
 # The raylet's two agents serve dashboards and runtime environments, cost a second each, and open ports.
 # It insists on a process for each, which ends with its input, and waits for their ports unless given some.
+# Without `exec`, a raylet that gets SIGTERM would kill the shell alone, and wait for `cat` for ever.
 _NO_AGENTS = [
-    *(f"--{agent}_command=sh -c cat" for agent in ("dashboard_agent", "runtime_env_agent")),
+    *(f"--{agent}_command=sh -c 'exec cat'" for agent in ("dashboard_agent", "runtime_env_agent")),
     *(
         f"--{name}_port=1"
         for name in ("metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent")

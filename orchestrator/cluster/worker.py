@@ -33,7 +33,7 @@ def main() -> None:
 
     temp = tempfile.mkdtemp(prefix="gridsoak-", dir="/tmp")
 
-    def end(*_: object, code: int = 0) -> NoReturn:
+    def end(code: int = 0) -> NoReturn:
         kill_session(os.getpid())  # guards and flashes have sessions of their own, and end by themselves
         shutil.rmtree(temp, ignore_errors=True)
         os._exit(code)
@@ -51,7 +51,7 @@ def main() -> None:
         node.configure(request["token"], loopback=False)
         ray_node = node.start_worker(request["head"], ip, temp)
         for number in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, end)
+            signal.signal(number, lambda got, _: end(128 + got))  # as if killed, which is no loss of the host
         print(MARK + json.dumps({"node_id": ray_node.node_id, "environ": environ}), flush=True)
         while not ray_node.dead_processes():
             time.sleep(0.5)

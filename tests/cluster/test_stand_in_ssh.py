@@ -52,8 +52,9 @@ def test_a_device_is_not_free_while_its_host_joins_and_is_never_touched(lab, sta
     assert set(lab.lines("touched")) == {"A"}
 
 
+@pytest.mark.parametrize("blow", ["kill", "terminate"])
 @pytest.mark.parametrize("victim", ["raylet", "worker"])
-def test_a_remote_process_that_dies_is_no_lost_host(lab, stand_in, victim):
+def test_a_remote_process_that_dies_is_no_lost_host(lab, stand_in, victim, blow):
     stand_in()
     script = f"cd {lab.folder}; echo it 1; echo $PPID > began-{{attempt}}; [ {{attempt}} = 3 ] && exit"
     workload = {"command": sh(f"{script}; while echo it $((i += 1)); do sleep 0.1; done"), "progress": r"it (\d+)"}
@@ -63,7 +64,7 @@ def test_a_remote_process_that_dies_is_no_lost_host(lab, stand_in, victim):
     lab.wait_for_file("began-2")
     raylets = (each for each in processes_of(lab.state_dir) if each.name() == "raylet")
     raylet = next(each for each in raylets if "cluster.worker" in " ".join(each.parent().cmdline()))
-    (raylet if victim == "raylet" else raylet.parent()).kill()
+    getattr(raylet if victim == "raylet" else raylet.parent(), blow)()
     lab.finish(driver)
     attempts = lab.table("attempts")
     assert (list(attempts.status), attempts.host_lost.any()) == (["error", "error", "passed"], False)

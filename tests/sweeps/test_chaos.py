@@ -10,6 +10,7 @@ STRIKES = [
     Strike("attempt", (("guard", SIGKILL), ("driver", SIGKILL))),
     Strike("attempt", (("template", SIGKILL), ("head", SIGTERM))),
     Strike("attempt", (("guard", SIGSTOP), ("raylet", SIGKILL))),
+    Strike("attempt", (("raylet", SIGTERM),)),
     Strike("triage", (("hub", SIGSTOP), ("guard", SIGTERM))),
     Strike("reset", (("guard", SIGKILL), ("actor", SIGKILL))),
     Strike("flash", (("flasher", SIGKILL), ("hub", SIGKILL))),
