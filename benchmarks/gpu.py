@@ -100,9 +100,16 @@ class Bench:
 
     def dtypes(self) -> None:
         for dtype in DTYPES[1:]:
+            if reason := self.backend.unsupported(self.device, {"dtype": dtype}, builtin=True):
+                print(f"skipped: {reason}")
+                continue
             engine = engine_for("ff1", self.full, dtype)
-            product = partial(torch.mm, engine.activations, engine.weights, out=engine.output)
-            compare(f"ff1 {dtype} / cuBLAS, TFLOP/s", engine.launch, product, engine.shape.flop / 1e12)
+            products = cublas_products(engine)
+            seconds_each(engine.launch, 1)
+            for layout, product in products.items():
+                compare(
+                    f"ff1 {dtype} / cuBLAS {layout}, TFLOP/s", engine.launch, product, engine.shape.flop / 1e12, 4, 1
+                )
 
 
 class TimedJob(Job):
@@ -135,6 +142,19 @@ def engine_for(workload: str, grid: Grid, dtype: str = "bf16") -> CudaMatmul:
     if not (error := engine.reference_errors()[0]) <= engine.tolerance:
         sys.exit(f"{workload} {grid} {dtype} is off by {error:.3g}")
     return engine
+
+
+def cublas_products(engine: CudaMatmul) -> dict[str, Callable[[], object]]:
+    """In each layout that may favour cuBLAS: the usual one, and the kernel's own."""
+    operands = (engine.activations, engine.weights)
+    if engine.weights.element_size() == 1:  # it takes no other layout. Its fast sums are those of the kernel
+        one = torch.ones((), device="cuda")
+        product = partial(torch._scaled_mm, *operands, one, one, out_dtype=engine.output.dtype, use_fast_accum=True)
+        return {"in our layout": product}
+    layouts = {"row by row": [matrix.contiguous() for matrix in operands]}
+    if not all(matrix.is_contiguous() for matrix in operands):
+        layouts["in our layout"] = operands
+    return {name: partial(torch.mm, *matrices, out=engine.output) for name, matrices in layouts.items()}
 
 
 def bare_s(engine: CudaMatmul, iterations: int) -> float:

@@ -10,6 +10,7 @@ timeouts: {start: 15m, stall: 2m}       # the reference outputs are made in sile
 env:
   LOGURU_LEVEL: DEBUG                   # the level of the iteration lines in recent checkouts
   OMPI_MCA_btl: self                    # or ttnn's MPI listens on every interface
+  WH_ARCH_YAML: "{arch_yaml}"           # how older checkouts learn to dispatch over ethernet on an N300
 
 workloads:
   didt_ff1:
@@ -22,6 +23,8 @@ workloads:
     # The 2024 tests only log a difference, and pass.
     mismatch: &mismatch 'Device \d+ PCC: (?!1\.0\s*$)|outputs on device \d+ is [1-9]|ND report: [1-9]'
     error_exit_codes: &misuse [2, 3, 4, 5]    # pytest could not collect, or selected no test
+    metrics: &metrics
+      outputs_checked: {pattern: 'ND report: .*\((\d+) checks\)', reduce: last, better: none}
 
   didt_ff1_gelu:
     command: [python, -m, pytest, -s, --timeout=0, "tests/didt/test_ff1_matmul.py::test_ff1_matmul",
@@ -31,6 +34,7 @@ workloads:
     progress: *progress
     mismatch: *mismatch
     error_exit_codes: *misuse
+    metrics: *metrics
 
   didt_lm_head:
     command: [python, -m, pytest, -s, --timeout=0, "tests/didt/test_lm_head_matmul.py::test_lm_head_matmul",
@@ -40,3 +44,4 @@ workloads:
     progress: *progress
     mismatch: *mismatch
     error_exit_codes: *misuse
+    metrics: *metrics

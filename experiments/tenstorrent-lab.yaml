@@ -16,7 +16,8 @@ hosts:
   #   options:
   #     cluster_desc: /etc/tt/cluster_descriptor.yaml   # the cables, even while the cards are in use
   #   commands:                           # evidence from a hung chip, taken before the kill and the reset
-  #     triage: [python, /opt/tt-metal/tools/tt-triage.py, --run=dump_running_operations]
+  #     triage: [python, /opt/tt-metal/tools/tt-triage.py, --run=dump_running_operations,
+  #              "--inspector-rpc-port={inspector_port}"]
 
   # shared:
   #   ssh: me@shared

@@ -1,4 +1,4 @@
-"""What telemetry adds to a finding. It explains verdicts, and decides none."""
+"""What telemetry adds to a finding. It explains verdicts; the host has decided them."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +9,7 @@ from orchestrator.analysis.speeds import counted
 from orchestrator.model.device import SLOWDOWNS
 
 _READINGS = {"clock_mhz": "median", "power_w": "median", "temperature_c": "max"}
+_COUNTERS = ("ecc_errors", "ecc_corrected", "ecc_uncorrected", "pcie_replays", "nvlink_errors")
 OBSERVED = [f"{name}_observed" for name in (*_READINGS, "throttle_reasons")]
 
 
@@ -23,6 +24,8 @@ def with_sensors(
     metrics, axes = with_axes(metrics, axes)
     if telemetry.empty or outliers.empty:
         return outliers.assign(**dict.fromkeys(OBSERVED))
+    if "idle" in telemetry:
+        telemetry = telemetry[~telemetry["idle"].eq(True)]
     keys = ["device", *axes]
     measured = counted(metrics)[["cell_id", "attempt", *keys]].drop_duplicates()
     # Renamed first: an axis may be called clock_mhz too.
@@ -43,19 +46,21 @@ def with_sensors(
 
 
 def sensor_alarms(telemetry: pd.DataFrame, attempts: pd.DataFrame) -> pd.DataFrame:
-    """A row per device that logged a slowdown, a new ECC error or an Xid, outside void attempts."""
+    """A row per device that logged a slowdown, an Xid, or a new error of its memory or links, outside void attempts."""
+    telemetry = telemetry.assign(**{name: 0 for name in _COUNTERS if name not in telemetry})
     slowed = telemetry["throttle_reasons"].fillna("").str.contains("|".join(SLOWDOWNS))
-    alarming = telemetry[slowed | (telemetry["ecc_errors"].fillna(0) > 0) | (telemetry["xids"].fillna("") != "")]
+    counted_up = (telemetry[list(_COUNTERS)].fillna(0) > 0).any(axis=1)
+    alarming = telemetry[slowed | counted_up | (telemetry["xids"].fillna("") != "")]
     void = {(row["cell_id"], row["attempt"]) for row in records(attempts[attempts["void"]])}
     keep = [pair not in void for pair in zip(alarming["cell_id"], alarming["attempt"], strict=True)]
     alarms = [
-        (
-            host,
-            device,
-            [word for word in _words(rows["throttle_reasons"].dropna()) if word in SLOWDOWNS],
-            int(rows["ecc_errors"].sum()),
-            sorted(map(int, _words(rows["xids"].dropna()))),
-        )
+        {
+            "host": host,
+            "device": device,
+            "slowdowns": [word for word in _words(rows["throttle_reasons"].dropna()) if word in SLOWDOWNS],
+            "xids": sorted(map(int, _words(rows["xids"].dropna()))),
+            **{name: int(rows[name].sum()) for name in _COUNTERS},
+        }
         for (host, device), rows in alarming.loc[keep].groupby(["host", "device"])
     ]
-    return pd.DataFrame(alarms, columns=["host", "device", "slowdowns", "ecc_errors", "xids"])
+    return pd.DataFrame(alarms, columns=["host", "device", "slowdowns", _COUNTERS[0], "xids", *_COUNTERS[1:]])

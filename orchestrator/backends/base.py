@@ -1,5 +1,6 @@
 """What a back end is. Only `discover` must be written; the defaults suit hardware that lacks the rest."""
 
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -38,6 +39,15 @@ class Pin:
     engine_options: dict[str, Any] = field(default_factory=dict)  # for the built-in workloads, as JSON
 
 
+@dataclass(frozen=True)
+class Phrases:
+    """Patterns for what the vendor's software prints, whatever exit code follows."""
+
+    hang: str | None = None  # in a workload's output: the runtime has given up waiting for the device
+    unopened: str | None = None  # likewise: the device is too stuck to be opened
+    reset_failed: str | None = None  # in the output of a reset, the lab's own included
+
+
 class Backend(ABC):
     """Making one touches no hardware: the driver makes one too, to call `unsupported`."""
 
@@ -47,6 +57,9 @@ class Backend(ABC):
     packages: ClassVar[tuple[str, ...]] = ()  # whose versions, in the workloads' Python, are recorded
     sample_period_s: ClassVar[float] = 1.0
     shared: ClassVar[bool] = True  # False where each run has devices of its own, and so leases of its own
+    counts_errors: ClassVar[bool] = False  # its samples do, so one is taken before each attempt and one after
+    reset_after_crash: ClassVar[bool] = False  # a workload that dies can leave harm that `check` does not see
+    phrases: ClassVar[Phrases] = Phrases()
 
     def __init__(self, host: Host, run: Runner, scratch: str) -> None:
         self.host = host
@@ -61,6 +74,10 @@ class Backend(ABC):
     def discover(self) -> list[Device]:
         """Every device of the host, without disturbing one that is in use."""
 
+    def lost(self) -> dict[str, str]:
+        """After `discover`: the devices that should have answered and did not. For each a name, and a sentence."""
+        return {}
+
     def hidden_by(self) -> str | None:
         """What keeps `discover` from seeing the whole host, if anything does. No flash is made then."""
         return None
@@ -71,6 +88,10 @@ class Backend(ABC):
             return f"the {self.name} back end has no built-in workloads: give a command or a function"
         if device.max_grid and "grid" in params and not Grid.parse(params["grid"]).fits(device.max_grid):
             return f"grid {params['grid']} does not fit the device's {device.max_grid}"
+        return None
+
+    def unsupported_env(self, device: Device, env: Mapping[str, str]) -> str | None:
+        """As `unsupported`, of the variables that the files set for a cell."""
         return None
 
     def placeholders(self, device: Device, params: Mapping[str, str]) -> dict[str, str]:
@@ -101,6 +122,17 @@ class Backend(ABC):
         """Reset this device and no other. False where the back end never resets."""
         return False
 
+    def resets_first(self, device: Device) -> bool:
+        """Whether to reset it before a run's first cell, and after a stranger has had it."""
+        return False
+
+    def can_reset_harder(self, device: Device) -> bool:
+        return False
+
+    def reset_harder(self, device: Device) -> None:
+        """Tried once where `can_reset_harder`, after `reset` has failed again and again."""
+        raise BackendError(f"the {self.name} back end has no stronger reset")
+
     def check_bundle(self, bundle: str, reports: str) -> None:
         """Raise BackendError where the file is not the firmware that its label says."""
         return
@@ -112,6 +144,16 @@ class Backend(ABC):
     def sample(self, device: Device) -> list[Sample]:
         """Read the sensors, under load. Called from a thread of its own, and may not use `run`."""
         return []
+
+    def sample_idle(self, device: Device) -> list[Sample]:
+        """After an attempt that passed: the sensors that could not be read without disturbing it."""
+        return []
+
+
+def require_reset_done(phrases: Phrases, what: str, output: str) -> None:
+    """A chip that hangs in compute would pass the check that follows."""
+    if phrases.reset_failed and (failure := re.search(phrases.reset_failed, output)):
+        raise BackendError(f"{what} said {failure[0]!r}")
 
 
 def within(limit_s: float, what: str, call: Callable[[], T]) -> T:

@@ -40,6 +40,8 @@ class CpuBackend(Backend):
     def unsupported(self, device: Device, params: Mapping[str, str], builtin: bool) -> str | None:
         if builtin and params.get("scaling", "").casefold() == "upstream":
             return "`scaling: upstream` is for the tenstorrent back end"
+        if builtin and params.get("dtype", "").casefold() == "fp8":
+            return "`dtype: fp8` is for the cuda back end"
         return super().unsupported(device, params, builtin)
 
     def placeholders(self, device: Device, params: Mapping[str, str]) -> dict[str, str]:

@@ -5,18 +5,28 @@ import math
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
-from orchestrator.backends import nvml
+from orchestrator.backends import nvml, pci
 from orchestrator.backends.base import Backend, BackendError, Pin, Runner
+from orchestrator.backends.cuda_visible import visible, visible_entries
+from orchestrator.backends.nvml_health import faults
+from orchestrator.backends.nvml_sensors import Sensors
 from orchestrator.model.device import Device, Sample
 from orchestrator.model.experiment import Host
 from orchestrator.model.grid import Grid
+from orchestrator.model.plural import count
 
+T = TypeVar("T")
+
+NVIDIA, DISPLAY_CLASS = 0x10DE, "0x03"  # on the PCI bus
 SETTLE_S = 3.0  # how long the driver may go on listing a process that has died
 HIDDEN_HOLDER_MIB = 1024  # arbitrary: far above an idle GPU, and below nearly any job
 OLDEST_CAPABILITY = (7, 0)  # that Triton compiles for
+FP8_CAPABILITY = (8, 9)
 HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 _BRANDS = frozenset({"nvidia", "geforce", "tesla", "quadro", "generation", "gpu"})
 
@@ -27,36 +37,89 @@ class CudaBackend(Backend):
     preload = ("torch", "workloads.matmul.cuda", "workloads.matmul.cuda_kernel")
     packages = ("torch", "triton")
     sample_period_s = 0.25  # so that a pulse of a second or two shows
+    counts_errors = True
 
     def __init__(self, host: Host, run: Runner, scratch: str) -> None:
         super().__init__(host, run, scratch)
-        self._sensors: dict[str, nvml.Sensors] = {}
+        self._sensors: dict[str, Sensors] = {}
         self._just_used: set[str] = set()
+        self._kept_mib: dict[str, int] = {}  # what our own last attempt may have left in use
+        self._lost: dict[str, str] = {}
 
     def present(self) -> bool:
-        if _visible_entries() == []:
+        """A driver that is broken or missing must be reported, not answered with a clean run on the CPU."""
+        if visible_entries() == []:
             return False
         try:
-            return nvml.ask("count the GPUs", nvml.count) > 0
+            return nvml.ask("count the GPUs", nvml.count) > 0 or bool(self._unreachable_on_bus())
         except nvml.NoDriverError:
-            return False
+            return bool(self._unreachable_on_bus())
         except BackendError:
-            return True  # a broken driver must be reported, not answered with a clean run on the CPU
+            return True
 
     def discover(self) -> list[Device]:
-        found = _visible(nvml.ask("list the GPUs", nvml.list_gpus))
-        silent = [entry for entry in found if isinstance(entry, str)]
-        if silent and len(silent) == len(found):
-            raise BackendError("; ".join(silent))
-        return [self._device(entry, silent) for entry in found if isinstance(entry, nvml.Gpu)]
+        try:
+            listing = nvml.ask("list the GPUs", nvml.list_gpus)
+        except nvml.NoDriverError as error:
+            raise BackendError(f"{error}{self._name_unreachable()}") from None
+        ours = visible(listing)
+        gpus = [answer for answer in ours.values() if isinstance(answer, nvml.Gpu)]
+        self._lost = dict(self._find_lost(listing, ours))
+        if self._lost and not gpus:
+            raise BackendError("; ".join(self._lost.values()))
+        if not listing.answers and (unreachable := self._name_unreachable()):
+            raise BackendError(f"NVML lists no GPU{unreachable}")
+        return list(map(self._device, gpus))
+
+    def lost(self) -> dict[str, str]:
+        return self._lost
 
     def hidden_by(self) -> str | None:
-        if _visible_entries() is None:
-            return None
-        found = nvml.ask("list the GPUs", nvml.list_gpus)
-        return "CUDA_VISIBLE_DEVICES" if len(_visible(found)) < len(found) else None
+        listing = nvml.ask("list the GPUs", nvml.list_gpus)
+        if listing.forbidden:
+            return "a batch system (NVML answers NO_PERMISSION)"
+        if len(visible(listing)) < len(listing.answers):
+            return "CUDA_VISIBLE_DEVICES"
+        driven = sum(function.driver == "nvidia" for function in self._on_bus())
+        nodes = len(list(self._root.glob("dev/nvidia[0-9]*")))
+        return "this container" if driven > max(nodes, len(listing.answers)) else None
 
-    def _device(self, gpu: nvml.Gpu, host_warnings: Sequence[str]) -> Device:
+    @property
+    def _root(self) -> Path:
+        return Path(self.host.options.get("root", "/"))
+
+    def _on_bus(self) -> list[pci.Function]:
+        return pci.on_bus(self._root, NVIDIA, DISPLAY_CLASS)
+
+    def _unreachable_on_bus(self) -> list[pci.Function]:
+        """Where NVML shows none. A container that was given no GPU sees those of its host, with their driver."""
+        given = (self._root / "dev/nvidiactl").exists()
+        return [function for function in self._on_bus() if function.driver != "nvidia" or given]
+
+    def _name_unreachable(self) -> str:
+        if not (found := self._unreachable_on_bus()):
+            return ""
+        return (
+            f", but the PCI bus has {count(len(found), 'NVIDIA GPU')} ({', '.join(each.address for each in found)}). "
+            "Install and load NVIDIA's driver. To test the CPU instead, give the host `backend: cpu`"
+        )
+
+    def _find_lost(self, listing: nvml.Listing, ours: Mapping[int, nvml.Gpu | str]) -> Iterator[tuple[str, str]]:
+        host, functions = self.host.name, self._on_bus()
+        driven = [function.address for function in functions if function.driver == "nvidia"]
+        for index, answer in ours.items():
+            if isinstance(answer, str):
+                place = f" ({driven[index]})" if len(driven) == len(listing.answers) + listing.forbidden else ""
+                yield f"{host}-gpu{index}", f"GPU {index}{place} of host {host} does not answer: {answer}"
+        if visible_entries() is None and not listing.forbidden:
+            addresses = {answer.bdf for answer in ours.values() if isinstance(answer, nvml.Gpu)}
+            parts = {function.part for function in functions if function.address in addresses}
+            for address in (
+                function.address for function in functions if not function.driver and function.part in parts
+            ):
+                yield f"{host}-{address}", f"the GPU at {address} of host {host} is on the bus, and has no driver"
+
+    def _device(self, gpu: nvml.Gpu) -> Device:
         details = {
             "name": gpu.name,
             "bdf": gpu.bdf,
@@ -67,7 +130,13 @@ class CudaBackend(Backend):
             "power_limit_w": gpu.power_limit_w,
             "mig": "on" if gpu.mig else None,
         }
-        warnings = list(host_warnings)
+        warnings = []
+        if gpu.power_limit_w and gpu.power_limit_w < (gpu.default_power_limit_w or 0):
+            warnings.append(
+                f"its power limit is {gpu.power_limit_w} W, below the default {gpu.default_power_limit_w} W"
+            )
+        if gpu.ecc_uncorrected:
+            warnings.append(f"it has had {count(gpu.ecc_uncorrected, 'uncorrected ECC error')} since its driver loaded")
         if gpu.mig:
             warnings.append("MIG is on, so a workload sees one slice of this GPU at most")
         elif gpu.sms is None:
@@ -90,8 +159,11 @@ class CudaBackend(Backend):
         if builtin and params.get("scaling", "").casefold() == "upstream":
             return "`scaling: upstream` gives Tenstorrent's shapes, which a GPU does not run"
         capability = device.details["capability"]
-        if builtin and tuple(map(int, capability.split("."))) < OLDEST_CAPABILITY:
-            return f"the built-in workloads need compute capability 7.0, and this GPU has {capability}"
+        fp8 = params.get("dtype", "").casefold() == "fp8"
+        major, minor = FP8_CAPABILITY if fp8 else OLDEST_CAPABILITY
+        if builtin and tuple(map(int, capability.split("."))) < (major, minor):
+            what = "fp8 needs" if fp8 else "the built-in workloads need"
+            return f"{what} compute capability {major}.{minor}, and this GPU has {capability}"
         # SMs form no rectangle, so only their number counts: 1x132 fits where 12x11 does.
         if device.max_grid and "grid" in params:
             needed, sms = Grid.parse(params["grid"]).cores, device.max_grid.cores
@@ -107,27 +179,37 @@ class CudaBackend(Backend):
         return Pin(env={"CUDA_VISIBLE_DEVICES": device.id}, engine_options={"uuid": device.id})
 
     def holders(self, device: Device) -> list[str]:
-        def look() -> list[str]:
-            # This is asked after each attempt and before each reset, which needs the GPU closed. The next
-            # attempt's ECC errors and Xid events count from its own first sample.
-            if sensors := self._sensors.pop(device.id, None):
-                sensors.close()
-            return _holders(device.id)
-
+        # This is asked after each attempt and before each reset, which needs the GPU closed. The next
+        # attempt's ECC errors and Xid events count from its own first sample.
+        if sensors := self._sensors.pop(device.id, None):
+            nvml.ask(f"close {device.id}", sensors.close)
         # A process id cannot tell our dead attempt from a stranger, since a container numbers them
         # otherwise. Time can: ours leaves the list.
-        deadline_s = time.monotonic() + (SETTLE_S if device.id in self._just_used else 0)
+        just_used = device.id in self._just_used
         self._just_used.discard(device.id)
+        deadline_s = time.monotonic() + SETTLE_S * just_used
         while True:
-            holders = nvml.ask(f"list the processes on {device.id}", look)
+            holders = _ask("list the processes on", device, partial(self._holders, device.id, just_used))
             if not holders or time.monotonic() >= deadline_s:
                 return holders
             time.sleep(0.02)
 
+    def _holders(self, uuid: str, just_used: bool, handle: Any) -> list[str]:
+        if pids := nvml.compute_pids(handle):
+            return [_name_process(pid) for pid in pids]
+        # Inside a container, NVML may list no process from outside it. Their memory still shows.
+        if numa := nvml.is_numa_node(handle):
+            return []
+        used_mib = nvml.unexplained_memory_mib(handle)
+        if numa is None and just_used:
+            self._kept_mib[uuid] = used_mib
+        hidden = used_mib - self._kept_mib.get(uuid, 0) >= HIDDEN_HOLDER_MIB
+        return [f"a hidden process that uses {used_mib} MiB"] if hidden else []
+
     def check(self, device: Device) -> None:
-        gpu, fault = nvml.ask(f"read {device.id}", lambda: (nvml.describe(device.id), nvml.fault(device.id)))
-        if fault:
-            raise BackendError(f"{device.id} answers, but {fault}")
+        gpu, found = _ask("read", device, lambda handle: (nvml.describe(handle), list(faults(handle))))
+        if found:
+            raise BackendError(f"{device.id} answers, but {'; '.join(found)}")
         if device.max_grid and gpu.sms and gpu.sms != device.max_grid.cores:
             raise BackendError(f"{device.id} has {gpu.sms} SMs, and had {device.max_grid.cores}")
 
@@ -135,15 +217,16 @@ class CudaBackend(Backend):
         return self.versions(device).get("vbios")
 
     def versions(self, device: Device) -> dict[str, str]:
-        return _versions(nvml.ask(f"read {device.id}", lambda: nvml.describe(device.id)))
+        return _versions(_ask("read", device, nvml.describe))
 
     def sample(self, device: Device) -> list[Sample]:
-        def read() -> Sample:
-            if device.id not in self._sensors:
-                self._sensors[device.id] = nvml.Sensors(device.id)
-            return self._sensors[device.id].read()
+        if device.id not in self._sensors:
+            self._sensors[device.id] = _ask("watch", device, Sensors)
+        return [nvml.ask(f"read the sensors of {device.id}", self._sensors[device.id].read)]
 
-        return [nvml.ask(f"read the sensors of {device.id}", read)]
+
+def _ask(what: str, device: Device, question: Callable[[Any], T]) -> T:
+    return nvml.ask(f"{what} {device.id}", lambda: question(nvml.handle_of(device.id, device.details.get("bdf"))))
 
 
 def full_grid(sms: int) -> Grid:
@@ -160,49 +243,6 @@ def board_of(name: str) -> str:
 
 def _versions(gpu: nvml.Gpu) -> dict[str, str]:
     return {"driver": gpu.driver} | ({"vbios": gpu.vbios} if gpu.vbios else {})
-
-
-def _visible_entries() -> list[str] | None:
-    text = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if text is None:
-        return None
-    entries = [entry.strip() for entry in text.split(",")]
-    # As in CUDA, the list ends at an entry such as "-1" or "".
-    valid = [bool(re.fullmatch(r"[0-9]+|(GPU|MIG)-.*", entry)) for entry in entries]
-    return entries[: [*valid, False].index(False)]
-
-
-def _visible(found: list[nvml.Gpu | str]) -> list[nvml.Gpu | str]:
-    """NVML ignores CUDA_VISIBLE_DEVICES, but whoever set it meant the other GPUs to be left alone."""
-    entries = _visible_entries()
-    if entries is None:
-        return found
-    gpus = {index: gpu for index, gpu in enumerate(found) if isinstance(gpu, nvml.Gpu)}
-    # CUDA numbers the fastest first, which is the PCI order only among equals that all answer.
-    alike = len({gpu.name for gpu in gpus.values()}) <= 1 or os.getenv("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-    chosen = set()
-    for entry in entries:
-        if not entry.isdigit():
-            matches = [index for index, gpu in gpus.items() if gpu.uuid.startswith(entry)]
-        elif alike and len(gpus) == len(found):
-            matches = [index for index in gpus if index == int(entry)]
-        else:
-            matches = []
-        if len(matches) != 1:
-            raise BackendError(
-                f"{entry!r} in CUDA_VISIBLE_DEVICES does not name one whole GPU for certain. "
-                f"Use a UUID: {', '.join(gpu.uuid for gpu in gpus.values())}"
-            )
-        chosen.add(matches[0])
-    return [found[index] for index in sorted(chosen)]
-
-
-def _holders(uuid: str) -> list[str]:
-    if pids := nvml.compute_pids(uuid):
-        return [_name_process(pid) for pid in pids]
-    # Inside a container, NVML may list no process from outside it. Their memory still shows.
-    used_mib = nvml.unexplained_memory_mib(uuid)
-    return [f"a hidden process that uses {used_mib} MiB"] if used_mib >= HIDDEN_HOLDER_MIB else []
 
 
 def _name_process(pid: int) -> str:

@@ -2,38 +2,20 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from orchestrator.backends.base import BackendError, within
-from orchestrator.model.device import Sample
 
 try:
-    import pynvml
+    import pynvml as pynvml
 except ImportError:  # a host with other hardware need not have it
     pynvml = None
 
 T = TypeVar("T")
 
 LIMIT_S = 30.0  # without persistence mode, the first call wakes every GPU, which takes seconds each
-MAX_XIDS = 256  # per reading, so that a storm of them cannot keep it from returning
-
-THROTTLE_REASONS = {
-    0x002: "applications_clocks",
-    0x004: "sw_power_cap",
-    0x008: "hw_slowdown",
-    0x010: "sync_boost",
-    0x020: "sw_thermal",
-    0x040: "hw_thermal",
-    0x080: "hw_power_brake",
-    0x100: "display_clocks",
-}
-# Field ids, by number, since older bindings lack the names.
-POWER_INSTANT_FIELD = 186
-RECOVERY_ACTION_FIELD = 230
-# The other actions concern links between GPUs, and leave the GPU itself fit for work.
-RECOVERY_ACTIONS = {1: "a reset", 2: "a reboot", 4: "a reset", 6: "a bus reset", 7: "a reboot"}
 
 _turn = threading.Lock()
 
@@ -55,10 +37,19 @@ class Gpu:
     memory_mib: int | None
     power_limit_w: int | None
     mig: bool
+    default_power_limit_w: int | None = None
+    ecc_uncorrected: int | None = None  # since the driver was loaded
+
+
+@dataclass(frozen=True)
+class Listing:
+    answers: list[Gpu | str]  # in PCI order. A GPU that does not answer leaves its error in its place
+    indices: list[int]  # NVML's, for each of those
+    forbidden: int  # further GPUs, which a batch system has given to someone else. CUDA does not number them
 
 
 def ask(what: str, question: Callable[[], T]) -> T:
-    """Run `question` with the library open, under a time limit. All else in this module runs inside one.
+    """Run `question` with the library open, under a time limit. All other calls to it are made inside one.
 
     The library is closed again afterwards, since a GPU that any process has open cannot be reset.
     """
@@ -74,7 +65,8 @@ def ask(what: str, question: Callable[[], T]) -> T:
             try:
                 return question()
             finally:
-                _optional(pynvml.nvmlShutdown)
+                with contextlib.suppress(pynvml.NVMLError):
+                    pynvml.nvmlShutdown()
         except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded) as error:
             raise NoDriverError(f"no NVIDIA driver is loaded on this host ({error})") from None
         except pynvml.NVMLError as error:
@@ -89,42 +81,59 @@ def count() -> int:
     return int(pynvml.nvmlDeviceGetCount())
 
 
-def list_gpus() -> list[Gpu | str]:
-    """In PCI order. A GPU that does not answer leaves a sentence in its place."""
-    found: list[Gpu | str] = []
+def list_gpus() -> Listing:
+    found: dict[int, Gpu | str] = {}
+    total = count()
+    for index in range(total):
+        try:
+            found[index] = describe(pynvml.nvmlDeviceGetHandleByIndex(index))
+        except pynvml.NVMLError_NoPermission:
+            continue
+        except pynvml.NVMLError as error:
+            found[index] = str(error)
+    return Listing(list(found.values()), list(found), total - len(found))
+
+
+def handle_of(uuid: str, bdf: str | None) -> Any:
+    """Not by UUID: that look-up may fail for every GPU of a host when one of them has left the bus."""
+    if bdf:
+        with contextlib.suppress(pynvml.NVMLError_NotFound):
+            handle = if_supported("GetHandleByPciBusId", bdf.encode())
+            if handle is not None and pynvml.nvmlDeviceGetUUID(handle) == uuid:
+                return handle
+    failure = pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
     for index in range(count()):
         try:
-            found.append(_describe(pynvml.nvmlDeviceGetHandleByIndex(index)))
-        except pynvml.NVMLError_NoPermission:
-            continue  # a batch system has given it to someone else, and CUDA does not number it either
+            if pynvml.nvmlDeviceGetUUID(handle := pynvml.nvmlDeviceGetHandleByIndex(index)) == uuid:
+                return handle
         except pynvml.NVMLError as error:
-            found.append(f"GPU {index} of this host does not answer ({error}), and is not tested")
-    return found
+            failure = error
+    raise failure
 
 
-def describe(uuid: str) -> Gpu:
-    return _describe(pynvml.nvmlDeviceGetHandleByUUID(uuid))
-
-
-def _describe(handle: Any) -> Gpu:
+def describe(handle: Any) -> Gpu:
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-    lanes = _if_supported(pynvml.nvmlDeviceGetNumGpuCores, handle)
-    memory = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    limit_mw = _if_supported(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
-    pci = _if_supported(pynvml.nvmlDeviceGetPciInfo, handle)
-    mig = _if_supported(pynvml.nvmlDeviceGetMigMode, handle)
+    lanes = if_supported("GetNumGpuCores", handle)
+    memory = if_supported("GetMemoryInfo", handle)
+    limit_mw = if_supported("GetEnforcedPowerLimit", handle)
+    default_mw = optional("GetPowerManagementDefaultLimit", handle)
+    pci = if_supported("GetPciInfo", handle)
+    mig = if_supported("GetMigMode", handle)
+    uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
     return Gpu(
         uuid=pynvml.nvmlDeviceGetUUID(handle),
         name=pynvml.nvmlDeviceGetName(handle),
         bdf=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0" if pci else "",
         driver=pynvml.nvmlSystemGetDriverVersion(),
-        vbios=_if_supported(pynvml.nvmlDeviceGetVbiosVersion, handle) or None,
-        serial=_if_supported(pynvml.nvmlDeviceGetSerial, handle),
+        vbios=if_supported("GetVbiosVersion", handle) or None,
+        serial=optional("GetSerial", handle),  # it lies in the inforom, which may be corrupt
         capability=(major, minor),
         sms=lanes // _lanes_per_sm(major, minor) if lanes else None,
         memory_mib=memory.total >> 20 if memory else None,
         power_limit_w=limit_mw // 1000 if limit_mw else None,
         mig=bool(mig and mig[0]),
+        default_power_limit_w=default_mw // 1000 if default_mw else None,
+        ecc_uncorrected=optional("GetTotalEccErrors", handle, *uncorrected),
     )
 
 
@@ -135,113 +144,54 @@ def _lanes_per_sm(major: int, minor: int) -> int:
     return 64 if major == 7 or (major, minor) in ((6, 0), (8, 0)) else 128
 
 
-def fault(uuid: str) -> str | None:
-    """What the driver holds against a GPU that still answers."""
-    handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-    # Unlike a name or a version, a clock is never answered from the library's cache.
-    _if_supported(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM)
-    if action := RECOVERY_ACTIONS.get(_field(handle, RECOVERY_ACTION_FIELD) or 0):
-        return f"the driver says that it needs {action}"
-    rows = _optional(pynvml.nvmlDeviceGetRemappedRows, handle)
-    return "it failed to remap a bad row of its memory" if rows and rows[3] else None
-
-
-def compute_pids(uuid: str) -> list[int]:
+def compute_pids(handle: Any) -> list[int]:
     """As the host numbers them, which a container may not."""
-    handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-    processes = _if_supported(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
+    processes = if_supported("GetComputeRunningProcesses_v3", handle)
     if processes is None:
-        processes = _if_supported(pynvml.nvmlDeviceGetComputeRunningProcesses_v2, handle)
+        processes = if_supported("GetComputeRunningProcesses_v2", handle)
     return sorted({process.pid for process in processes or ()})
 
 
-def unexplained_memory_mib(uuid: str) -> int:
+def unexplained_memory_mib(handle: Any) -> int:
     """Memory in use, where no display server is there to account for it."""
-    handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-    if _optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, handle):
+    if optional("GetGraphicsRunningProcesses_v3", handle):
         return 0
     # The first version of this call counts the driver's own reserve as used.
-    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    memory = optional("GetMemoryInfo", handle, pynvml.nvmlMemory_v2)
     return memory.used >> 20 if memory else 0
 
 
-class Sensors:
-    """One GPU's sensors. Keeps the library open until `close`, or Xid events would not be delivered."""
-
-    def __init__(self, uuid: str) -> None:
-        self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-        pynvml.nvmlInit()
-        self._ecc_counts: dict[int, int] = {}
-        self._events = _optional(pynvml.nvmlEventSetCreate)
-        if self._events is not None:
-            try:
-                pynvml.nvmlDeviceRegisterEvents(self._handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
-            except pynvml.NVMLError:
-                _optional(pynvml.nvmlEventSetFree, self._events)
-                self._events = None
-
-    def read(self) -> Sample:
-        """Each reading stands alone: a GPU that has fallen off the bus has nothing left but its Xid."""
-        handle = self._handle
-        # The plain power reading is an average over a second on newer GPUs, which flattens a pulse.
-        power_mw = _field(handle, POWER_INSTANT_FIELD) or _optional(pynvml.nvmlDeviceGetPowerUsage, handle)
-        reasons = _optional(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
-        if reasons is None:  # its name before driver 535
-            reasons = _optional(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
-        return Sample(
-            clock_mhz=_optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
-            memory_clock_mhz=_optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
-            power_w=None if power_mw is None else power_mw / 1000,
-            temperature_c=_optional(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
-            throttle_reasons=None if reasons is None else _reason_names(reasons),
-            ecc_errors=self._new_ecc_errors(),
-            xids=self._new_xids(),
-        )
-
-    def close(self) -> None:
-        if self._events is not None:
-            _optional(pynvml.nvmlEventSetFree, self._events)
-        _optional(pynvml.nvmlShutdown)
-
-    def _new_ecc_errors(self) -> int | None:
-        new = []
-        for kind in (pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED):
-            total = _optional(pynvml.nvmlDeviceGetTotalEccErrors, self._handle, kind, pynvml.NVML_VOLATILE_ECC)
-            if total is not None:
-                before = self._ecc_counts.get(kind, total)
-                new.append(total - before if total >= before else total)  # someone has cleared the counter
-                self._ecc_counts[kind] = total
-        return sum(new) if new else None
-
-    def _new_xids(self) -> tuple[int, ...] | None:
-        if self._events is None:
-            return None
-        xids: list[int] = []
-        with contextlib.suppress(pynvml.NVMLError):  # a timeout is how the library says "no more"
-            while len(xids) < MAX_XIDS:
-                xids.append(pynvml.nvmlEventSetWait_v2(self._events, 0).eventData)
-        return tuple(xids)
-
-
-def _reason_names(bits: int) -> tuple[str, ...]:
-    return tuple(name for bit, name in THROTTLE_REASONS.items() if bits & bit)
-
-
-def _field(handle: Any, field_id: int) -> int | None:
-    values = _optional(pynvml.nvmlDeviceGetFieldValues, handle, [field_id])
-    return values[0].value.uiVal if values and values[0].nvmlReturn == pynvml.NVML_SUCCESS else None
-
-
-def _if_supported(function: Callable[..., Any], *arguments: object) -> Any:
-    """None where this GPU, driver or user has no such reading. A GPU that fails still raises."""
+def is_numa_node(handle: Any) -> bool | None:
+    """Linux then manages its memory, and keeps some in use with no process. None where the driver can't tell."""
     try:
-        return function(*arguments)
+        return bool(pynvml.nvmlDeviceGetNumaNodeId(handle) >= 0)
+    except pynvml.NVMLError_NotSupported:
+        return False
+    except pynvml.NVMLError:
+        return None
+
+
+def field(handle: Any, field_id: int) -> int | None:
+    return fields(handle, [(field_id, 0)]).get((field_id, 0))
+
+
+def fields(handle: Any, keys: Sequence[tuple[int, int]]) -> dict[tuple[int, int], int]:
+    """By field id and link, those that this GPU has."""
+    values = zip(keys, optional("GetFieldValues", handle, keys) or (), strict=False)
+    return {key: value.value.uiVal for key, value in values if value.nvmlReturn == pynvml.NVML_SUCCESS}
+
+
+def if_supported(call: str, *arguments: object) -> Any:
+    """None where this GPU, driver, binding or user has no `nvmlDevice` call of that name. A GPU that fails raises."""
+    function = getattr(pynvml, f"nvmlDevice{call}", None)
+    try:
+        return function(*arguments) if function else None
     except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound, pynvml.NVMLError_NoPermission):
         return None
 
 
-def _optional(function: Callable[..., Any], *arguments: object) -> Any:
+def optional(call: str, *arguments: object) -> Any:
     try:
-        return function(*arguments)
+        return if_supported(call, *arguments)
     except pynvml.NVMLError:
         return None

@@ -17,7 +17,7 @@ from orchestrator.host.program import Program
 from orchestrator.host.reading import Reading
 from orchestrator.host.sampler import Sampler
 from orchestrator.host.template import Template
-from orchestrator.host.verdict import Verdict, judge
+from orchestrator.host.verdict import Verdict, judge, never_opened
 from orchestrator.host.watchdog import Watchdog
 from orchestrator.model.cell import Outcome
 from orchestrator.model.device import Device
@@ -64,13 +64,13 @@ class Launcher:
 
 class Attempt:
     def __init__(self, launcher: Launcher, order: Launch) -> None:
-        self._launcher, self._order = launcher, order
+        self._launcher, self._order, self._sampler = launcher, order, launcher.sampler
         self._bench, self._device, self._line = launcher.bench, launcher.device, launcher.bench.line
         self._workload = workload = self._bench.experiment.workloads[order.point["workload"]]
         self._params = self._gather_params()
         self._started_at = time.time()
         self._watchdog = Watchdog(workload.timeouts, counts=workload.shows_life, duration_s=workload.duration_s)
-        self._reading = Reading(workload, self._watchdog)
+        self._reading = Reading(workload, self._watchdog, self._bench.backend.phrases)
         self._sections: list[str | BoundedLog] = []  # of the log, the workload's own output among them
         self._failure: Outcome | None = None
         self._process: Process | None = None
@@ -82,6 +82,7 @@ class Attempt:
         bench, experiment = self._bench, self._bench.experiment
         bench.label = self._order.point.get("firmware")
         self._line.on_poll = self._send_progress
+        self._sampler.clear()
         # For what `before` leaves running, such as a power logger, which lives until `after` has run.
         hooks = Process(self._line, lambda text: None) if experiment.before else None
         try:
@@ -100,22 +101,26 @@ class Attempt:
         if hooks:
             bench.end(hooks, self._workload.timeouts.grace_s)
         self._line.on_poll = None
-        if samples := self._launcher.sampler.take():
-            self._line.send(replace(self._progress(), samples=samples))
 
         holder = bench.foreign_holder(self._device)
-        if holder and outcome.status in (Status.HUNG, Status.CRASHED) and outcome.iterations_done is None:
+        kept_out = outcome.status in (Status.HUNG, Status.CRASHED) and outcome.iterations_done is None
+        if holder and (kept_out or outcome.unopened) and not self._sampler.symptoms.faulty:
             reason = f"the device is held by {holder}"  # a second user blocks at its lock, or is turned away
-            outcome = replace(outcome, status=Status.ERROR, reason=reason, needs_reset=False)
+            outcome = replace(outcome, status=Status.ERROR, reason=reason, needs_reset=False, unopened=False)
         outcome = checked(outcome)
         bench.owe_reset(self._device, outcome.needs_reset, sync=outcome.needs_reset)
         log = self._log(outcome)
         bench.scratch.keep(self._device.id, outcome, log)
+        if outcome.status is Status.PASSED and not (holder or outcome.needs_reset or self._line.stop):
+            self._sampler.read_idle()
+            bench.take_log()
+        if samples := self._sampler.take():
+            self._line.send(replace(self._progress(), samples=samples))
         return Ended(self._device.id, outcome, log, holder, bench.unkillable, self._line.abandoned)
 
     def _after_own_fault(self, error: Exception) -> Outcome:
         self._sections.append(traceback.format_exc())
-        self._launcher.sampler.stop(failed=False)
+        self._sampler.stop(failed=False)
         if self._process:
             self._bench.end(self._process, self._workload.timeouts.grace_s)
         return self._failure or self._outcome((Status.ERROR, own_fault(error)), needs_reset=bool(self._process))
@@ -133,9 +138,8 @@ class Attempt:
 
     def _program(self, argv: list[str], cwd: str) -> tuple[Program, dict[str, object]]:
         """With the cell's environment and pin. Also the pin's options for an engine."""
-        bench, experiment = self._bench, self._bench.experiment
-        firmware_env = experiment.firmware[bench.label].stack.env if bench.label else {}
-        texts = bench.host.stack.env | experiment.env | firmware_env | self._workload.env
+        bench = self._bench
+        texts = bench.experiment.attempt_env(bench.host.name, bench.label, self._workload)
         values = self._values(*texts.values())
         pin = bench.backend.pin(self._device, self._params)
         env = bench.environ | {name: fill(text, values) for name, text in texts.items()} | pin.env
@@ -203,10 +207,11 @@ class Attempt:
 
     def _supervise(self) -> Outcome:
         self._bench.owe_reset(self._device, True)  # until this guard has seen it end, nobody knows that it ended well
+        self._sampler.read_counters()
         self._process = process = self._start()
         self._watchdog.start(CLOCK.now_s())
         self._sections.append(self._reading.log)
-        self._launcher.sampler.start()
+        self._sampler.start()
         cut = self._watch(process)
         advanced_s = self._watchdog.advanced_at_s
         stuck = cut is not None and advanced_s is not None and CLOCK.now_s() - advanced_s >= STUCK_S
@@ -221,11 +226,21 @@ class Attempt:
             except BackendError as error:
                 self._sections.append(f"{error}\n")
         self._bench.end(process, self._workload.timeouts.grace_s)
-        outcome = self._outcome(self._judge(cut, process.code), process.code, hung or stuck)
-        self._sections.append(self._launcher.sampler.stop(failed=outcome.status in FAILURES))
+        self._sections.append(self._sampler.stop(failed=self._judge(cut, process.code)[0] in FAILURES))
+        verdict = self._judge(cut, process.code)  # now with the errors of the last moment
+        outcome = self._outcome(verdict, process.code, hung or stuck or self._left_running(verdict[0], process.code))
+        if verdict[0] is Status.ERROR and never_opened(self._reading, self._watchdog):
+            outcome = replace(outcome, unopened=True)
         if self._reading.paused_s >= 1:
             self._sections.append(f"--- the guard was paused for {format_duration(self._reading.paused_s)}\n")
         return outcome
+
+    def _left_running(self, status: Status, code: int | None) -> bool:
+        """Whether the workload may have gone without closing the device, or has said that it is stuck."""
+        if self._reading.hang or self._reading.unopened:
+            return True
+        began = status is not Status.ERROR or self._watchdog.advanced_at_s is not None or (code or 0) < 0
+        return self._bench.backend.reset_after_crash and code != 0 and began
 
     def _watch(self, process: Process) -> Verdict | None:
         """Until the process ends, or until there is a reason to end it, which is returned."""
@@ -240,6 +255,8 @@ class Attempt:
                 return Status.ERROR, None
             if self._reading.mismatch and not self._failure:
                 self._keep_failure(None)
+            if self._sampler.symptoms.faulty and not self._failure:
+                self._keep_failure((Status.CRASHED, None))
             if watchdog.verdict(CLOCK.now_s()):
                 # Should the guard itself have been held up, the news may still be in the terminal.
                 process.pump(0)
@@ -309,7 +326,7 @@ class Attempt:
             line = self._line
             cause = "the host shut down" if line.terminated else "the driver went away"
             reason = (line.stop.reason or "stopped on request") if line.stop else cause
-        return status, reason
+        return self._sampler.symptoms.weigh(status, reason)
 
     def _keep_failure(self, cut: Verdict | None) -> None:
         """The verdict is certain. Put it out of reach of a host that dies before the attempt is over."""
@@ -342,6 +359,7 @@ class Attempt:
             needs_reset=needs_reset,
             traces=reading.traces(),
             pattern_problems=reading.problems(status, chips),
+            links=self._sampler.symptoms.links(),
         )
         return checked(outcome)
 
@@ -357,4 +375,4 @@ class Attempt:
         log, now_s, tail = self._reading.log, CLOCK.now_s(), None
         if log.length != self._tail_sent[0] and now_s - self._tail_sent[1] >= _TAIL_PERIOD_S:
             tail, self._tail_sent = log.text()[-_TAIL_CHARS:], (log.length, now_s)
-        self._line.send(replace(self._progress(), log_tail=tail, samples=self._launcher.sampler.take()))
+        self._line.send(replace(self._progress(), log_tail=tail, samples=self._sampler.take()))

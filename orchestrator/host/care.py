@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from orchestrator.backends.base import Backend, BackendError
+from orchestrator.backends.base import Backend, BackendError, require_reset_done
 from orchestrator.host.bench import Bench, require_success
 from orchestrator.host.output import last_line
 from orchestrator.host.program import Program
@@ -21,7 +21,12 @@ class Care:
         bench = self._bench
         can_reset = bench.stack.commands.reset or type(bench.backend).reset is not Backend.reset
         owed = bool(can_reset and bench.lease and bench.lease.owes_reset(self._device.locks))
-        return replace(self._check(), owes_reset=owed)
+        first = bool(can_reset) and bench.backend.resets_first(self._device)
+        return replace(self._check(), owes_reset=owed, resets_first=first, can_reset_harder=self._can_reset_harder)
+
+    @property
+    def _can_reset_harder(self) -> bool:
+        return not self._bench.stack.commands.reset and self._bench.backend.can_reset_harder(self._device)
 
     def _check(self) -> Checked:
         bench, device = self._bench, self._device
@@ -41,7 +46,7 @@ class Care:
             firmware_error = str(error)
         return Checked(device.id, None, firmware, firmware_error, versions, log=bench.take_log())
 
-    def reset(self) -> Checked:
+    def reset(self, *, harder: bool = False) -> Checked:
         """An exit code of 0 proves nothing, so the check that follows decides."""
         bench, commands = self._bench, self._bench.stack.commands
         bench.owe_reset(self._device, True, sync=True)
@@ -52,6 +57,9 @@ class Care:
                     done = bench.run(bench.lab_program(commands.reset, self._device, {}), bench.timeouts.reset_s)
                     if not commands.health:  # with no check to speak for it, a failed reset is one in vain
                         require_success("`reset`", done)
+                    require_reset_done(bench.backend.phrases, "`reset`", done.output)
+                elif harder:
+                    bench.backend.reset_harder(self._device)
                 else:
                     tried = bench.backend.reset(self._device)
         except BackendError as error:

@@ -52,11 +52,11 @@ class Guard:
                     return self._care.check()
                 case Reset(whole_host=True):
                     bench.label = order.label
-                    return hostwide.reset(bench, device)
+                    return hostwide.reset(bench, device, harder=order.harder)
                 case Reset():
                     bench.label = order.label
                     self._require_no_foreign_holder()
-                    return self._care.reset()
+                    return self._care.reset(harder=order.harder)
                 case Flash():
                     return hostwide.flash(bench, device, order.label)
                 case PowerCycle():

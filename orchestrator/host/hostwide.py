@@ -45,9 +45,9 @@ def flash(bench: Bench, device: Device, label: str) -> Flashed:
     return Flashed(device.id, label, notes.blocked() or failure, finished.output + bench.take_log())
 
 
-def reset(bench: Bench, device: Device) -> Checked:
+def reset(bench: Bench, device: Device, *, harder: bool = False) -> Checked:
     with _whole_host(bench, "a reset by run"):
-        return Care(bench, device).reset()
+        return Care(bench, device).reset(harder=harder)
 
 
 def power_cycle(bench: Bench, device: Device) -> PowerCycled:
@@ -75,10 +75,14 @@ def _read_back(bench: Bench, devices: list[Device]) -> str:
 
 @contextlib.contextmanager
 def _whole_host(bench: Bench, purpose: str) -> Iterator[tuple[list[Device], Lease, FlashNotes]]:
-    if hidden := bench.backend.hidden_by():
-        raise BackendError(f"it would disturb the devices that {hidden} hides")
     inventory = bench.assignment.inventory
     assert inventory
+    try:
+        hidden = bench.backend.hidden_by()
+    except BackendError:  # a driver that has stopped answering is what a power cycle is for
+        hidden = inventory.hidden_by
+    if hidden:
+        raise BackendError(f"it would disturb the devices that {hidden} hides")
     # Found afresh, for a card that was added since the run began; and as frozen, for one that has dropped out.
     try:
         found = bench.backend.discover()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from orchestrator.backends.base import Phrases
 from orchestrator.host.capture import Capture, chip_number, chip_of, read_capture
 from orchestrator.host.clock import CLOCK
 from orchestrator.host.metric import MIN_MISSES, PatternMetric
@@ -26,22 +27,27 @@ MAX_NOTES = 100
 MAX_EXAMPLE_CHARS = 120
 SKEWING_PAUSE_S = 2.0
 _KEYS = ("progress", "alive", "mismatch", "error", "success")
+_PHRASES = ("hang", "unopened")
 _Found = dict[str, list[re.Match[str]]]  # by a pattern's key, its matches in one line
 
 
 class Reading:
-    def __init__(self, workload: Workload, watchdog: Watchdog) -> None:
+    def __init__(self, workload: Workload, watchdog: Watchdog, phrases: Phrases = Phrases()) -> None:
         self.log = BoundedLog()
         self.mismatch: str | None = None
         self.mismatch_at: int | None = None
         self.error: str | None = None  # the first line that the `error` pattern matched
         self.succeeded = False
+        self.hang: str | None = None  # the line in which the runtime gave up waiting for the device
+        self.worked_since_hang = False
+        self.unopened: str | None = None  # the line in which it could not open the device
         self.faulty_chips: set[int] = set()
         self.notes: dict[str, str] = {}
         self.last_word: tuple[str, ...] = ()  # of a job: began, finished, stopped, crashed or error
         self._rules, self._watchdog = workload.metrics, watchdog
         self._metrics = self._pattern_metrics()
         self._patterns = {key: Pattern(text) for key in _KEYS if (text := getattr(workload, key))}
+        self._patterns |= {key: Pattern(text) for key in _PHRASES if (text := getattr(phrases, key))}
         self._patterns |= {metric.key: metric.pattern for metric in self._metrics}
         self._before: list[PatternMetric] = []
         self._reported: dict[tuple[str, int | None, Better], Series] = {}
@@ -103,7 +109,8 @@ class Reading:
 
     def ignore_errors(self) -> None:
         """A program that is being killed may complain of that."""
-        self._patterns.pop("error", None)
+        for key in ("error", *_PHRASES):
+            self._patterns.pop(key, None)
 
     def measurements(self) -> tuple[Measurement, ...]:
         found = [each for metric in self._metrics for each in metric.measurements()]
@@ -183,6 +190,10 @@ class Reading:
     def _read_line(self, line: str, found: _Found) -> None:
         advanced = self._read_life(found)
         self._lines_unmatched = self._lines_unmatched + 1 if advanced is None else 0
+        if "hang" in found:
+            self.hang, self.worked_since_hang = self.hang or _quote(line), False
+        if "unopened" in found:
+            self.unopened = self.unopened or _quote(line)
         if "error" in found:  # so its figures mean nothing, a count of errors least of all
             self.error = self.error or _quote(line)
             return
@@ -243,6 +254,7 @@ class Reading:
         now_s = CLOCK.now_s()
         advanced = abs(counter) < MAX_COUNT and self._watchdog.saw(counter, now_s, chip, last=last)
         if advanced:
+            self.worked_since_hang = True
             self._counts.add(self._watchdog.done or 0, now_s - self._began_s)
         return advanced
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends.leases import state_root
-from orchestrator.model.cell import Measurement, Outcome, PatternProblem, Problem, Trace
+from orchestrator.model.cell import Link, Measurement, Outcome, PatternProblem, Problem, Trace
 from orchestrator.model.device import file_name
 from orchestrator.model.status import Status
 from orchestrator.model.untrusted import checked
@@ -90,6 +90,7 @@ class Scratch:
             PatternProblem(each["key"], Problem(each["problem"]), each["example"])
             for each in found.get("pattern_problems", ())
         )
+        found["links"] = tuple(Link(**each) for each in found.get("links", ()))
         return checked(Outcome(**found)), log
 
     def forget(self, device: str) -> None:

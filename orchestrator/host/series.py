@@ -40,6 +40,8 @@ class Series:
         exact["sum"] += value
 
     def reduced(self, how: str) -> float:
+        if how == "count":
+            return float(self.count)
         if how == "median":
             return statistics.median(self.values)
         return self._exact["sum"] / self.count if how == "mean" else self._exact[how]

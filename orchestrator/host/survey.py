@@ -19,6 +19,7 @@ def survey(bench: Bench) -> Surveyed | Unreachable:
     host = bench.host
     try:
         found = bench.backend.discover()
+        hidden_by = bench.backend.hidden_by()
     except BackendError as error:
         return Unreachable(host.name, str(error))
     try:
@@ -27,7 +28,11 @@ def survey(bench: Bench) -> Surveyed | Unreachable:
         return Unreachable(host.name, str(error), bad_input=True)
     devices, left_out = split_by_only(host, found)
     devices = [each if each.id in bench.assignment.spared else _with_firmware(bench, each) for each in devices]
-    return Surveyed(Inventory(host.name, tuple(devices), tuple(left_out), _missing(host, found)))
+    lost = bench.backend.lost()
+    if host.only is not None:  # what it names and the host lacks is missing in any case
+        devices, lost = [replace(each, warnings=(*each.warnings, *lost.values())) for each in devices], {}
+    missing = (*lost.values(), *_missing(host, found))
+    return Surveyed(Inventory(host.name, tuple(devices), tuple(left_out), missing, tuple(lost), hidden_by))
 
 
 def split_by_only(host: Host, found: list[Device]) -> tuple[list[Device], list[Device]]:

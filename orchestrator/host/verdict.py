@@ -14,9 +14,17 @@ _NOT_STARTED_CODES = (126, 127)  # how a shell or `env` says "not executable" an
 
 def judge(workload: Workload, reading: Reading, watchdog: Watchdog, cut: Verdict | None, code: int | None) -> Verdict:
     """`cut` is why the guard ended the process, where it did; else the process ended by itself with `code`."""
-    then = f"; then {cut[1]}" if cut and cut[0] is Status.HUNG else ""
+    stalled = cut[1] if cut and cut[0] is Status.HUNG else None
+    # A program may get over a timeout. One that failed may only have printed its counters late, as pytest does.
+    gave_up = reading.hang if not reading.worked_since_hang or (code and not cut) else None
+    then = f"; then {gave_up or stalled}" if gave_up or stalled else ""
     if reading.mismatch:
         return Status.MISMATCH, reading.mismatch + then
+    if never_opened(reading, watchdog):
+        said = reading.last_word[1:] if reading.last_word[:1] == ("error",) else ()
+        return Status.ERROR, said[0] if said else f"the device could not be opened: {reading.unopened}"
+    if gave_up:
+        return Status.HUNG, gave_up
     if reading.error:
         return Status.ERROR, reading.error + then
     if reading.blind:
@@ -25,6 +33,13 @@ def judge(workload: Workload, reading: Reading, watchdog: Watchdog, cut: Verdict
     if verdict[0] is Status.PASSED and (lack := _missing_evidence(workload, reading, watchdog)):
         return Status.ERROR, f"{'it ran for its duration' if cut else 'exit code 0'}, but {lack}"
     return verdict
+
+
+def never_opened(reading: Reading, watchdog: Watchdog) -> bool:
+    """Earlier work left the device so, and this cell is not to blame."""
+    if not reading.unopened or reading.mismatch or reading.succeeded or watchdog.advanced_at_s is not None:
+        return False
+    return not reading.hang or reading.last_word[:1] == ("error",)
 
 
 def _missing_evidence(workload: Workload, reading: Reading, watchdog: Watchdog) -> str | None:

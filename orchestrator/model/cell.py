@@ -95,6 +95,15 @@ class PatternProblem:
 
 
 @dataclass(frozen=True, slots=True)
+class Link:
+    """A chip's PCIe link under load."""
+
+    width: int
+    generation: int | None = None
+    chip: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Outcome:
     cell_id: str
     attempt: int
@@ -108,7 +117,9 @@ class Outcome:
     measurements: tuple[Measurement, ...] = ()
     faulty_chips: tuple[int, ...] = ()  # those that a mismatch named, or that stood still
     notes: dict[str, str] = field(default_factory=dict)
-    needs_reset: bool = False  # it was killed while stuck, so the device may be too
+    needs_reset: bool = False  # it may have left the device stuck, or found it so
     host_lost: bool = False
     traces: tuple[Trace, ...] = ()
     pattern_problems: tuple[PatternProblem, ...] = ()
+    unopened: bool = False  # the device was too stuck for the work to begin
+    links: tuple[Link, ...] = ()

@@ -96,6 +96,15 @@ TELEMETRY: Columns = {
     "throttle_reasons": "text",
     "ecc_errors": "int",
     "xids": "text",
+    "ecc_corrected": "int",
+    "ecc_uncorrected": "int",
+    "pcie_replays": "int",
+    "nvlink_errors": "int",
+    "pcie_width": "int",
+    "pcie_generation": "int",
+    "power_limit_w": "float",
+    "memory_temperature_c": "float",
+    "idle": "bool",
 }
 
 DEVICES: Columns = {

@@ -38,7 +38,9 @@ class Inventory:
     host: str
     devices: tuple[Device, ...] = ()
     left_out: tuple[Device, ...] = ()  # by `only`: someone else's
-    missing: tuple[str, ...] = ()  # what the lab file expects and the host lacks, a sentence each
+    missing: tuple[str, ...] = ()  # what should be there and is not, a sentence each
+    lost: tuple[str, ...] = ()  # names for the devices among those that the host itself knows it has lost
+    hidden_by: str | None = None  # what kept further devices out of sight
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +55,20 @@ class Sample:
     voltage_v: float | None = None
     throttle_reasons: tuple[str, ...] | None = None
     ecc_errors: int | None = None  # new since the reading before
-    xids: tuple[int, ...] | None = None  # likewise
+    xids: tuple[int, ...] | None = None  # likewise, as are the next four
+    ecc_corrected: int | None = None
+    ecc_uncorrected: int | None = None
+    pcie_replays: int | None = None
+    nvlink_errors: int | None = None
+    pcie_width: int | None = None  # not read while the link may be resting
+    pcie_generation: int | None = None
+    power_limit_w: float | None = None
+    memory_temperature_c: float | None = None
+    idle: bool = False  # it was read after the workload had ended
+
+    @property
+    def has_errors(self) -> bool:
+        return bool(self.ecc_errors or self.ecc_uncorrected or self.xids or self.pcie_replays or self.nvlink_errors)
 
 
 # A healthy GPU under load sits at "sw_power_cap". These reasons are the ones that point to a fault.

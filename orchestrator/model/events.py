@@ -52,6 +52,8 @@ class Checked:
     reset: bool = False  # a reset was tried first
     log: str = ""
     owes_reset: bool = False  # by the host's own note, which any run may have left
+    resets_first: bool = False  # the check can't show that a stranger has left the device sound
+    can_reset_harder: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from orchestrator.model.versions import Condition, same_firmware
 
 Better = Literal["higher", "lower", "none"]  # "none": not a speed, so never ranked against peers
 Direction = Literal["low", "high"]  # the end of an axis that is the harder one
-Reduce = Literal["median", "mean", "min", "max", "sum", "last"]
+Reduce = Literal["median", "mean", "min", "max", "sum", "last", "count"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,6 +225,11 @@ class Experiment:
         """By label, those that the host may be flashed with."""
         labels = (*self.axes.get("firmware", ()), *filter(None, [host.restore]))
         return {label: bundle for label in labels if (bundle := self.firmware[label].bundle)}
+
+    def attempt_env(self, host: str, label: str | None, workload: Workload) -> dict[str, str]:
+        """With its placeholders unfilled."""
+        of_firmware = self.firmware[label].stack.env if label else {}
+        return self.lab.hosts[host].stack.env | self.env | of_firmware | workload.env
 
     def stack(self, host: str, label: str | None) -> Stack:
         base = self.lab.hosts[host].stack

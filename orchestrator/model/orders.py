@@ -38,6 +38,7 @@ class Reset:
     device: str
     label: str | None
     whole_host: bool = False  # like a flash, it is ordered with no lease held, and may be refused
+    harder: bool = False  # the back end's stronger reset
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,7 @@ class DeviceChecked:
     versions: dict[str, str] = field(default_factory=dict)
     reset: bool = False
     owes_reset: bool | None = None  # as the scheduler has it after this check. None in the journals of 0.1.0
+    closing: bool = False  # it came before a release, after attempts that had given no cause for a check
 
 
 @dataclass(frozen=True, slots=True)

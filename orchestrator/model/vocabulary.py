@@ -14,9 +14,11 @@ class BackendWords:
 
 BACKENDS = {
     "tenstorrent": BackendWords(
-        placeholders=("bdf", "node", "mesh"), axes=("card", "chip"), options=("root", "cluster_desc", "pinning", "mock")
+        placeholders=("bdf", "node", "mesh", "inspector_port", "arch_yaml"),
+        axes=("card", "chip"),
+        options=("root", "cluster_desc", "pinning", "mock", "reset_first"),
     ),
-    "cuda": BackendWords(placeholders=("bdf", "uuid")),
+    "cuda": BackendWords(placeholders=("bdf", "uuid"), options=("root",)),
     "cpu": BackendWords(placeholders=("cpus",)),
     "simulated": BackendWords(options=("seed", "firmware", "cell_time")),
     "shell": BackendWords(),

@@ -10,7 +10,7 @@ from orchestrator.model.cell import Cell
 from orchestrator.model.device import Device, Inventory
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import Experiment
-from orchestrator.model.placeholders import names_in
+from orchestrator.model.placeholders import fill, names_in
 from orchestrator.model.records import HostPlanned
 from orchestrator.model.versions import first_unmet
 from orchestrator.schedule.firmware import flash_order, running_label
@@ -124,9 +124,14 @@ class Planner:
     def _unsupported(self, backend: Backend, device: Device, point: Mapping[str, str]) -> str | None:
         workload = self.experiment.workloads[point["workload"]]
         params = {**workload.params, **point} if workload.params else point
-        if (reason := backend.unsupported(device, params, bool(workload.builtin))) or not workload.requires:
-            return reason
         label = point.get("firmware")
+        reason = backend.unsupported(device, params, bool(workload.builtin))
+        if not reason and type(backend).unsupported_env is not Backend.unsupported_env:
+            texts = self.experiment.attempt_env(device.host, label, workload)
+            env = {name: fill(text, params) for name, text in texts.items() if params.keys() >= set(names_in([text]))}
+            reason = backend.unsupported_env(device, env)
+        if reason or not workload.requires:
+            return reason
         firmware = self.experiment.firmware[label].reports if label else device.firmware
         versions = device.versions | ({"firmware": firmware} if firmware else {})
         # Conditions are judged in order, and one on a version that is not known yet waits for the health check.

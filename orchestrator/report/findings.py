@@ -14,6 +14,7 @@ from orchestrator.analysis.outliers import Verdict
 from orchestrator.analysis.untested import Untested, left_out_blocks, matrix_keys, with_left_out
 from orchestrator.model.errors import ExitCode
 from orchestrator.model.status import FAILED_CELL, Status
+from orchestrator.report.hardware import Remark, further_remarks, hardware_findings
 from orchestrator.report.speeds import as_measured, judge, peer_axes, run_speeds, usable_baseline
 from orchestrator.report.untested import UntestedWords
 from orchestrator.results.run import Run
@@ -38,7 +39,7 @@ class Findings:
 
     def exit_code(self, fail_on_suspect: bool = False) -> ExitCode:
         speed = speed_exit_code(self.outliers, fail_on_suspect)
-        if self.rates.failed or speed is ExitCode.FINDING:
+        if self.rates.failed or self.hardware or speed is ExitCode.FINDING:
             return ExitCode.FINDING
         if self.rates.without_verdict or self.run.gaps or self.unchecked or not self.rates.total:
             return ExitCode.INCOMPLETE
@@ -53,6 +54,16 @@ class Findings:
         cells, _ = with_axes(as_measured(self.run, self.run.cells), peer_axes(self.run))
         measured = cells.loc[cells["status"].isin([Status.PASSED, Status.FLAKY]), ["cell_id", *keys]]
         return set(measured.astype("string").merge(flagged.drop_duplicates(), on=keys)["cell_id"])
+
+    @cached_property
+    def hardware(self) -> list[Remark]:
+        """Findings about a device that no cell shows."""
+        return hardware_findings(self.run)
+
+    @cached_property
+    def remarks(self) -> list[Remark]:
+        """Those, and what is only worth a look."""
+        return [*self.hardware, *further_remarks(self.run)]
 
     @cached_property
     def failed_cells(self) -> pd.DataFrame:

@@ -68,6 +68,7 @@ def to_json(run: Run, findings: Findings) -> str:
             "lone_failures": records(findings.lone_failures[["cell_id", "device", "peers", "peers_passed"]]),
             "faulty_chips": records(findings.faulty_chips),
             "sensor_alarms": records(findings.sensor_alarms),
+            "hardware": [asdict(remark) | {"finding": remark.is_finding} for remark in findings.remarks],
             "quarantined": list(run.devices.loc[run.devices["health"] == "quarantined", "device"]),
             "gaps": [*run.gaps, *findings.unchecked],
             "firmware_notes": run.firmware_notes,

@@ -51,6 +51,8 @@ def to_junit(run: Run, findings: Findings) -> str:
             add(row["device"], name, "failure", row["verdict"], flagged_sentence(row, findings.axes))
         else:
             add(row["device"], name, "error", row["verdict"], f"no {row['metric']} to judge by")
+    for remark in findings.hardware:
+        add(remark.device, f"hardware: {remark.kind}", "failure", remark.kind, remark.text)
     gaps = [*run.gaps, *findings.unchecked] or ["no cell was planned"] * run.cells.empty
     for number, gap in enumerate(gaps, 1):
         add("lab", f"gap {number}", "error", "incomplete", gap)

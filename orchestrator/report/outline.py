@@ -7,10 +7,12 @@ import pandas as pd
 from orchestrator.analysis.axes import Record, records
 from orchestrator.analysis.frontier import REPEATED_HOST_LOSS
 from orchestrator.analysis.outliers import Verdict
+from orchestrator.analysis.speeds import POWER_LIMIT
 from orchestrator.model.plural import count
 from orchestrator.model.status import NO_VERDICT, Status
 from orchestrator.report import claims, safety_tables, slowness
 from orchestrator.report.findings import Findings
+from orchestrator.report.hardware import alarm_sentence
 from orchestrator.report.patterns import pattern_section
 from orchestrator.report.section import Section
 from orchestrator.report.speeds import peer_axes
@@ -49,6 +51,12 @@ def headline(findings: Findings) -> str:
     ]
     if unmeasured := slowness.unmeasured_metrics(findings.outliers):
         troubles.append(f"{listing(unmeasured)} {'have' if unmeasured[1:] else 'has'} no value")
+    for kind, one, many in (
+        ("fell_sick", "fell sick", "fell sick"),
+        ("narrow_link", "has a narrow PCIe link", "have narrow PCIe links"),
+    ):
+        if amount := len({remark.device for remark in findings.hardware if remark.kind == kind}):
+            troubles.append(f"{count(amount, 'device')} {one if amount == 1 else many}")
     troubles += ["a host died again and again"] * bool(len(_host_killers(findings.run)))
     troubles += ["part of the lab is missing"] * bool(findings.run.gaps)
     troubles += ["a speed limit was not checked"] * bool(findings.unchecked)
@@ -112,7 +120,7 @@ def failure_section(findings: Findings, limit: int) -> Section:
 
 
 def odd_device_section(findings: Findings) -> Section:
-    run, points = findings.run, []
+    run, points = findings.run, [f"{remark.text}." for remark in findings.hardware]
     axes = peer_axes(run)
     for row in records(run.devices[run.devices["health"].isin(["quarantined", "faulty"])]):
         points.append(f"{row['device']} on {row['host']} is {row['health']}: {one_line(row['reason'], MAX_REASON)}")
@@ -135,10 +143,10 @@ def odd_device_section(findings: Findings) -> Section:
     for (device, failures), named in findings.chips_at_fault.groupby(["device", "failures"]):
         which = listing((f"chip {row['chip']} ({row['named']:,})" for row in records(named)), 8)
         points.append(f"{device}: of its failed attempts ({failures:,}), the fault is on {which}.")
-    for row in records(findings.sensor_alarms):
-        events = [*row["slowdowns"], *(f"Xid {xid}" for xid in row["xids"])]
-        events += [count(row["ecc_errors"], "new ECC error")] * bool(row["ecc_errors"])
-        points.append(f"{row['device']} on {row['host']} logged {listing(events, 8)}.")
+    ranked = findings.outliers.get(POWER_LIMIT, pd.Series()).nunique() > 1  # the speeds then name the limits
+    said = {"power_limit"} if ranked else set()
+    points += [f"{remark.text}." for remark in findings.remarks if not (remark.is_finding or remark.kind in said)]
+    points += map(alarm_sentence, records(findings.sensor_alarms))
     return Section("Devices to look at", points)
 
 

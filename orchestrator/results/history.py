@@ -24,6 +24,7 @@ class Attempt:
     provisional: bool = False
     device_lost: bool = False
     void_reason: str | None = None
+    left_sick: str | None = None  # the fault that the check before a release found, with no failure to explain it
 
     @property
     def log(self) -> str:
@@ -175,6 +176,8 @@ class History:
     def _check(self, record: records.DeviceChecked) -> None:
         device = self.devices[record.device]
         device.resets += record.reset
+        if record.closing and device.last_attempt:
+            device.last_attempt.left_sick = record.fault
         if device.unchecked:
             device.unchecked.device_lost = record.fault is not None
             device.unchecked = None

@@ -1,4 +1,4 @@
-"""The devices that the lab file promises and the run never found."""
+"""The devices that the lab file promises, or that their host has lost, and that the run never found."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -26,9 +26,10 @@ def _lacking(host: Host, inventory: Inventory) -> Iterator[tuple[str, str | None
     boards = {device.id.casefold(): device.board for device in host.devices}
     promised = [device.id for device in host.devices] if host.only is None else host.only
     named = [(name, boards.get(name.casefold())) for name in promised if name.casefold() not in names]
+    named += [(name, None) for name in inventory.lost]
     yield from named
     counts = Counter([*(device.board for device in found), *(board for _, board in named)])
-    unknown = counts[None]  # what `only` names is one of those that `expect` counts
+    unknown = counts[None]  # one with a name is one of those that `expect` counts
     for board, expected in host.expect.items():
         lacking = max(0, expected - counts[board])
         lacking, unknown = max(0, lacking - unknown), max(0, unknown - lacking)

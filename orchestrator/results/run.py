@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from orchestrator.model import columns
-from orchestrator.model.cell import Cell, PatternProblem
+from orchestrator.model.cell import Cell, Link, PatternProblem
 from orchestrator.model.experiment import Experiment, running_label
 from orchestrator.model.records import FlashEnded, FlashStarted
 from orchestrator.results.history import History, read_history
@@ -42,6 +42,8 @@ class Run:
     unreached: tuple[str, ...] = ()  # hosts that have no cells yet
     home: Path | None = None  # `path`, whatever becomes of the working folder
     max_new_parts: int | None = None  # of telemetry that `sensors` may read, beyond what is summarised
+    links: tuple[tuple[str, Link], ...] = ()  # by device, each state of its links in attempts that are not void
+    fell_sick: dict[str, str] = field(default_factory=dict)  # by device, the fault that it was left with
 
     @cached_property
     def telemetry(self) -> pd.DataFrame:
@@ -71,6 +73,7 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
     history = history or read_history(folder)
     frames = {name: table.to_pandas() for name, table in (tables or build_tables(history)).items()}
     labels = _running_labels(history, history.assumed_firmware)
+    counted = [(a, a.outcome) for a in history.attempts if a.outcome and a.void_reason is None]
     return Run(
         path=folder,
         experiment=history.created.experiment,
@@ -80,12 +83,9 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
         gaps=_gaps(history),
         firmware_notes=_firmware_notes(history),
         selection=history.created.selection,
-        pattern_problems=tuple(
-            (attempt.cell, problem)
-            for attempt in history.attempts
-            if attempt.outcome and attempt.void_reason is None
-            for problem in attempt.outcome.pattern_problems
-        ),
+        pattern_problems=tuple((a.cell, problem) for a, outcome in counted for problem in outcome.pattern_problems),
+        links=tuple(dict.fromkeys((a.cell.device.id, link) for a, outcome in counted for link in outcome.links)),
+        fell_sick={a.cell.device.id: a.left_sick for a, _ in counted if a.left_sick},
         running_labels=labels,
         assumed_firmware=history.assumed_firmware if labels != _running_labels(history, None) else None,
         driving=history.driving,

@@ -1,4 +1,4 @@
-"""telemetry.parquet, a folder of parts. Samples are many and decide no verdict: they skip the journal."""
+"""telemetry.parquet, a folder of parts. Samples are many, and skip the journal: the host has weighed them."""
 
 import contextlib
 from collections.abc import Iterator
@@ -20,11 +20,13 @@ from orchestrator.results.tables import Row, to_table, write_table
 FOLDER = "telemetry.parquet"
 PART_ROWS = 50_000
 SUMMARY = "_summary.parquet"  # readers of the folder pass over a name that begins so
-_KEYS = ["host", "device", "cell_id", "attempt", "chip"]
+_KEYS = ["host", "device", "cell_id", "attempt", "chip", "idle"]
 # A list becomes its median, and the distinct texts are joined.
 _HOW = {"clock_mhz": "list", "power_w": "list", "temperature_c": "max", "ecc_errors": "sum"}
-_HOW |= {"throttle_reasons": "distinct", "xids": "distinct"}
+_HOW |= {"throttle_reasons": "distinct", "xids": "distinct", "power_limit_w": "min"}
+_HOW |= dict.fromkeys(("ecc_corrected", "ecc_uncorrected", "pcie_replays", "nvlink_errors"), "sum")
 _SUMMARY_COLUMNS: columns.Columns = {**{name: columns.TELEMETRY[name] for name in (*_KEYS, *_HOW)}, "part": "text"}
+_NO_SAMPLES = to_table(columns.TELEMETRY, [])
 
 
 class TelemetryWriter:
@@ -57,7 +59,7 @@ class TelemetryWriter:
 
 def read_telemetry(run_folder: Path) -> pa.Table:
     parts = [pq.read_table(path) for path in sorted((run_folder / FOLDER).glob("part-*.parquet"))]
-    return pa.concat_tables([to_table(columns.TELEMETRY, []), *parts], promote_options="default")
+    return pa.concat_tables([_NO_SAMPLES, *parts], promote_options="default")
 
 
 def count_parts(run_folder: Path) -> int:
@@ -92,6 +94,8 @@ def _summary(folder: Path, max_new_parts: int | None) -> tuple[pa.Table, int]:
 
 def _summarise(path: Path) -> Iterator[Row]:
     samples = pq.ParquetFile(path, read_dictionary=_KEYS[:3]).read([*_KEYS, *_HOW], use_threads=False)
+    for name in {*_KEYS, *_HOW} - set(samples.column_names):  # an earlier release wrote it
+        samples = samples.append_column(name, pa.nulls(len(samples), _NO_SAMPLES[name].type))
     groups = samples.unify_dictionaries().group_by(_KEYS, use_threads=False).aggregate(list(_HOW.items()))
     values = [groups[name].to_pylist() for name in _KEYS]
     for name, how in _HOW.items():

@@ -1,9 +1,9 @@
 """What happens to a host once all its devices are parked: a reset of it all, a power cycle, a flash, or the end."""
 
 from orchestrator.model.events import Answer, Busy, Checked, Flashed, Lost, Refused
-from orchestrator.model.orders import Flash, PowerCycle, Reset
+from orchestrator.model.orders import Flash, PowerCycle
 from orchestrator.model.records import FlashEnded, FlashStarted, HostLeft
-from orchestrator.schedule.core import RESETS, REST_S, Core
+from orchestrator.schedule.core import REST_S, Core
 from orchestrator.schedule.firmware import flash_order, why_flash_is_needed
 from orchestrator.schedule.state import HostState, Phase, Slot
 from workloads.units import format_duration
@@ -32,6 +32,8 @@ class Barrier:
         core, host, phase = self._core, slot.host, slot.phase
         label, host.flashing = host.flashing, None
         core.enter(slot, Phase.PARKED)
+        if isinstance(event, Busy) and phase is Phase.RESETTING_HOST and slot.precaution:
+            event = Refused(event.device, event.holder)  # not worth an idle host
         if isinstance(event, Busy):
             what = f"flash of {label}" if label else "reset" if phase is Phase.RESETTING_HOST else "power cycle"
             if not (refusal := self._wait(host, event, what)):
@@ -67,17 +69,21 @@ class Barrier:
         elif refusal := self._handed_over(host, but=slot) or host.blocked:
             self._after_reset(slot, Refused(slot.device.id, refusal))
         else:
-            core.enter(slot, Phase.RESETTING_HOST, Reset(slot.device.id, slot.label, whole_host=True))
+            core.enter(slot, Phase.RESETTING_HOST, slot.next_reset(whole_host=True))
         self.advance(host)
 
     def _after_reset(self, slot: Slot, event: Answer) -> None:
         core, host = self._core, slot.host
-        slot.resets_in_vain += 1  # until a check lets it run again
-        if isinstance(event, Refused):
+        precaution, slot.precaution = slot.precaution, False
+        for each in host.slots:  # where it was refused, so would be the precautions of the others
+            each.fresh = True
+        if isinstance(event, Refused) and not precaution:
             core.quarantine(slot, f"it needs a reset, which takes its whole host: {event.reason}")
+        elif isinstance(event, Lost):
+            slot.resets_in_vain += 1
         elif isinstance(event, Checked):
             core.note_check(slot, event, after_reset=True)
-            if event.fault and slot.resets_in_vain < RESETS:
+            if event.fault and not slot.resets_spent:
                 core.wake_in(host, REST_S)
                 return
             if event.fault:

@@ -8,11 +8,14 @@ from orchestrator.model.events import Checked
 from orchestrator.model.orders import Acquire, Order, Release
 from orchestrator.model.records import CellsSkipped, DeviceChecked, DeviceQuarantined, Record
 from orchestrator.model.status import Status
-from orchestrator.schedule.state import HostState, Phase, Policy, Slot
+from orchestrator.schedule.state import RESETS, HostState, Phase, Policy, Slot
 
 Output = Order | Record
-RESETS = 3
 REST_S = 1.0  # between resets
+
+
+def name_resets(slot: Slot) -> str:
+    return f"{RESETS} resets and a stronger one" if slot.can_reset_harder else f"{RESETS} resets"
 
 
 class Core:
@@ -66,13 +69,17 @@ class Core:
         """The record carries what is owed, so that the history has no rule of its own for that."""
         if event.fault is None:
             slot.needs_reset = not after_reset and (event.owes_reset or (slot.needs_reset and not slot.power_cycled))
-        self.outputs.append(
-            DeviceChecked(event.device, event.fault, event.firmware, event.versions, event.reset, slot.needs_reset)
-        )
+        if after_reset:
+            slot.resets_in_vain, slot.fresh = slot.resets_in_vain + 1, True
+        else:
+            slot.resets_first, slot.can_reset_harder = event.resets_first, event.can_reset_harder
+        found = (event.fault, event.firmware, event.versions, event.reset)
+        self.outputs.append(DeviceChecked(event.device, *found, slot.needs_reset, slot.closing))
+        slot.unchecked = slot.closing = False
 
     def give_up_resets(self, slot: Slot, event: Checked) -> None:
-        tried = f"{RESETS} resets in vain" if event.reset else "unhealthy, and the lab gives no `reset`"
-        slot.fault = f"{tried}: {event.fault or 'none was seen to end'}"
+        tried = f"{name_resets(slot)} in vain" if event.reset else "unhealthy, and the lab gives no `reset`"
+        slot.fault = f"{tried}: {event.fault or slot.unopened or 'none was seen to end'}"
         if self.experiment.stack(slot.host.name, slot.label).commands.power_cycle and not (
             slot.out or slot.power_cycled
         ):

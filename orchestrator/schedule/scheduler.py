@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from orchestrator.model.cell import Outcome
 from orchestrator.model.events import Acquired, Answer, Busy, Checked, Ended, Lost, Progress, Refused, Released
-from orchestrator.model.orders import Check, Launch, Reset, Stop
+from orchestrator.model.orders import Check, Launch, Stop
 from orchestrator.model.records import AttemptEnded, AttemptStarted, CellsSkipped
 from orchestrator.model.status import FAILURES, Status
 from orchestrator.model.versions import first_unmet
 from orchestrator.schedule.barrier import Barrier
-from orchestrator.schedule.core import RESETS, REST_S, Core, Output
+from orchestrator.schedule.core import REST_S, Core, Output, name_resets
 from orchestrator.schedule.firmware import running_label
 from orchestrator.schedule.state import HOST_WIDE, Backlog, HostState, Phase, Policy, Slot, Task
 from workloads.units import format_duration
@@ -97,6 +97,7 @@ class Scheduler:
                 self._checked(slot, event)
             case Busy():
                 slot.unsure &= event.ours
+                slot.fresh &= event.ours
                 self._wait(slot, f"busy: held by {event.holder}", self._experiment.timeouts.busy_s, BUSY_RETRY_S)
             case Refused():
                 slot.unsure = False
@@ -164,7 +165,7 @@ class Scheduler:
 
     def _wake(self, slot: Slot) -> None:
         if slot.phase is Phase.RESTING:
-            self._core.enter(slot, Phase.RESETTING, Reset(slot.device.id, slot.label))
+            self._core.enter(slot, Phase.RESETTING, slot.next_reset())
         elif slot.phase is Phase.RUNNING:
             slot.giving_way = True
             self._core.outputs.append(Stop(slot.device.id, reason="it gave way to a reset of its host"))
@@ -243,42 +244,40 @@ class Scheduler:
         if event.fault is None:
             slot.versions = event.versions | ({"firmware": event.firmware} if event.firmware else {})
             self._note_firmware(slot, event.firmware, event.firmware_error)
+        fault = event.fault or slot.unopened
         if event.fault is None and not slot.needs_reset:
-            slot.resets_in_vain, slot.power_cycled, slot.waiting_since_s = 0, False, None
+            if not slot.unopened:  # else only an attempt can show that it is sound
+                slot.resets_in_vain, slot.power_cycled = 0, False
+            slot.waiting_since_s = None
             self._next(slot)
         elif core.at_once:
             core.release(slot)
-        elif event.fault and (was_reset or slot.power_cycled):
-            self._still_sick(slot, event)
-        elif self._experiment.lab.hosts[slot.host.name].reset_scope == "host":
-            self._ask_for_host(slot, event)
+        elif fault and slot.power_cycled:
+            core.quarantine(slot, f"{name_resets(slot)} and a power cycle in vain: {fault}")
+            core.release(slot)
+        elif slot.resets_spent and (fault or self._reset_takes_host(slot)):
+            core.give_up_resets(slot, event if was_reset else replace(event, reset=True))
+            core.release(slot)
+        elif was_reset:
+            core.enter(slot, Phase.RESTING)
+            core.wake_in(slot, REST_S)
         else:
-            core.enter(slot, Phase.RESETTING, Reset(event.device, slot.label))
+            self._reset(slot)
 
-    def _ask_for_host(self, slot: Slot, event: Checked) -> None:
+    def _reset_takes_host(self, slot: Slot) -> bool:
+        return self._experiment.lab.hosts[slot.host.name].reset_scope == "host"
+
+    def _reset(self, slot: Slot) -> None:
         core = self._core
-        core.release(slot)
-        if slot.resets_in_vain >= RESETS:  # it comes out of each reset well, and is sick again at the next check
-            core.give_up_resets(slot, replace(event, reset=True))
+        if not self._reset_takes_host(slot):
+            core.enter(slot, Phase.RESETTING, slot.next_reset())
             return
+        core.release(slot)
         slot.host.to_reset.append(slot)
         for each in slot.host.slots:
             if each.running and each.wake_s is None and not each.giving_way:
                 resumes = self._experiment.workloads[each.running.cell.workload].builtin
                 core.wake_in(each, 0 if resumes else FINISH_FIRST_S)
-
-    def _still_sick(self, slot: Slot, event: Checked) -> None:
-        core = self._core
-        slot.resets_in_vain += 1
-        if slot.power_cycled:
-            core.quarantine(slot, f"{RESETS} resets and a power cycle in vain: {event.fault}")
-        elif slot.resets_in_vain < RESETS:
-            core.enter(slot, Phase.RESTING)
-            core.wake_in(slot, REST_S)
-            return
-        else:
-            core.give_up_resets(slot, event)
-        core.release(slot)
 
     def _progress(self, slot: Slot, event: Progress) -> None:
         slot.done = event.done
@@ -306,10 +305,14 @@ class Scheduler:
 
     def _account(self, slot: Slot, task: Task, outcome: Outcome) -> None:
         """Count an attempt against what its cell is owed."""
-        slot.needs_reset = outcome.needs_reset
+        slot.needs_reset, slot.unchecked = outcome.needs_reset, True
+        if slot.unopened and not outcome.unopened:
+            slot.resets_in_vain, slot.power_cycled = 0, False
+        slot.unopened = outcome.reason if outcome.unopened else None
         workload = self._experiment.workloads[task.cell.workload]
         unfinished = outcome.status in (Status.ERROR, Status.INTERRUPTED)
-        blameless, slot.giving_way = slot.giving_way and outcome.status is Status.INTERRUPTED, False
+        blameless = outcome.unopened or (slot.giving_way and outcome.status is Status.INTERRUPTED)
+        slot.giving_way = False
         task.errors = task.errors + (not blameless) if unfinished else 0
         if outcome.status is Status.INTERRUPTED and workload.builtin:
             task.iterations = max(1, task.iterations - (outcome.iterations_done or 0))
@@ -335,6 +338,10 @@ class Scheduler:
                 queue.popleft()
             elif unmet := first_unmet(self._experiment.workloads[cell.workload].requires, slot.versions):
                 core.outputs.append(CellsSkipped((queue.popleft().cell.id,), Status.UNSUPPORTED, unmet))
+            elif slot.resets_first and not slot.fresh:
+                slot.fresh, slot.precaution = True, self._reset_takes_host(slot)
+                self._reset(slot)
+                return
             else:
                 flash = slot.last_flash
                 ours = flash and (flash.run_id, flash.label) == (self._policy.run_id, label)
@@ -346,7 +353,11 @@ class Scheduler:
                 slot.running, slot.done, slot.failure = task, None, None
                 task.next_attempt += 1
                 return
-        core.release(slot)
+        if slot.unchecked and not slot.host.recovering:
+            slot.closing = True
+            core.enter(slot, Phase.CHECKING, Check(slot.device.id, slot.label))
+        else:
+            core.release(slot)
 
 
 def _handed_over(slot: Slot) -> str:

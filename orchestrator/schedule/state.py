@@ -8,6 +8,9 @@ from orchestrator.model.cell import Cell, Outcome
 from orchestrator.model.device import Device
 from orchestrator.model.events import LastFlash
 from orchestrator.model.experiment import Experiment
+from orchestrator.model.orders import Reset
+
+RESETS = 3  # of the plain kind
 
 
 @dataclass(frozen=True)
@@ -86,9 +89,24 @@ class Slot:
     running: Task | None = None
     done: int | None = None  # the running attempt's counter
     failure: Outcome | None = None  # of the running attempt, where it is certain already
-    resets_in_vain: int = 0
+    resets_in_vain: int = 0  # since it was last seen to be sound
+    can_reset_harder: bool = False
+    resets_first: bool = False
+    fresh: bool = False  # this driver has had it reset, and has seen no stranger on it since
+    precaution: bool = False  # the reset that it waits for has no other cause than that it is not fresh
+    unopened: str | None = None  # why its last attempt could not open it, which no health check sees
+    unchecked: bool = False  # it has run since its last check
+    closing: bool = False  # its next check is the one before a release
     fault: str | None = None
     power_cycled: bool = False
+
+    @property
+    def resets_spent(self) -> bool:
+        return self.resets_in_vain >= RESETS + self.can_reset_harder
+
+    def next_reset(self, *, whole_host: bool = False) -> Reset:
+        harder = self.can_reset_harder and self.resets_in_vain == RESETS
+        return Reset(self.device.id, self.label, whole_host, harder)
 
     def wanted_labels(self) -> list[str | None]:
         return [label for label, queue in self.queues.items() if any(task.times for task in queue)]

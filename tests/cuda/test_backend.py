@@ -10,7 +10,8 @@ import pytest
 from orchestrator.backends import cuda, nvml
 from orchestrator.backends.base import BackendError
 from orchestrator.model.device import SLOWDOWNS, Sample
-from tests.cuda.standin import Card, install
+from tests.cuda.programs.nvml_library import Card
+from tests.cuda.standin import install
 
 LOST = {"*": pynvml.NVML_ERROR_GPU_IS_LOST}
 
@@ -71,7 +72,12 @@ def test_a_grid_fits_by_its_count_of_sms_without_asking_the_driver(lab, grid, fi
 
 @pytest.mark.parametrize(
     ("change", "params", "word"),
-    [({"mig": 1}, {}, "MIG"), ({"capability": (6, 1)}, {}, "6.1"), ({}, {"scaling": "upstream"}, "scaling")],
+    [
+        ({"mig": 1}, {}, "MIG"),
+        ({"capability": (6, 1)}, {}, "6.1"),
+        ({}, {"scaling": "upstream"}, "scaling"),
+        ({"capability": (8, 0)}, {"dtype": "fp8"}, "fp8 needs compute capability 8.9"),
+    ],
 )
 def test_what_rules_out_the_built_ins_leaves_commands(lab, change, params, word):
     vars(lab.card).update(change)
@@ -103,7 +109,8 @@ def test_absent_without_a_driver(lab, code, capfd):
 def test_absent_without_the_bindings():
     code = (
         "import sys; sys.modules['pynvml'] = None; from orchestrator.backends.cuda import CudaBackend;"
-        "print(CudaBackend(None, None, '').present())"
+        "from orchestrator.model.experiment import Host;"
+        "print(CudaBackend(Host('h', options={'root': '/nonexistent'}), None, '').present())"
     )
     root = os.path.join(os.path.dirname(__file__), "..", "..")
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root)
@@ -121,9 +128,10 @@ def test_a_lost_gpu_is_named_and_the_others_are_found(lab):
     lab.other.errors = LOST
     (device,) = lab.backend.discover()
     assert device.id == "GPU-bbbb"
-    assert device.warnings == ("GPU 0 of this host does not answer (GPU is lost), and is not tested",)
+    assert lab.backend.lost() == {"lab-1-gpu0": "GPU 0 of host lab-1 does not answer: GPU is lost"}
+    lab.backend.check(device)
     lab.card.errors = LOST
-    with pytest.raises(BackendError, match="GPU 1 of this host does not answer"):
+    with pytest.raises(BackendError, match="GPU 1 of host lab-1 does not answer"):
         lab.backend.discover()
 
 
@@ -151,8 +159,16 @@ def test_no_gpu_is_guessed_from_an_uncertain_name(lab, monkeypatch, visible):
         ({"errors": LOST}, "GPU is lost"),
         ({"errors": {"ClockInfo": pynvml.NVML_ERROR_UNKNOWN}}, "Unknown Error"),
         ({"uuid": "GPU-replaced"}, "Not Found"),
-        ({"fields": {230: pynvml.NVML_GPU_RECOVERY_ACTION_GPU_RESET}}, "needs a reset"),
-        ({"remap_failed": 1}, "failed to remap"),
+        ({"recovery_action": pynvml.NVML_GPU_RECOVERY_ACTION_GPU_RESET}, "needs a reset"),
+        ({"remapped_rows": (0, 0, 0, 1)}, "failed to remap"),
+        ({"remapped_rows": (0, 1, 1, 0)}, "remapping .* is pending"),
+        ({"remapped_rows": (0, 512, 0, 0)}, "remapped 512 rows"),
+        ({"retirement_pending": 1}, "retirement .* is pending"),
+        ({"retired_pages": 63}, "retired 63 pages"),
+        ({"sram_exceeded": 1}, "SRAM"),
+        ({"unrepairable": 1}, "unrepairable"),
+        ({"errors": {"ValidateInforom": pynvml.NVML_ERROR_CORRUPTED_INFOROM}}, "inforom"),
+        ({"fabric": (pynvml.NVML_GPU_FABRIC_STATE_NOT_STARTED, 0)}, "fabric manager"),
         ({"lanes": 130 * 128}, "has 130 SMs, and had 132"),
     ],
 )
@@ -161,6 +177,12 @@ def test_check_fails_unless_the_same_gpu_reads_back_whole(lab, change, words):
     vars(lab.card).update(change)
     with pytest.raises(BackendError, match=words):
         lab.backend.check(lab.device)
+
+
+def test_memory_that_was_mended_is_no_fault(lab):
+    vars(lab.card).update(remapped_rows=(600, 3, 0, 0), retired_pages=5, ecc=[9000, 1])
+    lab.backend.check(lab.device)
+    assert lab.discover().warnings == ("it has had 1 uncorrected ECC error since its driver loaded",)
 
 
 def test_versions_are_read_afresh_and_nothing_is_reset(lab):
@@ -203,7 +225,9 @@ def test_our_own_killed_process_is_waited_out_and_a_stranger_is_not(lab, monkeyp
 
 def test_a_sample_has_instant_power_and_tells_the_cap_from_slowdowns(lab):
     lab.card.reasons = pynvml.nvmlClocksEventReasonSwPowerCap
-    assert lab.sample() == Sample(None, 1350, 2619, 699.5, 61, None, ("sw_power_cap",), 0, ())
+    link = {"pcie_width": 16, "pcie_generation": 5, "pcie_replays": 0}
+    more = {"ecc_corrected": 0, "ecc_uncorrected": 0, "power_limit_w": 700, "memory_temperature_c": 52, **link}
+    assert lab.sample() == Sample(None, 1350, 2619, 699.5, 61, None, ("sw_power_cap",), 0, (), **more)
     lab.card.reasons = (
         pynvml.nvmlClocksEventReasonHwSlowdown
         | pynvml.nvmlClocksEventReasonSwThermalSlowdown
@@ -222,14 +246,19 @@ def test_ecc_errors_and_xids_are_counted_once_and_only_during_an_attempt(lab):
     assert news() == (0, ())
     lab.card.ecc = [43, 3]
     for card, xid in [(lab.card, 48), (lab.other, 13), (lab.card, 63)]:
-        lab.library.raise_xid(card, xid)
+        card.xids.append(xid)
     lab.backend.pin(lab.device, {})  # as for a triage command, in mid-attempt
     assert news() == (4, (48, 63))
     assert news() == (0, ())
     lab.backend.holders(lab.device)  # the attempt is over
     lab.card.ecc = [50, 3]
-    lab.library.raise_xid(lab.card, 31)
+    lab.card.xids.append(31)
     assert news() == (0, ())
+
+
+def test_a_link_is_not_read_while_it_may_be_resting(lab):
+    vars(lab.card).update(reasons=pynvml.nvmlClocksEventReasonGpuIdle, width=1, generation=1)
+    assert (lab.sample().pcie_width, lab.sample().pcie_generation) == (None, None)
 
 
 def test_what_a_gpu_cannot_tell_is_none_and_not_zero(lab):
@@ -240,7 +269,7 @@ def test_what_a_gpu_cannot_tell_is_none_and_not_zero(lab):
 def test_a_gpu_that_falls_off_the_bus_still_leaves_its_xid(lab):
     lab.sample()
     lab.card.errors = LOST
-    lab.library.raise_xid(lab.card, 79)
+    lab.card.xids.append(79)
     assert lab.sample() == Sample(xids=(79,))
 
 

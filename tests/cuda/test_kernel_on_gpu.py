@@ -35,23 +35,29 @@ def assert_right(engine: CudaMatmul) -> None:
     assert engine.changed_chips() == []
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.fixture(params=DTYPES)
+def dtype(request) -> str:
+    if request.param == "fp8" and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("this GPU has no fp8")
+    return request.param
+
+
 @pytest.mark.parametrize("workload", NAMES)
 def test_matches_the_reference_and_repeats_bit_for_bit(workload, dtype):
     assert_right(CudaMatmul(Settings(workload, 3, 2), dtype))
 
 
 @pytest.mark.parametrize("capability", [(8, 0), (7, 5)], ids=str)
-@pytest.mark.parametrize("workload", ["ff1_gelu", "lm_head"])
-def test_the_paths_of_older_gpus_compute_the_same(workload, capability):
-    engine = CudaMatmul(Settings(workload, 3, 2), "fp16", tilings(workload, "fp16", capability))
+@pytest.mark.parametrize(("workload", "dtype"), [("ff1_gelu", "fp16"), ("lm_head", "fp16"), ("ff1", "fp64")])
+def test_the_paths_of_older_gpus_compute_the_same(workload, dtype, capability):
+    engine = CudaMatmul(Settings(workload, 3, 2), dtype, tilings(workload, dtype, capability))
     assert not engine.tiling.descriptors
     assert_right(engine)
 
 
-def test_the_smallest_tile_computes_the_same():
-    *_, smallest = tilings("ff1", "bf16", torch.cuda.get_device_capability())
-    assert_right(CudaMatmul(Settings("ff1", 3, 2), "bf16", [smallest]))
+def test_the_smallest_tile_computes_the_same(dtype):
+    *_, smallest = tilings("ff1", dtype, torch.cuda.get_device_capability())
+    assert_right(CudaMatmul(Settings("ff1", 3, 2), dtype, [smallest]))
 
 
 @pytest.mark.parametrize("excess", [{"stages": 12}, {"warps": 64}], ids=str)
@@ -78,11 +84,10 @@ def test_a_flipped_bit_in_memory_is_found(checked, capsys):
     assert "changed elements: 1; [600, 1100]" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
 def test_one_wrong_iteration_between_two_checks_is_found_and_its_sm_named(dtype, capsys):
     engine = CudaMatmul(Settings("ff1", 3, 2), dtype)
     assert_right(engine)
-    lowest_byte = engine.weights[7, 1100:1101].view(torch.uint8)[:1]
+    lowest_byte = engine.weights[7, 1100].reshape(1).view(torch.uint8)[:1]
     lowest_byte ^= 0x10
     engine.run(1)
     ran = engine.sm_ids()

@@ -33,8 +33,11 @@ class PlayedLab(RuleBasedStateMachine):
         max_failures=st.sampled_from([None, None, 2]),
         reset_scope=st.sampled_from(["device", "host"]),
         has_reset=st.booleans(),
+        wedges=st.booleans(),
     )
-    def begin(self, flash, running, restore, max_failures, reset_scope, has_reset):
+    def begin(self, flash, running, restore, max_failures, reset_scope, has_reset, wedges):
+        self.wedges = wedges and has_reset  # as a Tenstorrent card does, in ways that no check sees
+        self.was_reset = set()
         self.flash_allowed, self.now_s = flash, 0.0
         self.reset_scope, self.has_reset, self.free, self.unheard = reset_scope, has_reset, set(), set()
         frozen = experiment(HOSTS, restore, reset_scope=reset_scope)
@@ -91,6 +94,8 @@ class PlayedLab(RuleBasedStateMachine):
         assert not any(map(is_host_wide, neighbours)), "work on a host being flashed"
         if isinstance(order, orders.Reset):
             assert order.whole_host == (self.reset_scope == "host")
+            assert not order.harder or (self.wedges and device in self.was_reset), "the stronger reset comes first"
+            self.was_reset.add(device)
         if is_host_wide(order):
             assert not neighbours
             assert not self.leased.intersection(HOSTS[host])
@@ -105,6 +110,7 @@ class PlayedLab(RuleBasedStateMachine):
             assert order.point["firmware"] == self.running[host], "a cell runs on the wrong firmware"
             assert (order.cell_id, order.attempt) in self.started, "launched before it is journalled"
             assert device in self.checked
+            assert device in self.was_reset or not self.wedges or self.reset_scope == "host", "no first reset"
             assert device not in self.stuck | self.quarantined
 
     def reply(self, order, mishap, ending):
@@ -115,8 +121,11 @@ class PlayedLab(RuleBasedStateMachine):
             order, orders.Launch | orders.Release
         )  # a check too, after a fault of the guard's
         if isinstance(order, orders.Launch):
-            hung = ending is Status.HUNG
-            self.kept[device] = Outcome(order.cell_id, order.attempt, ending, needs_reset=hung)
+            unopened = self.wedges and ending is Status.ERROR
+            hung = ending is Status.HUNG or unopened
+            self.kept[device] = Outcome(
+                order.cell_id, order.attempt, ending, "why", needs_reset=hung, unopened=unopened
+            )
             self.stuck |= {device} if hung else set()
         if mishap == "lost" or (mishap == "busy" and may_be_held) or (mishap == "refused" and may_be_refused):
             self.leased.discard(device)
@@ -129,6 +138,7 @@ class PlayedLab(RuleBasedStateMachine):
             return {"lost": events.Lost, "busy": events.Busy, "refused": events.Refused}[mishap](device, "why")
         self.unheard -= set(HOSTS[host]) if is_host_wide(order) else {device}
         was_reset = self.has_reset and isinstance(order, orders.Reset)
+        ways = {"reset": was_reset, "resets_first": self.wedges, "can_reset_harder": self.wedges}
         match order:
             case orders.Acquire() if host in self.blocked:
                 return events.Refused(device, "a flash failed")
@@ -138,11 +148,11 @@ class PlayedLab(RuleBasedStateMachine):
                 return events.Acquired(device, reports, self.last_flash[host], self.kept.get(device))
             case orders.Check() | orders.Reset() if mishap == "fault":
                 self.checked.discard(device)
-                return events.Checked(device, "gone", reset=was_reset)
+                return events.Checked(device, "gone", **ways)
             case orders.Check() | orders.Reset():
                 self.checked.add(device)
                 self.stuck -= {device} if isinstance(order, orders.Reset) else set()
-                return events.Checked(device, None, reports, reset=was_reset, owes_reset=mishap == "no effect")
+                return events.Checked(device, None, reports, owes_reset=mishap == "no effect", **ways)
             case orders.Launch():
                 return events.Ended(device, self.kept[device], unkillable="stuck" if mishap == "fault" else None)
             case orders.Flash() if mishap == "fault":

@@ -8,6 +8,8 @@ import sys
 import tarfile
 from pathlib import Path
 
+from ruamel.yaml import YAML
+
 from orchestrator.backends.base import Backend, BackendError, Completed
 from orchestrator.backends.tenstorrent import TenstorrentBackend
 from orchestrator.model.experiment import Host, Stack
@@ -52,12 +54,16 @@ class StandIn:
                 "node": len(layout) - 1 - index,
                 "places": places,
                 **dict.fromkeys(("firmware", "remote_firmware", "build"), firmware),
-                **dict.fromkeys(("on_bus", "answers"), True),
-                **dict.fromkeys(("hung", "copy_fails", "skips"), False),
+                **dict.fromkeys(("on_bus", "answers", "opens"), True),
+                **dict.fromkeys(("hung", "copy_fails", "skips", "needs_m3"), False),
                 "remote": board == "n300",
                 "heartbeat": 700,
                 "beats": 1,
                 "resists_resets": 0,
+                "refuses_ioctls": 0,
+                "width": 16,
+                "ddr_status": 0x2222222,
+                "lanes_down": 0,  # of the two in its cable to the card before it
                 "faults": {},
             }
             for index, (board, places) in enumerate(layout)
@@ -107,6 +113,12 @@ class StandIn:
         with self.hardware.state() as state:
             return state["cards"][index]
 
+    def hugepages(self, count: int, *, mounted: bool = True) -> None:
+        pages = self.root / "sys/kernel/mm/hugepages/hugepages-1048576kB"
+        pages.mkdir(parents=True, exist_ok=True)
+        (pages / "nr_hugepages").write_text(f"{count}\n")
+        (self.root / "proc/mounts").write_text("none /dev/hugepages-1G hugetlbfs rw,pagesize=1024M 0 0\n" * mounted)
+
     def hold(self, index: int, *pids: int) -> None:
         path = self.root / f"proc/driver/tenstorrent/{self.card(index)['node']}/pids"
         path.write_text("".join(f"{pid}\n" for pid in pids))
@@ -122,6 +134,15 @@ class StandIn:
     def forget_events(self) -> None:
         with self.hardware.state() as state:
             state["events"].clear()
+
+
+def host_entry(standin, **options):
+    return {"backend": "tenstorrent", "env": standin.env, "options": {"root": str(standin.root), **options}}
+
+
+def didt(lab):
+    ready = YAML(typ="base").load(REPO / "experiments/tenstorrent-didt.yaml")
+    return ready["workloads"]["didt_ff1"] | {"cwd": str(lab.folder), "env": {"GRID": "{grid}"}}
 
 
 def make_bundle(path: Path, version: str, build: str = "", folders=("NEBULA_X1", "NEBULA_X2")) -> str:

@@ -1,6 +1,7 @@
 """The engine's checks, on a stand-in for ttnn that does compute. Real ttnn is in tests/ttnn."""
 
 import importlib.metadata
+import re
 import sys
 from collections import defaultdict
 from unittest.mock import MagicMock
@@ -8,6 +9,7 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 
+from orchestrator.backends.tenstorrent.phrases import PHRASES
 from workloads import matmul
 from workloads.job import SetupError
 from workloads.matmul.settings import Settings
@@ -114,6 +116,8 @@ def bench(monkeypatch, tmp_path):
 def test_sound_chips_pass_with_a_sync_after_each_multiplication(bench, workload):
     assert bench.run(workload, grid_x=1) == []
     assert bench.ttnn.synchronize_device.call_count == bench.ttnn.matmul.call_count >= 9
+    assert bench.ttnn.open_mesh_device.return_value.enable_program_cache.called
+    assert bench.job.note.call_args.args == ("outputs_checked", "4")  # the first, and every third of nine
     metrics = [call.args for call in bench.job.metric.call_args_list]
     errors = [args[1] for args in metrics if args[0] == "reference_error"]
     assert len(errors) == 8
@@ -166,6 +170,16 @@ def test_what_is_wrong_before_the_load_is_the_labs_fault(bench, monkeypatch):
     with pytest.raises(SetupError, match="would not run on the card"):
         bench.run()
     assert not bench.ttnn.matmul.called
+
+
+@pytest.mark.parametrize(
+    ("said", "reset"), [("Timed out while waiting for something new", True), ("Failed to allocate hugepage", False)]
+)
+def test_a_card_that_will_not_open_is_reset_unless_the_host_is_at_fault(bench, said, reset):
+    bench.ttnn.open_mesh_device.side_effect = RuntimeError(said)
+    with pytest.raises(SetupError) as raised:
+        bench.run()
+    assert bool(re.search(PHRASES.unopened, str(raised.value))) == reset
 
 
 def test_an_error_under_load_is_the_devices(bench):

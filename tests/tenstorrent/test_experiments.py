@@ -4,9 +4,13 @@ import re
 
 import pytest
 
+from orchestrator.backends.tenstorrent.cards import Card, Topology
+from orchestrator.backends.tenstorrent.grouping import devices_of
 from orchestrator.host.reading import Reading
 from orchestrator.host.watchdog import Watchdog
+from orchestrator.model.device import Inventory
 from orchestrator.model.placeholders import fill
+from orchestrator.planning.plan import Planner
 from orchestrator.spec.experiment import Source
 from orchestrator.spec.matrix import Matrix
 from tests.tenstorrent.standin import CELL, REPO, make_bundle
@@ -28,13 +32,25 @@ def ready(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("grid-sweep", 2 * 3 * 15), ("mitigations", 3 * 3 * (1 + 2 + 5) * 3), ("didt", 3)]
+    ("name", "count"),
+    [("grid-sweep", 2 * 3 * 15), ("mitigations", 3 * 3 * (1 + 2 + 5) * 3), ("didt", 3), ("determinism", 3)],
 )
 def test_a_t3k_supports_every_cell(host, ready, name, count):
     backend = host("t3k").backend()
     (device,) = backend.discover()
     cells = list(Matrix(ready(name)).cells(device, lambda d, point: backend.unsupported(d, point, True)))
     assert [cell.unsupported for cell in cells] == [None] * count
+
+
+def test_stagger_is_unsupported_on_blackhole_and_the_throttle_is_not(ready):
+    card = Card("0000041100000001", "p150", 1, ("0000:01:00.0",))
+    devices = tuple(devices_of(Topology((card,)), "here"))
+    cells = Planner(ready("mitigations"), None).cells(Inventory("here", devices))
+    assert {(cell.point["stagger"], bool(cell.unsupported)) for cell in cells} == {
+        ("0", False),
+        ("6000", True),
+        ("12000", True),
+    }
 
 
 def test_mitigations_are_swept_only_where_they_do_something(ready):

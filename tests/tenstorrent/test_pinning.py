@@ -24,7 +24,13 @@ def test_a_card_is_found_again_after_a_reset_and_in_another_slot(host):
     lab = host("n300", "n300")
     backend = lab.backend()
     device = backend.discover()[0]
-    assert backend.placeholders(device, CELL) == {"bdf": "0000:01:00.0", "node": "1", "mesh": "2chips"}
+    assert backend.placeholders(device, CELL) == {
+        "bdf": "0000:01:00.0",
+        "node": "1",
+        "mesh": "2chips",
+        "inspector_port": "50053",
+        "arch_yaml": "wormhole_b0_80_arch_eth_dispatch.yaml",
+    }
     backend.reset(device)
     assert backend.placeholders(device, CELL)["node"] == "2"
     lab.change(0, address="0000:ca:00.0")
@@ -145,7 +151,7 @@ def test_telemetry_has_a_sample_for_each_chip_on_pcie(host):
     backend = lab.backend()
     (device,) = backend.discover()
     lab.calls.clear()
-    readings = {"clock_mhz": 1000, "power_w": 83, "temperature_c": 61.5, "voltage_v": 0.912}
+    readings = {"clock_mhz": 1000, "power_w": 83, "temperature_c": 61.5, "voltage_v": 0.912, "pcie_width": 16}
     assert backend.sample(device) == [Sample(chip, **readings) for chip in range(4)]
     assert not lab.calls
     lab.change(0, on_bus=False)
@@ -165,9 +171,9 @@ def test_junk_readings_are_dropped_and_a_dead_duplicate_is_passed_over(host, jun
             (hwmon / name).mkdir()  # reading it fails, as it does around a reset
         else:
             (hwmon / name).write_text(junk)
-    assert backend.sample(device) == [Sample(0, clock_mhz=1000, temperature_c=61.5)]
+    assert backend.sample(device) == [Sample(0, clock_mhz=1000, temperature_c=61.5, pcie_width=16)]
 
 
-def test_old_firmware_gives_no_samples(host):
+def test_under_old_firmware_only_the_link_is_read_under_load(host):
     backend = host("n150", **OLD).backend()
-    assert backend.sample(backend.discover()[0]) == []
+    assert backend.sample(backend.discover()[0]) == [Sample(0, pcie_width=16)]

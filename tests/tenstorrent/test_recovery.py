@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import time
 
 import pytest
 
@@ -150,6 +151,14 @@ def test_holders_are_named_once_each_and_without_running_a_tool(host):
     assert outsider == "a process outside this container"
     assert named.startswith("vllm (pid 4242) of user ")
     assert not lab.calls
+
+
+def test_a_neighbours_glance_at_the_node_is_no_holder(host, monkeypatch):
+    lab = host("n300")
+    backend, device = first_device(lab)
+    lab.hold(0, 4242)
+    monkeypatch.setattr(time, "sleep", lambda seconds: lab.hold(0))
+    assert backend.holders(device) == []
 
 
 def test_holders_are_found_under_a_driver_that_keeps_no_list(host):

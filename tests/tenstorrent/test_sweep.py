@@ -2,18 +2,7 @@
 
 import sys
 
-from ruamel.yaml import YAML
-
-from tests.tenstorrent.standin import REPO, make_bundle
-
-
-def host_entry(standin, **options):
-    return {"backend": "tenstorrent", "env": standin.env, "options": {"root": str(standin.root), **options}}
-
-
-def didt(lab):
-    ready = YAML(typ="base").load(REPO / "experiments/tenstorrent-didt.yaml")
-    return ready["workloads"]["didt_ff1"] | {"cwd": str(lab.folder), "env": {"GRID": "{grid}"}}
+from tests.tenstorrent.standin import didt, host_entry, make_bundle
 
 
 def test_a_sweep_survives_a_hang_a_lost_chip_a_stubborn_reset_and_a_downgrade(lab, host):
@@ -60,8 +49,8 @@ def test_a_sweep_survives_a_hang_a_lost_chip_a_stubborn_reset_and_a_downgrade(la
     assert set(attempts["firmware_observed"]) == {"19.5.0.0", "80.10.3.0"}
     assert [build for _, build in standin.events("ran")] == ["19.5.0.0"] * 2 + ["with"] * 2 + ["without"] * 2
     assert [build for card, build in standin.events("flashed") if card == 0] == ["with", "without", "19.5.0.0"]
-    assert standin.events("reset") == [(0,), (1,), (2,), (3,)] * 3  # always together
-    telemetry = lab.table("telemetry")
+    assert standin.events("reset") == [(0,), (1,), (2,), (3,)] * 4  # always together
+    telemetry = lab.table("telemetry").query("not idle")
     assert (set(telemetry["chip"]), set(telemetry["power_w"])) == ({0, 1, 2, 3}, {83})
 
 
@@ -70,7 +59,7 @@ def test_a_card_that_stays_lost_is_quarantined_and_its_neighbours_are_left_alone
     standin.change(0, faults={"19.5.0.0 8x8": "lose_remote"}, resists_resets=99)
     standin.change(2, skips=True)
     lab.experiment(
-        hosts={"lab": host_entry(standin)},
+        hosts={"lab": host_entry(standin, reset_first=False)},
         matrix={"grid": ["8x8", "8x7"]},
         exclude=[{"board": "n150", "grid": "8x7"}],
         workloads={"didt": didt(lab)},

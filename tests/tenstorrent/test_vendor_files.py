@@ -8,7 +8,7 @@ from orchestrator.backends.base import BackendError
 from orchestrator.backends.tenstorrent import mock, read_cluster_desc
 from orchestrator.backends.tenstorrent.cards import Topology
 from orchestrator.backends.tenstorrent.grouping import cards_of, devices_of
-from orchestrator.backends.tenstorrent.snapshot import parse_snapshot
+from orchestrator.backends.tenstorrent.snapshot import parse_snapshot, read_sensors
 
 N150, N300, T3K, P300 = ("n150", 1, "8x8"), ("n300", 2, "8x8"), ("t3k", 8, "8x8"), ("p300", 2, "11x10")
 NO_IDS, OUTWARD = "no board ids", "cabled to another host"
@@ -91,6 +91,22 @@ def test_snapshot(real_files, name, board, addresses, grid, firmware):
     assert card.harvested == 13 - int(grid[:2])  # from the file, not from the board's usual count
     assert (device.board, device.chips, str(device.max_grid)) == (board, len(addresses), grid)
     assert device.firmware == firmware
+
+
+@pytest.mark.parametrize(("name", "cards", "chips"), [("smi_3.0.15_n150", 1, 1), ("smi_3.0.20_t3k", 4, 2)])
+def test_a_wormhole_snapshot_with_short_board_ids(real_files, name, cards, chips):
+    text = (real_files / f"smi/{name}.json").read_text()
+    found = parse_snapshot(text)
+    assert [(len(card.id), card.chips, card.untrained) for card in found] == [(16, chips, False)] * cards
+    assert [bool(sample.clock_mhz) for sample in read_sensors(text).values()] == [True] * cards * chips
+
+
+@pytest.mark.parametrize("board_id", ["N/A", None, "0", "f" * 16])
+def test_an_entry_that_cannot_be_read_is_never_dropped(real_files, board_id):
+    snapshot = json.loads((real_files / "smi/smi_3.0.20_t3k.json").read_text())
+    snapshot["device_info"][5]["board_info"]["board_id"] = board_id
+    with pytest.raises(BackendError, match="chip 5 of tt-smi's snapshot"):
+        parse_snapshot(json.dumps(snapshot))
 
 
 def test_tt_smis_complaint_is_passed_on_without_its_colours(real_files):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -68,6 +69,11 @@ def test_a_reset_parses_as_exactly_our_nodes(evaluate, tmp_path, version, parser
     backend = lab.backend(pinning="none")
     backend.reset(backend.discover()[0])
     assert evaluate(parser, *lab.calls[-1][1:]) == [kind, [1, 2, 3, 4]]
+
+
+def test_the_real_umd_takes_the_stronger_reset_as_it_is_asked_for(evaluate):
+    signature = evaluate("import tt_umd; result = tt_umd.WarmReset.warm_reset.__doc__").splitlines()[0]
+    assert re.match(r"warm_reset\(pci_device_ids: .*, reset_m3: bool", signature)
 
 
 def test_a_snapshot_parses_as_one_to_a_file(evaluate, tmp_path):

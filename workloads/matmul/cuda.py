@@ -51,13 +51,20 @@ class CudaMatmul(TorchMatmul):
 
         from workloads.matmul.cuda_kernel import matmul
 
-        matrices: list[Any] = [self.activations, self.weights, self.output]
+        def described(matrix: torch.Tensor, *tile: int) -> object:
+            turned = not matrix.is_contiguous()
+            return TensorDescriptor.from_tensor(matrix.T if turned else matrix, list(tile[::-1] if turned else tile))
+
+        self.activations = _laid_out(self.activations, tiling.turned_activations)
+        self.weights = _laid_out(self.weights, tiling.turned_weights)
+        bits, width = 8 * self.weights.element_size(), tiling.columns // tiling.strips
+        matrices: list[object] = [self.activations, self.weights, self.output]
         if tiling.descriptors:
-            rows, columns, depth = tiling.rows, tiling.columns, tiling.depth
-            tiles = ([rows, depth], [depth, columns], [rows, columns // 2])
-            matrices = list(map(TensorDescriptor.from_tensor, matrices, tiles))
-        arguments = (*matrices, *self._by_core, self.shape.m // self._block.rows, self.shape.n)
-        constants = tiling.constants(self._block, 8 * self.output.element_size(), self.gelu)
+            matrices[0] = described(self.activations, tiling.rows, tiling.depth)
+            matrices[1] = described(self.weights, tiling.depth, width)
+            matrices[2] = described(self.output, tiling.rows, width // 2) if bits <= 16 else self.output
+        arguments = (*matrices, *self._by_core, self.shape.m // self._block.rows, self.shape.m, self.shape.n)
+        constants = tiling.constants(self._block, bits, self.gelu)
         options = {**constants, "num_warps": tiling.warps, "num_stages": tiling.stages}
         grid = (len(self._sm_ids), 1, 1)
         torch.cuda.synchronize()  # so that an earlier fault of the GPU is not taken for the compiler's
@@ -103,6 +110,10 @@ class CudaMatmul(TorchMatmul):
             self._culprits.fill_(NONE)
             return [0]
         return changed
+
+
+def _laid_out(matrix: torch.Tensor, turned: bool) -> torch.Tensor:
+    return matrix.T.contiguous().T if turned else matrix.contiguous()
 
 
 def _select_gpu(uuid: str) -> None:

@@ -8,7 +8,7 @@ from workloads.matmul.shapes import Block
 FF1_BLOCK = Block(rows=512, columns=512, k=4608)
 # 9 MiB of 16-bit weights a core, so that from 8 cores up they come from memory and not from a 50 MB L2.
 LM_HEAD_BLOCK = Block(rows=32, columns=1024, k=4608)
-BITS = {"bf16": 16, "fp16": 16, "fp32": 32, "fp64": 64}
+BITS = {"fp8": 8, "bf16": 16, "fp16": 16, "fp32": 32, "fp64": 64}
 SMALLEST_SIDE = 32  # a tile of this size takes one warp, and at most 48 KiB
 SUMS_PER_WARP = 1024  # below this, a tile has more warps than it can use
 
@@ -21,12 +21,16 @@ class Tiling:
     stages: int  # steps whose loads are in flight
     warps: int
     descriptors: bool = False  # loads through the copy engine of Hopper and later
+    strips: int = 1  # of columns, each with sums of its own: a thread's share is then squarer, and loads less
+    turned_activations: bool = False  # laid out column by column
+    turned_weights: bool = False
 
     def constants(self, block: Block, bits: int, gelu: bool) -> dict[str, int]:
         """The kernel's compile-time arguments."""
         sizes = {"BLOCK_ROWS": block.rows, "BLOCK_COLUMNS": block.columns, "K": block.k}
-        tile = {"ROWS": self.rows, "COLUMNS": self.columns, "DEPTH": self.depth}
-        return {**sizes, **tile, "BITS": bits, "GELU": gelu, "DESCRIPTORS": self.descriptors}
+        tile = {"ROWS": self.rows, "COLUMNS": self.columns, "DEPTH": self.depth, "STRIPS": self.strips}
+        turned = {"TURNED_ACTIVATIONS": self.turned_activations, "TURNED_WEIGHTS": self.turned_weights}
+        return {**sizes, **tile, **turned, "BITS": bits, "GELU": gelu, "DESCRIPTORS": self.descriptors}
 
     def __str__(self) -> str:
         loads = "descriptors" if self.descriptors else "pointers"
@@ -47,13 +51,18 @@ def tilings(workload: str, dtype: str, capability: tuple[int, int]) -> Iterator[
 
 def _fastest(workload: str, bits: int, capability: tuple[int, int]) -> Tiling:
     # Before Ampere, Triton uses no tensor cores, and widens 16-bit operands in registers.
-    tensor_cores = bits == 16 and capability >= (8, 0)
+    tensor_cores, hopper = bits == 16 and capability >= (8, 0), capability >= (9, 0)
+    if bits == 8:  # its tensor cores read both operands along K
+        fp8 = Tiling(128, 256, 128, stages=3, warps=8, descriptors=hopper, turned_weights=True)
+        return replace(fp8, rows=32, stages=4, descriptors=False) if workload == "lm_head" else fp8
     if workload == "lm_head":
         return Tiling(32, 256, 64 if tensor_cores else 16, stages=4, warps=8)
     if tensor_cores:
-        return Tiling(128, 256, 64, stages=4, warps=8, descriptors=capability >= (9, 0))
+        return Tiling(128, 256, 64, stages=4, warps=8, descriptors=hopper)
+    if bits == 32 and capability >= (8, 0):
+        return Tiling(128, 256, 16, stages=4, warps=8, strips=4, turned_activations=True)
     if capability >= (8, 0):
-        return Tiling(128, 128, 32, stages=3, warps=8)
+        return Tiling(128, 128, 32, stages=3, warps=8, descriptors=capability == (9, 0), turned_weights=True)
     return Tiling(64, 128, 16, stages=3, warps=8)  # a larger one spills registers
 
 
@@ -68,4 +77,4 @@ def _smaller(tiling: Tiling) -> Tiling | None:
         return None
     rows, columns = (rows, columns // 2) if columns > rows else (rows // 2, columns)
     warps = min(tiling.warps, rows * columns // SUMS_PER_WARP)
-    return replace(tiling, rows=rows, columns=columns, warps=warps)
+    return replace(tiling, rows=rows, columns=columns, warps=warps, strips=1)

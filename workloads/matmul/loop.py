@@ -50,14 +50,15 @@ class Engine(ABC):
 def soak(engine: Engine, settings: Settings, job: Job) -> None:
     job.note("shape", str(engine.shape))
     job.metric("gflop_per_core", engine.shape.flop / settings.cores / 1e9, better="none")
+    job.note("outputs_checked", "0")
     engine.run(1)  # the warm-up: it compiles, and is not timed
     if engine.computes:
         _check_reference(engine, job)
     else:
         job.note("output", "not checked: the device computes nothing")
+    checks = _Checks(engine, settings, job)
     job.progress(1)
 
-    checks = _Checks(engine, settings, job)
     began_s = engine.now_s()
     done, busy_s, estimated_at = 1, 0.0, 1
     traced = (done, busy_s)
@@ -67,10 +68,8 @@ def soak(engine: Engine, settings: Settings, job: Job) -> None:
 
     def conclude() -> None:
         checks.run(done)
-        if engine.computes:
-            job.note("outputs_checked", str(checks.count))
-            if busy_s > 0:
-                job.metric("tflops", tflops())
+        if engine.computes and busy_s > 0:
+            job.metric("tflops", tflops())
 
     while done < job.iterations and engine.now_s() - began_s < (settings.duration_s or math.inf):
         load_s = _wait_for_load(engine, settings, began_s)
@@ -129,7 +128,9 @@ class _Checks:
         self._checked_at = 1
         self._due_s = 0.0
         self._cost_s = math.inf
-        self.count = 1  # the first output is checked against the reference
+        self._count = 0
+        if engine.computes:
+            self._count_one()  # the first output is checked against the reference
 
     def iterations_to_next(self, done: int) -> int:
         return self._every - done % self._every if self._every else self._job.iterations
@@ -142,10 +143,15 @@ class _Checks:
         if not self._engine.computes or done == self._checked_at:
             return
         self._checked_at = done
-        self.count += 1
         began_s = self._engine.now_s()
         for chip in self._engine.changed_chips():
             self._job.mismatch(f"an output differs from the first, by iteration {done}", chip)
         # The cheapest so far, or one check that was held up would put the next off by minutes.
         self._cost_s = min(self._cost_s, self._engine.now_s() - began_s)
         self._due_s = began_s + self._cost_s / CHECK_SHARE
+        self._count_one()
+
+    def _count_one(self) -> None:
+        """Said each time, so that an attempt that hangs has its count too."""
+        self._count += 1
+        self._job.note("outputs_checked", str(self._count))

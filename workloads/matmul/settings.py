@@ -6,7 +6,7 @@ from typing import Any
 
 from workloads.units import parse_count, parse_duration_s, parse_share
 
-DTYPES = ("bf16", "fp16", "fp32", "fp64")
+DTYPES = ("bf16", "fp16", "fp32", "fp64", "fp8")
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:

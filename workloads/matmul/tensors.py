@@ -6,9 +6,15 @@ from workloads.matmul.loop import Engine
 from workloads.matmul.settings import Settings
 from workloads.matmul.shapes import Block, shape_for
 
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32, "fp64": torch.float64}
+DTYPES = {
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp32": torch.float32,
+    "fp64": torch.float64,
+    "fp8": torch.float8_e4m3fn,
+}
 # For the worst element: a few times what rounding gives. tf32 in place of fp32 would be ten times over.
-TOLERANCES = {"bf16": 2e-2, "fp16": 3e-3, "fp32": 1e-4, "fp64": 1e-12}
+TOLERANCES = {"bf16": 2e-2, "fp16": 3e-3, "fp32": 1e-4, "fp64": 1e-12, "fp8": 5e-2}
 REFERENCE_COLUMNS = 2048  # at a time, so that the copies in fp64 stay small
 SEED = 1234
 
@@ -21,15 +27,17 @@ class TorchMatmul(Engine):
         self.tolerance = TOLERANCES[dtype]
         self.gelu = settings.workload == "ff1_gelu"
         generator = torch.Generator(device).manual_seed(SEED)
+        # fp8 is a format of inputs alone, and has too little range for one of them to carry the whole scale.
+        wide, share = (torch.bfloat16, shape.k**-0.25) if dtype == "fp8" else (DTYPES[dtype], 1)
 
         def normal(rows: int, columns: int, deviation: float) -> torch.Tensor:
-            empty = torch.empty(rows, columns, dtype=DTYPES[dtype], device=device)
-            return empty.normal_(std=deviation, generator=generator)
+            empty = torch.empty(rows, columns, dtype=wide, device=device)
+            return empty.normal_(std=deviation, generator=generator).to(DTYPES[dtype])
 
         # Random data toggles the most wires. The scale keeps outputs near 1, where GELU bends.
-        self.activations = normal(shape.m, shape.k, 1)
-        self.weights = normal(shape.k, shape.n, shape.k**-0.5)
-        self.output = self.activations.new_full((shape.m, shape.n), torch.nan)
+        self.activations = normal(shape.m, shape.k, share)
+        self.weights = normal(shape.k, shape.n, shape.k**-0.5 / share)
+        self.output = torch.full((shape.m, shape.n), torch.nan, dtype=wide, device=device)
         self._first = torch.empty_like(self.output)
 
     def reference_errors(self) -> list[float]:
@@ -39,11 +47,11 @@ class TorchMatmul(Engine):
         """
         self._first.copy_(self.output)
         # Summed backwards, so that fp64, which has nothing more precise, is not compared with itself.
-        activations = self.activations.flip(1).double()
+        activations = self.activations.double().flip(1)
         worst = []
         for left in range(0, self.shape.n, REFERENCE_COLUMNS):
             columns = slice(left, left + REFERENCE_COLUMNS)
-            reference = activations @ self.weights[:, columns].flip(0).double()
+            reference = activations @ self.weights[:, columns].double().flip(0)
             if self.gelu:
                 reference = torch.nn.functional.gelu(reference, approximate="tanh")
             scale = reference.abs() + reference.square().mean().sqrt()

@@ -15,7 +15,7 @@ from workloads.job import Job, SetupError
 from workloads.matmul.loop import Engine
 from workloads.matmul.settings import Settings
 from workloads.matmul.tenstorrent_op import Matrix, Op, to_matrix
-from workloads.matmul.tenstorrent_plan import FAKE_DEVICE_VARIABLES, Plan, plan_for
+from workloads.matmul.tenstorrent_plan import CANNOT_OPEN, FAKE_DEVICE_VARIABLES, Plan, plan_for
 
 FIRST_TTNN_WITH_ADDRESSES = (0, 67)  # in TT_VISIBLE_DEVICES
 # They take turns, one to a check. With only one, an output left over in L1 would pass for a new one.
@@ -23,6 +23,10 @@ ACTIVATION_SETS = 2
 LM_HEAD_WEIGHT_MEAN = -0.95
 # What ttnn says of a program that it will not build, which is no fault of the chip.
 _REFUSALS = re.compile(r"sfpi not found|build failed|clash with L1 buffers|Out of Memory|beyond max L1 size")
+# What keeps it from opening a sound card. No reset helps.
+_HOST_FAULTS = re.compile(
+    r"sfpi not found|build failed|[Hh]uge ?page|minimum compatible|requires KMD|Permission denied|TT_VISIBLE_DEVICES"
+)
 
 
 class TenstorrentMatmul(Engine):
@@ -124,6 +128,8 @@ def open_engine(settings: Settings, options: dict[str, Any], job: Job) -> Iterat
     try:
         job.note("chips", ",".join(map(str, sorted(mesh.get_device_ids()))))
         _require_fit(mesh, settings, options)
+        # Off by default until mid-2025. Without it the host builds each iteration anew, and the chips mostly wait.
+        mesh.enable_program_cache()
         yield TenstorrentMatmul(mesh, plan, settings, computes=not options["mock"])
     except RuntimeError as error:
         if _REFUSALS.search(str(error)):
@@ -151,7 +157,8 @@ def _open_mesh(options: dict[str, Any]) -> Any:
             arguments["mesh_shape"] = ttnn.MeshShape(1, seen)
         return ttnn.open_mesh_device(**arguments)
     except RuntimeError as error:  # the load has not begun, so this says nothing about the grid
-        raise SetupError(f"ttnn cannot open the device: {error}") from error
+        what = "ttnn refuses this host" if _HOST_FAULTS.search(str(error)) else CANNOT_OPEN
+        raise SetupError(f"{what}: {error}") from error
 
 
 def _require_pin(options: dict[str, Any]) -> None:

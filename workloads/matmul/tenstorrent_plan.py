@@ -14,6 +14,7 @@ LM_HEAD_SHORTFALL = 512  # the last core has half a share, as with Falcon's voca
 MIN_SHARDED_X = 5  # with fewer columns, a shard of K = 4608 and the matmul's buffers overflow a core's L1
 # With either set, ttnn leaves the cards alone, and a pass would be no verdict on them.
 FAKE_DEVICE_VARIABLES = frozenset({"TT_METAL_MOCK_CLUSTER_DESC_PATH", "TT_METAL_SIMULATOR"})
+CANNOT_OPEN = "ttnn cannot open the device"  # on these words, the guard has it reset
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,14 @@ from orchestrator.backends.base import Backend, BackendError, Pin
 from orchestrator.backends.tenstorrent import flash, mock
 from orchestrator.backends.tenstorrent.cards import ORIGIN, Card, predates_pinning
 from orchestrator.backends.tenstorrent.discovery import read_topology
-from orchestrator.backends.tenstorrent.grouping import cards_of, devices_of
+from orchestrator.backends.tenstorrent.grouping import OUTWARD, cards_of, devices_of
 from orchestrator.backends.tenstorrent.options import Options
-from orchestrator.backends.tenstorrent.pinning import Selection, make_pin
-from orchestrator.backends.tenstorrent.smi import Smi, UnconfinedSmi
+from orchestrator.backends.tenstorrent.phrases import PHRASES
+from orchestrator.backends.tenstorrent.pinning import Selection, inspector_port, make_pin
+from orchestrator.backends.tenstorrent.smi import Smi, UnconfinedSmi, on_arm
+from orchestrator.backends.tenstorrent.snapshot import read_sensors
 from orchestrator.backends.tenstorrent.sysfs import Node, Sysfs, allowed
+from orchestrator.backends.tenstorrent.wholeness import Wholeness
 from orchestrator.model.device import Device, Sample, file_name
 from workloads.matmul.tenstorrent_plan import FAKE_DEVICE_VARIABLES
 
@@ -30,6 +33,7 @@ class TenstorrentBackend(Backend):
     engine = "tenstorrent"
     packages = ("ttnn",)  # not preloaded: it reads the pin from the environment, and must not be forked
     reset_after_crash = True  # cores that a dead workload left running pass every check
+    phrases = PHRASES
 
     _device_count = 0  # at the last discovery
     _running: str | None = None  # the firmware, as last read
@@ -43,9 +47,13 @@ class TenstorrentBackend(Backend):
     def _sysfs(self) -> Sysfs:
         return Sysfs(self._options.root)
 
+    @cached_property
+    def _wholeness(self) -> dict[str, Wholeness]:
+        return {}
+
     def present(self) -> bool:
-        options = self.host.options
-        return "mock" in options or any(Path(options.get("root", "/"), "dev/tenstorrent").glob("[0-9]*"))
+        sysfs = Sysfs(Path(self.host.options.get("root", "/")))
+        return "mock" in self.host.options or any(sysfs.dev.glob("[0-9]*")) or bool(sysfs.without_driver())
 
     def discover(self) -> list[Device]:
         if self._options.mock:
@@ -53,10 +61,17 @@ class TenstorrentBackend(Backend):
         topology = read_topology(self._sysfs, self._smi, self._options.cluster_desc, self._env)
         devices = [replace(each, versions=self.versions(each)) for each in devices_of(topology, self.host.name)]
         self._device_count = len(devices)
+        if fault := self._sysfs.hugepage_fault():
+            devices = [replace(each, warnings=(*each.warnings, fault)) for each in devices]
         if len(devices) > 1 and (cause := self._why_turns()):
             warning = f"the devices of this host take turns, each waiting up to `timeouts.busy`: {cause}"
             return [replace(d, cards=(*d.locks, TURN), warnings=(*d.warnings, warning)) for d in devices]
         return devices
+
+    def lost(self) -> dict[str, str]:
+        host = self.host.name
+        addresses = [] if self._options.mock or self.hidden_by() else self._sysfs.without_driver()
+        return {f"{host}-{at}": f"the card at {at} of host {host} is on the bus, and has no driver" for at in addresses}
 
     def hidden_by(self) -> str | None:
         nodes = [] if self._options.mock else self._sysfs.nodes()
@@ -72,9 +87,17 @@ class TenstorrentBackend(Backend):
             return f"dtype {params['dtype']}: on Tenstorrent, each built-in has the formats of tt-metal's test"
         return super().unsupported(device, params, builtin)
 
+    def unsupported_env(self, device: Device, env: Mapping[str, str]) -> str | None:
+        staggers = any(env.get(name, "").strip("0 ") for name in ("TT_MM_STAGGER_VALUE", "TT_ENABLE_MATMUL_STAGGER"))
+        if staggers and any(card.blackhole for card in cards_of(device)):
+            return "only Wormhole's kernels can stagger: on Blackhole, tt-metal logs it as enabled and does nothing"
+        return None
+
     def placeholders(self, device: Device, params: Mapping[str, str]) -> dict[str, str]:
         selection = Selection.read(device, params)
-        values = {"bdf": ",".join(self._addresses(device, selection.cards, params)), "mesh": selection.mesh}
+        addresses = self._addresses(device, selection.cards, params)
+        values = {"bdf": ",".join(addresses), "mesh": selection.mesh, "arch_yaml": selection.arch_yaml}
+        values["inspector_port"] = str(inspector_port(addresses))
         # An empty or stale number must never reach a command: `tt-smi -r ""` resets every card.
         if nodes := [] if device.simulated else self._nodes(selection.cards):
             values["node"] = ",".join(str(node.number) for node in nodes)
@@ -113,6 +136,12 @@ class TenstorrentBackend(Backend):
             except BackendError:
                 self._cabled_after_all = any(card.coordinates[:1] not in ((), (ORIGIN,)) for card in found)
             self._identified_cards(device)
+        if len(cards) > 1 and smi.has_umd:
+            with contextlib.suppress(BackendError):  # tt-smi has answered, so this says nothing of the cards
+                up = {card.id: card.ethernet_links for card in smi.topology(nodes, self._env.get("PATH")).cards}
+                found = [replace(card, ethernet_links=up.get(card.id)) for card in found]
+        if faults := list(self._wholeness.setdefault(device.id, Wholeness(device.details)).faults(found)):
+            raise BackendError("; ".join(faults[:4]))
 
     def firmware(self, device: Device) -> str | None:
         if device.simulated:
@@ -133,11 +162,24 @@ class TenstorrentBackend(Backend):
     def reset(self, device: Device) -> bool:
         if device.simulated:
             return False
-        cards = self._identified_cards(device)
-        if "cabling" in device.details and (holders := self._sysfs.holders(self._sysfs.nodes())):
-            raise BackendError(f"not reset: it may be cabled to a card that is held by {holders[0]}")
-        self._smi(device).reset(self._nodes(cards))
+        self._smi(device).reset(self._nodes_to_reset(device))
         return True
+
+    def resets_first(self, device: Device) -> bool:
+        if device.simulated or not self._options.reset_first or OUTWARD in device.warnings:
+            return False
+        # A precaution must not put a sound device in quarantine, as a reset that is refused would.
+        may_be_cabled = "cabling" in device.details and self._sysfs.holders(self._sysfs.nodes())
+        return not may_be_cabled and (not on_arm() or bool(self.host.stack.commands.reset))
+
+    def can_reset_harder(self, device: Device) -> bool:
+        return not (device.simulated or on_arm() or any(card.galaxy for card in cards_of(device)))
+
+    def reset_harder(self, device: Device) -> None:
+        smi = self._smi(device)
+        if not smi.has_umd and any(card.blackhole for card in cards_of(device)):
+            raise BackendError(f"tt-smi {smi.version} has no stronger reset for a Blackhole")
+        smi.reset_harder(self._nodes_to_reset(device), self._env.get("PATH"))
 
     def check_bundle(self, bundle: str, reports: str) -> None:
         flash.check_bundle(bundle, reports)
@@ -173,6 +215,25 @@ class TenstorrentBackend(Backend):
             return []  # with one missing, the chips' numbers would shift
         samples = (node.sample(chip) for chip, node in enumerate(nodes))
         return [sample for sample in samples if sample != Sample(sample.chip)]
+
+    def sample_idle(self, device: Device) -> list[Sample]:
+        """tt-smi reaches a remote chip through the ethernet cores, which a running workload has the use of."""
+        cards = [] if device.simulated else cards_of(device)
+        nodes = self._all_nodes(cards)
+        at = {node.address: card.id for card in cards for node in self._nodes([card])}
+        remote = {card.id for card in cards if card.chips > len(card.addresses)}
+        chips: list[tuple[str, str | None]] = [(at[node.address], node.address) for node in nodes]
+        chips += [(card, None) for card, _ in chips if card in remote]
+        # Under old firmware, the driver reads nothing even of a chip on PCIe.
+        unread = [chip for chip in range(len(chips)) if chip >= len(nodes) or not nodes[chip].sample(chip).clock_mhz]
+        found = read_sensors(self._smi(device).snapshot_text(nodes)) if unread else {}
+        return [replace(found[chips[chip]], chip=chip) for chip in unread if chips[chip] in found]
+
+    def _nodes_to_reset(self, device: Device) -> list[Node]:
+        cards = self._identified_cards(device)
+        if "cabling" in device.details and (holders := self._sysfs.holders(self._sysfs.nodes())):
+            raise BackendError(f"not reset: it may be cabled to a card that is held by {holders[0]}")
+        return self._nodes(cards)
 
     @property
     def _env(self) -> dict[str, str]:

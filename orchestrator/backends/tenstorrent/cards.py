@@ -20,6 +20,8 @@ _BOARDS = {
     **dict.fromkeys((0x47, 0x202), "galaxy-bh"),
 }
 WORMHOLES = ("n150", "n300", "galaxy-wh", "wormhole")
+_SENSOR_LIMITS = {"clock_mhz": 5000, "power_w": 2000, "temperature_c": 200, "voltage_v": 2, "pcie_width": 33}
+_BLACKHOLES = ("p100", "p150", "p300", "galaxy-bh", "blackhole")
 _USUALLY_HARVESTED = {"n150": 1, "n300": 2, "galaxy-wh": 0, "p100": 2, "p150": 2, "p300": 2, "galaxy-bh": 1}
 
 
@@ -35,6 +37,9 @@ class Card:
     harvested: int | None = None  # rows (Wormhole) or columns (Blackhole) that its smallest chip lacks
     coordinates: tuple[tuple[int, ...], ...] = ()  # on the ethernet mesh, PCIe chips first
     firmwares: tuple[str | None, ...] = ()  # by chip
+    widths: tuple[int | None, ...] = ()  # the lanes of its PCIe links, as `addresses`
+    untrained: bool = False  # a chip's DRAM has failed its training
+    ethernet_links: int | None = None  # that are up, and lead to a chip of this host
 
     @property
     def identified(self) -> bool:
@@ -44,6 +49,10 @@ class Card:
     @property
     def galaxy(self) -> bool:
         return self.board.startswith("galaxy")
+
+    @property
+    def blackhole(self) -> bool:
+        return self.board in _BLACKHOLES
 
     @property
     def chips_when_whole(self) -> int:
@@ -91,6 +100,15 @@ def firmware_version(text: str | None) -> str | None:
     version = (text or "").strip()
     readable = re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,3}){2,3}", version)
     return version if readable and set(version.split(".")) not in ({"0"}, {"255"}) else None
+
+
+def plausible(sensor: str, text: object, per_unit: float = 1) -> float | None:
+    """None for what a chip reports in place of a reading: 0, 65535, all ones, 10000 V."""
+    try:
+        value = float(str(text)) / per_unit
+    except ValueError:
+        return None
+    return value if 0 < value < _SENSOR_LIMITS[sensor] else None
 
 
 def release(version: str) -> tuple[int, ...]:

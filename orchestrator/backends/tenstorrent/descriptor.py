@@ -1,6 +1,7 @@
 """Reads UMD's cluster descriptor, in its 2024 form and its current one. Only it shows the cables."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,11 @@ def _topology(document: dict[str, Any]) -> Topology:
         named = {_name(board_id, board): chips for (board_id, board), chips in members.items()}
     else:
         named = _boards_2024(document, nodes, cables)
-    cards = tuple(_card(document, *name, chips, nodes) for name, chips in named.items())
+    ends = Counter(end["chip"] for cable in cables for end in cable)
+    cards = tuple(
+        replace(_card(document, *name, chips, nodes), ethernet_links=sum(ends[chip] for chip in chips))
+        for name, chips in named.items()
+    )
     card_of = {chip: card_id for (card_id, _), chips in named.items() for chip in chips}
     if strays := document["arch"].keys() - card_of.keys():
         raise ValueError(f"chip {min(strays)} is on no board")

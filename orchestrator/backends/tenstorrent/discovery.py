@@ -20,6 +20,8 @@ def read_topology(
 ) -> Topology:
     if not (nodes := sysfs.nodes()):
         cause = "it has no card" if sysfs.driver else "the driver (tt-kmd) is not loaded"
+        if addresses := sysfs.without_driver():
+            cause = f"the driver (tt-kmd) has not taken the card at {addresses[0]}. Load it, or give another `backend`"
         raise BackendError(f"there is no device under {sysfs.dev}: {cause}")
     # Where a batch scheduler or the user has set it, the other cards are someone else's.
     if not (nodes := allowed(nodes, env.get("TT_VISIBLE_DEVICES"))):
@@ -52,7 +54,8 @@ def read_topology(
     if given:
         topology = _cabled_as(given, cards, str(cluster_desc))
     elif cables and not unread:
-        topology = _cabled_as(cables, cards, "UMD's discovery")
+        up = {card.id: card.ethernet_links for card in cables.cards}
+        topology = _cabled_as(cables, [replace(c, ethernet_links=up.get(c.id)) for c in cards], "UMD's discovery")
     elif remembered and {card.id for card in cards} == {card.id for card in remembered.cards}:
         note = f"its cables are as they were last read, since {obstacle}"
         topology = _cabled_as(remembered, cards, "the last reading")

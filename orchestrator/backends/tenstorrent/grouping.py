@@ -5,8 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.backends.tenstorrent.cards import Card, Topology
+from orchestrator.backends.tenstorrent.wholeness import details_of
 from orchestrator.model.device import Device
 from orchestrator.model.grid import Grid
+
+OUTWARD = (
+    "it is cabled to another host, or to a card that is hidden here: "
+    "a reset or a flash drops those links, and can break what runs at their other end"
+)
 
 
 def devices_of(topology: Topology, host: str) -> list[Device]:
@@ -45,6 +51,7 @@ def _device(cards: Sequence[Card], topology: Topology, host: str) -> Device:
         f"card {index}": " ".join((card.id, card.board, str(card.chips_when_whole), *card.addresses))
         for index, card in enumerate(cards)
     }
+    details |= details_of(cards)
     if any(card.id in topology.unsure for card in cards):
         details["cabling"] = "unknown"
     device_id = _id(cards, board, host)
@@ -88,15 +95,19 @@ def _warnings(cards: Sequence[Card], topology: Topology) -> list[str]:
             f"its cards are cabled, but several have a chip at {clashes[0]}: run tt-topology to lay them out"
         )
     if any(card.id in topology.outward for card in cards):
-        warnings.append(
-            "it is cabled to another host, or to a card that is hidden here: "
-            "a reset or a flash drops those links, and can break what runs at their other end"
-        )
+        warnings.append(OUTWARD)
     warnings += [
         f"the remote chip of card {card.id} does not answer: a run will reset it first"
         for card in cards
         if card.chips < card.chips_when_whole
     ]
+    warnings += [f"the DRAM of card {card.id} has failed its training" for card in cards if card.untrained]
+    for card in cards:
+        widest = max(
+            (width or 0 for like in topology.cards if like.board == card.board for width in like.widths), default=0
+        )
+        if narrow := [width for width in card.widths if width and width < widest and not card.galaxy]:
+            warnings.append(f"card {card.id} has a PCIe link of x{narrow[0]}, where another {card.board} has x{widest}")
     if len(firmwares := {firmware for card in cards for firmware in card.firmwares if firmware}) > 1:
         warnings.append(f"its chips run different firmware ({', '.join(sorted(firmwares))}): flash the host")
     return warnings

@@ -9,6 +9,7 @@ from orchestrator.model.errors import suggest
 from orchestrator.model.experiment import Host
 
 PINNINGS = ("address", "wrap", "none")
+_YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Options:
     cluster_desc: Path | None
     pinning: str
     mock: str | None
+    reset_first: bool = True
 
     @classmethod
     def read(cls, host: Host) -> "Options":
@@ -25,6 +27,7 @@ class Options:
             cluster_desc=_path(host, "cluster_desc"),
             pinning=_choice(host, "pinning", PINNINGS) or "address",
             mock=_choice(host, "mock", tuple(MOCK_BOARDS)),
+            reset_first=_choice(host, "reset_first", (*_YES, *_NO)) not in _NO,
         )
 
 

@@ -37,20 +37,32 @@ class Selection:
         return cls(cards, chips, int(chip))
 
     @property
+    def ethernet_dispatch(self) -> bool:
+        return all(card.board == "n300" for card in self.cards)
+
+    @property
+    def arch_yaml(self) -> str:
+        """For WH_ARCH_YAML, by which an old tt-metal chooses how to dispatch."""
+        return f"wormhole_b0_80_arch{'_eth_dispatch' * self.ethernet_dispatch}.yaml"
+
+    @property
     def mesh(self) -> str:
         """The id of this many chips among the parameters of tt-metal's tests."""
         return {1: "1chips", 2: "2chips", 8: "8chips", 32: "galaxy"}.get(self.chips, "all")
 
 
+def inspector_port(addresses: Sequence[str]) -> int:
+    domain, bus = (int(part, 16) for part in addresses[0].split(":")[:2])
+    return FIRST_INSPECTOR_PORT + domain % 32 * 256 + bus  # unlike a node number, it outlasts a reset
+
+
 def make_pin(selection: Selection, addresses: Sequence[str], folder: Path, dev: Path, mock: str | None) -> Pin:
     """`folder` is the device's own: processes that share a kernel cache corrupt it."""
-    domain, bus = (int(part, 16) for part in addresses[0].split(":")[:2])
-    port = FIRST_INSPECTOR_PORT + domain % 32 * 256 + bus  # unlike a node number, it outlasts a reset
     env = {
         "TT_VISIBLE_DEVICES": ",".join(addresses),
         "TT_METAL_CACHE": str(folder / "cache"),
         "TT_METAL_LOGS_PATH": str(folder),
-        "TT_METAL_INSPECTOR_RPC_SERVER_ADDRESS": f"localhost:{port}",
+        "TT_METAL_INSPECTOR_RPC_SERVER_ADDRESS": f"localhost:{inspector_port(addresses)}",
     }
     try:
         folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -66,7 +78,7 @@ def make_pin(selection: Selection, addresses: Sequence[str], folder: Path, dev: 
         "chip": selection.chip,
         "nodes": len(addresses),
         "dev": str(dev),
-        "ethernet_dispatch": all(card.board == "n300" for card in selection.cards),
+        "ethernet_dispatch": selection.ethernet_dispatch,
         "mock": mock is not None,
     }
     return Pin(env, engine_options=engine_options)

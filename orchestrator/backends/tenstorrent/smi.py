@@ -7,9 +7,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.backends.base import BackendError, Completed, Runner
+from orchestrator.backends.base import BackendError, Completed, Runner, require_reset_done
 from orchestrator.backends.tenstorrent.cards import Card, Topology
 from orchestrator.backends.tenstorrent.descriptor import read_descriptor
+from orchestrator.backends.tenstorrent.phrases import PHRASES
 from orchestrator.backends.tenstorrent.snapshot import parse_snapshot
 from orchestrator.backends.tenstorrent.sysfs import Node, Sysfs
 from orchestrator.model.experiment import Timeouts
@@ -20,14 +21,26 @@ FIRST_WITH_UMD = "4.0.0"
 FIRST_WITH_ADDRESSES = "4.2.0"  # in TT_VISIBLE_DEVICES; from then on a bare number is a rank, not a node
 FIRST_WITH_PLAIN_FILE = "3.0.5"  # before it, -f without -s starts the text interface
 
-# Like tt-smi itself, this puts up with chips whose firmware differs.
+# Like tt-smi itself, this puts up with chips whose firmware differs, and with ethernet cores that have stopped.
 WRITE_DESCRIPTOR = """
 import sys, tt_umd
 options = tt_umd.TopologyDiscoveryOptions()
-for name in ("cmfw_mismatch_action", "eth_fw_mismatch_action", "unexpected_routing_firmware_config"):
+for name in (
+    "cmfw_mismatch_action", "eth_fw_mismatch_action", "eth_fw_heartbeat_failure", "unexpected_routing_firmware_config"
+):
     if hasattr(options, name):
         setattr(options, name, options.Action.IGNORE)
 tt_umd.TopologyDiscovery.create_cluster_descriptor(options).serialize_to_file(sys.argv[1])
+"""
+# The board's controller takes part in this reset, for which tt-smi has no flag. An empty list would mean every card.
+RESET_HARDER = """
+import sys
+nodes = [int(number) for number in sys.argv[2].split(",")]
+if sys.argv[1] == "umd":
+    import tt_umd
+    sys.exit(tt_umd.WarmReset.warm_reset(nodes, reset_m3=True) is False)
+from tt_tools_common.reset_common.wh_reset import WHChipReset
+WHChipReset().full_lds_reset(pci_interfaces=nodes, reset_m3=True)
 """
 
 
@@ -46,16 +59,23 @@ class Smi:
     def can_be_confined(self) -> bool:
         return self._bwrap or self._since(FIRST_WITH_ADDRESSES)
 
+    @property
+    def has_umd(self) -> bool:
+        return self._since(FIRST_WITH_UMD)
+
     def snapshot(self, nodes: Sequence[Node]) -> list[Card]:
+        return parse_snapshot(self.snapshot_text(nodes))
+
+    def snapshot_text(self, nodes: Sequence[Node]) -> str:
         # To a file, not to the output that is logged: it holds other users' names and command lines.
         with tempfile.TemporaryDirectory(prefix="gridsoak-") as folder:
             path = Path(folder, "snapshot.json")
             argv = ["tt-smi", *([] if self._since(FIRST_WITH_PLAIN_FILE) else ["-s"]), "-f", str(path)]
             output = succeeded("tt-smi", self._confined(argv, nodes, LIMITS.command_s))
-            return parse_snapshot(path.read_text(errors="replace") if path.exists() else output)
+            return path.read_text(errors="replace") if path.exists() else output
 
     def topology(self, nodes: Sequence[Node], search_path: str | None) -> Topology:
-        if not self._since(FIRST_WITH_UMD):
+        if not self.has_umd:
             raise BackendError(f"tt-smi {self.version} does not show cables")
         with tempfile.TemporaryDirectory(prefix="gridsoak-") as folder:
             path = Path(folder, "cluster_descriptor.yaml")
@@ -69,16 +89,20 @@ class Smi:
         Node numbers are never dropped, so they are the targets; TT_VISIBLE_DEVICES bounds the reset as well,
         should a number have passed to another card in the meantime.
         """
+        prefix = "/dev/tenstorrent/" if self._since(FIRST_WITH_ADDRESSES) else ""
+        self._reset("tt-smi -r", ["tt-smi", "-r", ",".join(f"{prefix}{node.number}" for node in nodes)], nodes)
+
+    def reset_harder(self, nodes: Sequence[Node], search_path: str | None) -> None:
+        arguments = ["umd" if self.has_umd else "luwen", ",".join(str(node.number) for node in nodes)]
+        self._reset("the reset with M3", [*_interpreter(search_path), "-c", RESET_HARDER, *arguments], nodes)
+
+    def _reset(self, what: str, argv: list[str], nodes: Sequence[Node]) -> None:
         if not nodes:
             raise BackendError("no card of this device is on the PCIe bus, so there is nothing to reset")
-        if self._since(FIRST_WITH_UMD) and platform.machine() == "aarch64":
+        if self.has_umd and on_arm():
             raise BackendError("on Arm, tt-smi -r does nothing: give `commands.reset` in the lab file")
-        prefix = "/dev/tenstorrent/" if self._since(FIRST_WITH_ADDRESSES) else ""
-        targets = ",".join(f"{prefix}{node.number}" for node in nodes)
-        output = succeeded("tt-smi -r", self._confined(["tt-smi", "-r", targets], nodes, LIMITS.reset_s))
-        # Both leave the exit code at 0, and a chip that hangs in compute would pass the check that follows.
-        if failure := re.search(r"Reset failed|Error accessing board at PCI index [0-9]+", output):
-            raise BackendError(f"tt-smi -r exited 0, but said {failure[0]!r}")
+        output = succeeded(what, self._confined(argv, nodes, LIMITS.reset_s))
+        require_reset_done(PHRASES, f"{what} exited 0, but", output)
 
     def _since(self, version: str) -> bool:
         return compare_versions(self.version, version) >= 0
@@ -104,6 +128,10 @@ class UnconfinedSmi(Smi):
 
     def _confined(self, argv: list[str], nodes: Sequence[Node], limit_s: float) -> Completed:
         return super()._confined(argv, nodes if self.can_be_confined else self._sysfs.nodes(), limit_s)
+
+
+def on_arm() -> bool:
+    return platform.machine() == "aarch64"
 
 
 def succeeded(what: str, completed: Completed) -> str:

@@ -4,13 +4,19 @@ import contextlib
 import os
 import pwd
 import stat
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.backends import pci
 from orchestrator.backends.base import BackendError
 from orchestrator.backends.tenstorrent import cards
 from orchestrator.model.device import Sample
+
+VENDOR = 0x1E52
+HUGEPAGES = "/dev/hugepages-1G"
+HOLDER_LOOKS, HOLDER_PAUSE_S = 4, 0.1
 
 
 @dataclass(frozen=True)
@@ -43,14 +49,20 @@ class Node:
         return _read(self.folder / "tt_heartbeat")
 
     def sample(self, chip: int) -> Sample:
-        # The ranges drop what a chip reports in place of a reading: 0, 65535, all ones, 10000 V.
+        # A Galaxy's chips have links of different widths by design.
+        width = _reading("pcie_width", [self.folder / "device/current_link_width"])
         return Sample(
             chip,
-            clock_mhz=_reading([self.folder / "tt_aiclk"], 1, 5000),
-            power_w=_reading(self._hwmon("power1_input"), 1e6, 2000),
-            temperature_c=_reading(self._hwmon("temp1_input"), 1e3, 200),
-            voltage_v=_reading(self._hwmon("in0_input"), 1e3, 2),
+            clock_mhz=_reading("clock_mhz", [self.folder / "tt_aiclk"]),
+            power_w=_reading("power_w", self._hwmon("power1_input"), 1e6),
+            temperature_c=_reading("temperature_c", self._hwmon("temp1_input"), 1e3),
+            voltage_v=_reading("voltage_v", self._hwmon("in0_input"), 1e3),
+            pcie_width=int(width) if width and not (self.board or "").startswith("galaxy") else None,
         )
+
+    @property
+    def behind_iommu(self) -> bool:
+        return (_read(self.folder / "device/iommu_group/type") or "").startswith("DMA")
 
     def _hwmon(self, name: str) -> list[Path]:
         """The driver has been seen to register a chip twice, with one entry dead."""
@@ -81,7 +93,33 @@ class Sysfs:
                     found.append(Node(int(name), ordinal, address, folder))
         return sorted(found, key=lambda node: node.address)
 
-    def holders(self, nodes: Iterable[Node]) -> list[str]:
+    def without_driver(self) -> list[str]:
+        """The addresses of the cards that are on the bus, and that tt-kmd has not taken."""
+        return [function.address for function in pci.on_bus(self.root, VENDOR) if not function.driver]
+
+    def hugepage_fault(self) -> str | None:
+        """UMD only warns of it, and the workload then fails in words of its own."""
+        needed = sum(not node.behind_iommu for node in self.nodes())
+        if not needed or not (pages := self.root / "sys/kernel/mm/hugepages").is_dir():
+            return None
+        found = int(_read(pages / "hugepages-1048576kB/nr_hugepages") or 0)
+        if found < needed:
+            return f"the host has {found} of the {needed} hugepages of 1 GiB that its cards need with the IOMMU off"
+        mounts = _read(self.root / "proc/mounts")
+        if mounts is not None and f" {HUGEPAGES} hugetlbfs " not in mounts:
+            return f"the hugepages are not mounted at {HUGEPAGES}, where the cards need them with the IOMMU off"
+        return None
+
+    def holders(self, nodes: Sequence[Node]) -> list[str]:
+        """Any UMD on the host opens every node for an instant, whatever it is pinned to. A holder stays."""
+        pids = self._pids(nodes)
+        for _ in range(HOLDER_LOOKS):
+            if pids:
+                time.sleep(HOLDER_PAUSE_S)
+                pids &= self._pids(nodes)
+        return [self._describe(pid) for pid in sorted(pids)]
+
+    def _pids(self, nodes: Sequence[Node]) -> set[str]:
         pids: set[str] = set()
         unlisted = set()
         for node in nodes:
@@ -92,7 +130,7 @@ class Sysfs:
                 pids.update(listed.split())
         if unlisted:
             pids.update(self._openers(unlisted))
-        return [self._describe(pid) for pid in sorted(pids)]
+        return pids
 
     def _openers(self, paths: set[str]) -> Iterable[str]:
         """For a driver older than 2.5, which keeps no list. Only root can see other users' files."""
@@ -142,9 +180,5 @@ def _read(path: Path) -> str | None:
         return None
 
 
-def _reading(paths: Iterable[Path], per_unit: float, limit: float) -> float | None:
-    for path in paths:
-        with contextlib.suppress(ValueError):
-            if 0 < (value := int(_read(path) or "") / per_unit) < limit:
-                return value
-    return None
+def _reading(sensor: str, paths: Iterable[Path], per_unit: float = 1) -> float | None:
+    return next(filter(None, (cards.plausible(sensor, _read(path), per_unit) for path in paths)), None)

@@ -63,12 +63,18 @@ class Hardware:
             card["heartbeat"] += card["beats"]
             self.publish(card)
 
-    def reset(self, state, card, *, renumber):
-        state["events"].append(["reset", card["id"]])
+    def reset(self, state, card, *, renumber, m3=False):
+        state["events"].append(["m3" if m3 else "reset", card["id"]])
+        if card["refuses_ioctls"]:  # UMD logs it, and goes on
+            card["refuses_ioctls"] -= 1
+            print(f"error | UMD | Sending reset ioctl to device {card['node']} failed: Input/output error")
+            return
         if card["resists_resets"]:
             card["resists_resets"] -= 1
             return
-        card.update(hung=False, answers=True, remote=card["board"] == "n300", beats=1)
+        if card["needs_m3"] and not m3:
+            return
+        card.update(hung=False, opens=True, answers=True, remote=card["board"] == "n300", beats=1)
         if renumber:
             self.withdraw(card)
             card["node"] = 1 + max(each["node"] for each in state["cards"])
@@ -78,6 +84,7 @@ class Hardware:
         slot = self.root / "sys/bus/pci/devices" / card["address"]
         folder = self._folder(card)
         _write(slot / "subsystem_device", f"{PART_NUMBERS[card['board']]:#06x}")
+        _write(slot / "current_link_width", card["width"])
         if not folder.exists():
             folder.mkdir(parents=True)
             (folder / "device").symlink_to(slot)

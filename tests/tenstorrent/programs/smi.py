@@ -29,7 +29,7 @@ def main(root, version):
             sys.exit(1)
     if args.r is not None:
         return
-    snapshot = json.dumps({"device_info": [chip for card in cards for chip in _chips(card)]})
+    snapshot = json.dumps({"device_info": [chip for card in cards for chip in _chips(card, release)]})
     if args.s and release >= (3, 0, 5):
         print(snapshot)
     elif args.f and (args.s or release >= (3, 0, 5)):
@@ -51,16 +51,22 @@ def _targets(words, cards, release):
     return matched or cards
 
 
-def _chips(card):
+def _chips(card, release):
+    trained = card["ddr_status"] & 0xF == 2  # an old one looks no further than the first channel
+    trained &= release < (4,) or card["ddr_status"] & 0xFFFFFF == 0x222222
     sides = [("L", card["address"], card["firmware"])]
     if card["remote"]:
         sides.append(("R", "N/A", card["remote_firmware"]))
     return [
         {
+            "smbus_telem": {"DDR_STATUS": hex(card["ddr_status"])},
+            "telemetry": {"voltage": "0.80", "power": " 12.0", "aiclk": " 500", "asic_temperature": "54.3"},
             "board_info": {
                 "bus_id": address,
                 "board_type": f"{card['board']} {side}",
-                "board_id": card["id"],
+                "board_id": card["id"].lstrip("0") if release <= (3, 0, 32) else card["id"],
+                "dram_status": trained,
+                "pcie_width": str(card["width"]) if side == "L" else "N/A",
                 "coords": str((*place, 0, 0)),
             },
             "firmwares": {"fw_bundle_version": firmware},
