@@ -125,7 +125,7 @@ def test_a_t3k_that_another_run_has_leased_is_still_a_t3k_and_stays_unopened(hos
     lease = Lease(shared_folder(), [lab.ids[2]], "another run")
     (busy,) = lab.backend().discover()
     lease.release()
-    assert (busy.id, busy.chips, busy.details) == (idle.id, 8, idle.details)
+    assert (busy.id, busy.chips, cards_of(busy)) == (idle.id, 8, cards_of(idle))
     assert not lab.touched("opened")
 
 
@@ -134,7 +134,7 @@ def test_a_t3k_with_a_dead_card_is_still_a_t3k(host):
     (healthy,) = lab.backend().discover()
     lab.change(1, answers=False)
     (hung,) = lab.backend().discover()
-    assert (hung.id, hung.details) == (healthy.id, healthy.details)
+    assert (hung.id, cards_of(hung)) == (healthy.id, cards_of(healthy))
     assert "you should reset the board" in hung.warnings[0]
 
 

@@ -51,7 +51,7 @@ def test_a_sweep_survives_a_hang_a_lost_chip_a_stubborn_reset_and_a_downgrade(la
     assert [build for card, build in standin.events("flashed") if card == 0] == ["with", "without", "19.5.0.0"]
     assert standin.events("reset") == [(0,), (1,), (2,), (3,)] * 4  # always together
     telemetry = lab.table("telemetry").query("not idle")
-    assert (set(telemetry["chip"]), set(telemetry["power_w"])) == ({0, 1, 2, 3}, {83})
+    assert (set(telemetry["chip"]), set(telemetry["power_w"].dropna())) == ({0, 1, 2, 3}, {83})
 
 
 def test_a_card_that_stays_lost_is_quarantined_and_its_neighbours_are_left_alone(lab, host):

@@ -93,12 +93,16 @@ def test_snapshot(real_files, name, board, addresses, grid, firmware):
     assert device.firmware == firmware
 
 
-@pytest.mark.parametrize(("name", "cards", "chips"), [("smi_3.0.15_n150", 1, 1), ("smi_3.0.20_t3k", 4, 2)])
-def test_a_wormhole_snapshot_with_short_board_ids(real_files, name, cards, chips):
+# One chip of the T3K's file has no `aiclk`.
+@pytest.mark.parametrize(
+    ("name", "cards", "chips", "clocks"), [("smi_3.0.15_n150", 1, 1, 1), ("smi_3.0.20_t3k", 4, 2, 7)]
+)
+def test_a_wormhole_snapshot_with_short_board_ids(real_files, name, cards, chips, clocks):
     text = (real_files / f"smi/{name}.json").read_text()
     found = parse_snapshot(text)
     assert [(len(card.id), card.chips, card.untrained) for card in found] == [(16, chips, False)] * cards
-    assert [bool(sample.clock_mhz) for sample in read_sensors(text).values()] == [True] * cards * chips
+    samples = read_sensors(text).values()
+    assert (len(samples), sum(bool(sample.clock_mhz) for sample in samples)) == (cards * chips, clocks)
 
 
 @pytest.mark.parametrize("board_id", ["N/A", None, "0", "f" * 16])

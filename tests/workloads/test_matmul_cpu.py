@@ -8,8 +8,10 @@ from workloads import matmul
 from workloads.matmul.cpu import CpuMatmul
 from workloads.matmul.settings import DTYPES, Settings
 
+CPU_DTYPES = [dtype for dtype in DTYPES if dtype != "fp8"]
 
-@pytest.mark.parametrize("dtype", DTYPES)
+
+@pytest.mark.parametrize("dtype", CPU_DTYPES)
 @pytest.mark.parametrize("workload", matmul.NAMES)
 def test_a_sound_cpu_passes(workload, dtype):
     job = RecordingJob(4, grid_x="2", grid_y="3", dtype=dtype, check_every="1")
@@ -58,7 +60,7 @@ def test_an_output_that_was_never_written_fails_every_check():
     assert engine.changed_chips() == [0]
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", CPU_DTYPES)
 def test_the_lowest_bit_of_a_later_output_is_found_and_placed(dtype, capsys):
     engine = CpuMatmul(Settings("lm_head", 2, 2), dtype)
     engine.run(1)

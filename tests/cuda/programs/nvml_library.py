@@ -1,4 +1,4 @@
-"""A stand-in for NVML's library, after nvml.h. Constants and exceptions are the real bindings'; no call sets anything."""
+"""A stand-in for NVML's library, after nvml.h. Constants and exceptions are the real bindings'."""
 
 import json
 import threading
