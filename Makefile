@@ -26,7 +26,7 @@ lint: .venv/installed-dev
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
-	$(BIN)/python -m compileall -q orchestrator workloads
+	$(BIN)/python -m compileall -q gridsoak orchestrator workloads
 	touch $@
 
 .venv/installed-dev: .venv/installed

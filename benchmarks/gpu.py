@@ -16,9 +16,9 @@ from functools import partial
 
 import torch
 
-from orchestrator.backends import leases
 from orchestrator.backends.base import Backend
 from orchestrator.backends.cuda import CudaBackend
+from orchestrator.host import leases
 from orchestrator.model.device import Device
 from orchestrator.model.experiment import Host
 from orchestrator.model.grid import Grid

@@ -1,7 +1,9 @@
-"""gridsoak: sweep a matrix over a lab of accelerators. `run`, `resume`, `rerun` and `load` are the interface."""
+"""The source of gridsoak. Programs import `gridsoak`; the names below are kept for those that import this."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
+
+from orchestrator import workloads as workloads
 
 if TYPE_CHECKING:
     from orchestrator.api.drive import rerun, resume, run
@@ -11,11 +13,17 @@ if TYPE_CHECKING:
 
 __all__ = ["GridsoakError", "InputError", "Observer", "Result", "ResultsError", "load", "rerun", "resume", "run"]
 
-# Loaded on first use: every guard and actor imports this package, and needs none of them.
+# Of every public name. Loaded on first use: every guard and actor imports this package, and needs none of them.
 _HOMES = {
     **dict.fromkeys(("run", "resume", "rerun"), "api.drive"),
     **dict.fromkeys(("load", "Result"), "api.result"),
-    **dict.fromkeys(("GridsoakError", "InputError", "ResultsError"), "model.errors"),
+    **dict.fromkeys(("GridsoakError", "InputError", "ResultsError", "ClusterError"), "model.errors"),
+    **dict.fromkeys(("Backend", "BackendError", "Phrases", "Pin", "within"), "backends.base"),
+    **dict.fromkeys(("Device", "Sample"), "model.device"),
+    **dict.fromkeys(("Job", "SetupError"), "workloads.job"),
+    "Grid": "model.grid",
+    "Engine": "workloads.matmul.loop",
+    "Shape": "workloads.matmul.shapes",
     "Observer": "sweep.observer",
 }
 

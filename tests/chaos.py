@@ -22,7 +22,7 @@ VICTIMS = {
     "actor": "ray::Device",
     "guard": "orchestrator.host.guard",
     "template": " template ",
-    "flasher": "orchestrator.host.flasher",
+    "flasher": "orchestrator.host.flash.flasher",
 }
 ABSENT = {"attempt": {"flasher"}, "triage": {"flasher"}, "reset": set(), "flash": {"template"}}  # by phase
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP)

@@ -44,7 +44,7 @@ def test_the_wheel_runs_the_quickstart_under_uv(home):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home], cwd=ROOT, check=True)
     (wheel,) = home.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        assert {"orchestrator/py.typed", "workloads/py.typed"} <= set(archive.namelist())
+        assert {"gridsoak/py.typed", "orchestrator/py.typed", "workloads/py.typed"} <= set(archive.namelist())
     prefix, python = someone_who_is_not_root()
     env = {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home), "GRIDSOAK_STATE_DIR": str(home)}
 
@@ -56,7 +56,7 @@ def test_the_wheel_runs_the_quickstart_under_uv(home):
     call(*UV, "venv", "--python", python)
     call(*UV, "pip", "install", "--no-deps", wheel)
     next(home.glob(".venv/lib/*/site-packages")).joinpath("borrowed.pth").write_text(SITE)
-    assert str(home) in call(*UV, "run", "python", "-c", "import orchestrator; print(orchestrator.__file__)")
+    assert str(home) in call(*UV, "run", "python", "-c", "import gridsoak; print(gridsoak.__file__)")
 
     gridsoak = [*UV, "run", "gridsoak"]
     assert call(*gridsoak, "--version") == f"gridsoak {VERSION}\n"

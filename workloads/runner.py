@@ -1,14 +1,13 @@
 """Runs one job in this process: a built-in workload or the user's function."""
 
-import importlib.util
 import os
-import sys
 import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from workloads.job import MAX_TEXT, Job, SetupError, Stopped
+from . import fallback, function
+from .job import MAX_TEXT, Job, SetupError, Stopped
 
 
 def run(request: dict[str, Any]) -> int:
@@ -38,28 +37,16 @@ def _summary(error: BaseException) -> str:
 
 
 def _load(request: dict[str, Any]) -> Callable[[Job], object]:
-    if request["builtin"]:
-        from workloads import matmul
+    if not request["builtin"]:
+        return partial(_call, function.load(request["file"], request["function"]))
+    from . import matmul
 
-        return partial(matmul.run, request["builtin"], request["engine"], request["engine_options"])
-    path = request["file"]
-    name = os.path.splitext(os.path.basename(path))[0]
-    spec = importlib.util.spec_from_file_location(name, path)
-    if spec is None or spec.loader is None or not os.path.isfile(path):
-        raise SetupError(f"{path} is not a Python file on this host")
-    module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(name, module)
-    sys.path.insert(0, os.path.dirname(path))
-    try:
-        spec.loader.exec_module(module)
-        function: Callable[[Job], object] = getattr(module, request["function"])
-    except (SyntaxError, NameError, AttributeError) as error:
-        raise SetupError(f"cannot load {path}: {error}") from error
-    return partial(_call, function)
+    fallback.FOLDERS.update(request["engine_folders"])
+    return partial(matmul.run, request["builtin"], request["engine"], request["engine_options"])
 
 
-def _call(function: Callable[[Job], object], job: Job) -> None:
-    result = function(job)
+def _call(workload: Callable[[Job], object], job: Job) -> None:
+    result = workload(job)
     # Calling a generator or coroutine function runs none of its body, which must not count as a pass.
     if hasattr(result, "send") or hasattr(result, "asend"):
         raise SetupError("a workload must be a plain function, with no `yield` and no `async`")

@@ -10,7 +10,7 @@ import socket
 import sys
 import weakref
 
-from workloads import runner
+from . import runner
 
 MAX_REQUEST_BYTES = 1 << 17
 

@@ -9,10 +9,12 @@ from orchestrator.analysis.rates import Rates, hang_rates, pass_rates
 from orchestrator.analysis.sensors import sensor_alarms, with_sensors
 from orchestrator.analysis.speeds import device_speeds
 from orchestrator.analysis.table import read_table
+from orchestrator.model.experiment import OutlierRules
 
 __all__ = [
     "Change",
     "Frontier",
+    "OutlierRules",
     "Rates",
     "Verdict",
     "compare_cells",

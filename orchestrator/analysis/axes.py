@@ -17,12 +17,19 @@ _TAKEN = frozenset(
 )
 _OWN = frozenset(columns.CELL | columns.CELLS | columns.ATTEMPTS | columns.METRICS)
 
-Record = dict[str, Any]
+Row = dict[str, Any]
 
 
 def axes_of(frame: pd.DataFrame) -> list[str]:
-    """The axes of a cells, attempts or metrics frame. Further ones lie between `simulated` and the rest."""
-    names = [str(name) for name in frame.columns]
+    """Of a cells, attempts or metrics frame, which names its further axes in `attrs`."""
+    further = frame.attrs.get(columns.FURTHER_AXES)
+    if further is None:
+        further = _by_position([str(name) for name in frame.columns])
+    return [axis for axis in (*NAMED_AXES, *further) if axis in frame]
+
+
+def _by_position(names: list[str]) -> list[str]:
+    """For a file of 0.1.0, and a frame whose `attrs` a merge has dropped: they follow `simulated`."""
     further: list[str] = []
     for name in names[names.index("simulated") + 1 :] if "simulated" in names else []:
         if name in _OWN and name != "chip":
@@ -31,7 +38,7 @@ def axes_of(frame: pd.DataFrame) -> list[str]:
             further.append(name)
     if "chip_num" in names and "chip" not in further:  # metrics.parquet keeps that axis in its own column
         further.append("chip")
-    return [axis for axis in NAMED_AXES if axis in names] + further
+    return further
 
 
 def column_of(axis: str) -> str:
@@ -42,7 +49,10 @@ def with_axes(frame: pd.DataFrame, axes: Sequence[str] | None) -> tuple[pd.DataF
     """The frame and its axes, inferred where not given, under names that no finding overwrites."""
     axes = axes_of(frame) if axes is None else axes
     clashes = {axis: column_of(axis) for axis in axes if axis in _TAKEN}
-    return frame.rename(columns=clashes) if clashes else frame, [column_of(axis) for axis in axes]
+    if clashes:
+        frame = frame.rename(columns=clashes)
+        frame.attrs = {columns.FURTHER_AXES: [column_of(axis) for axis in axes if axis not in NAMED_AXES]}
+    return frame, [column_of(axis) for axis in axes]
 
 
 def group_numbers(frame: pd.DataFrame, keys: Sequence[str]) -> "pd.Series[int]":
@@ -62,7 +72,7 @@ def values_of(column: "pd.Series[Any]") -> list[Any]:
     return list(values.tolist())
 
 
-def records(frame: pd.DataFrame) -> list[Record]:
+def records(frame: pd.DataFrame) -> list[Row]:
     names = [str(name) for name in frame.columns]
     rows = zip(*(values_of(frame[name]) for name in frame.columns), strict=True)
     return [dict(zip(names, row, strict=True)) for row in rows]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from orchestrator.analysis.axes import Record, group_numbers, records
+from orchestrator.analysis.axes import Row, group_numbers, records
 from orchestrator.analysis.outliers import FLAGGED, Verdict, peer_keys
 from orchestrator.analysis.speeds import IDENTITY
 from orchestrator.model.cell import PACE
@@ -41,9 +41,9 @@ def with_fades(outliers: pd.DataFrame, traces: pd.DataFrame, axes: Sequence[str]
     return both.loc[rank.groupby(place).idxmin()].reset_index(drop=True)
 
 
-def _judge(traces: list[Record], rules: OutlierRules) -> Iterator[Record]:
+def _judge(traces: list[Row], rules: OutlierRules) -> Iterator[Row]:
     """The traces of peers, at one point of the matrix."""
-    by_part: dict[tuple[str, object], list[Record]] = defaultdict(list)
+    by_part: dict[tuple[str, object], list[Row]] = defaultdict(list)
     for trace in traces:
         by_part[trace["device"], trace["chip"]].append(trace)
     steady = [own for own in by_part.values() if not any(trace["fade.found"] for trace in own)]

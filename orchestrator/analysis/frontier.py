@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from orchestrator.analysis.axes import Record, axes_of, values_of
+from orchestrator.analysis.axes import Row, axes_of, values_of
 from orchestrator.analysis.direction import infer_direction
 from orchestrator.analysis.rates import NO_HANG_BOUND
 from orchestrator.analysis.untested import LEFT_OUT, Untested, in_blocks
@@ -71,7 +71,7 @@ class Frontier:
     upward: bool  # False where low values are the harsh ones, as with a voltage: safe from `safe` up
     labels: tuple[str, ...]  # the grids at `safe` that every workload passed
     labels_excluding_lost: tuple[str, ...]
-    exceptions: tuple[Record, ...]  # the cells that `safe_excluding_lost` sets aside
+    exceptions: tuple[Row, ...]  # the cells that `safe_excluding_lost` sets aside
     obstacle: Obstacle | None  # None where nothing harsher was planned
     passed_beyond: tuple[str, ...]  # clean, though a level that is no harsher is not
     monotone: bool  # False where one of those is harsher than a level that failed
@@ -105,10 +105,10 @@ class Frontier:
     def hang_rate_bound(self) -> float | None:
         return min(1.0, NO_HANG_BOUND / self.iterations) if self.iterations else None
 
-    def as_dict(self) -> Record:
+    def as_dict(self) -> Row:
         """The form of the JSON report. A further axis hides `bound` or `untested`, and no other key."""
         name, labels = (CORES, "grids") if self.axis == CORES else ("limit", "values")
-        own: Record = {
+        own: Row = {
             name: self.value_at(self.safe),
             f"{name}_excluding_lost": self.value_at(self.safe_excluding_lost),
             labels: list(self.labels),
@@ -214,7 +214,7 @@ class _Walk:
         self._holed = {c.label for c in matrix if c.status in LEFT_OUT and (c.device, c.workload) in tried}
         self._directed = direction is not None
 
-    def reach(self, aside: frozenset[LevelCell] = frozenset()) -> int:
+    def safe_levels(self, aside: frozenset[LevelCell] = frozenset()) -> int:
         """How many levels are safe."""
         reached = 0
         for count, cells in enumerate(self.levels.values() if self._directed else (), 1):
@@ -258,8 +258,8 @@ def _frontier(
 ) -> Frontier:
     walk = _Walk(matrix, direction)
     levels, aside = list(walk.levels.values()), _set_aside(walk.cells)
-    reached = walk.reach()
-    lenient = walk.reach(aside) if aside else reached
+    reached = walk.safe_levels()
+    lenient = walk.safe_levels(aside) if aside else reached
     at_safe, at_lenient, beyond = walk.at(reached), walk.at(lenient), levels[reached:]
     after_failure = list(dropwhile(lambda found: not any(cell.failed for cell in found), beyond))[1:]
     counts = [cell.iterations for cell in at_safe if cell.iterations is not None]
@@ -271,7 +271,7 @@ def _frontier(
     for cell in matrix:
         by_device[cell.device].append(cell)
     walks = {device: own for device, found in by_device.items() if (own := _Walk(found, direction)).workloads}
-    reaches = {device: own.reach() for device, own in walks.items()}
+    safe_counts = {device: own.safe_levels() for device, own in walks.items()}
     tested = {cell.device for cell in at_safe}
     left_out = [((c.device, c.workload, c.label), c.status) for c in matrix if c.status in LEFT_OUT]
     if axis == "workload":
@@ -294,12 +294,12 @@ def _frontier(
         devices_untested=tuple(sorted(by_device.keys() - tested)) if at_safe else (),
         iterations=min(exposures.values(), default=0) or None,
         least_iterations=min(counts) if counts and len(counts) == len(at_safe) else None,
-        by_device={device: walks[device].at(n)[0].level if n else None for device, n in reaches.items()},
+        by_device={device: walks[device].at(n)[0].level if n else None for device, n in safe_counts.items()},
         harshest=levels[-1][0].level if levels else max(cell.level for cell in matrix),
         directed=direction is not None,
         bound=walk.bound(reached),
         bound_level=beyond[0][0].level if beyond and direction else None,
-        device_bounds={device: walks[device].bound(n) for device, n in reaches.items()},
+        device_bounds={device: walks[device].bound(n) for device, n in safe_counts.items()},
         untested=in_blocks(list(dict.fromkeys(["device", "workload", label_key])), left_out),
         names=tuple(names),
         cells=tuple(matrix),
@@ -327,7 +327,7 @@ def _obstacle(beyond: list[list[LevelCell]], workloads: list[str]) -> Obstacle |
     )
 
 
-def _exception(axis: str, cell: LevelCell) -> Record:
+def _exception(axis: str, cell: LevelCell) -> Row:
     named = {name: getattr(cell, name) for name in ("device", "host", "workload", "status", "reason", "cell_id")}
     return named | {"grid" if axis == CORES else "value": cell.label, "device_lost": cell.lost}
 

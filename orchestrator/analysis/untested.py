@@ -9,7 +9,7 @@ from enum import StrEnum
 
 import pandas as pd
 
-from orchestrator.analysis.axes import Record, values_of
+from orchestrator.analysis.axes import Row, values_of
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.grid import Grid
 
@@ -36,7 +36,7 @@ class Untested:
     def size(self) -> int:
         return math.prod(map(len, self.where.values()))
 
-    def as_dict(self) -> Record:
+    def as_dict(self) -> Row:
         return {"reason": self.why.value, "where": {k: list(v) for k, v in self.where.items()}, "points": self.size}
 
 
@@ -80,7 +80,7 @@ def with_left_out(cells: pd.DataFrame, devices: pd.DataFrame, experiment: Experi
     for exclusion in (each for each in experiment.exclude if selected and "repeat" not in each):
         matches = [rows[key].str.casefold().isin([v.casefold() for v in values]) for key, values in exclusion.items()]
         excluded |= pd.concat(matches, axis="columns").all(axis="columns")
-    more: Record = {f"{key}_num": rows[key].astype(float) for key in keys if f"{key}_num" in cells}
+    more: Row = {f"{key}_num": rows[key].astype(float) for key in keys if f"{key}_num" in cells}
     if "grid" in keys:
         more["cores"] = rows["grid"].map({text: Grid.parse(text).cores for text in experiment.axes["grid"]})
     if "firmware" not in keys:
@@ -88,4 +88,6 @@ def with_left_out(cells: pd.DataFrame, devices: pd.DataFrame, experiment: Experi
         more["firmware"] = rows["device"].map(seen.set_index("device")["firmware"])
     status = excluded.map({True: Why.EXCLUDED.value, False: Why.NOT_SELECTED.value})
     rows = rows.assign(**more, status=status, device_lost=False, quarantined=False, host_losses=0)
-    return pd.concat([cells, rows.reindex(columns=cells.columns).astype(cells.dtypes.to_dict())], ignore_index=True)
+    rows = rows.reindex(columns=cells.columns).astype(cells.dtypes.to_dict())
+    rows.attrs = cells.attrs
+    return pd.concat([cells, rows], ignore_index=True)

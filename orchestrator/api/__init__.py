@@ -1,1 +1,1 @@
-"""What the verbs do, as functions. `import orchestrator` offers the four that programs need."""
+"""What the verbs do, as functions. `import gridsoak` offers those that programs need."""

@@ -11,21 +11,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.api.lab import check_assumed, new_settings, open_cluster, plan_found
+from orchestrator.cluster.contact import first_contact
 from orchestrator.model import records
 from orchestrator.model.device import file_name
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.release import FORMAT
 from orchestrator.model.status import FAILED_CELL, Status
-from orchestrator.planning.backlog import Work
+from orchestrator.planning.backlog import CellsToRun
 from orchestrator.planning.plan import Planner
-from orchestrator.planning.reach import first_contact
 from orchestrator.results.history import CellHistory, History, read_history
 from orchestrator.results.journal import Journal, holds_run, require_run, writer_of
 from orchestrator.spec.experiment import Source
 from orchestrator.spec.selection import Selection
 from orchestrator.sweep.observer import Contained, Observer
-from orchestrator.sweep.options import Options
+from orchestrator.sweep.options import DriverOptions
 
 if TYPE_CHECKING:  # pandas and pyarrow load while Ray starts, not before
     from orchestrator.api.result import PathLike, Result
@@ -49,6 +49,7 @@ def run(
     observer: Observer | None = None,
 ) -> "Result":
     """Run an experiment file into the new folder `out`. `overrides` is `--set`, and `select` is `-k`."""
+    options, watcher = DriverOptions.among(locals()), Contained(observer or Observer())
     source = Source(
         Path(experiment), None if lab is None else Path(lab), _assignments(overrides), joining=bool(address)
     )
@@ -60,7 +61,6 @@ def run(
         from orchestrator.report import read_baseline
 
         read_baseline(baseline)
-    options = Options("run", flash, assume_firmware, max_failures, Contained(observer or Observer()))
     settings = new_settings(secrets.token_hex(6), folder, source.experiment, address)
     with contextlib.ExitStack() as stack:
         with open_cluster(settings) as (settings, cluster):
@@ -70,7 +70,7 @@ def run(
             for plan in plans if flash else ():
                 planner.check_flashes(plan, assume_firmware, source.document)
             for warning in source.warnings:
-                options.observer.notice(f"warning: {warning}")
+                watcher.notice(f"warning: {warning}")
 
             from orchestrator.sweep.loop import Sweep
 
@@ -82,7 +82,7 @@ def run(
             while plans:  # emptied, since a large plan would be held twice
                 journal.append(plans[0], history.created_at)
                 history.apply(plans.pop(0), history.created_at)
-            interrupted = Sweep(journal, history, planner, Work(), options).run(contact)
+            interrupted = Sweep(journal, history, planner, CellsToRun(), options, watcher).run("run", contact)
         if not history.cells and len(history.inventories) == len(frozen.lab.hosts):
             planner.check_whole([], source.document)  # of remote hosts, this is known only now
         return _finish(folder, history, interrupted)
@@ -100,12 +100,11 @@ def resume(
 ) -> "Result":
     """Run the cells that have no verdict."""
 
-    def choose(history: History) -> Work:
+    def choose(history: History) -> CellsToRun:
         selected = selected_cells(history, select)
-        return Work(lambda entry: select is None or entry.cell.id in selected)
+        return CellsToRun(lambda entry: select is None or entry.cell.id in selected)
 
-    options = Options("resume", flash, assume_firmware, max_failures, Contained(observer or Observer()))
-    return _go_on(Path(run), choose, address, options)
+    return _go_on("resume", Path(run), choose, DriverOptions.among(locals()), observer)
 
 
 def rerun(
@@ -125,7 +124,7 @@ def rerun(
     if times < 1:
         raise InputError(f"--times {times}: give 1 or more.")
 
-    def choose(history: History) -> Work:
+    def choose(history: History) -> CellsToRun:
         statuses = {*(words or RERUN_BY_DEFAULT), *(FAILED_CELL if "failed" in words else ())}
         flagged: set[str] = set()
         if verdicts := statuses.intersection(_OUTLIER_VERDICTS):
@@ -144,10 +143,9 @@ def rerun(
             among = "cell that -k selects" if select else "cell"
             names = ", ".join(words) or "failed, flaky, error or timed_out"
             raise InputError(f"no {among} is {names}, so there is nothing to rerun. `--status any` takes them all.")
-        return Work(lambda entry: entry.cell.id in chosen, times)
+        return CellsToRun(lambda entry: entry.cell.id in chosen, times)
 
-    options = Options("rerun", flash, assume_firmware, max_failures, Contained(observer or Observer()))
-    return _go_on(Path(run), choose, address, options)
+    return _go_on("rerun", Path(run), choose, DriverOptions.among(locals()), observer)
 
 
 def selected_cells(history: History, select: str | None) -> set[str]:
@@ -159,17 +157,22 @@ def selected_cells(history: History, select: str | None) -> set[str]:
     raise selection.nothing_selected(entry.cell for entry in history.cells.values())
 
 
-def _go_on(folder: Path, choose: Callable[[History], Work], address: str | None, options: Options) -> "Result":
+def _go_on(
+    verb: str, folder: Path, choose: Callable[[History], CellsToRun], options: DriverOptions, observer: Observer | None
+) -> "Result":
     require_run(folder)
+    watcher = Contained(observer or Observer())
     with contextlib.closing(Journal(folder)) as journal:
         history = read_history(folder, own=True)
         created, frozen = history.created, history.created.experiment
         check_assumed(frozen, options.assume_firmware)
-        work = choose(history)
-        restoring = options.flash and options.verb == "resume"
-        hosts = [n for n, host in frozen.lab.hosts.items() if work.concerns(history, n) or (restoring and host.restore)]
+        to_run = choose(history)
+        restoring = options.flash and verb == "resume"
+        hosts = [
+            n for n, host in frozen.lab.hosts.items() if to_run.concerns(history, n) or (restoring and host.restore)
+        ]
         if not hosts:
-            options.observer.notice(f"there is nothing to {options.verb}")
+            watcher.notice(f"there is nothing to {verb}")
             return _finish(folder, history, interrupted=False)
         hashes = _hashes(frozen)
         for path, then in created.file_hashes.items():
@@ -177,8 +180,8 @@ def _go_on(folder: Path, choose: Callable[[History], Work], address: str | None,
                 effect = (
                     "the run keeps the settings it began with" if path == frozen.source else "it is used as it is now"
                 )
-                options.observer.notice(f"{path} has changed since the run began; {effect}")
-        with open_cluster(new_settings(created.run_id, folder, frozen, address or created.address)) as (
+                watcher.notice(f"{path} has changed since the run began; {effect}")
+        with open_cluster(new_settings(created.run_id, folder, frozen, options.address or created.address)) as (
             settings,
             cluster,
         ):
@@ -187,7 +190,7 @@ def _go_on(folder: Path, choose: Callable[[History], Work], address: str | None,
             from orchestrator.sweep.loop import Sweep
 
             planner = Planner(frozen, created.selection, list(history.inventories.values()))
-            interrupted = Sweep(journal, history, planner, work, options).run(contact)
+            interrupted = Sweep(journal, history, planner, to_run, options, watcher).run(verb, contact)
         return _finish(folder, history, interrupted)
 
 

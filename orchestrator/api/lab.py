@@ -9,24 +9,24 @@ from pathlib import Path
 
 from orchestrator.backends.base import BackendError
 from orchestrator.cluster.client import Cluster
-from orchestrator.cluster.messages import HostDown, Settings
+from orchestrator.cluster.contact import Found, lab_inventories
+from orchestrator.cluster.messages import ClusterSettings, HostDown
 from orchestrator.model.device import Inventory
 from orchestrator.model.errors import InputError, suggest
-from orchestrator.model.events import Surveyed, Unreachable
+from orchestrator.model.events import InventoryTaken, Unreachable
 from orchestrator.model.experiment import Experiment, Host, Lab
 from orchestrator.model.records import HostPlanned
 from orchestrator.planning.plan import Planner
-from orchestrator.planning.reach import Found, survey_lab
 from orchestrator.spec.document import Document, read_document
 from orchestrator.spec.experiment import Source, files_named
 from orchestrator.spec.lab import implied_lab, read_lab
 
 MAX_SETUPS_AT_ONCE = 16
-_NO_RUN = "survey"
+_NO_RUN = "inventory"
 
 
 @dataclass(frozen=True)
-class Plan:
+class LabPlan:
     experiment: Experiment
     hosts: list[HostPlanned]
     flashes: dict[str, list[str]]  # by host
@@ -35,7 +35,7 @@ class Plan:
 
 
 @contextmanager
-def open_cluster(settings: Settings) -> Iterator[tuple[Settings, Cluster]]:
+def open_cluster(settings: ClusterSettings) -> Iterator[tuple[ClusterSettings, Cluster]]:
     """Starts Ray, or joins it. Without a lab file, a joined cluster's nodes become the experiment's hosts."""
     cluster = Cluster(settings)
     try:
@@ -49,8 +49,8 @@ def open_cluster(settings: Settings) -> Iterator[tuple[Settings, Cluster]]:
         cluster.close()
 
 
-def new_settings(run_id: str, folder: Path, experiment: Experiment, address: str | None) -> Settings:
-    return Settings(run_id, str(folder.absolute()), experiment, address, dict(os.environ))
+def new_settings(run_id: str, folder: Path, experiment: Experiment, address: str | None) -> ClusterSettings:
+    return ClusterSettings(run_id, str(folder.absolute()), experiment, address, dict(os.environ))
 
 
 def lab_of(path: Path | None, *, joining: bool = False) -> Lab:
@@ -66,7 +66,7 @@ def devices(lab_path: Path | None, address: str | None) -> list[Found]:
     # No firmware is defined without an experiment, so there is none to restore.
     lab = replace(lab, hosts={name: replace(host, restore=None) for name, host in lab.hosts.items()})
     bare = Experiment("devices", str(lab_path), lab, {}, {})
-    return _survey(replace(bare, files=files_named(bare.commands())), address)[1]
+    return _take_inventory(replace(bare, files=files_named(bare.commands())), address)[1]
 
 
 def described(cluster_desc: Path) -> list[Found]:
@@ -74,7 +74,7 @@ def described(cluster_desc: Path) -> list[Found]:
     from orchestrator.backends.tenstorrent import read_cluster_desc
 
     try:
-        return [Surveyed(Inventory(cluster_desc.stem, tuple(read_cluster_desc(cluster_desc, cluster_desc.stem))))]
+        return [InventoryTaken(Inventory(cluster_desc.stem, tuple(read_cluster_desc(cluster_desc, cluster_desc.stem))))]
     except BackendError as error:
         raise InputError(str(error)) from None
 
@@ -97,19 +97,21 @@ def setup(lab_path: Path, *, torch: bool) -> Iterator[tuple[str, bool, str]]:
 
 def plan(
     path: Path, lab: Path | None, overrides: Sequence[str], select: str | None, assumed: str | None, address: str | None
-) -> Plan:
+) -> LabPlan:
     source = Source(path, lab, overrides, joining=bool(address))
     check_assumed(source.experiment, assumed)
     Planner(source.experiment, select)  # refuses a matrix that is too large, before any host is asked
-    experiment, found = _survey(source.experiment, address)
+    experiment, found = _take_inventory(source.experiment, address)
     planner = Planner(experiment, select)
     hosts = plan_found(planner, found, source.document)
     flashes = {host.inventory.host: planner.flashes(host, assumed) for host in hosts}
-    return Plan(experiment, hosts, flashes, [each for each in found if isinstance(each, Unreachable)], source.warnings)
+    return LabPlan(
+        experiment, hosts, flashes, [each for each in found if isinstance(each, Unreachable)], source.warnings
+    )
 
 
 def plan_found(planner: Planner, found: Sequence[Found], document: Document) -> list[HostPlanned]:
-    inventories = [each.inventory for each in found if isinstance(each, Surveyed)]
+    inventories = [each.inventory for each in found if isinstance(each, InventoryTaken)]
     planner.admit(inventories)
     hosts = [planner.plan(inventory) for inventory in inventories]
     if len(hosts) == len(planner.experiment.lab.hosts):
@@ -123,9 +125,9 @@ def check_assumed(experiment: Experiment, label: str | None) -> None:
         raise InputError(f"--assume-firmware {label}: there is no such label. {hint}")
 
 
-def _survey(experiment: Experiment, address: str | None) -> tuple[Experiment, list[Found]]:
+def _take_inventory(experiment: Experiment, address: str | None) -> tuple[Experiment, list[Found]]:
     settings = new_settings(_NO_RUN, Path(), experiment, address)
     if not address and not any(settings.is_remote(host) for host in experiment.lab.hosts):
-        return experiment, survey_lab(settings, None)
+        return experiment, lab_inventories(settings, None)
     with open_cluster(settings) as (settings, cluster):
-        return settings.experiment, survey_lab(settings, cluster)
+        return settings.experiment, lab_inventories(settings, cluster)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.host.scratch import replace_file
+from orchestrator.files import replace_file
 from orchestrator.model.errors import ExitCode
 from orchestrator.report import Findings, assess, render
 from orchestrator.results.history import History

@@ -52,7 +52,14 @@ class Backend(ABC):
     """Making one touches no hardware: the driver makes one too, to call `unsupported`."""
 
     name: ClassVar[str]
-    engine: ClassVar[str | None] = None  # the module of workloads.matmul that runs the built-ins
+    # What it adds to the files, which are checked against these before any host is asked:
+    option_names: ClassVar[tuple[str, ...]] = ()  # under a host's `options`
+    placeholder_names: ClassVar[tuple[str, ...]] = ()
+    axis_names: ClassVar[tuple[str, ...]] = ()  # that it reads from `params`
+    lists_devices: ClassVar[bool] = False  # the lab file gives its `devices`
+
+    engine: ClassVar[str | None] = None  # the module whose `open_engine` runs the built-ins
+    engine_needs: ClassVar[tuple[str, ...]] = ()  # packages that `lab setup` copies to a host that has no `python`
     preload: ClassVar[tuple[str, ...]] = ()  # the engine's imports that are safe before a fork
     packages: ClassVar[tuple[str, ...]] = ()  # whose versions, in the workloads' Python, are recorded
     sample_period_s: ClassVar[float] = 1.0
@@ -65,6 +72,7 @@ class Backend(ABC):
         self.host = host
         self.run = run
         self.scratch = scratch  # this run's folder on the host; it may not exist yet
+        self.is_leased: Callable[[str], bool] = lambda card_id: False  # by any run. The host puts its answer here
 
     def present(self) -> bool:
         """Whether `backend: auto` should take this one."""
@@ -95,7 +103,7 @@ class Backend(ABC):
         return None
 
     def placeholders(self, device: Device, params: Mapping[str, str]) -> dict[str, str]:
-        """The values, as of now, of the placeholders that model/vocabulary.py lists for this back end."""
+        """The values, as of now, of `placeholder_names`."""
         return {}
 
     def pin(self, device: Device, params: Mapping[str, str]) -> Pin:

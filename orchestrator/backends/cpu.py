@@ -13,8 +13,10 @@ MAX_GRID = Grid(16, 16)  # a grid only sizes the work here; this keeps the matri
 
 class CpuBackend(Backend):
     name = "cpu"
+    placeholder_names = ("cpus",)
     engine = "cpu"
-    preload = ("workloads.matmul.cpu",)
+    engine_needs = ("torch", "numpy")
+    preload = ("orchestrator.workloads.matmul.cpu",)
     packages = ("torch",)
 
     def present(self) -> bool:

@@ -33,8 +33,11 @@ _BRANDS = frozenset({"nvidia", "geforce", "tesla", "quadro", "generation", "gpu"
 
 class CudaBackend(Backend):
     name = "cuda"
+    option_names = ("root",)
+    placeholder_names = ("bdf", "uuid")
     engine = "cuda"
-    preload = ("torch", "workloads.matmul.cuda", "workloads.matmul.cuda_kernel")
+    engine_needs = ("torch", "numpy")
+    preload = ("torch", "orchestrator.workloads.matmul.cuda", "orchestrator.workloads.matmul.cuda_kernel")
     packages = ("torch", "triton")
     sample_period_s = 0.25  # so that a pulse of a second or two shows
     counts_errors = True

@@ -8,6 +8,7 @@ from orchestrator.model.device import Device
 
 class ShellBackend(Backend):
     name = "shell"
+    lists_devices = True
 
     def discover(self) -> list[Device]:
         return [

@@ -17,7 +17,7 @@ from orchestrator.model.device import Device, Sample, file_name
 from orchestrator.model.experiment import Flaws
 from orchestrator.model.grid import Grid
 from orchestrator.model.versions import compare_versions
-from workloads.units import parse_duration_s
+from orchestrator.workloads import units
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,9 @@ CLOCK_MHZ = 1000.0
 
 class SimulatedBackend(ShellBackend):
     name = "simulated"
+    option_names = ("seed", "firmware", "cell_time")
     engine = "simulated"
-    preload = ("workloads.matmul.simulated",)
+    preload = ("orchestrator.workloads.matmul.simulated",)
     shared = False
     sample_period_s = 0.05
     _load = (0, 0.0)  # the active cores and the speed of the attempt that runs
@@ -77,14 +78,14 @@ class SimulatedBackend(ShellBackend):
             "seed": self._random(device, params["cell_id"], params["attempt"]).getrandbits(64),
             "chips": device.chips,
             "tflops_per_chip": TFLOPS_PER_CORE[workload] * cores * speed,
-            "hang_rate": 1.0 if self._state(device, "stuck").exists() else self.hang_rate(device, params),
+            "hang_rate": 1.0 if self._state(device, "stuck").exists() else self._hang_rate(device, params),
             "corrupt_rate": flaws.corrupt_rate,
             "cell_s": self._cell_s(),
             "hang_leaves": [str(self._state(device, s)) for s in ("stuck", "lost")[: 1 + flaws.loses_chip]],
         }
         return Pin(env, engine_options=options)
 
-    def hang_rate(self, device: Device, params: Mapping[str, str]) -> float:
+    def _hang_rate(self, device: Device, params: Mapping[str, str]) -> float:
         """The chance that any of the device's chips hangs in one iteration."""
         flaws, workload = self._flaws(device), params["builtin"]
         droop_mv = DROOP_MV_PER_CORE[workload] * int(params["cores"])
@@ -139,7 +140,7 @@ class SimulatedBackend(ShellBackend):
         ]
 
     def _cell_s(self) -> float:
-        return parse_duration_s(self.host.options.get("cell_time", "20ms"))
+        return units.parse_duration_s(self.host.options.get("cell_time", "20ms"))
 
     def _flaws(self, device: Device) -> Flaws:
         return next(listed.flaws for listed in self.host.devices if listed.id == device.id)

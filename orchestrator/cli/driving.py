@@ -1,10 +1,10 @@
 """The verbs that start a driver."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -33,10 +33,7 @@ def run(
 
     Example: gridsoak run sweep.yaml --out runs/monday --flash
     """
-    call = partial(orchestrator.run, experiment, out, lab=lab, overrides=overrides or (), select=select)
-    _drive(
-        call, fail_on, detach, flash=flash, assume_firmware=assume_firmware, max_failures=max_failures, address=address
-    )
+    _drive(partial(orchestrator.run, experiment, out, lab=lab, overrides=overrides or ()), locals())
 
 
 def resume(
@@ -53,10 +50,7 @@ def resume(
 
     Example: gridsoak resume runs/monday --flash
     """
-    call = partial(orchestrator.resume, folder, select=select)
-    _drive(
-        call, fail_on, detach, flash=flash, assume_firmware=assume_firmware, max_failures=max_failures, address=address
-    )
+    _drive(partial(orchestrator.resume, folder), locals())
 
 
 def rerun(
@@ -77,22 +71,24 @@ def rerun(
 
     Example: gridsoak rerun runs/monday --status hung --times 3
     """
-    call = partial(orchestrator.rerun, folder, status=status, times=times, select=select)
-    _drive(
-        call, fail_on, detach, flash=flash, assume_firmware=assume_firmware, max_failures=max_failures, address=address
-    )
+    _drive(partial(orchestrator.rerun, folder, status=status, times=times), locals())
 
 
-def _drive(call: Callable[..., "Result"], fail_on: o.Level, detach: bool, **options: object) -> None:
+def _drive(call: Callable[..., "Result"], arguments: Mapping[str, Any]) -> None:
     from orchestrator.cli import live
     from orchestrator.cli.detach import Detached
+    from orchestrator.sweep.options import DriverOptions
 
-    with Detached() if detach else live.view() as view:
-        result = call(observer=view, **options)
+    with Detached() if arguments["detach"] else live.view() as view:
+        result = call(observer=view, **vars(DriverOptions.among(arguments)))
 
     from orchestrator.report import print_summary
 
     with contextlib.suppress(OSError):  # its terminal may have gone
         print_summary(result, result.findings, live.console())
-    code = ExitCode.INTERRUPTED if result.interrupted else result.findings.exit_code(fail_on is o.Level.SUSPECT)
+    code = (
+        ExitCode.INTERRUPTED
+        if result.interrupted
+        else result.findings.exit_code(arguments["fail_on"] is o.Level.SUSPECT)
+    )
     raise typer.Exit(code)

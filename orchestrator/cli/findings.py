@@ -10,7 +10,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.model.errors import InputError
-from workloads.units import parse_share
+from orchestrator.workloads import units
 
 
 class Format(StrEnum):
@@ -104,19 +104,19 @@ def outliers(
     from rich.console import Console
 
     from orchestrator.analysis.table_layout import Layout
-    from orchestrator.report.inquiry import inquire, print_inquiry
-    from orchestrator.report.jsonform import dumps, outlier_records
-    from orchestrator.report.terminal import print_paragraph
+    from orchestrator.report.formats.json import dumps, outlier_records
+    from orchestrator.report.formats.terminal import print_paragraph
+    from orchestrator.report.outliers import assess_outliers, print_outliers
 
     layout = Layout(device, board, tuple(value or ()), wide)
-    inquiry = inquire(source, overrides, floors, lower or [], axis or [], _MARKS.get(decimal), layout)
-    for note in inquiry.notes:
+    found = assess_outliers(source, overrides, floors, lower or [], axis or [], _MARKS.get(decimal), layout)
+    for note in found.notes:
         print_paragraph(Console(stderr=as_json), note, "yellow")
     if as_json:
-        sys.stdout.write(dumps(outlier_records(inquiry.outliers)))
+        sys.stdout.write(dumps(outlier_records(found.outliers)))
     else:
-        print_inquiry(inquiry, Console(), fail_on is o.Level.SUSPECT)
-    raise typer.Exit(inquiry.exit_code(fail_on is o.Level.SUSPECT))
+        print_outliers(found, Console(), fail_on is o.Level.SUSPECT)
+    raise typer.Exit(found.exit_code(fail_on is o.Level.SUSPECT))
 
 
 def compare(
@@ -150,7 +150,7 @@ def compare(
 
 def _share(option: str, text: str) -> float:
     try:
-        return parse_share(text)
+        return units.parse_share(text)
     except ValueError as error:
         raise InputError(f"--{option}: {error}") from None
 

@@ -5,13 +5,14 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from pydantic_core import to_json
 from rich.table import Table
 
-from orchestrator.api.lab import Plan
+from orchestrator.api.lab import LabPlan
 from orchestrator.cli.live import console
 from orchestrator.model.cell import Cell
 from orchestrator.model.device import Device, Inventory
-from orchestrator.model.events import Surveyed, Unreachable
+from orchestrator.model.events import InventoryTaken, Unreachable
 from orchestrator.model.plural import count
 
 MAX_CELLS_LISTED = 40
@@ -57,8 +58,8 @@ def _warn(problems: Iterable[str]) -> None:
         print(problem, file=sys.stderr)
 
 
-def print_devices(found: Sequence[Surveyed | Unreachable], as_json: bool) -> None:
-    inventories = [each.inventory for each in found if isinstance(each, Surveyed)]
+def print_devices(found: Sequence[InventoryTaken | Unreachable], as_json: bool) -> None:
+    inventories = [each.inventory for each in found if isinstance(each, InventoryTaken)]
     devices = [device for inventory in inventories for device in inventory.devices]
     if as_json:
         print(json.dumps([_device_json(device) for device in devices], indent=2))
@@ -74,14 +75,14 @@ def print_devices(found: Sequence[Surveyed | Unreachable], as_json: bool) -> Non
     _warn(_problems(inventories, (each for each in found if isinstance(each, Unreachable))))
 
 
-def _cells(plan: Plan) -> Iterator[Cell]:
+def _cells(plan: LabPlan) -> Iterator[Cell]:
     for host in plan.hosts:
         for device in host.inventory.devices:
             for cell_id, point, repeat, unsupported in host.cells.get(device.id, ()):
                 yield Cell(cell_id, device, host.points[point], repeat, unsupported)
 
 
-def print_plan(plan: Plan) -> None:
+def print_plan(plan: LabPlan) -> None:
     out, experiment = console(), plan.experiment
     table, reasons = _table("host", "device", "board", "firmware", "cells", "unsupported"), Counter[str]()
     total = 0
@@ -120,7 +121,7 @@ def print_plan(plan: Plan) -> None:
     _warn(f"warning: {warning}" for warning in plan.warnings)
 
 
-def print_plan_json(plan: Plan) -> None:
+def print_plan_json(plan: LabPlan) -> None:
     problems = _problems((host.inventory for host in plan.hosts), plan.unreachable)
     head = {
         "name": plan.experiment.name,
@@ -129,16 +130,11 @@ def print_plan_json(plan: Plan) -> None:
         "problems": problems,
         "warnings": plan.warnings,
     }
-    # A million cells are written as they come, with each point and device encoded once.
-    write, separator = sys.stdout.write, "\n"
-    write(json.dumps(head)[:-1] + ', "cells": [')
-    for host in plan.hosts:
-        points = [json.dumps(point)[1:-1] for point in host.points]
-        for device in host.inventory.devices:
-            own = json.dumps({"host": device.host, "device": device.id, "board": device.board})[1:-1]
-            for cell_id, point, repeat, unsupported in host.cells.get(device.id, ()):
-                reason = json.dumps(unsupported) if unsupported else "null"
-                rest = f'"repeat": {repeat}, "unsupported": {reason}'
-                write(f'{separator}{{"cell_id": "{cell_id}", {own}, {points[point]}, {rest}}}')
-                separator = ",\n"
-    write("\n]}\n")
+    cells = (  # a generator, so that a million of them are never held as dicts
+        {"cell_id": cell_id, "host": device.host, "device": device.id, "board": device.board}
+        | {**host.points[point], "repeat": repeat, "unsupported": unsupported}
+        for host in plan.hosts
+        for device in host.inventory.devices
+        for cell_id, point, repeat, unsupported in host.cells.get(device.id, ())
+    )
+    sys.stdout.buffer.writelines([to_json({**head, "cells": cells}, ensure_ascii=True), b"\n"])

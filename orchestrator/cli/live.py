@@ -16,7 +16,7 @@ from orchestrator.model.cell import Cell, Outcome
 from orchestrator.model.status import FAILURES, Status
 from orchestrator.results.live import DeviceNow, Snapshot
 from orchestrator.sweep.observer import Observer
-from workloads.units import format_duration
+from orchestrator.workloads import units
 
 PLAIN_TOTALS_PERIOD_S = 60
 _ROWS_AROUND_TABLE = 5
@@ -107,9 +107,9 @@ def totals(snapshot: Snapshot) -> Text:
             Text(f"{count:,} {status}", "red" if status in FAILURES else "green" if status == "passed" else "yellow")
         )
     parts.append(Text(f"{sum(device.cells_left for device in snapshot.devices):,} to go"))
-    parts.append(Text(f"{format_duration(round(snapshot.elapsed_s))} so far"))
+    parts.append(Text(f"{units.format_duration(round(snapshot.elapsed_s))} so far"))
     if snapshot.left_s is not None:
-        parts.append(Text(f"about {format_duration(round(snapshot.left_s))} left"))
+        parts.append(Text(f"about {units.format_duration(round(snapshot.left_s))} left"))
     if snapshot.awaited_hosts:
         parts.append(Text(f"starting {', '.join(snapshot.awaited_hosts)}"))
     return Text(", ").join(parts)

@@ -118,7 +118,7 @@ def void(
 
 
 def _resume(folder: Path) -> str:
-    from orchestrator.report.commands import resume_command
+    from orchestrator.report.sections.commands import resume_command
     from orchestrator.results.run import open_run
 
     return resume_command(open_run(folder), str(folder))

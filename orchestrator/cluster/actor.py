@@ -4,9 +4,9 @@ import os
 import pickle
 
 from orchestrator.host.assignment import Assignment
-from orchestrator.host.client import GuardClient, survey
+from orchestrator.host.client import GuardClient, take_inventory
 from orchestrator.host.scratch import Scratch, Shipment
-from orchestrator.model.events import Surveyed, Unreachable
+from orchestrator.model.events import InventoryTaken, Unreachable
 
 
 class DeviceActor:
@@ -19,12 +19,14 @@ class DeviceActor:
         """`GuardClient.exchange`, pickled both ways: Ray passes bytes on at a fraction of the cost of objects."""
         return pickle.dumps(self._guard.exchange(*pickle.loads(arguments)))
 
-    def survey(self, assignment: Assignment, environ: dict[str, str] | None, files: Shipment) -> Surveyed | Unreachable:
+    def take_inventory(
+        self, assignment: Assignment, environ: dict[str, str] | None, files: Shipment
+    ) -> InventoryTaken | Unreachable:
         try:
             Scratch(assignment.run_id, assignment.host).unpack(files)
         except OSError as error:
             return Unreachable(assignment.host, f"cannot store the experiment's files there: {error}")
-        return survey(assignment, _without_ray(environ))
+        return take_inventory(assignment, _without_ray(environ))
 
     def tidy(self, assignment: Assignment, shipped: list[str]) -> None:
         Scratch(assignment.run_id, assignment.host).remove(shipped)

@@ -15,13 +15,13 @@ import time
 from multiprocessing.connection import Pipe
 from pathlib import Path
 
-from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings, Spare, Tidy
-from orchestrator.host.client import python_argv
-from orchestrator.host.output import last_line
-from orchestrator.host.tree import kill_session
+from orchestrator.cluster.messages import CannotStart, ClusterSettings, Connect, Enroll, Ready, Spare, Tidy
+from orchestrator.host.process.output import last_line
+from orchestrator.host.process.program import python_argv
+from orchestrator.host.process.tree import kill_session
 from orchestrator.model.device import Inventory
 from orchestrator.model.errors import ClusterError, InputError
-from orchestrator.model.events import Event, Lost, Progress, RayEnded, Surveyed, Unreachable
+from orchestrator.model.events import Event, InventoryTaken, Lost, Progress, RayEnded, Unreachable
 from orchestrator.model.orders import Order, Stop
 from orchestrator.model.untrusted import plain_text
 
@@ -32,9 +32,9 @@ MAX_LOG_CHARS = 20_000
 
 
 class Cluster:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ClusterSettings) -> None:
         self._settings = settings
-        self.reaching: set[str] = set()  # hosts
+        self.connecting: set[str] = set()  # hosts
         self._standing: list[Enroll | Spare] = []  # what a new hub must be told again
         self._woken_s = time.monotonic()
         self._unanswered: set[str] = set()  # devices
@@ -47,16 +47,16 @@ class Cluster:
         try:
             message = self._connection.recv() if self._connection.poll(START_LIMIT_S) else None
         except (EOFError, OSError):
-            message = CannotStart(self._last_words())
+            message = CannotStart(self._last_log_line())
         if not isinstance(message, Ready):
             reason = message.reason if message else f"no answer in {START_LIMIT_S} s"
             raise InputError(f"cannot join the Ray cluster at {self._settings.address}: {reason}")
         self._ready = message
         return message
 
-    def reach(self, host: str) -> None:
-        self.reaching.add(host)
-        self._post(Reach(host))
+    def connect(self, host: str) -> None:
+        self.connecting.add(host)
+        self._post(Connect(host))
 
     def enroll(self, inventory: Inventory) -> None:
         self._standing.append(Enroll(inventory))
@@ -79,17 +79,17 @@ class Cluster:
         try:
             message = self._connection.recv()
         except (EOFError, OSError):
-            return self._restart(self._last_words())
+            return self._restart(self._last_log_line())
         match message:
             case Ready():
                 self._ready, self._failed_starts = message, 0
                 return []
             case CannotStart():
                 return self._restart(message.reason)
-            case Surveyed():
-                self.reaching.discard(message.inventory.host)
+            case InventoryTaken():
+                self.connecting.discard(message.inventory.host)
             case Unreachable():
-                self.reaching.discard(message.host)
+                self.connecting.discard(message.host)
             case _ if not isinstance(message, Progress):
                 self._unanswered.discard(message.device)
         return [message]
@@ -121,7 +121,7 @@ class Cluster:
                 cwd=self._temp,
                 start_new_session=True,  # out of reach of Ctrl-C
             )
-        for message in (self._settings, *self._standing, *map(Reach, self.reaching)):
+        for message in (self._settings, *self._standing, *map(Connect, self.connecting)):
             self._post(message)
 
     def _post(self, message: object) -> None:
@@ -139,7 +139,7 @@ class Cluster:
             return plain_text((self._temp / "hub.log").read_text(errors="replace")[-MAX_LOG_CHARS:])
         return ""
 
-    def _last_words(self) -> str:
+    def _last_log_line(self) -> str:
         return last_line(self._log()) or "its hub was killed"
 
     def _restart(self, reason: str) -> list[Event]:

@@ -13,17 +13,17 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.cluster.actor import DeviceActor
-from orchestrator.cluster.messages import HostDown, Settings
+from orchestrator.cluster.messages import ClusterSettings, HostDown
 from orchestrator.cluster.shipment import pack
 from orchestrator.cluster.ssh import Worker
 from orchestrator.host.assignment import Assignment
 from orchestrator.host.client import GuardDied
 from orchestrator.model.errors import InputError, own_fault, suggest
-from orchestrator.model.events import Surveyed, Unreachable
+from orchestrator.model.events import InventoryTaken, Unreachable
 from orchestrator.model.experiment import Host
-from workloads.units import format_duration
+from orchestrator.workloads import units
 
-SURVEY_LIMIT_S = 1800
+INVENTORY_LIMIT_S = 1800
 RETRY_AFTER_S = 0.4  # the devices of a host that is down share one try
 
 
@@ -60,7 +60,7 @@ def call(reference: Any, place: Place, limit_s: float) -> Any:
             ) from None
         except RayError as error:
             raise HostDown(f"its Ray actor ended ({type(error).__name__})") from None
-    raise HostDown(f"no answer for {format_duration(limit_s)}")
+    raise HostDown(f"no answer for {units.format_duration(limit_s)}")
 
 
 def node_names(node: dict[str, Any]) -> list[str]:
@@ -76,7 +76,7 @@ def living_nodes() -> list[dict[str, Any]]:
 
 class RayHost:
     def __init__(
-        self, settings: Settings, host: Host, start_worker: Callable[[Host], Worker], spared: set[str]
+        self, settings: ClusterSettings, host: Host, start_worker: Callable[[Host], Worker], spared: set[str]
     ) -> None:
         self.remote = settings.is_remote(host.name)
         self.shipped: list[str] = []
@@ -84,20 +84,20 @@ class RayHost:
         self._spared = spared
         self._lock = threading.Lock()
         self._place: Place | None = None
-        self._surveyed: Surveyed | None = None
+        self._inventory: InventoryTaken | None = None
         self._failure: tuple[float, HostDown] | None = None
 
     def assignment(self) -> Assignment:
         settings = self._settings
         return Assignment(settings.run_id, settings.run_folder, settings.experiment, self._host.name, self.remote)
 
-    def reach(self) -> Surveyed | Unreachable:
+    def connect(self) -> InventoryTaken | Unreachable:
         try:
             self.bring_up()
         except HostDown as down:
             return Unreachable(self._host.name, str(down), down.bad_input, down.log)
-        assert self._surveyed
-        return self._surveyed
+        assert self._inventory
+        return self._inventory
 
     def bring_up(self) -> Place:
         """The host's node, started again and given the experiment's files if it was lost."""
@@ -108,9 +108,9 @@ class RayHost:
                 raise self._failure[1]
             try:
                 if not (self._place and self._place.alive()):
-                    self._place = self._surveyed = None
+                    self._place = self._inventory = None
                     self._place = self._joined_node() if self._settings.address else self._own_worker()
-                self._surveyed = self._surveyed or self._survey(self._place)
+                self._inventory = self._inventory or self._take_inventory(self._place)
             except HostDown as down:
                 self._failure = (time.monotonic(), down)
                 raise
@@ -136,7 +136,7 @@ class RayHost:
 
         return Place(node_id, None, alive, lambda: not alive())
 
-    def _survey(self, place: Place) -> Surveyed:
+    def _take_inventory(self, place: Place) -> InventoryTaken:
         try:
             files = pack(self._settings.experiment)
         except InputError as error:
@@ -144,13 +144,15 @@ class RayHost:
         self.shipped, actor = list(files), new_actor(place)
         try:
             found = call(
-                actor.survey.remote(replace(self.assignment(), spared=frozenset(self._spared)), place.environ, files),
+                actor.take_inventory.remote(
+                    replace(self.assignment(), spared=frozenset(self._spared)), place.environ, files
+                ),
                 place,
-                SURVEY_LIMIT_S,
+                INVENTORY_LIMIT_S,
             )
         finally:
             ray.kill(actor)
         if isinstance(found, Unreachable):
             raise HostDown(found.reason, bad_input=found.bad_input, log=found.log)
-        assert isinstance(found, Surveyed)
+        assert isinstance(found, InventoryTaken)
         return found

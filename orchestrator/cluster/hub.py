@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from orchestrator.cluster import node, ssh
 from orchestrator.cluster.identity import PACKAGES, ROOT
-from orchestrator.cluster.messages import CannotStart, Enroll, Reach, Ready, Settings, Spare, Tidy
-from orchestrator.host.tree import kill_session
+from orchestrator.cluster.messages import CannotStart, ClusterSettings, Connect, Enroll, Ready, Spare, Tidy
+from orchestrator.host.process.tree import kill_session
 from orchestrator.model.experiment import Host
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Hub:
     def __init__(self, connection: "Connection[Any, Any]", temp: str) -> None:
         self._connection, self._temp = connection, temp
         self._sending = threading.Lock()
-        self._settings: Settings = connection.recv()
+        self._settings: ClusterSettings = connection.recv()
         self._token = None if self._settings.address else secrets.token_hex(32)
         self._head: Any = None
         self._hosts: dict[str, RayHost] = {}
@@ -92,9 +92,9 @@ class Hub:
 
     def _dispatch(self, message: Any) -> None:
         match message:
-            case Reach():
+            case Connect():
                 host = self._host(message.host)
-                threading.Thread(target=lambda: self._send(host.reach()), daemon=True).start()
+                threading.Thread(target=lambda: self._send(host.connect()), daemon=True).start()
             case Enroll(inventory):
                 from orchestrator.cluster.relay import Relay
 
@@ -136,13 +136,13 @@ class Hub:
         except OSError:
             self._end()
 
-    def _end(self, last_words: str = "") -> NoReturn:
+    def _end(self, reason: str = "") -> NoReturn:
         try:
-            print(last_words, flush=True)
+            print(reason, flush=True)
             ssh.close_all(list(self._workers.values()))
         finally:
             kill_session(os.getpid())
-            if not last_words:  # else the driver lives, and reads them before it removes the folder
+            if not reason:  # else the driver lives, and reads them before it removes the folder
                 shutil.rmtree(self._temp, ignore_errors=True)
             os._exit(0)
 

@@ -14,14 +14,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from orchestrator.backends import candidates
 from orchestrator.cluster import ssh
-from orchestrator.cluster.identity import MARK, PACKAGES, ROOT, identity, own_files
+from orchestrator.cluster.identity import MARK, PACKAGES, ROOT, identity, own_files, plug_in_source, plug_ins_for
 from orchestrator.cluster.messages import HostDown
-from orchestrator.host.output import last_line
+from orchestrator.host.process.output import last_line
 from orchestrator.model.experiment import Host
 
 HOST_NEEDS = ("ray", "nvidia-ml-py", "ruamel.yaml")
-BUILT_INS_NEED = ("torch", "numpy")
 _UNUSED = ("ray/jars/", "ray/dashboard/client/", "ray/cpp/")
 _LISTING = "gridsoak-packages.json"
 
@@ -41,7 +41,7 @@ if fresh:
     venv.create(folder, clear=True, symlinks=True)
     open(os.path.join(folder, "gridsoak"), "w").close()
 site = os.path.join(folder, "lib", "python%d.%d" % sys.version_info[:2], "site-packages")
-for package in {PACKAGES!r}:
+for package in sys.argv[4:]:
     shutil.rmtree(os.path.join(site, package), ignore_errors=True)
 with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
     archive.extraction_filter = getattr(tarfile, "tar_filter", None)
@@ -70,12 +70,23 @@ def install(host: Host, *, torch: bool) -> str:
     if machine != platform.machine():
         raise HostDown(f"it is an {machine} machine, and the driver's packages are for {platform.machine()}.")
 
-    needs_torch = torch and host.backend in ("auto", "cpu", "cuda") and not host.stack.python
-    packages = _with_requirements([*HOST_NEEDS, *(BUILT_INS_NEED if needs_torch else ())])
+    entries = plug_ins_for(host.backend)
+    sources = [source for entry in entries if (source := plug_in_source(entry))]
+    needed = [*HOST_NEEDS, *(entry.dist.name for entry in entries if entry.dist)]
+    if torch and not host.stack.python:
+        needed += [name for kind in candidates(host.backend) for name in kind.engine_needs]
+    packages = _with_requirements(needed)
     listing = {"python": ours} | {name: package.version for name, package in sorted(packages.items())}
-    fresh = not installed or not listing.items() <= installed.items()
+    listing["plug-ins"] = " ".join(
+        f"{entry.name}={entry.value}" for entry in entries
+    )  # one that has gone must go there
+    fresh = not installed or not listing.items() <= ({"plug-ins": ""} | installed).items()
     files = [(path, str(path.relative_to(ROOT))) for path in own_files()]
-    arguments = shlex.join(["fresh" if fresh else "keep", json.dumps(listing if fresh else installed)])
+    for source in sources:  # each time, like gridsoak's own: its code may change under one version
+        paths = (path for path in (source, *source.rglob("*")) if path.is_file() and path.suffix != ".pyc")
+        files += [(path, str(path.relative_to(source.parent))) for path in paths]
+    replaced = [*PACKAGES, *(source.name for source in sources)]
+    arguments = shlex.join(["fresh" if fresh else "keep", json.dumps(listing if fresh else installed), *replaced])
     _send(
         host,
         f"{python} -c {shlex.quote(_UNPACK)} {venv} {arguments}",
@@ -86,13 +97,16 @@ def install(host: Host, *, torch: bool) -> str:
     if loads.returncode:
         raise HostDown(f"the driver's Ray does not load there: {last_line(loads.stderr)}")
     ssh.greet(host, None)
-    return f"gridsoak {identity()['gridsoak']} and Ray {identity()['Ray']} are in {host.folder}"
+    parts = [f"{part} {version}" for part, version in identity(host.backend).items() if part not in ("Python", "Ray")]
+    return f"{', '.join(parts)} and Ray {identity()['Ray']} are in {host.folder}"
 
 
 def _with_requirements(names: Iterable[str]) -> dict[str, metadata.Distribution]:
     found: dict[str, metadata.Distribution] = {}
     wanted = [(canonicalize_name(name), "") for name in names]
     for name, extra in wanted:
+        if name == "gridsoak":  # a plug-in requires it, and a host needs only a part of what it requires
+            continue
         with contextlib.suppress(metadata.PackageNotFoundError):  # then the driver does without it too
             found[name] = metadata.distribution(name)
             for needed in map(Requirement, found[name].requires or ()):

@@ -7,7 +7,7 @@ from orchestrator.model.experiment import Experiment
 
 
 @dataclass(frozen=True)
-class Settings:
+class ClusterSettings:
     run_id: str
     run_folder: str
     experiment: Experiment
@@ -29,7 +29,7 @@ class CannotStart:
 
 
 @dataclass(frozen=True)
-class Reach:
+class Connect:
     """Bring a remote host up. Answered by Surveyed or Unreachable."""
 
     host: str

@@ -14,9 +14,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.cluster.identity import MARK, identity
+from orchestrator.backends import AUTO
+from orchestrator.cluster.identity import MARK, PLUG_IN, identity
 from orchestrator.cluster.messages import HostDown
-from orchestrator.host.output import last_line
+from orchestrator.host.process.output import last_line
 from orchestrator.model.experiment import Experiment, Host, HostPath
 
 CONNECT_LIMIT_S = 10
@@ -79,9 +80,11 @@ def greet(host: Host, experiment: Experiment | None) -> None:
     fix = "Run `gridsoak lab setup` with this lab file."
     if answer is None:
         raise HostDown(f"gridsoak is not installed in {host.folder} there. {fix}", bad_input=True)
-    for part, ours in identity().items():
-        if (theirs := answer["identity"].get(part)) != ours:
-            raise HostDown(f"it has {part} {theirs}, and this machine {ours}. {fix}", bad_input=True)
+    ours, theirs = identity(host.backend), answer["identity"]
+    for part in (*ours, *(part for part in theirs if host.backend == AUTO or part == PLUG_IN + host.backend)):
+        if theirs.get(part) != ours.get(part):
+            has = f"has {part} {theirs[part]}" if part in theirs else f"lacks {part}"
+            raise HostDown(f"it {has}, and this machine {ours.get(part, 'none')}. {fix}", bad_input=True)
     if answer["missing"]:
         hint = "Copy it there, or name it by a relative path to have it shipped."
         raise HostDown(f"it has no {answer['missing'][0]}. {hint}", bad_input=True)

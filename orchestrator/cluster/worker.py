@@ -16,7 +16,7 @@ from typing import NoReturn
 from orchestrator.cluster import node
 from orchestrator.cluster.identity import MARK
 from orchestrator.cluster.ssh import CONNECT_LIMIT_S, JOIN_LIMIT_S, RAY_DIED
-from orchestrator.host.tree import kill_session
+from orchestrator.host.process.tree import kill_session
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Survey:
+class TakeInventory:
     """Answered by Surveyed or Unreachable."""
 
 

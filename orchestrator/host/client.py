@@ -7,12 +7,12 @@ import sys
 import time
 from collections.abc import Mapping
 from multiprocessing.connection import Pipe
-from pathlib import Path
 
-from orchestrator.host.assignment import Assignment, Poll, Survey
-from orchestrator.host.mark import end_marked
-from orchestrator.host.tree import kill_session
-from orchestrator.model.events import Event, Progress, Surveyed, Unreachable
+from orchestrator.host.assignment import Assignment, Poll, TakeInventory
+from orchestrator.host.process.mark import end_marked
+from orchestrator.host.process.program import python_argv
+from orchestrator.host.process.tree import kill_session
+from orchestrator.model.events import Event, InventoryTaken, Progress, Unreachable
 from orchestrator.model.orders import Order
 
 POLL_S = 0.25
@@ -20,13 +20,6 @@ POLL_S = 0.25
 
 class GuardDied(Exception):
     pass
-
-
-def python_argv(module: str) -> list[str]:
-    """Runs a module of this very copy of gridsoak, and leaves no PYTHONPATH for a workload to inherit."""
-    root = str(Path(__file__).parents[2])
-    code = f"import sys; sys.path.insert(0, {root!r}); from {module} import main; main()"
-    return [sys.executable, "-P", "-c", code]
 
 
 class GuardClient:
@@ -43,7 +36,7 @@ class GuardClient:
         except (EOFError, OSError):
             raise GuardDied(f"the guard did not start under {sys.executable}") from None
 
-    def exchange(self, order: Order | Survey | None, wait_s: float = POLL_S) -> list[Event]:
+    def exchange(self, order: Order | TakeInventory | None, wait_s: float = POLL_S) -> list[Event]:
         """Send the order, or else a poll. Return what arrives in `wait_s`, and at once on an answer."""
         events: list[Event] = []
         deadline = time.monotonic() + wait_s
@@ -65,17 +58,17 @@ class GuardClient:
         self._connection.close()
 
 
-def survey(assignment: Assignment, environ: Mapping[str, str] = os.environ) -> Surveyed | Unreachable:
+def take_inventory(assignment: Assignment, environ: Mapping[str, str] = os.environ) -> InventoryTaken | Unreachable:
     """Find a host's devices, in a guard of its own: a vendor's tool or driver may hang there too."""
     try:
         guard = GuardClient(assignment, environ)
         try:
-            events = guard.exchange(Survey())
+            events = guard.exchange(TakeInventory())
             while not events:
                 events = guard.exchange(None)
         finally:
             guard.close()
     except GuardDied as error:
         return Unreachable(assignment.host, str(error))
-    assert isinstance(events[0], Surveyed | Unreachable)
+    assert isinstance(events[0], InventoryTaken | Unreachable)
     return events[0]

@@ -9,7 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from orchestrator.backends.leases import state_root
+from orchestrator.files import replace_file, state_root
 from orchestrator.model.cell import Link, Measurement, Outcome, PatternProblem, Problem, Trace
 from orchestrator.model.device import file_name
 from orchestrator.model.status import Status
@@ -104,28 +104,3 @@ class Scratch:
 
 def _fields(instance: Any) -> dict[str, Any]:
     return {field.name: getattr(instance, field.name) for field in fields(instance)}
-
-
-def replace_file(path: Path, content: bytes, mode: int, *, sync: bool = False) -> None:
-    partial = f"{path}.{os.urandom(4).hex()}.partial"
-    try:
-        with open(partial, "xb") as file:
-            os.fchmod(file.fileno(), mode)
-            file.write(content)
-            if sync:
-                file.flush()
-                os.fsync(file.fileno())
-        os.replace(partial, path)
-        if sync:  # or a power loss could undo the new name
-            sync_folder(path.parent)
-    except OSError:
-        Path(partial).unlink(missing_ok=True)
-        raise
-
-
-def sync_folder(folder: Path) -> None:
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)

@@ -4,6 +4,8 @@ from typing import Literal
 
 Columns = dict[str, Literal["text", "int", "float", "bool", "time", "floats"]]
 
+FURTHER_AXES = "further_axes"  # the key under which a frame's `attrs` name them
+
 # In cells, attempts and metrics alike. Each further axis follows them.
 CELL: Columns = {
     "cell_id": "text",

@@ -9,6 +9,18 @@ from orchestrator.model.grid import Grid
 
 
 @dataclass(frozen=True, slots=True)
+class Part:
+    """One card of a device, as it was when the run was planned."""
+
+    id: str
+    board: str
+    chips: int
+    addresses: tuple[str, ...] = ()  # on the PCI bus
+    widths: tuple[int | None, ...] = ()  # the lanes of each
+    links: int | None = None  # to other chips
+
+
+@dataclass(frozen=True, slots=True)
 class Device:
     """What is opened, locked and reset as one."""
 
@@ -24,6 +36,7 @@ class Device:
     details: dict[str, str] = field(default_factory=dict)  # the back end's own
     warnings: tuple[str, ...] = ()
     simulated: bool = False
+    parts: tuple[Part, ...] = ()
 
     @property
     def locks(self) -> tuple[str, ...]:

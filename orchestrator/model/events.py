@@ -109,7 +109,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Surveyed:
+class InventoryTaken:
     inventory: Inventory
 
 
@@ -130,4 +130,4 @@ class RayEnded:
 
 
 Answer = Acquired | Busy | Refused | Checked | Ended | Flashed | PowerCycled | Released | Lost
-Event = Answer | Progress | Surveyed | Unreachable | RayEnded
+Event = Answer | Progress | InventoryTaken | Unreachable | RayEnded

@@ -9,7 +9,7 @@ from orchestrator.results.history import CellHistory, History
 from orchestrator.schedule.state import Backlog, Task
 
 
-class Work:
+class CellsToRun:
     """Which cells get attempts. With `times`, that many more each; without, as many as it takes to a verdict."""
 
     def __init__(self, wanted: Callable[[CellHistory], bool] = lambda entry: True, times: int | None = None) -> None:
@@ -28,7 +28,10 @@ class Work:
         devices = [history.devices[device.id] for device in history.inventories[host].devices]
         if any(self.takes(entry) for device in devices for entry in device.cells):
             return True
-        return any(d.needs_reset or d.quarantine or (d.last_attempt and d.last_attempt.provisional) for d in devices)
+        return any(
+            d.state.needs_reset or d.state.quarantine or (d.last_attempt and d.last_attempt.provisional)
+            for d in devices
+        )
 
     def backlogs(self, history: History, found: Inventory) -> tuple[list[Backlog], list[CellsSkipped]]:
         """The inventory stays as it was frozen: a new device is ignored, and a missing one's cells are skipped."""
@@ -41,13 +44,13 @@ class Work:
                 reason = f"device {frozen.id} is missing from host {found.host}"
                 skipped.append(CellsSkipped(tuple(task.cell.id for task in tasks), Status.NOT_RUN, reason))
                 tasks = []
-            backlog = Backlog(frozen, tasks, needs_reset=device.needs_reset, quarantined=bool(device.quarantine))
+            backlog = Backlog(frozen, tasks, device.state)
             backlog.unsure = frozen.id in history.unsure
             if (last := device.last_attempt) and last.provisional:
-                backlog.unheard = last.outcome
+                backlog.provisional = last.outcome
                 if self.times is None and last.void_reason is None:
-                    backlog.unheard_task = next((task for task in tasks if task.cell is last.cell), None)
-            if device.cells and (frozen.id in present or backlog.unheard):
+                    backlog.provisional_task = next((task for task in tasks if task.cell is last.cell), None)
+            if device.cells and (frozen.id in present or backlog.provisional):
                 backlogs.append(backlog)
         return backlogs, skipped
 

@@ -2,12 +2,12 @@
 
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.report.findings import Findings, assess
-from orchestrator.report.jsonform import to_json
-from orchestrator.report.junit import to_junit
-from orchestrator.report.markdown import to_markdown
-from orchestrator.report.page import to_html
+from orchestrator.report.formats.html.page import to_html
+from orchestrator.report.formats.json import to_json
+from orchestrator.report.formats.junit import to_junit
+from orchestrator.report.formats.markdown import to_markdown
+from orchestrator.report.formats.terminal import print_summary, to_text
 from orchestrator.report.speeds import read_baseline
-from orchestrator.report.terminal import print_summary, to_text
 from orchestrator.results.run import Run
 
 __all__ = ["Findings", "assess", "print_summary", "read_baseline", "render"]

@@ -7,15 +7,15 @@ import pandas as pd
 from rich.console import Console
 
 from orchestrator import analysis
-from orchestrator.analysis.axes import Record, column_of, records
+from orchestrator.analysis.axes import Row, column_of, records
 from orchestrator.analysis.compare import Change
 from orchestrator.model.errors import ExitCode, InputError, suggest
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL
-from orchestrator.report import terminal
-from orchestrator.report.jsonform import dumps
-from orchestrator.report.outline import MAX_REASON, simulated_notice
-from orchestrator.report.section import Section, Table, cut_all
+from orchestrator.report.formats import terminal
+from orchestrator.report.formats.json import dumps
+from orchestrator.report.sections.section import Section, TextTable, cut_all
+from orchestrator.report.sections.summary import MAX_REASON, simulated_notice
 from orchestrator.report.speeds import as_measured, peer_axes
 from orchestrator.report.words import listing, number, one_line, point
 from orchestrator.results.run import Run
@@ -34,7 +34,7 @@ class Comparison:
     notes: list[str]
     slow: float
 
-    def having(self, change: Change) -> list[Record]:
+    def having(self, change: Change) -> list[Row]:
         return records(self.cells[self.cells["change"] == change.value])
 
     @property
@@ -136,7 +136,7 @@ def comparison_json(comparison: Comparison) -> str:
     )
 
 
-def _side(row: Record, side: str) -> str:
+def _side(row: Row, side: str) -> str:
     status, at, done = (row[f"{name}_{side}"] for name in ("status", "failed_at_iteration", "iterations"))
     if status in FAILED_CELL:
         return str(status) if at is None else f"{status} at iteration {at:,.0f}"
@@ -144,11 +144,11 @@ def _side(row: Record, side: str) -> str:
 
 
 def print_comparison(comparison: Comparison, console: Console, fail_on_slow: bool = False) -> None:
-    def name(row: Record) -> str:
+    def name(row: Row) -> str:
         axes = [key for key in comparison.keys if key not in ("device", "board")]
         return f"{row.get('device') or row.get('board') or ''} {point(row, axes)}"
 
-    def line(row: Record) -> str:
+    def line(row: Row) -> str:
         text = f"{name(row)}: A {_side(row, 'a')}; B {_side(row, 'b')}"
         if row["change"] == Change.NEW_FAILURE:
             text += f": {one_line(row['reason_b'], MAX_REASON)} [{row['cell_id_b']}]"
@@ -180,13 +180,13 @@ def print_comparison(comparison: Comparison, console: Console, fail_on_slow: boo
         section(
             "Undecided", Change.UNDECIDED, "A run has no verdict, or B stopped before the iteration where A failed."
         ),
-        Section("Speed changes", table=Table(["cell", "metric", "A", "B", "change"], speeds, ["A", "B"])),
+        Section("Speed changes", table=TextTable(["cell", "metric", "A", "B", "change"], speeds, ["A", "B"])),
         Section("Versions that differ", versions),
     ]
     terminal.print_sections(console, cut_all(sections, POINTS))
 
 
-def _movement(row: Record) -> str:
+def _movement(row: Row) -> str:
     if row["ratio"] is None:
         return "from zero"
     return f"{row['ratio'] - 1:+.1%} {'worse' if row['change'] < 0 else 'better'}"

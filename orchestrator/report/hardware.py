@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.analysis.axes import Record, records
+from orchestrator.analysis.axes import Row, records
 from orchestrator.model.plural import count
 from orchestrator.model.xid import name_xid
 from orchestrator.report.words import listing, number, one_line
@@ -62,7 +62,7 @@ def further_remarks(run: Run) -> Iterator[Remark]:
         yield Remark("power_limit", hosts[unit[0]], unit[0], text)
 
 
-def alarm_sentence(row: Record) -> str:
+def alarm_sentence(row: Row) -> str:
     events = [*row["slowdowns"], *map(name_xid, row["xids"])]
     amounts = {
         "uncorrected ECC error": row["ecc_uncorrected"],

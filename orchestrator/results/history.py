@@ -1,11 +1,12 @@
 """What a journal adds up to: every cell with its attempts, and the state of each device and host."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.model import records
 from orchestrator.model.cell import Cell, Outcome
 from orchestrator.model.device import Device, Inventory, file_name
+from orchestrator.model.device_state import DeviceState
 from orchestrator.model.errors import InputError
 from orchestrator.model.status import FAILURES, Status, cell_status
 from orchestrator.model.untrusted import checked
@@ -62,15 +63,12 @@ class DeviceHistory:
     device: Device
     cells: list[CellHistory] = field(default_factory=list)
     last_attempt: Attempt | None = None
-    checked: records.DeviceChecked | None = None
+    state: DeviceState = field(default_factory=DeviceState)
     unchecked: Attempt | None = None  # did not pass, and no health check has followed yet
-    needs_reset: bool = False
-    quarantine: str | None = None
-    resets: int = 0
 
     @property
     def firmware(self) -> str | None:
-        return known_version((self.checked and self.checked.firmware) or self.device.firmware)
+        return known_version(self.state.versions.get("firmware") or self.device.firmware)
 
 
 @dataclass
@@ -105,7 +103,8 @@ class History:
             case records.DeviceChecked():
                 self._check(record)
             case records.DeviceQuarantined():
-                self.devices[record.device].quarantine = record.reason
+                device = self.devices[record.device]
+                device.state = device.state.after(record)
             case records.CellsSkipped():
                 for cell_id in record.cell_ids:
                     self.cells[cell_id].skipped = record
@@ -156,7 +155,7 @@ class History:
     def _start(self, record: records.AttemptStarted, at: float) -> None:
         entry = self.cells[record.cell_id]
         device = self.devices[entry.cell.device.id]
-        attempt = Attempt(entry.cell, record.attempt, at, device.checked, record.bundle_sha256)
+        attempt = Attempt(entry.cell, record.attempt, at, device.state.checked, record.bundle_sha256)
         entry.attempts += (attempt,)
         entry.skipped = None
         device.last_attempt, device.unchecked = attempt, None
@@ -171,23 +170,16 @@ class History:
         attempt.outcome, attempt.provisional = outcome, record.provisional
         device = self.devices[attempt.cell.device.id]
         device.unchecked = attempt if outcome.status in FAILURES else None
-        device.needs_reset = outcome.needs_reset
+        device.state = device.state.after(record)
 
     def _check(self, record: records.DeviceChecked) -> None:
         device = self.devices[record.device]
-        device.resets += record.reset
+        device.state = device.state.after(record)
         if record.closing and device.last_attempt:
             device.last_attempt.left_sick = record.fault
         if device.unchecked:
             device.unchecked.device_lost = record.fault is not None
             device.unchecked = None
-        if record.fault is None:
-            device.checked, device.quarantine = record, None
-            device.needs_reset = (
-                device.needs_reset and not record.reset if record.owes_reset is None else record.owes_reset
-            )
-        else:  # a sick device reads back nothing, which must not erase what is known of it
-            device.checked = replace(device.checked or record, fault=record.fault)
 
     def _void(self, record: records.Voided) -> None:
         for cell_id in record.cell_ids:

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from orchestrator.model.errors import InputError, ResultsError
 from orchestrator.model.records import Record, RunCreated
 from orchestrator.model.release import FORMAT
+from orchestrator.results.migrate import migrated
 
 JOURNAL = "journal.jsonl"
 WRITER = "writer.lock"
@@ -57,7 +58,7 @@ def read_records(folder: Path) -> Iterator[tuple[float, Record]]:
                 kind = fields["record"]
                 if (kind == RunCreated.__name__ and fields["format"] > FORMAT) or _is_of_a_later_release(fields):
                     raise InputError(f"{folder} was written by a newer gridsoak (line {number}). Upgrade to open it.")
-                yield fields["at"], _adapter(kind).validate_python(fields)
+                yield fields["at"], migrated(_adapter(kind).validate_python(fields))
             except (ValueError, KeyError, TypeError):
                 raise InputError(
                     f"{path}, line {number} is damaged: {line[:80]!r}. Restore the file from a copy, or "
@@ -134,9 +135,8 @@ class Journal:
             self._file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
 
     def append(self, record: Record, at: float) -> None:
-        kind = type(record).__name__
-        fields = _adapter(kind).dump_json(record)
-        line = b'{"record":"%s","at":%.6f,%s\n' % (kind.encode(), at, fields[1:])
+        fields = {name: getattr(record, name) for name in record.__dataclass_fields__}
+        line = to_json({"record": type(record).__name__, "at": round(at, 6), **fields}, inf_nan_mode="null") + b"\n"
         with writing(self.folder):
             while line:  # a disk that is filling up takes a part
                 line = line[self._file.write(line) :]

@@ -6,6 +6,7 @@ import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from orchestrator.files import replace_file
 from orchestrator.results.journal import writing
 
 LIVE = "live.json"
@@ -43,7 +44,7 @@ class StopRequest:
 
 
 def write_snapshot(folder: Path, snapshot: Snapshot) -> None:
-    _replace(folder / LIVE, json.dumps(snapshot, default=vars))
+    replace_file(folder / LIVE, json.dumps(snapshot, default=vars).encode())
 
 
 def read_snapshot(folder: Path) -> Snapshot | None:
@@ -56,7 +57,7 @@ def read_snapshot(folder: Path) -> Snapshot | None:
 def request_stop(folder: Path, request: StopRequest) -> None:
     with writing(folder):
         (folder / REQUESTS).mkdir(exist_ok=True)
-        _replace(folder / REQUESTS / f"{os.urandom(8).hex()}.json", json.dumps(asdict(request)))
+        replace_file(folder / REQUESTS / f"{os.urandom(8).hex()}.json", json.dumps(asdict(request)).encode())
 
 
 def take_stop_requests(folder: Path) -> list[StopRequest]:
@@ -70,9 +71,3 @@ def take_stop_requests(folder: Path) -> list[StopRequest]:
 def clear(folder: Path) -> None:
     take_stop_requests(folder)
     (folder / LIVE).unlink(missing_ok=True)
-
-
-def _replace(path: Path, text: str) -> None:
-    partial = path.with_suffix(".partial")
-    partial.write_text(text)
-    partial.replace(path)

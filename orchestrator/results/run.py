@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -14,7 +15,7 @@ from orchestrator.model.experiment import Experiment, running_label
 from orchestrator.model.records import FlashEnded, FlashStarted
 from orchestrator.results.history import History, read_history
 from orchestrator.results.missing import MISSING
-from orchestrator.results.tables import build_tables, to_table
+from orchestrator.results.tables import build_tables, to_frame, to_table
 from orchestrator.results.telemetry import read_summary, read_telemetry
 
 
@@ -71,7 +72,7 @@ class Run:
 
 def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.Table] | None = None) -> Run:
     history = history or read_history(folder)
-    frames = {name: table.to_pandas() for name, table in (tables or build_tables(history)).items()}
+    frames: dict[str, Any] = {name: to_frame(table) for name, table in (tables or build_tables(history)).items()}
     labels = _running_labels(history, history.assumed_firmware)
     counted = [(a, a.outcome) for a in history.attempts if a.outcome and a.void_reason is None]
     return Run(

@@ -2,17 +2,17 @@
 
 import json
 import math
-import os
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from orchestrator.files import replacing
 from orchestrator.model import columns
 from orchestrator.model.cell import Measurement, Outcome
 from orchestrator.model.grid import Grid
@@ -23,6 +23,9 @@ from orchestrator.model.versions import known_version
 from orchestrator.results.history import Attempt, CellHistory, DeviceHistory, History
 from orchestrator.results.missing import MISSING, missing_devices
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _TYPES = {
     "text": pa.string(),
     "int": pa.int64(),
@@ -31,10 +34,10 @@ _TYPES = {
     "time": pa.timestamp("us", tz="UTC"),
     "floats": pa.list_(pa.float64()),
 }
-Row = tuple[Any, ...]
+Values = tuple[Any, ...]
 
 
-def to_table(kinds: columns.Columns, rows: Sequence[Row]) -> pa.Table:
+def to_table(kinds: columns.Columns, rows: Sequence[Values], axes: Sequence[str] | None = None) -> pa.Table:
     values: Iterable[Sequence[Any]] = zip(*rows, strict=True) if rows else [()] * len(kinds)
     arrays = [_array(kind, column) for kind, column in zip(kinds.values(), values, strict=True)]
     nullable = [
@@ -44,7 +47,16 @@ def to_table(kinds: columns.Columns, rows: Sequence[Row]) -> pa.Table:
     ]
     # The "pandas" entry makes plain read_parquet keep integers with nulls as integers.
     metadata = {"gridsoak_format": str(FORMAT), "pandas": json.dumps({"columns": nullable, "index_columns": []})}
+    if axes is not None:
+        metadata["PANDAS_ATTRS"] = json.dumps({columns.FURTHER_AXES: axes})
     return pa.Table.from_arrays(arrays, names=list(kinds), metadata=metadata)
+
+
+def to_frame(table: pa.Table) -> "pd.DataFrame":
+    """As `pandas.read_parquet` would give it."""
+    frame: pd.DataFrame = table.to_pandas()
+    frame.attrs = json.loads(table.schema.metadata.get(b"PANDAS_ATTRS", "{}"))
+    return frame
 
 
 def _array(kind: str, values: Sequence[Any]) -> pa.Array:
@@ -54,16 +66,8 @@ def _array(kind: str, values: Sequence[Any]) -> pa.Array:
 
 
 def write_table(table: pa.Table, path: Path) -> None:
-    """Replace the file at one stroke, so that a reader never sees half of it."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            pq.write_table(table, file)
-            file.flush()
-            os.fdatasync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path, sync=True) as file:
+        pq.write_table(table, file)
 
 
 def build_tables(history: History) -> dict[str, pa.Table]:
@@ -74,7 +78,7 @@ def build_tables(history: History) -> dict[str, pa.Table]:
     devices = [*map(_device_row, list(history.devices.values())), *map(_missing_row, missing_devices(history))]
     return {
         "cells": _cells(history, own, units),
-        "attempts": to_table(own.kinds | columns.ATTEMPTS, [_attempt_row(own, *pair) for pair in ended]),
+        "attempts": to_table(own.kinds | columns.ATTEMPTS, [_attempt_row(own, *pair) for pair in ended], own.axes),
         "metrics": _metrics(own, ended, units),
         "traces": to_table(columns.TRACES, [row for pair in ended for row in _trace_rows(*pair, units)]),
         "devices": to_table(columns.DEVICES, devices),
@@ -95,7 +99,7 @@ class _Units:
         return each.scale / self._smallest.get((attempt.cell.workload, each.metric), each.scale)
 
 
-def _trace_rows(attempt: Attempt, outcome: Outcome, units: _Units) -> Iterable[Row]:
+def _trace_rows(attempt: Attempt, outcome: Outcome, units: _Units) -> Iterable[Values]:
     for t in outcome.traces:
         factor = next((units.factor(attempt, m) for m in outcome.measurements if m.metric == t.metric), 1.0)
         head = (attempt.cell.id, attempt.number, t.chip, t.metric, t.better)
@@ -110,7 +114,7 @@ def _number(text: str) -> float | None:
 
 
 @cache
-def _grid_columns(text: str | None) -> Row:
+def _grid_columns(text: str | None) -> Values:
     grid = Grid.parse(text) if text else None
     return (text, grid.x, grid.y, grid.cores) if grid else (None,) * 4
 
@@ -121,7 +125,7 @@ class _OwnColumns:
     def __init__(self, history: History) -> None:
         experiment = history.created.experiment
         self._history = history
-        self.kinds = dict(columns.CELL)
+        self.kinds, self.axes = dict(columns.CELL), experiment.further_axes
         self._axes: list[tuple[str, bool]] = []
         for axis in experiment.further_axes:
             numeric = all(_number(value) is not None for value in experiment.axes[axis])
@@ -130,12 +134,12 @@ class _OwnColumns:
             if numeric:
                 self.kinds[f"{axis}_num"] = "float"
 
-    def of(self, entry: CellHistory | Attempt, attempt: Attempt | None) -> Row:
+    def of(self, entry: CellHistory | Attempt, attempt: Attempt | None) -> Values:
         cell = entry.cell
         device, point = cell.device, cell.point
-        checked = attempt.checked if attempt else self._history.devices[device.id].checked
+        checked = attempt.checked if attempt else self._history.devices[device.id].state.checked
         firmware = cell.firmware or known_version((checked and checked.firmware) or device.firmware)
-        row: Row = (cell.id, device.host, device.id, device.board, firmware, cell.workload)
+        row: Values = (cell.id, device.host, device.id, device.board, firmware, cell.workload)
         row += (*_grid_columns(point.get("grid")), cell.repeat, device.simulated)
         for axis, numeric in self._axes:
             row += (point[axis], float(point[axis])) if numeric else (point[axis],)
@@ -146,7 +150,7 @@ def _json(mapping: Mapping[str, str] | None) -> str | None:
     return json.dumps(mapping, sort_keys=True, ensure_ascii=False) if mapping else None
 
 
-def _attempt_row(own: _OwnColumns, attempt: Attempt, outcome: Outcome) -> Row:
+def _attempt_row(own: _OwnColumns, attempt: Attempt, outcome: Outcome) -> Values:
     checked = attempt.checked
     return (
         *own.of(attempt, attempt),
@@ -186,7 +190,8 @@ def _metrics(own: _OwnColumns, ended: list[tuple[Attempt, Outcome]], units: _Uni
         for m in outcome.measurements:
             chip = int(axis) if axis.isdecimal() else m.chip
             rows.append((*head, chip, m.metric, m.value * units.factor(attempt, m), m.better))
-    return to_table({names[i]: own.kinds[names[i]] for i in kept} | columns.METRICS, rows)
+    axes = [axis for axis in own.axes if axis != "chip"] + ["chip"] * ("chip_num" in names)
+    return to_table({names[i]: own.kinds[names[i]] for i in kept} | columns.METRICS, rows, axes)
 
 
 def _cells(history: History, own: _OwnColumns, units: _Units) -> pa.Table:
@@ -202,7 +207,9 @@ def _cells(history: History, own: _OwnColumns, units: _Units) -> pa.Table:
         while name in kinds:  # a function may call its metric "status"
             name = f"metric_{name}"  # noqa: PLW2901
         kinds[name] = "float"
-    return to_table(kinds, [(*row, *map(found.get, metrics)) for row, found in zip(rows, medians, strict=True)])
+    return to_table(
+        kinds, [(*row, *map(found.get, metrics)) for row, found in zip(rows, medians, strict=True)], own.axes
+    )
 
 
 def _medians(passes: Iterable[tuple[Attempt, Outcome]], units: _Units) -> dict[str, float]:
@@ -213,7 +220,7 @@ def _medians(passes: Iterable[tuple[Attempt, Outcome]], units: _Units) -> dict[s
     return {metric: statistics.median(found) for metric, found in values.items()}
 
 
-def _cell_row(history: History, own: _OwnColumns, entry: CellHistory, counted: list[tuple[Attempt, Outcome]]) -> Row:
+def _cell_row(history: History, own: _OwnColumns, entry: CellHistory, counted: list[tuple[Attempt, Outcome]]) -> Values:
     status = entry.status
     failures = [pair for pair in counted if pair[1].status in FAILURES]
     passes = [pair for pair in counted if pair[1].status is Status.PASSED]
@@ -227,7 +234,7 @@ def _cell_row(history: History, own: _OwnColumns, entry: CellHistory, counted: l
         reason = f"failed {len(failures)} of {len(failures) + len(passes)} attempts; first: {reason}"
     elif host_losses > 1 and not failures:
         reason = f"host {entry.cell.device.host} was lost under this cell {host_losses} times"
-    quarantine = history.devices[entry.cell.device.id].quarantine
+    quarantine = history.devices[entry.cell.device.id].state.quarantine
     return (
         *own.of(entry, attempt),
         status.value,
@@ -254,11 +261,11 @@ def _why_not_run(entry: CellHistory) -> str:
     return f"void: {entry.attempts[-1].void_reason}" if entry.attempts[-1].outcome else "running"
 
 
-def _device_row(entry: DeviceHistory) -> Row:
-    device, checked = entry.device, entry.checked
+def _device_row(entry: DeviceHistory) -> Values:
+    device, checked = entry.device, entry.state.checked
     versions = device.versions | (checked.versions if checked else {})
     fault = checked and checked.fault
-    health = "quarantined" if entry.quarantine else "faulty" if fault else "healthy" if checked else "unchecked"
+    health = "quarantined" if entry.state.quarantine else "faulty" if fault else "healthy" if checked else "unchecked"
     return (
         device.host,
         device.id,
@@ -272,10 +279,10 @@ def _device_row(entry: DeviceHistory) -> Row:
         _json(versions),
         _json(device.details),
         health,
-        entry.quarantine or fault,
-        entry.resets,
+        entry.state.quarantine or fault,
+        entry.state.resets,
     )
 
 
-def _missing_row(device: Mapping[str, str | None]) -> Row:
+def _missing_row(device: Mapping[str, str | None]) -> Values:
     return tuple({**device, "simulated": False, "health": MISSING}.get(name) for name in columns.DEVICES)

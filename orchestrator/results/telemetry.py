@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from orchestrator.model import columns
 from orchestrator.model.device import Device
 from orchestrator.model.events import Progress
-from orchestrator.results.tables import Row, to_table, write_table
+from orchestrator.results.tables import Values, to_table, write_table
 
 FOLDER = "telemetry.parquet"
 PART_ROWS = 50_000
@@ -35,7 +35,7 @@ class TelemetryWriter:
     def __init__(self, run_folder: Path) -> None:
         self._folder = run_folder / FOLDER
         self._part = max((int(path.stem[5:]) + 1 for path in self._folder.glob("part-*.parquet")), default=0)
-        self._rows: list[Row] = []
+        self._rows: list[Values] = []
         self._flushed = -1 if self._part == 0 else 0  # a new run gets a part at once, for its schema
 
     def add(self, device: Device, progress: Progress) -> None:
@@ -92,7 +92,7 @@ def _summary(folder: Path, max_new_parts: int | None) -> tuple[pa.Table, int]:
     return pa.concat_tables([stored, to_table(_SUMMARY_COLUMNS, rows)]), len(new) - len(read)
 
 
-def _summarise(path: Path) -> Iterator[Row]:
+def _summarise(path: Path) -> Iterator[Values]:
     samples = pq.ParquetFile(path, read_dictionary=_KEYS[:3]).read([*_KEYS, *_HOW], use_threads=False)
     for name in {*_KEYS, *_HOW} - set(samples.column_names):  # an earlier release wrote it
         samples = samples.append_column(name, pa.nulls(len(samples), _NO_SAMPLES[name].type))

@@ -6,7 +6,7 @@ from orchestrator.model.records import FlashEnded, FlashStarted, HostLeft
 from orchestrator.schedule.core import REST_S, Core
 from orchestrator.schedule.firmware import flash_order, why_flash_is_needed
 from orchestrator.schedule.state import HostState, Phase, Slot
-from workloads.units import format_duration
+from orchestrator.workloads import units
 
 BUSY_RETRY_S = 2.0
 FLASH_TRIES = 3  # where the answer was lost. A flash that failed is never tried again
@@ -56,7 +56,7 @@ class Barrier:
         if core.interrupted and host.recovering:
             return Refused(event.device, f"the run was stopped while {event.holder} had the host")
         if core.now_s - host.busy_since_s >= limit_s:
-            return Refused(event.device, f"the host was held for {format_duration(limit_s)} by {event.holder}")
+            return Refused(event.device, f"the host was held for {units.format_duration(limit_s)} by {event.holder}")
         for slot in host.slots:
             slot.note = f"the {what} waits for {event.holder}"
         core.wake_in(host, min(BUSY_RETRY_S, limit_s))
@@ -80,7 +80,7 @@ class Barrier:
         if isinstance(event, Refused) and not precaution:
             core.quarantine(slot, f"it needs a reset, which takes its whole host: {event.reason}")
         elif isinstance(event, Lost):
-            slot.resets_in_vain += 1
+            slot.failed_resets += 1
         elif isinstance(event, Checked):
             core.note_check(slot, event, after_reset=True)
             if event.fault and not slot.resets_spent:

@@ -4,6 +4,7 @@ import heapq
 import itertools
 from collections.abc import Iterable
 
+from orchestrator.model.device_state import DeviceRecord
 from orchestrator.model.events import Checked
 from orchestrator.model.orders import Acquire, Order, Release
 from orchestrator.model.records import CellsSkipped, DeviceChecked, DeviceQuarantined, Record
@@ -65,16 +66,20 @@ class Core:
         slot.out = slot.out or reason
         self.skip(slot, slot.queues, reason)
 
+    def record(self, slot: Slot, record: DeviceRecord) -> None:
+        slot.state = slot.state.after(record)
+        self.outputs.append(record)
+
     def note_check(self, slot: Slot, event: Checked, *, after_reset: bool) -> None:
-        """The record carries what is owed, so that the history has no rule of its own for that."""
+        owed = slot.state.needs_reset
         if event.fault is None:
-            slot.needs_reset = not after_reset and (event.owes_reset or (slot.needs_reset and not slot.power_cycled))
+            owed = not after_reset and (event.owes_reset or (owed and not slot.power_cycled))
         if after_reset:
-            slot.resets_in_vain, slot.fresh = slot.resets_in_vain + 1, True
+            slot.failed_resets, slot.fresh = slot.failed_resets + 1, True
         else:
             slot.resets_first, slot.can_reset_harder = event.resets_first, event.can_reset_harder
         found = (event.fault, event.firmware, event.versions, event.reset)
-        self.outputs.append(DeviceChecked(event.device, *found, slot.needs_reset, slot.closing))
+        self.record(slot, DeviceChecked(event.device, *found, owed, slot.closing))
         slot.unchecked = slot.closing = False
 
     def give_up_resets(self, slot: Slot, event: Checked) -> None:
@@ -88,6 +93,6 @@ class Core:
             self.quarantine(slot, slot.fault)
 
     def quarantine(self, slot: Slot, why: str) -> None:
-        self.outputs.append(DeviceQuarantined(slot.device.id, why))
+        self.record(slot, DeviceQuarantined(slot.device.id, why))
         slot.out = None
         self.take_out(slot, f"device {slot.device.id} is in quarantine: {why}")

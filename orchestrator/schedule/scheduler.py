@@ -14,7 +14,7 @@ from orchestrator.schedule.barrier import Barrier
 from orchestrator.schedule.core import REST_S, Core, Output, name_resets
 from orchestrator.schedule.firmware import running_label
 from orchestrator.schedule.state import HOST_WIDE, Backlog, HostState, Phase, Policy, Slot, Task
-from workloads.units import format_duration
+from orchestrator.workloads import units
 
 TRIES_ON_ERROR = 3
 BUSY_RETRY_S = 1.0
@@ -69,7 +69,7 @@ class Scheduler:
         host.handing_over = bool(spared)
         restoring = self._policy.flash and self._experiment.lab.hosts[name].restore
         for backlog in backlogs:
-            slot = Slot(backlog.device, host, {}, backlog.unheard, backlog.unheard_task, backlog.needs_reset)
+            slot = Slot(backlog.device, host, {}, backlog.state, backlog.provisional, backlog.provisional_task)
             for task in backlog.tasks:
                 slot.queues.setdefault(task.cell.firmware, deque()).append(task)
             self.slots[slot.device.id] = slot
@@ -77,7 +77,7 @@ class Scheduler:
             slot.unsure, slot.handed_over = backlog.unsure, slot.device.id in spared
             if self._halt or slot.handed_over:
                 core.take_out(slot, self._halt or _handed_over(slot))
-            elif backlog.tasks or backlog.unheard or backlog.needs_reset or backlog.quarantined or restoring:
+            elif backlog.tasks or backlog.provisional or slot.state.needs_reset or slot.state.quarantine or restoring:
                 core.acquire(slot)
         return self._settle(host)
 
@@ -182,7 +182,7 @@ class Scheduler:
         if self._halt:
             core.take_out(slot, self._halt)
         elif left_s <= 0:
-            core.take_out(slot, f"{why}; gave up after {format_duration(limit_s)}")
+            core.take_out(slot, f"{why}; gave up after {units.format_duration(limit_s)}")
         slot.given_up = left_s <= 0
         waits = not slot.out or self._confirming(slot)
         slot.note = why if waits else ""
@@ -197,11 +197,11 @@ class Scheduler:
             guess = Outcome(task.cell.id, task.next_attempt - 1, Status.ERROR, why, host_lost=event.host_lost)
             outcome = slot.failure or replace(guess, iterations_done=slot.done)
             if not slot.failure:
-                self._core.outputs.append(AttemptEnded(outcome, provisional=True))
+                self._core.record(slot, AttemptEnded(outcome, provisional=True))
             owed = task.times
             self._account(slot, task, outcome)
-            slot.running, slot.unheard = None, outcome
-            slot.unheard_task = task if task.times == owed else None
+            slot.running, slot.provisional = None, outcome
+            slot.provisional_task = task if task.times == owed else None
         limit_s = self._experiment.timeouts.lost_s
         waited_s = 0 if slot.waiting_since_s is None else self._core.now_s - slot.waiting_since_s
         retry_s = min(max(LOST_RETRY_S[0], waited_s / 4), LOST_RETRY_S[1])
@@ -210,12 +210,12 @@ class Scheduler:
     def _acquired(self, slot: Slot, event: Acquired) -> None:
         slot.unsure = False
         slot.acquired_before, slot.note, slot.last_flash = True, "", event.last_flash
-        guess, kept = slot.unheard, event.kept
+        guess, kept = slot.provisional, event.kept
         if guess and kept and (kept.cell_id, kept.attempt) == (guess.cell_id, guess.attempt):
             self._import(slot, guess, kept)
-        slot.unheard = slot.unheard_task = None
+        slot.provisional = slot.provisional_task = None
         self._note_firmware(slot, event.firmware, None)
-        if self._core.at_once or (slot.out and not slot.needs_reset):
+        if self._core.at_once or (slot.out and not slot.state.needs_reset):
             self._core.release(slot)
         else:
             self._core.enter(slot, Phase.CHECKING, Check(slot.device.id, slot.label))
@@ -224,11 +224,10 @@ class Scheduler:
         """The host saw how an attempt ended while the driver could not."""
         if kept.status is Status.INTERRUPTED:  # then only the driver knows why
             kept = replace(kept, status=guess.status, reason=guess.reason, host_lost=guess.host_lost)
-        self._core.outputs.append(AttemptEnded(kept))
-        slot.needs_reset = kept.needs_reset
-        if slot.unheard_task and kept.status is not Status.ERROR:
-            slot.unheard_task.errors = 0
-            self._account(slot, slot.unheard_task, kept)
+        self._core.record(slot, AttemptEnded(kept))
+        if slot.provisional_task and kept.status is not Status.ERROR:
+            slot.provisional_task.errors = 0
+            self._account(slot, slot.provisional_task, kept)
 
     def _note_firmware(self, slot: Slot, observed: str | None, error: str | None) -> None:
         flash = slot.last_flash
@@ -242,12 +241,11 @@ class Scheduler:
         core, was_reset = self._core, slot.phase is Phase.RESETTING
         core.note_check(slot, event, after_reset=was_reset)
         if event.fault is None:
-            slot.versions = event.versions | ({"firmware": event.firmware} if event.firmware else {})
             self._note_firmware(slot, event.firmware, event.firmware_error)
         fault = event.fault or slot.unopened
-        if event.fault is None and not slot.needs_reset:
+        if event.fault is None and not slot.state.needs_reset:
             if not slot.unopened:  # else only an attempt can show that it is sound
-                slot.resets_in_vain, slot.power_cycled = 0, False
+                slot.failed_resets, slot.power_cycled = 0, False
             slot.waiting_since_s = None
             self._next(slot)
         elif core.at_once:
@@ -283,12 +281,12 @@ class Scheduler:
         slot.done = event.done
         if event.failure and event.failure != slot.failure:
             slot.failure = event.failure
-            self._core.outputs.append(AttemptEnded(event.failure, provisional=True))
+            self._core.record(slot, AttemptEnded(event.failure, provisional=True))
 
     def _ended(self, slot: Slot, event: Ended) -> None:
         core, task, outcome = self._core, slot.running, event.outcome
         assert task
-        core.outputs.append(AttemptEnded(outcome))
+        core.record(slot, AttemptEnded(outcome))
         slot.running = None
         self._account(slot, task, outcome)
         if event.unkillable:
@@ -305,9 +303,9 @@ class Scheduler:
 
     def _account(self, slot: Slot, task: Task, outcome: Outcome) -> None:
         """Count an attempt against what its cell is owed."""
-        slot.needs_reset, slot.unchecked = outcome.needs_reset, True
+        slot.unchecked = True
         if slot.unopened and not outcome.unopened:
-            slot.resets_in_vain, slot.power_cycled = 0, False
+            slot.failed_resets, slot.power_cycled = 0, False
         slot.unopened = outcome.reason if outcome.unopened else None
         workload = self._experiment.workloads[task.cell.workload]
         unfinished = outcome.status in (Status.ERROR, Status.INTERRUPTED)
@@ -336,7 +334,7 @@ class Scheduler:
             cell = task.cell
             if not task.times:
                 queue.popleft()
-            elif unmet := first_unmet(self._experiment.workloads[cell.workload].requires, slot.versions):
+            elif unmet := first_unmet(self._experiment.workloads[cell.workload].requires, slot.state.versions):
                 core.outputs.append(CellsSkipped((queue.popleft().cell.id,), Status.UNSUPPORTED, unmet))
             elif slot.resets_first and not slot.fresh:
                 slot.fresh, slot.precaution = True, self._reset_takes_host(slot)

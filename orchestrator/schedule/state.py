@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from orchestrator.model.cell import Cell, Outcome
 from orchestrator.model.device import Device
+from orchestrator.model.device_state import DeviceState
 from orchestrator.model.events import LastFlash
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.orders import Reset
@@ -39,10 +40,9 @@ class Backlog:
 
     device: Device
     tasks: list[Task]
-    unheard: Outcome | None = None  # a provisional outcome, of which the host may know the truth
-    unheard_task: Task | None = None  # that the truth would settle
-    needs_reset: bool = False
-    quarantined: bool = False
+    state: DeviceState = field(default_factory=DeviceState)
+    provisional: Outcome | None = None  # a provisional outcome, of which the host may know the truth
+    provisional_task: Task | None = None  # that the truth would settle
     unsure: bool = False
 
 
@@ -68,9 +68,9 @@ class Slot:
     device: Device
     host: "HostState"
     queues: dict[str | None, deque[Task]]  # by firmware label
-    unheard: Outcome | None = None
-    unheard_task: Task | None = None
-    needs_reset: bool = False
+    state: DeviceState  # changed only by `Core.record`
+    provisional: Outcome | None = None
+    provisional_task: Task | None = None
     phase: Phase = Phase.PARKED
     out: str | None = None  # why it takes no further part
     handed_over: bool = False
@@ -85,11 +85,10 @@ class Slot:
     firmware_error: str | None = None
     label: str | None = None
     last_flash: LastFlash | None = None
-    versions: dict[str, str] = field(default_factory=dict)
     running: Task | None = None
     done: int | None = None  # the running attempt's counter
     failure: Outcome | None = None  # of the running attempt, where it is certain already
-    resets_in_vain: int = 0  # since it was last seen to be sound
+    failed_resets: int = 0  # since it was last seen to be sound
     can_reset_harder: bool = False
     resets_first: bool = False
     fresh: bool = False  # this driver has had it reset, and has seen no stranger on it since
@@ -102,10 +101,10 @@ class Slot:
 
     @property
     def resets_spent(self) -> bool:
-        return self.resets_in_vain >= RESETS + self.can_reset_harder
+        return self.failed_resets >= RESETS + self.can_reset_harder
 
     def next_reset(self, *, whole_host: bool = False) -> Reset:
-        harder = self.can_reset_harder and self.resets_in_vain == RESETS
+        harder = self.can_reset_harder and self.failed_resets == RESETS
         return Reset(self.device.id, self.label, whole_host, harder)
 
     def wanted_labels(self) -> list[str | None]:

@@ -13,7 +13,7 @@ from orchestrator.model.placeholders import names_in
 from orchestrator.spec.document import Document, Location
 from orchestrator.spec.lab import backend_words
 from orchestrator.spec.workload import function_source
-from workloads.matmul.settings import PARSERS
+from orchestrator.workloads import matmul
 
 Axes = dict[str, tuple[str, ...]]
 _STANDARD = ("firmware", "board", "workload", "grid")
@@ -95,9 +95,9 @@ def check_axes_are_read(document: Document, experiment: Experiment) -> None:
     workloads = experiment.workloads.values()
     texts = [argument for command in experiment.commands() for argument in command.argv]
     texts += [*experiment.env.values(), *(text for workload in workloads for text in workload.env.values())]
-    read = {*names_in(texts), *backend_words(experiment.lab.hosts.values(), "axes")}
+    read = {*names_in(texts), *backend_words(experiment.lab.hosts.values(), "axis")}
     if any(workload.builtin for workload in workloads):
-        read |= PARSERS.keys()
+        read |= matmul.PARSERS.keys()
         _check_settings(document, experiment)
     sources = [function_source(workload) for workload in workloads if workload.function]
     for axis in experiment.further_axes:
@@ -111,10 +111,10 @@ def check_axes_are_read(document: Document, experiment: Experiment) -> None:
 
 
 def _check_settings(document: Document, experiment: Experiment) -> None:
-    for axis in PARSERS.keys() & experiment.axes.keys():
+    for axis in matmul.PARSERS.keys() & experiment.axes.keys():
         for index, text in enumerate(experiment.axes[axis]):
             try:
-                PARSERS[axis][1](text)
+                matmul.PARSERS[axis][1](text)
             except ValueError as error:
                 raise document.error(("matrix", axis, index), str(error)) from None
 

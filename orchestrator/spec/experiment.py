@@ -12,8 +12,8 @@ from orchestrator.spec import axes as matrix
 from orchestrator.spec.document import Document, Location, read_document
 from orchestrator.spec.lab import backend_words, check_placeholders, implied_lab, read_lab, read_stack
 from orchestrator.spec.schema import ExperimentFile, OutliersSection, WorkloadSection, validate
-from orchestrator.spec.workload import overlay_timeouts, read_workload, workload_warning
-from workloads import matmul
+from orchestrator.spec.workload import overlay_timeouts, package_files, preload_warning, read_workload, workload_warning
+from orchestrator.workloads import matmul
 
 
 class Source:
@@ -58,6 +58,7 @@ class Source:
             for name, each in experiment.workloads.items()
             if (text := workload_warning(each, sections[name], file))
         ]
+        self.warnings += filter(None, (preload_warning(experiment, each) for each in experiment.workloads.values()))
         self._check_placeholders(experiment)
         matrix.check_axes_are_read(document, experiment)
         self.experiment = replace(experiment, files=self._files(experiment))
@@ -101,7 +102,7 @@ class Source:
 
     def _check_placeholders(self, experiment: Experiment) -> None:
         common = {*experiment.axes, *DEVICE_PLACEHOLDERS, *CELL_PLACEHOLDERS}
-        common |= backend_words(experiment.lab.hosts.values(), "placeholders")
+        common |= backend_words(experiment.lab.hosts.values(), "placeholder")
         for name, workload in experiment.workloads.items():
             known = common | set(workload.params)
             if "grid" in experiment.axes or workload.builtin:
@@ -132,6 +133,7 @@ class Source:
         paths += [workload.file for workload in experiment.workloads.values()]
         paths += [firmware.bundle for firmware in experiment.firmware.values()]
         found = [path.on() for path in paths if path and path.shipped and os.path.exists(path.on())]
+        found += [path for workload in experiment.workloads.values() for path in package_files(workload)]
         return tuple(sorted({*found, *files_named(experiment.commands())}))
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
 
 from orchestrator.model.grid import Grid
-from workloads.units import parse_count, parse_duration_s, parse_share
+from orchestrator.workloads import units
 
 T = TypeVar("T")
 _SCALAR = {"type": ["string", "number", "boolean"]}  # an editor's YAML reads 80.10 as a number; ours does not
@@ -41,7 +41,7 @@ def _name(text: str) -> str:
 
 
 def _limit_s(text: str) -> float | None:
-    return None if text.casefold() in ("none", "null", "~", "off") else parse_duration_s(text)
+    return None if text.casefold() in ("none", "null", "~", "off") else units.parse_duration_s(text)
 
 
 def _whole(text: str) -> int:
@@ -104,11 +104,11 @@ def folded(value: object) -> object:
 Text = Annotated[str, _from_text(str)]
 Name = Annotated[str, _from_text(_name)]
 Board = Annotated[str, _from_text(lambda text: _name(text).casefold())]
-Count = Annotated[int, _from_text(parse_count)]
+Count = Annotated[int, _from_text(units.parse_count)]
 Whole = Annotated[int, _from_text(_whole)]
 Number = Annotated[float, _from_text(_number)]
-Share = Annotated[float, _from_text(parse_share)]
-Duration = Annotated[float, _from_text(parse_duration_s)]
+Share = Annotated[float, _from_text(units.parse_share)]
+Duration = Annotated[float, _from_text(units.parse_duration_s)]
 Limit = Annotated[float | None, _from_text(_limit_s)]
 GridValue = Annotated[Grid, _from_text(Grid.parse)]
 Pattern = Annotated[str, _from_text(_pattern)]

@@ -3,15 +3,16 @@
 import os
 import socket
 from collections.abc import Collection, Iterable
+from typing import Literal
 
+from orchestrator.backends import AUTO, backend_class, candidates
+from orchestrator.backends.base import BackendError
 from orchestrator.model.errors import suggest
 from orchestrator.model.experiment import Command, Commands, Flaws, Host, Lab, ListedDevice, Stack
 from orchestrator.model.placeholders import names_in
-from orchestrator.model.vocabulary import BACKENDS, DEVICE_PLACEHOLDERS
+from orchestrator.model.vocabulary import DEVICE_PLACEHOLDERS
 from orchestrator.spec.document import Document, Location
 from orchestrator.spec.schema import DeviceSection, HostSection, LabFile, StackSection, validate
-
-_LISTING_BACKENDS = ("shell", "simulated")
 
 
 def implied_lab(*, joining: bool) -> Lab:
@@ -35,12 +36,10 @@ def read_lab(document: Document) -> Lab:
     return Lab(hosts, file.head)
 
 
-def backend_words(hosts: Iterable[Host], kind: str) -> set[str]:
-    """The placeholders, axes or options that any of these hosts' back ends may have."""
-    names = {host.backend for host in hosts} or {"auto"}
-    if "auto" in names:
-        names = names - {"auto"} | {"tenstorrent", "cuda", "cpu"}
-    return {word for name in names for word in getattr(BACKENDS[name], kind)}
+def backend_words(hosts: Iterable[Host], kind: Literal["placeholder", "axis", "option"]) -> set[str]:
+    """Those that any of these hosts' back ends may have."""
+    names = {host.backend for host in hosts} or {AUTO}
+    return {word for name in names for each in candidates(name) for word in getattr(each, f"{kind}_names")}
 
 
 def check_placeholders(document: Document, location: Location, texts: Iterable[str], known: Collection[str]) -> None:
@@ -51,7 +50,7 @@ def check_placeholders(document: Document, location: Location, texts: Iterable[s
 
 
 def read_stack(document: Document, location: Location, section: StackSection, hosts: Iterable[Host]) -> Stack:
-    known = {*DEVICE_PLACEHOLDERS, *backend_words(hosts, "placeholders")}
+    known = {*DEVICE_PLACEHOLDERS, *backend_words(hosts, "placeholder")}
     further = {"flash": {"bundle", "firmware"}, "triage": {"pid", "cell_id", "attempt", "workload"}}
     folder, commands = str(document.folder), {}
     for name, argv in section.commands or ():
@@ -72,16 +71,20 @@ def read_stack(document: Document, location: Location, section: StackSection, ho
 def _host(document: Document, name: str, section: HostSection) -> Host:
     here: Location = ("hosts", name)
     backend = section.backend
-    if section.devices and backend not in _LISTING_BACKENDS:
+    try:
+        lists_devices = backend != AUTO and backend_class(backend).lists_devices
+    except BackendError as error:
+        raise document.error((*here, "backend"), str(error)) from None
+    if section.devices and not lists_devices:
         message = f"the {backend} back end finds its devices itself. Add `backend: shell`, or choose with `only`."
         raise document.error((*here, "devices"), message)
-    if not section.devices and backend in _LISTING_BACKENDS:
+    if not section.devices and lists_devices:
         raise document.error((*here, "backend"), f"the {backend} back end needs `devices: [{{id: A1, board: n300}}]`.")
     if section.ssh and (section.ssh.startswith("-") or " " in section.ssh):
         message = f"{section.ssh!r} is not a destination such as me@lab-25. Put flags in `ssh_options`."
         raise document.error((*here, "ssh"), message)
     bare = [Host(name, backend)]
-    options = backend_words(bare, "options")
+    options = backend_words(bare, "option")
     for option in section.options:
         if option not in options:
             message = f"the {backend} back end has no option {option!r}. {suggest(option, sorted(options))}"

@@ -1,21 +1,17 @@
 """The keys of the experiment file and the lab file. Each description also reaches editors, by JSON Schema."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from orchestrator.backends import AUTO, backend_names
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import Better, Direction, Reduce
-from orchestrator.model.vocabulary import BACKENDS
 from orchestrator.spec import fields as f
 from orchestrator.spec.document import Document
 
 MAX_ERRORS_SHOWN = 8
-if TYPE_CHECKING:
-    Backend = str
-else:
-    Backend = Literal["auto", *BACKENDS]
 
 
 class Section(BaseModel):
@@ -192,7 +188,7 @@ class HostSection(StackSection):
     """Where `gridsoak lab setup` installs."""
     setup_python: f.Text | None = None
     """The Python that `gridsoak lab setup` builds on. Default: python3.X, as the driver's."""
-    backend: Annotated[Backend, BeforeValidator(f.folded)] = "auto"
+    backend: Annotated[f.Name, BeforeValidator(f.folded)] = AUTO
     expect: dict[f.Board, f.Count] = {}
     """How many devices of each board the host should have."""
     only: f.Many[f.Name] | None = None
@@ -285,4 +281,5 @@ def json_schema(kind: type[Section]) -> dict[str, Any]:
     schema = kind.model_json_schema()
     for section in (schema, *schema["$defs"].values()):
         section["patternProperties"] = {r"^(x-|\.)": {}}
+    schema["$defs"]["HostSection"]["properties"]["backend"] = {"enum": [AUTO, *backend_names()], "default": AUTO}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -5,16 +5,18 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.backends import candidates
 from orchestrator.model.columns import RESERVED
 from orchestrator.model.errors import suggest
-from orchestrator.model.experiment import Command, HostPath, MetricRule, Timeouts, Workload
+from orchestrator.model.experiment import Command, Experiment, HostPath, MetricRule, Timeouts, Workload
 from orchestrator.model.grid import Grid
+from orchestrator.model.placeholders import names_in
 from orchestrator.model.versions import Condition
+from orchestrator.model.vocabulary import GRID_PLACEHOLDERS
 from orchestrator.spec.document import Document, Location
 from orchestrator.spec.schema import AttemptTimeouts, ExperimentFile, WorkloadSection
-from workloads import matmul
-from workloads.matmul.settings import PARSERS
-from workloads.units import MAX_COUNT, format_duration, parse_duration_s
+from orchestrator.workloads import function as functions
+from orchestrator.workloads import matmul, units
 
 DEFAULT_ITERATIONS = 1000
 PATTERNLESS_TOTAL_S = 3600.0
@@ -54,7 +56,7 @@ def read_workload(
     workload = Workload(
         name=name,
         cwd=cwd,
-        iterations=section.iterations or file.iterations or (MAX_COUNT if timed else DEFAULT_ITERATIONS),
+        iterations=section.iterations or file.iterations or (units.MAX_COUNT if timed else DEFAULT_ITERATIONS),
         timeouts=timeouts,
         params=section.params,
         env=section.env,
@@ -90,7 +92,7 @@ def workload_warning(workload: Workload, section: WorkloadSection, file: Experim
     if _needs_a_limit(section, file):
         return (
             f"{name} has no `progress` or `alive` pattern, so it counts as hung unless it ends within "
-            f"{format_duration(PATTERNLESS_TOTAL_S)}. If it takes longer, give one, `duration` or `timeouts.total`."
+            f"{units.format_duration(PATTERNLESS_TOTAL_S)}. If it takes longer, give one, `duration` or `timeouts.total`."
         )
     if section.command and section.duration and not (section.progress or section.alive or section.success):
         return f"{name} has no `progress`, `alive` or `success` pattern, so a hang within its duration may pass."
@@ -106,11 +108,11 @@ def _duration_s(document: Document, location: Location, section: WorkloadSection
     if section.duration is None:
         return None
     try:
-        duration_s = parse_duration_s(section.duration)
+        duration_s = units.parse_duration_s(section.duration)
     except ValueError as error:
         raise document.error(location, str(error)) from None
     if timeouts.total_s is not None and timeouts.total_s <= duration_s:
-        total = format_duration(timeouts.total_s)
+        total = units.format_duration(timeouts.total_s)
         raise document.error(location, f"`timeouts.total` ends it first, after {total}, so it can't pass. Raise that.")
     return duration_s
 
@@ -121,6 +123,36 @@ def function_source(workload: Workload) -> str | None:
         return Path(workload.file.on()).read_text(encoding="utf-8", errors="replace") if workload.file else None
     except OSError:
         return None
+
+
+def package_files(workload: Workload) -> list[str]:
+    """The Python files of a function's package, where the function imports from it."""
+    package = workload.file and workload.file.shipped and functions.package_of(workload.file.on())
+    if not package:
+        return []
+    imports = rf"^\s*(from \.|(from|import) {os.path.basename(package)}\b(?!\.job\b))"
+    found = re.search(imports, function_source(workload) or "", re.MULTILINE)
+    return list(map(str, Path(package).rglob("*.py"))) if found else []
+
+
+def preload_warning(experiment: Experiment, workload: Workload) -> str | None:
+    """Modules read the environment as they load, so each new value of it costs their imports again."""
+    kinds = (kind for host in experiment.lab.hosts.values() for kind in candidates(host.backend))
+    modules = (
+        [name for kind in kinds if kind.preload for name in kind.packages] if workload.builtin else workload.preload
+    )
+    varying = {axis for axis, values in experiment.axes.items() if values[1:]} - {"firmware", "board", "workload"}
+    varying |= {"cell_id", "attempt", *["repeat"] * (experiment.repeats > 1), *GRID_PLACEHOLDERS * ("grid" in varying)}
+    names = [name for name, text in (experiment.env | workload.env).items() if varying.intersection(names_in([text]))]
+    if not (modules and names):
+        return None
+    way_out = (
+        "Put that axis first in the matrix" if workload.builtin else "To keep the preload, read it from `job.params`"
+    )
+    return (
+        f"{workload.name} cannot keep {modules[0]} preloaded: `env` gives {names[0]} a value for each cell. Modules "
+        f"may read it as they load, so they are imported again whenever it changes. {way_out}."
+    )
 
 
 def _kind(document: Document, here: Location, name: str, section: WorkloadSection) -> str:
@@ -157,12 +189,12 @@ def _requires(document: Document, here: Location, section: WorkloadSection) -> t
 
 
 def _settings(document: Document, here: Location, section: WorkloadSection) -> dict[str, str]:
-    given = {key: text for key in PARSERS if (text := getattr(section, key, None) or section.params.get(key))}
+    given = {key: text for key in matmul.PARSERS if (text := getattr(section, key, None) or section.params.get(key))}
     if section.pulse:
         given |= {"pulse_period": section.pulse.period, "pulse_duty": section.pulse.duty}
     for key, text in given.items():
         try:
-            PARSERS[key][1](text)
+            matmul.PARSERS[key][1](text)
         except ValueError as error:
             raise document.error((*here, *(key.split("_") if key.startswith("pulse") else [key])), str(error)) from None
     return given

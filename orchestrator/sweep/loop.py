@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestrator.cluster.client import Cluster
+from orchestrator.cluster.contact import Contact
 from orchestrator.model import events, records
 from orchestrator.model.device import Inventory
 from orchestrator.model.errors import ClusterError, GridsoakError, InputError, ResultsError, own_fault
 from orchestrator.model.orders import Launch, Order, Release
 from orchestrator.model.release import VERSION
-from orchestrator.planning.backlog import Work
+from orchestrator.planning.backlog import CellsToRun
 from orchestrator.planning.plan import Planner
-from orchestrator.planning.reach import Contact
 from orchestrator.results import live
 from orchestrator.results.history import History
 from orchestrator.results.journal import Journal, writing
@@ -21,40 +21,49 @@ from orchestrator.results.recorder import FAULT_LOG, Recorder
 from orchestrator.schedule.core import Output
 from orchestrator.schedule.scheduler import Scheduler
 from orchestrator.schedule.state import Policy
-from orchestrator.sweep.observer import Pace, describe
-from orchestrator.sweep.options import Options
+from orchestrator.sweep.observer import Contained, Pace, describe
+from orchestrator.sweep.options import DriverOptions
 from orchestrator.sweep.signals import counted_interrupts
 
 TICK_S = 0.1
 SNAPSHOT_PERIOD_S = 0.5
-REACH_AGAIN_S = 15.0
+RECONNECT_S = 15.0
 LAST_ANSWERS_S = 6.0  # after a stop at once. A reset or a flash is left to finish by itself
 
 
 class Sweep:
     _cluster: Cluster
 
-    def __init__(self, journal: Journal, history: History, planner: Planner, work: Work, options: Options) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        history: History,
+        planner: Planner,
+        to_run: CellsToRun,
+        options: DriverOptions,
+        observer: Contained,
+    ) -> None:
         created = history.created
         self._recorder, self._history = Recorder(journal, history), history
-        self._planner, self._work = planner, work
-        self._options, self._observer = options, options.observer
+        self._planner, self._to_run = planner, to_run
+        self._options, self._observer = options, observer
         self._scheduler = Scheduler(
             Policy(created.experiment, created.run_id, options.flash, options.assume_firmware, options.max_failures)
         )
         self._pace = Pace(created.experiment.name, time.monotonic())
         self._awaited: set[str] = set()  # hosts that have not had their first say
-        self._reach_again_s: dict[str, float] = {}
+        self._reconnect_s: dict[str, float] = {}
         self._handed_over: set[str] = set()
+        self._last_faults: dict[str, str] = {}
         self._interrupted = False
         self._leave_at_s = float("inf")
         self._snapshot_s = 0.0
 
-    def run(self, contact: Contact) -> bool:
+    def run(self, verb: str, contact: Contact) -> bool:
         """Each remote host joins when it is up. Returns whether a person stopped the run."""
         self._cluster, self._observer.log = contact.cluster, self._recorder.fault_log
         try:
-            self._run(contact)
+            self._run(verb, contact)
         except ResultsError:
             self._recorder.check()  # a folder that has moved is the better explanation
             raise
@@ -68,16 +77,16 @@ class Sweep:
             ) from error
         return self._interrupted
 
-    def _run(self, contact: Contact) -> None:
+    def _run(self, verb: str, contact: Contact) -> None:
         folder = self._recorder.folder
         with counted_interrupts() as interrupts, self._recorder:
             with writing(folder):
                 live.clear(folder)
-            self._recorder.record(records.DriverStarted(self._options.verb, VERSION, self._options.assume_firmware))
+            self._recorder.record(records.DriverStarted(verb, VERSION, self._options.assume_firmware))
             self._observer.started(folder)
             self._awaited = set(contact.remote)
             for host in contact.remote:
-                self._cluster.reach(host)
+                self._cluster.connect(host)
             for each in contact.found:
                 self._handle(each)
             self._loop(interrupts)
@@ -103,7 +112,7 @@ class Sweep:
 
     def _handle(self, event: events.Event) -> None:
         match event:
-            case events.Surveyed():
+            case events.InventoryTaken():
                 self._host_found(event.inventory)
             case events.Unreachable():
                 self._host_not_found(event)
@@ -133,6 +142,7 @@ class Sweep:
         for output in outputs:
             if isinstance(output, Order):
                 if isinstance(output, Launch):
+                    self._last_faults.pop(output.device, None)
                     self._pace.launched(output.device, time.monotonic())
                 elif isinstance(output, Release):
                     self._recorder.sync()  # the host forgets the outcome that it kept
@@ -141,8 +151,15 @@ class Sweep:
                 self._attempt_ended(output, log)
             else:
                 self._recorder.record(output)
-                if notice := describe(output):
+                if (notice := describe(output)) and not self._repeats(output, notice):
                     self._observer.notice(notice)
+
+    def _repeats(self, record: records.Record, notice: str) -> bool:
+        """A device that fails one check after another in the same way is named once."""
+        if not isinstance(record, records.DeviceChecked):
+            return False
+        before, self._last_faults[record.device] = self._last_faults.get(record.device), notice
+        return before == notice
 
     def _attempt_ended(self, record: records.AttemptEnded, log: str) -> None:
         outcome = record.outcome
@@ -165,7 +182,7 @@ class Sweep:
             self._recorder.record(self._planner.plan(found))
         for notice in (*found.missing, *self._news(found)):
             self._observer.notice(notice)
-        backlogs, skipped = self._work.backlogs(self._history, found)
+        backlogs, skipped = self._to_run.backlogs(self._history, found)
         self._carry_out(skipped)
         self._cluster.enroll(self._history.inventories[found.host])
         spared = self._handed_over.intersection(device.id for device in found.devices)
@@ -185,13 +202,13 @@ class Sweep:
         return news
 
     def _host_not_found(self, event: events.Unreachable) -> None:
-        if event.host not in self._reach_again_s:  # say it once
+        if event.host not in self._reconnect_s:  # say it once
             if event.log:
                 self._recorder.fault_log(f"{event.host}: {event.reason}\n{event.log}")
-            skipped = self._work.skip_host(self._history, event.host, event.reason)
+            skipped = self._to_run.skip_host(self._history, event.host, event.reason)
             self._carry_out([records.HostUnreachable(event.host, event.reason), *skipped])
-        again = event.host in (*self._awaited, *self._reach_again_s) and not event.bad_input
-        self._reach_again_s[event.host] = time.monotonic() + (REACH_AGAIN_S if again else float("inf"))
+        again = event.host in (*self._awaited, *self._reconnect_s) and not event.bad_input
+        self._reconnect_s[event.host] = time.monotonic() + (RECONNECT_S if again else float("inf"))
         self._awaited.discard(event.host)
 
     def _stop(self, request: live.StopRequest) -> None:
@@ -223,7 +240,7 @@ class Sweep:
             return self._scheduler.is_free(device)
         known = self._history.devices.get(device)
         hosts = {known.device.host} if known else self._history.created.experiment.lab.hosts.keys()
-        if self._cluster.reaching & hosts or any(map(self._scheduler.is_disturbed, hosts)):
+        if self._cluster.connecting & hosts or any(map(self._scheduler.is_disturbed, hosts)):
             return None
         return device not in self._history.unsure
 
@@ -231,10 +248,10 @@ class Sweep:
         now_s, folder = time.monotonic(), self._recorder.folder
         self._recorder.check()
         self._carry_out(self._scheduler.tick(now_s))
-        for host, due_s in self._reach_again_s.items():
+        for host, due_s in self._reconnect_s.items():
             if due_s <= now_s:
-                self._reach_again_s[host] = float("inf")
-                self._cluster.reach(host)
+                self._reconnect_s[host] = float("inf")
+                self._cluster.connect(host)
         with writing(folder):
             requests = live.take_stop_requests(folder)
         for request in requests:

@@ -12,7 +12,7 @@ def risk(grid, board="n300", workload="ff1", flaws=None, **options):
     host = Host("sim", "simulated", devices=(ListedDevice("S1", board, flaws=flaws or Flaws()),), options=options)
     backend = make_backend("simulated", host, None, os.devnull)
     x, y = map(int, grid.split("x"))
-    return backend.hang_rate(backend.discover()[0], {"builtin": workload, "grid": grid, "cores": str(x * y)})
+    return backend._hang_rate(backend.discover()[0], {"builtin": workload, "grid": grid, "cores": str(x * y)})
 
 
 def test_risk_grows_with_active_cores():

@@ -2,15 +2,23 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support import ROOT, wait_for
 
 BASE_PYTHON = os.path.realpath(sys.executable)
+NEEDS = [
+    pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to make hosts out of namespaces"),
+    pytest.mark.skipif(not (Path("/usr/sbin/sshd").exists() and shutil.which("ip")), reason="needs sshd and ip"),
+    pytest.mark.xdist_group("netlab"),
+]
 ENV = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 DRIVER_ADDRESS = "10.77.0.100"
 # The host's disk appears at /mnt. The driver's checkout, Python packages and temporary files do not.

@@ -10,14 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.netlab import DRIVER_ADDRESS, NetLab
+from tests.cluster.netlab import DRIVER_ADDRESS, NEEDS, NetLab
 from tests.support import Lab, processes_of, sh, wait_for
 
-pytestmark = [
-    pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to make hosts out of namespaces"),
-    pytest.mark.skipif(not (Path("/usr/sbin/sshd").exists() and shutil.which("ip")), reason="needs sshd and ip"),
-    pytest.mark.xdist_group("netlab"),
-]
+pytestmark = NEEDS
 RUN = ("run", "e.yaml", "--out", "run")
 # It hangs or goes on as files on its host say, and notes each start and whether another attempt still lived.
 WORKLOAD = """

@@ -10,11 +10,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from orchestrator.backends import leases
-from orchestrator.host import process
+from orchestrator.host import leases
 from orchestrator.host.assignment import Assignment
-from orchestrator.host.client import GuardClient, survey
-from orchestrator.host.flashnotes import FlashNotes
+from orchestrator.host.client import GuardClient, take_inventory
+from orchestrator.host.flash.notes import FlashNotes
+from orchestrator.host.process import supervised
 from orchestrator.model import events, orders
 from orchestrator.spec.experiment import Source
 from tests.support import processes_of, sh, wait_for
@@ -25,7 +25,7 @@ COUNTER = r"Iteration (\d+)"
 class Actor:
     def __init__(self, lab):
         experiment = Source(lab.folder / "e.yaml", None, ()).experiment
-        inventory = survey(Assignment("id", "run", experiment, "bench")).inventory
+        inventory = take_inventory(Assignment("id", "run", experiment, "bench")).inventory
         self.client = GuardClient(
             Assignment("id", "run", experiment, "bench", False, *inventory.devices, inventory), os.environ
         )
@@ -182,11 +182,11 @@ def test_a_process_that_outlives_sigkill_is_reported(monkeypatch, no_process_lef
         def wait(self, fds, timeout_s):
             return []
 
-    monkeypatch.setattr(process, "UNKILLABLE_S", 0.1)
-    stuck = process.Process(Line(), print)
-    stuck.start(process.Program(["sleep", "100"], os.environ, "/"))
+    monkeypatch.setattr(supervised, "UNKILLABLE_S", 0.1)
+    stuck = supervised.Process(Line(), print)
+    stuck.start(supervised.Program(["sleep", "100"], os.environ, "/"))
     with monkeypatch.context() as deaf:
-        deaf.setattr(process.tree, "signal_all", lambda pids, number: None)
+        deaf.setattr(supervised.tree, "signal_all", lambda pids, number: None)
         assert stuck.end(0.1) == [stuck.pid]
     assert stuck.end(60) == []
     assert not psutil.pid_exists(stuck.pid)
@@ -198,7 +198,7 @@ def test_two_unix_users_each_have_their_own_card_and_not_the_others():
         """In a child that keeps its lease until it is told to go."""
         script = f"""
 import os, sys, pathlib
-from orchestrator.backends.leases import Held, Lease, shared_folder
+from orchestrator.host.leases import Held, Lease, shared_folder
 from orchestrator.host.scratch import Scratch
 os.setgid({uid}); os.setuid({uid}); os.umask(0o077)
 Scratch("id", "host").create()

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.host.output import BoundedLog, Lines
-from orchestrator.host.reading import Series
+from orchestrator.host.attempt.output_parser import Series
+from orchestrator.host.process.output import BoundedLog, Lines
 
 
 @given(st.lists(st.integers(0, 40), max_size=6))

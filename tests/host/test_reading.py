@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from orchestrator.host.reading import Reading
-from orchestrator.host.series import Series, pace_trace
-from orchestrator.host.watchdog import Watchdog
+from orchestrator.host.attempt.output_parser import OutputParser
+from orchestrator.host.attempt.series import Series, pace_trace
+from orchestrator.host.attempt.watchdog import Watchdog
 from orchestrator.model.experiment import HostPath, MetricRule, Timeouts, Workload
 from orchestrator.model.quantity import parse_quantity
 from orchestrator.model.status import Status
@@ -15,13 +15,13 @@ from orchestrator.model.status import Status
 def read(lines, pattern=None, progress=None, before=None, chips=1, status=Status.PASSED, **rule):
     metrics = {"m": MetricRule(pattern, **rule)} if pattern else {}
     workload = Workload("w", HostPath(".", "/"), 1, Timeouts(), progress=progress, metrics=metrics)
-    reading = Reading(workload, Watchdog(Timeouts(), counts=True))
+    parser = OutputParser(workload, Watchdog(Timeouts(), counts=True))
     if before:
-        reading.read_before(before)
+        parser.read_before(before)
     for line in [lines] if isinstance(lines, str) else lines:
-        reading.feed(f"{line}\n")
-    values = [each.value for each in reading.measurements()]
-    return values, [each.problem for each in reading.problems(status, chips)], reading
+        parser.feed(f"{line}\n")
+    values = [each.value for each in parser.measurements()]
+    return values, [each.problem for each in parser.problems(status, chips)], parser
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_before_gives_a_metric_only_where_the_workload_does_not():
 
 def test_a_chip_group():
     lines = ["chip 0 at 1: 9 tflops; chip 1 at 1: 3 tflops"]
-    _, problems, reading = read(lines, r"chip (?P<chip>\d) at \d: (\d+)", r"chip (?P<chip>\d) at (\d+)", chips=4)
-    assert [(each.chip, each.value) for each in reading.measurements()] == [(0, 9), (1, 3)]
+    _, problems, parser = read(lines, r"chip (?P<chip>\d) at \d: (\d+)", r"chip (?P<chip>\d) at (\d+)", chips=4)
+    assert [(each.chip, each.value) for each in parser.measurements()] == [(0, 9), (1, 3)]
     assert problems == ["chips_unseen"]
     assert read("chip 7", r"chip (?P<chip>\d)")[0] == [7]  # an only group is the number
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.host.watchdog import Watchdog
+from orchestrator.host.attempt.watchdog import Watchdog
 from orchestrator.model.experiment import Timeouts
 
 

@@ -10,7 +10,8 @@ import pytest
 
 from orchestrator.model.grid import Grid
 from orchestrator.model.status import Status
-from orchestrator.report import assess, charts, render
+from orchestrator.report import assess, render
+from orchestrator.report.formats.html import charts
 from tests.report.runs import Try, boards, cores, hung, passed, write_run
 
 AXES = {

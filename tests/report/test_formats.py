@@ -10,7 +10,8 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import Page, sync_playwright
 
 from orchestrator.model.status import Status
-from orchestrator.report import assess, page, render
+from orchestrator.report import assess, render
+from orchestrator.report.formats.html import page
 from orchestrator.report.words import percent, short
 from orchestrator.results.run import Run, open_run
 from tests.report.runs import GRIDS, Try, boards, hung, passed, write_run

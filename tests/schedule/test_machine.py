@@ -39,7 +39,7 @@ class PlayedLab(RuleBasedStateMachine):
         self.wedges = wedges and has_reset  # as a Tenstorrent card does, in ways that no check sees
         self.was_reset = set()
         self.flash_allowed, self.now_s = flash, 0.0
-        self.reset_scope, self.has_reset, self.free, self.unheard = reset_scope, has_reset, set(), set()
+        self.reset_scope, self.has_reset, self.free, self.provisional = reset_scope, has_reset, set(), set()
         frozen = experiment(HOSTS, restore, reset_scope=reset_scope)
         self.scheduler = Scheduler(Policy(frozen, RUN_ID, flash, None, max_failures))
         self.history = History(records.RunCreated(FORMAT, RUN_ID, frozen), 0)
@@ -78,13 +78,13 @@ class PlayedLab(RuleBasedStateMachine):
 
     @invariant()
     def the_history_owes_the_resets_that_the_scheduler_does(self):
-        owed = {device: slot.needs_reset for device, slot in self.scheduler.slots.items()}
-        assert {device: entry.needs_reset for device, entry in self.history.devices.items()} == owed
+        states = {device: slot.state for device, slot in self.scheduler.slots.items()}
+        assert {device: entry.state for device, entry in self.history.devices.items()} == states
 
     @invariant()
     def what_is_called_free_is_free(self):
         self.free |= {d for d, slot in self.scheduler.slots.items() if slot.handed_over and self.scheduler.is_free(d)}
-        assert not self.free & {*self.leased, *self.pending, *self.unheard}
+        assert not self.free & {*self.leased, *self.pending, *self.provisional}
         assert not any(is_host_wide(order) and self.free & set(HOSTS[HOST_OF[d]]) for d, order in self.pending.items())
 
     def check_order(self, order):
@@ -130,13 +130,13 @@ class PlayedLab(RuleBasedStateMachine):
         if mishap == "lost" or (mishap == "busy" and may_be_held) or (mishap == "refused" and may_be_refused):
             self.leased.discard(device)
             if mishap == "lost" and not isinstance(order, orders.Acquire | orders.Release):  # that may still go on
-                self.unheard |= set(HOSTS[host]) if is_host_wide(order) else {device}
+                self.provisional |= set(HOSTS[host]) if is_host_wide(order) else {device}
             elif isinstance(order, orders.Acquire) and mishap != "lost":  # someone else has the lease, or had
-                self.unheard.discard(device)
+                self.provisional.discard(device)
             if isinstance(order, orders.PowerCycle) and mishap == "lost":
                 self.stuck -= set(HOSTS[host])
             return {"lost": events.Lost, "busy": events.Busy, "refused": events.Refused}[mishap](device, "why")
-        self.unheard -= set(HOSTS[host]) if is_host_wide(order) else {device}
+        self.provisional -= set(HOSTS[host]) if is_host_wide(order) else {device}
         was_reset = self.has_reset and isinstance(order, orders.Reset)
         ways = {"reset": was_reset, "resets_first": self.wedges, "can_reset_harder": self.wedges}
         match order:

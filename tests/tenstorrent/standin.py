@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 
 from orchestrator.backends.base import Backend, BackendError, Completed
 from orchestrator.backends.tenstorrent import TenstorrentBackend
+from orchestrator.host.leases import holder
 from orchestrator.model.experiment import Host, Stack
 from tests.tenstorrent.programs.hardware import PART_NUMBERS, Hardware
 
@@ -89,7 +90,9 @@ class StandIn:
 
     def backend(self, **options: str) -> TenstorrentBackend:
         host = Host("lab", "tenstorrent", stack=Stack(env=self.env), options={"root": str(self.root), **options})
-        return TenstorrentBackend(host, self.run, str(self.root / "scratch/run"))
+        backend = TenstorrentBackend(host, self.run, str(self.root / "scratch/run"))
+        backend.is_leased = lambda card_id: bool(holder(card_id))
+        return backend
 
     def run(self, argv, *, limit_s=60.0, env=None) -> Completed:
         self.calls.append(list(argv))

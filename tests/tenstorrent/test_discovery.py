@@ -9,9 +9,9 @@ import pytest
 
 from orchestrator.backends import make_backend
 from orchestrator.backends.base import BackendError
-from orchestrator.backends.leases import Lease, shared_folder
 from orchestrator.backends.tenstorrent import mock
 from orchestrator.backends.tenstorrent.grouping import cards_of
+from orchestrator.host.leases import Lease, shared_folder
 from orchestrator.model.experiment import Host
 from tests.tenstorrent.standin import REPO
 
@@ -125,7 +125,7 @@ def test_a_t3k_that_another_run_has_leased_is_still_a_t3k_and_stays_unopened(hos
     lease = Lease(shared_folder(), [lab.ids[2]], "another run")
     (busy,) = lab.backend().discover()
     lease.release()
-    assert (busy.id, busy.chips, cards_of(busy)) == (idle.id, 8, cards_of(idle))
+    assert (busy.id, busy.chips, busy.details) == (idle.id, 8, idle.details)
     assert not lab.touched("opened")
 
 
@@ -134,7 +134,7 @@ def test_a_t3k_with_a_dead_card_is_still_a_t3k(host):
     (healthy,) = lab.backend().discover()
     lab.change(1, answers=False)
     (hung,) = lab.backend().discover()
-    assert (hung.id, cards_of(hung)) == (healthy.id, cards_of(healthy))
+    assert (hung.id, hung.details) == (healthy.id, healthy.details)
     assert "you should reset the board" in hung.warnings[0]
 
 

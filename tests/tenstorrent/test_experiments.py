@@ -6,8 +6,8 @@ import pytest
 
 from orchestrator.backends.tenstorrent.cards import Card, Topology
 from orchestrator.backends.tenstorrent.grouping import devices_of
-from orchestrator.host.reading import Reading
-from orchestrator.host.watchdog import Watchdog
+from orchestrator.host.attempt.output_parser import OutputParser
+from orchestrator.host.attempt.watchdog import Watchdog
 from orchestrator.model.device import Inventory
 from orchestrator.model.placeholders import fill
 from orchestrator.planning.plan import Planner
@@ -61,9 +61,9 @@ def test_mitigations_are_swept_only_where_they_do_something(ready):
 
 def read(workload, text):
     watchdog = Watchdog(workload.timeouts, counts=True)
-    reading = Reading(workload, watchdog)
-    reading.feed(text)
-    return watchdog.done, reading.mismatch is not None
+    parser = OutputParser(workload, watchdog)
+    parser.feed(text)
+    return watchdog.done, parser.mismatch is not None
 
 
 def test_the_real_logs(ready, real_files):

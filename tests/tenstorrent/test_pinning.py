@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.backends.base import BackendError
-from orchestrator.backends.leases import Held, Lease, shared_folder
+from orchestrator.host.leases import Held, Lease, shared_folder
 from orchestrator.model.device import Sample
 from tests.tenstorrent.standin import CELL, make_bundle
 

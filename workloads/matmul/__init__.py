@@ -1,18 +1,23 @@
 """The built-in stress matmuls. An engine is the part that differs between back ends."""
 
 import importlib
+from importlib.util import find_spec
 from typing import Any
 
-from workloads.job import Job
-from workloads.matmul.loop import soak
-from workloads.matmul.settings import Settings
+from ..job import Job
+from .loop import soak
+from .settings import PARSERS as PARSERS
+from .settings import Settings
 
 NAMES = ("ff1", "ff1_gelu", "lm_head")
 
 
-def run(name: str, engine_name: str, options: dict[str, Any], job: Job) -> None:
-    """Run on the engine that `workloads.matmul.ENGINE_NAME.open_engine` opens."""
+def engine_module(engine: str) -> str:
+    """A back end's `engine` is a module of this package, or of a plug-in."""
+    return f"{__name__}.{engine}" if "." not in engine and find_spec(f"{__name__}.{engine}") else engine
+
+
+def run(name: str, engine: str, options: dict[str, Any], job: Job) -> None:
     settings = Settings.read(name, job.params)
-    module = importlib.import_module(f"workloads.matmul.{engine_name}")
-    with module.open_engine(settings, options, job) as engine:
-        soak(engine, settings, job)
+    with importlib.import_module(engine_module(engine)).open_engine(settings, options, job) as opened:
+        soak(opened, settings, job)

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from workloads.job import Job
-from workloads.matmul.loop import Engine
-from workloads.matmul.settings import Settings
-from workloads.matmul.shapes import Block
-from workloads.matmul.tensors import TorchMatmul
+from ..job import Job
+from .loop import Engine
+from .settings import Settings
+from .shapes import Block
+from .tensors import TorchMatmul
 
 FF1_BLOCK = Block(rows=16, columns=64, k=288)
 LM_HEAD_BLOCK = Block(rows=8, columns=32, k=284)

@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
-from workloads.job import Job, SetupError
-from workloads.matmul.cuda_tiling import Tiling, block_for, tilings
-from workloads.matmul.loop import Engine
-from workloads.matmul.settings import Settings
-from workloads.matmul.tensors import TorchMatmul
+from ..job import Job, SetupError
+from .cuda_tiling import Tiling, block_for, tilings
+from .loop import Engine
+from .settings import Settings
+from .tensors import TorchMatmul
 
 MAX_WARPS = 32  # in a program, on every GPU. The assembler fails on more, before Triton can say why
 PIECE_S = 0.25  # the GPU idles for over half a millisecond between two pieces
@@ -49,7 +49,7 @@ class CudaMatmul(TorchMatmul):
         from triton.runtime.errors import OutOfResources
         from triton.tools.tensor_descriptor import TensorDescriptor
 
-        from workloads.matmul.cuda_kernel import matmul
+        from .cuda_kernel import matmul
 
         def described(matrix: torch.Tensor, *tile: int) -> object:
             turned = not matrix.is_contiguous()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from workloads.matmul.shapes import Block
+from .shapes import Block
 
 FF1_BLOCK = Block(rows=512, columns=512, k=4608)
 # 9 MiB of 16-bit weights a core, so that from 8 cores up they come from memory and not from a 50 MB L2.

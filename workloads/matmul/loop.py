@@ -4,9 +4,9 @@ import math
 import time
 from abc import ABC, abstractmethod
 
-from workloads.job import Job, Stopped
-from workloads.matmul.settings import Settings
-from workloads.matmul.shapes import Shape
+from ..job import Job, Stopped
+from .settings import Settings
+from .shapes import Shape
 
 PIECE_S = 0.1  # short enough to stop promptly, long enough that a sync and a message cost nothing
 CHECK_SHARE = 0.005  # of the time, where `check_every` is not given

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from workloads.units import parse_count, parse_duration_s, parse_share
+from ..units import parse_count, parse_duration_s, parse_share
 
 DTYPES = ("bf16", "fp16", "fp32", "fp64", "fp8")
 

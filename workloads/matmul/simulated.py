@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from workloads.job import Job
-from workloads.matmul.loop import Engine
-from workloads.matmul.settings import Settings
-from workloads.matmul.shapes import shape_for
-from workloads.matmul.tenstorrent_plan import FF1_BLOCK, LM_HEAD_BLOCK
+from ..job import Job
+from .loop import Engine
+from .settings import Settings
+from .shapes import shape_for
+from .tenstorrent_plan import FF1_BLOCK, LM_HEAD_BLOCK
 
 PIECES = 20
 

@@ -2,9 +2,9 @@
 
 import torch
 
-from workloads.matmul.loop import Engine
-from workloads.matmul.settings import Settings
-from workloads.matmul.shapes import Block, shape_for
+from .loop import Engine
+from .settings import Settings
+from .shapes import Block, shape_for
 
 DTYPES = {
     "bf16": torch.bfloat16,

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import ttnn
 
-from workloads.job import Job, SetupError
-from workloads.matmul.loop import Engine
-from workloads.matmul.settings import Settings
-from workloads.matmul.tenstorrent_op import Matrix, Op, to_matrix
-from workloads.matmul.tenstorrent_plan import CANNOT_OPEN, FAKE_DEVICE_VARIABLES, Plan, plan_for
+from ..job import Job, SetupError
+from ..ttnn_names import CANNOT_OPEN, FAKE_DEVICE_VARIABLES
+from .loop import Engine
+from .settings import Settings
+from .tenstorrent_op import Matrix, Op, to_matrix
+from .tenstorrent_plan import Plan, plan_for
 
 FIRST_TTNN_WITH_ADDRESSES = (0, 67)  # in TT_VISIBLE_DEVICES
 # They take turns, one to a check. With only one, an output left over in L1 would pass for a new one.

@@ -7,7 +7,7 @@ import numpy as np
 import ttnn
 from numpy.typing import NDArray
 
-from workloads.matmul.tenstorrent_plan import TILE, Plan
+from .tenstorrent_plan import TILE, Plan
 
 Matrix = NDArray[np.float32]
 # Every ttnn converts torch's tensors, but only recent ones convert numpy's.

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from workloads.matmul.settings import Settings
-from workloads.matmul.shapes import Block, Shape, shape_for
+from .settings import Settings
+from .shapes import Block, Shape, shape_for
 
 TILE = 32
 FF1_BLOCK = Block(rows=4 * TILE, columns=72 * TILE, k=4608)
@@ -12,9 +12,6 @@ LM_HEAD_BLOCK = Block(rows=TILE, columns=32 * TILE, k=4544)
 UPSTREAM_K_PER_COLUMN = 576
 LM_HEAD_SHORTFALL = 512  # the last core has half a share, as with Falcon's vocabulary of 65024 on 8x8
 MIN_SHARDED_X = 5  # with fewer columns, a shard of K = 4608 and the matmul's buffers overflow a core's L1
-# With either set, ttnn leaves the cards alone, and a pass would be no verdict on them.
-FAKE_DEVICE_VARIABLES = frozenset({"TT_METAL_MOCK_CLUSTER_DESC_PATH", "TT_METAL_SIMULATOR"})
-CANNOT_OPEN = "ttnn cannot open the device"  # on these words, the guard has it reset
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,17 @@ from pathlib import Path
 from orchestrator.backends.base import Backend, BackendError, Pin
 from orchestrator.backends.tenstorrent import flash, mock
 from orchestrator.backends.tenstorrent.cards import ORIGIN, Card, predates_pinning
+from orchestrator.backends.tenstorrent.degradation import Degradation
 from orchestrator.backends.tenstorrent.discovery import read_topology
 from orchestrator.backends.tenstorrent.grouping import OUTWARD, cards_of, devices_of
-from orchestrator.backends.tenstorrent.options import Options
+from orchestrator.backends.tenstorrent.options import TenstorrentOptions
 from orchestrator.backends.tenstorrent.phrases import PHRASES
-from orchestrator.backends.tenstorrent.pinning import Selection, inspector_port, make_pin
+from orchestrator.backends.tenstorrent.pinning import PinTarget, inspector_port, make_pin
 from orchestrator.backends.tenstorrent.smi import Smi, UnconfinedSmi, on_arm
 from orchestrator.backends.tenstorrent.snapshot import read_sensors
 from orchestrator.backends.tenstorrent.sysfs import Node, Sysfs, allowed
-from orchestrator.backends.tenstorrent.wholeness import Wholeness
 from orchestrator.model.device import Device, Sample, file_name
-from workloads.matmul.tenstorrent_plan import FAKE_DEVICE_VARIABLES
+from orchestrator.workloads import ttnn_names
 
 TURN = "tenstorrent-turn"  # a further lease, of all the devices that must not run side by side
 HEARTBEAT_WAIT_S = 3.0  # it ticks at least twice a second
@@ -30,6 +30,9 @@ _SET_PINNING = "Set `options.pinning` in the lab file: see Old stacks in docs/te
 
 class TenstorrentBackend(Backend):
     name = "tenstorrent"
+    option_names = ("root", "cluster_desc", "pinning", "mock", "reset_first")
+    placeholder_names = ("bdf", "node", "mesh", "inspector_port", "arch_yaml")
+    axis_names = ("card", "chip")
     engine = "tenstorrent"
     packages = ("ttnn",)  # not preloaded: it reads the pin from the environment, and must not be forked
     reset_after_crash = True  # cores that a dead workload left running pass every check
@@ -40,15 +43,15 @@ class TenstorrentBackend(Backend):
     _cabled_after_all = False
 
     @cached_property
-    def _options(self) -> Options:
-        return Options.read(self.host)
+    def _options(self) -> TenstorrentOptions:
+        return TenstorrentOptions.read(self.host)
 
     @cached_property
     def _sysfs(self) -> Sysfs:
         return Sysfs(self._options.root)
 
     @cached_property
-    def _wholeness(self) -> dict[str, Wholeness]:
+    def _degradation(self) -> dict[str, Degradation]:
         return {}
 
     def present(self) -> bool:
@@ -58,7 +61,7 @@ class TenstorrentBackend(Backend):
     def discover(self) -> list[Device]:
         if self._options.mock:
             return [mock.mock_device(self._options.mock, self.host.name)]
-        topology = read_topology(self._sysfs, self._smi, self._options.cluster_desc, self._env)
+        topology = read_topology(self._sysfs, self._smi, self._options.cluster_desc, self._env, self.is_leased)
         devices = [replace(each, versions=self.versions(each)) for each in devices_of(topology, self.host.name)]
         self._device_count = len(devices)
         if fault := self._sysfs.hugepage_fault():
@@ -80,7 +83,7 @@ class TenstorrentBackend(Backend):
 
     def unsupported(self, device: Device, params: Mapping[str, str], builtin: bool) -> str | None:
         try:
-            Selection.read(device, params)
+            PinTarget.read(device, params)
         except BackendError as error:
             return str(error)
         if builtin and "dtype" in params:
@@ -94,23 +97,23 @@ class TenstorrentBackend(Backend):
         return None
 
     def placeholders(self, device: Device, params: Mapping[str, str]) -> dict[str, str]:
-        selection = Selection.read(device, params)
-        addresses = self._addresses(device, selection.cards, params)
-        values = {"bdf": ",".join(addresses), "mesh": selection.mesh, "arch_yaml": selection.arch_yaml}
+        target = PinTarget.read(device, params)
+        addresses = self._addresses(device, target.cards, params)
+        values = {"bdf": ",".join(addresses), "mesh": target.mesh, "arch_yaml": target.arch_yaml}
         values["inspector_port"] = str(inspector_port(addresses))
         # An empty or stale number must never reach a command: `tt-smi -r ""` resets every card.
-        if nodes := [] if device.simulated else self._nodes(selection.cards):
+        if nodes := [] if device.simulated else self._nodes(target.cards):
             values["node"] = ",".join(str(node.number) for node in nodes)
         return values
 
     def pin(self, device: Device, params: Mapping[str, str]) -> Pin:
-        selection = Selection.read(device, params)
-        addresses = self._addresses(device, selection.cards, params)
+        target = PinTarget.read(device, params)
+        addresses = self._addresses(device, target.cards, params)
         if params and not device.simulated:
             self._require_pinnable(device, addresses)
         # Beside the runs' folders, so that a later run finds its kernels built.
         folder = Path(self.scratch).parent / "tenstorrent" / file_name(device.id)
-        return make_pin(selection, addresses, folder, self._sysfs.dev, self._options.mock)
+        return make_pin(target, addresses, folder, self._sysfs.dev, self._options.mock)
 
     def holders(self, device: Device) -> list[str]:
         if device.simulated:
@@ -140,7 +143,7 @@ class TenstorrentBackend(Backend):
             with contextlib.suppress(BackendError):  # tt-smi has answered, so this says nothing of the cards
                 up = {card.id: card.ethernet_links for card in smi.topology(nodes, self._env.get("PATH")).cards}
                 found = [replace(card, ethernet_links=up.get(card.id)) for card in found]
-        if faults := list(self._wholeness.setdefault(device.id, Wholeness(device.details)).faults(found)):
+        if faults := list(self._degradation.setdefault(device.id, Degradation(cards)).faults(found)):
             raise BackendError("; ".join(faults[:4]))
 
     def firmware(self, device: Device) -> str | None:
@@ -244,7 +247,7 @@ class TenstorrentBackend(Backend):
         return kind(self.run, self._sysfs, bwrap=self._options.pinning == "wrap")
 
     def _require_pinnable(self, device: Device, addresses: Sequence[str]) -> None:
-        if fakes := FAKE_DEVICE_VARIABLES & self._env.keys():
+        if fakes := ttnn_names.FAKE_DEVICE_VARIABLES & self._env.keys():
             raise BackendError(f"{min(fakes)} is set, so ttnn would not run on the card. Unset it")
         running = self._running or device.firmware
         others = [node for node in self._sysfs.nodes() if node.address not in addresses]

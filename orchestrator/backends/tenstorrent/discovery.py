@@ -4,9 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.backends import leases
 from orchestrator.backends.base import BackendError
-from orchestrator.backends.tenstorrent import memory
+from orchestrator.backends.tenstorrent import topology_cache
 from orchestrator.backends.tenstorrent.cards import ORIGIN, Card, Topology
 from orchestrator.backends.tenstorrent.descriptor import read_descriptor
 from orchestrator.backends.tenstorrent.smi import Smi
@@ -16,7 +15,11 @@ _GIVE_DESCRIPTOR = "`options.cluster_desc` in the lab file settles it"
 
 
 def read_topology(
-    sysfs: Sysfs, open_smi: Callable[[], Smi], cluster_desc: Path | None, env: Mapping[str, str]
+    sysfs: Sysfs,
+    open_smi: Callable[[], Smi],
+    cluster_desc: Path | None,
+    env: Mapping[str, str],
+    leased: Callable[[str], bool],
 ) -> Topology:
     if not (nodes := sysfs.nodes()):
         cause = "it has no card" if sysfs.driver else "the driver (tt-kmd) is not loaded"
@@ -27,9 +30,9 @@ def read_topology(
     if not (nodes := allowed(nodes, env.get("TT_VISIBLE_DEVICES"))):
         raise BackendError("TT_VISIBLE_DEVICES is empty, which hides every card. Unset it")
     given = read_descriptor(cluster_desc) if cluster_desc else None
-    remembered = memory.recall(nodes)
+    remembered = topology_cache.recall(nodes)
     cards = list(remembered.cards) if remembered else _from_sysfs(nodes)
-    in_use = [card for card in cards if leases.holder(card.id) or sysfs.holders(_nodes_of([card], nodes))]
+    in_use = [card for card in cards if leased(card.id) or sysfs.holders(_nodes_of([card], nodes))]
     # Once the cables are known, nothing is worth opening the cabled neighbour of a card in use.
     free = [] if in_use and (remembered or given) else [card for card in cards if card not in in_use]
     obstacle = "a card is in use" if in_use else None
@@ -65,7 +68,7 @@ def read_topology(
     else:
         return _partly_read(cards, cables, obstacle)
     if not unread:
-        memory.remember(topology, nodes)
+        topology_cache.remember(topology, nodes)
     return topology
 
 

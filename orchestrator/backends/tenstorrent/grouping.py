@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.backends.tenstorrent.cards import Card, Topology
-from orchestrator.backends.tenstorrent.wholeness import details_of
-from orchestrator.model.device import Device
+from orchestrator.model.device import Device, Part
 from orchestrator.model.grid import Grid
 
 OUTWARD = (
@@ -21,11 +20,7 @@ def devices_of(topology: Topology, host: str) -> list[Device]:
 
 def cards_of(device: Device) -> list[Card]:
     """The cards as they were when the run was planned. The `card` axis counts along this list."""
-    found: list[Card] = []
-    while entry := device.details.get(f"card {len(found)}"):
-        card_id, board, chips, *addresses = entry.split()
-        found.append(Card(card_id, board, int(chips), tuple(addresses)))
-    return found
+    return [Card(p.id, p.board, p.chips, p.addresses, widths=p.widths, ethernet_links=p.links) for p in device.parts]
 
 
 def _groups(topology: Topology) -> list[list[Card]]:
@@ -47,11 +42,9 @@ def _device(cards: Sequence[Card], topology: Topology, host: str) -> Device:
     board = _board(working)
     grids = [grid for card in working if (grid := card.grid)]
     firmwares = {firmware for card in cards for firmware in card.firmwares}
-    details = {
-        f"card {index}": " ".join((card.id, card.board, str(card.chips_when_whole), *card.addresses))
-        for index, card in enumerate(cards)
-    }
-    details |= details_of(cards)
+    parts = tuple(Part(c.id, c.board, c.chips_when_whole, c.addresses, c.widths, c.ethernet_links) for c in cards)
+    # For people and for programs that read `devices --json`. gridsoak itself reads `parts`.
+    details = {f"card {n}": " ".join((p.id, p.board, str(p.chips), *p.addresses)) for n, p in enumerate(parts)}
     if any(card.id in topology.unsure for card in cards):
         details["cabling"] = "unknown"
     device_id = _id(cards, board, host)
@@ -65,6 +58,7 @@ def _device(cards: Sequence[Card], topology: Topology, host: str) -> Device:
         firmware=next(iter(firmwares)) if len(firmwares) == 1 else None,
         cards=() if device_id == cards[0].id else tuple(card.id for card in cards),
         details=details,
+        parts=parts,
         warnings=tuple(dict.fromkeys(_warnings(cards, topology))),
     )
 

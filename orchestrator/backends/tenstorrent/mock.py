@@ -1,13 +1,13 @@
 """Boards for ttnn's mock device, which validates, allocates and builds programs, and computes nothing."""
 
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from orchestrator.backends.tenstorrent.cards import Card, Topology
 from orchestrator.backends.tenstorrent.grouping import devices_of
+from orchestrator.files import replace_file
 from orchestrator.model.device import Device
 
 MOCK_BOARDS = {"n150": ("n150", 1), "n300": ("n300", 1), "t3k": ("n300", 4)}  # the type and number of cards
@@ -27,9 +27,8 @@ def mock_device(name: str, host: str) -> Device:
 def write_descriptor(name: str, folder: Path) -> Path:
     """The wheel of ttnn has none."""
     path = folder / f"mock-{name}.yaml"
-    partial = path.with_suffix(f".{os.getpid()}")
-    partial.write_text(json.dumps(descriptor(name)))
-    return partial.replace(path)
+    replace_file(path, json.dumps(descriptor(name)).encode())
+    return path
 
 
 def descriptor(name: str) -> dict[str, Any]:

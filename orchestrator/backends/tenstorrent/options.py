@@ -13,7 +13,7 @@ _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
 
 @dataclass(frozen=True)
-class Options:
+class TenstorrentOptions:
     root: Path  # where dev, sys and proc lie
     cluster_desc: Path | None
     pinning: str
@@ -21,7 +21,7 @@ class Options:
     reset_first: bool = True
 
     @classmethod
-    def read(cls, host: Host) -> "Options":
+    def read(cls, host: Host) -> "TenstorrentOptions":
         return cls(
             root=_path(host, "root") or Path("/"),
             cluster_desc=_path(host, "cluster_desc"),

@@ -1,7 +1,7 @@
 """What tt-metal, UMD and tt-smi print of a chip that is stuck."""
 
 from orchestrator.backends.base import Phrases
-from workloads.matmul.tenstorrent_plan import CANNOT_OPEN
+from orchestrator.workloads import ttnn_names
 
 _HANG = (
     "TIMEOUT: device timeout",
@@ -16,7 +16,7 @@ _UNOPENED = (
     "Timed out waiting for ETH heartbeat",
     "ETH core heartbeat check failed",
     "(?:ARC|Firmware) startup error at core",
-    CANNOT_OPEN,
+    ttnn_names.CANNOT_OPEN,
 )
 _RESET_FAILED = (
     "Reset failed",

@@ -15,13 +15,13 @@ FIRST_INSPECTOR_PORT = 50052  # just above tt-metal's default, which a colleague
 
 
 @dataclass(frozen=True)
-class Selection:
+class PinTarget:
     cards: list[Card]  # those that the workload is shown
     chips: int  # on those cards
     chip: int | None  # as ttnn numbers them then: from 0, the PCIe chips first
 
     @classmethod
-    def read(cls, device: Device, params: Mapping[str, str]) -> "Selection":
+    def read(cls, device: Device, params: Mapping[str, str]) -> "PinTarget":
         cards, chips = cards_of(device), device.chips
         if (card := params.get("card", WHOLE).casefold()) != WHOLE:
             cards = [each for index, each in enumerate(cards) if card in (str(index), each.id)]
@@ -56,7 +56,7 @@ def inspector_port(addresses: Sequence[str]) -> int:
     return FIRST_INSPECTOR_PORT + domain % 32 * 256 + bus  # unlike a node number, it outlasts a reset
 
 
-def make_pin(selection: Selection, addresses: Sequence[str], folder: Path, dev: Path, mock: str | None) -> Pin:
+def make_pin(target: PinTarget, addresses: Sequence[str], folder: Path, dev: Path, mock: str | None) -> Pin:
     """`folder` is the device's own: processes that share a kernel cache corrupt it."""
     env = {
         "TT_VISIBLE_DEVICES": ",".join(addresses),
@@ -73,12 +73,12 @@ def make_pin(selection: Selection, addresses: Sequence[str], folder: Path, dev: 
     except OSError as error:
         raise BackendError(f"cannot write the kernel cache in {folder}: {error.strerror}") from None
     engine_options = {
-        "cards": [card.id for card in selection.cards],
-        "chips": selection.chips,
-        "chip": selection.chip,
+        "cards": [card.id for card in target.cards],
+        "chips": target.chips,
+        "chip": target.chip,
         "nodes": len(addresses),
         "dev": str(dev),
-        "ethernet_dispatch": selection.ethernet_dispatch,
+        "ethernet_dispatch": target.ethernet_dispatch,
         "mock": mock is not None,
     }
     return Pin(env, engine_options=engine_options)

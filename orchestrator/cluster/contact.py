@@ -1,0 +1,78 @@
+"""First contact with a lab's hosts, side by side."""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from orchestrator.cluster import shipment, ssh
+from orchestrator.cluster.client import Cluster
+from orchestrator.cluster.messages import ClusterSettings, HostDown
+from orchestrator.host.assignment import Assignment
+from orchestrator.host.client import take_inventory
+from orchestrator.model.errors import InputError
+from orchestrator.model.events import InventoryTaken, Unreachable
+
+# Hosts that answer in this time are checked before anything runs. Ray takes about as long to start, so one
+# that does not answer delays nobody; it is checked when it does.
+GREETING_WINDOW_S = 3.0
+MAX_LOCAL_INVENTORIES = 8
+Found = InventoryTaken | Unreachable
+
+
+@dataclass(frozen=True)
+class Contact:
+    cluster: Cluster
+    found: list[Found]  # of the hosts that are this machine
+    remote: list[str]  # the others, which the cluster has yet to reach
+
+
+def first_contact(settings: ClusterSettings, cluster: Cluster, hosts: Sequence[str]) -> Contact:
+    return Contact(cluster, local_inventories(settings, hosts), [host for host in hosts if settings.is_remote(host)])
+
+
+def local_inventories(settings: ClusterSettings, hosts: Sequence[str]) -> list[Found]:
+    """Survey those of `hosts` that are this machine, and greet the rest. Raises InputError."""
+    experiment, deadline = settings.experiment, time.monotonic() + GREETING_WINDOW_S
+    remote = [host for host in hosts if settings.is_remote(host)]
+    refusals: list[Found] = []
+
+    def greet(host: str) -> None:
+        try:
+            ssh.greet(experiment.lab.hosts[host], experiment)
+        except HostDown as down:
+            refusals.append(Unreachable(host, str(down), down.bad_input))
+
+    if remote:
+        shipment.listing(experiment)
+    greeters = [threading.Thread(target=greet, args=(host,), daemon=True) for host in remote if not settings.address]
+    for greeter in greeters:
+        greeter.start()
+    local = [Assignment(settings.run_id, settings.run_folder, experiment, h) for h in hosts if h not in remote]
+    with ThreadPoolExecutor(MAX_LOCAL_INVENTORIES) as pool:
+        found = list(pool.map(take_inventory, local))
+    for greeter in greeters:
+        greeter.join(max(0, deadline - time.monotonic()))
+    refuse_bad_input([*found, *refusals])
+    return found
+
+
+def refuse_bad_input(found: Sequence[Found]) -> None:
+    if bad := [each for each in found if isinstance(each, Unreachable) and each.bad_input]:
+        raise InputError("\n".join(f"host {each.host}: {each.reason}" for each in sorted(bad, key=lambda e: e.host)))
+
+
+def lab_inventories(settings: ClusterSettings, cluster: Cluster | None) -> list[Found]:
+    """Every host, waited for. `cluster` is needed only where one is remote."""
+    hosts = list(settings.experiment.lab.hosts)
+    found = local_inventories(settings, hosts)
+    for host in hosts:
+        if cluster and settings.is_remote(host):
+            cluster.connect(host)
+    while cluster and len(found) < len(hosts):
+        found += [event for event in cluster.receive(1) if isinstance(event, InventoryTaken | Unreachable)]
+    refuse_bad_input(found)
+    return sorted(
+        found, key=lambda each: hosts.index(each.inventory.host if isinstance(each, InventoryTaken) else each.host)
+    )

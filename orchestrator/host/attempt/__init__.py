@@ -1,0 +1,1 @@
+"""One attempt: its process is supervised, its output parsed, and its status decided."""

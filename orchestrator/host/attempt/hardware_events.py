@@ -1,0 +1,44 @@
+"""The part of an attempt's samples that bears on a verdict, and so goes to the journal with its outcome."""
+
+from collections import deque
+
+from orchestrator.model.cell import Link
+from orchestrator.model.device import Sample
+from orchestrator.model.plural import count
+from orchestrator.model.status import FAILURES, Status
+from orchestrator.model.xid import name_xid, of_hardware
+
+LINK_READINGS = 8  # the last ones. Their best stands, since a link may rest between two loads
+
+
+class HardwareEvents:
+    def __init__(self) -> None:
+        self._uncorrected = 0
+        self._xids: frozenset[int] = frozenset()
+        self._links: dict[int | None, deque[tuple[int, int]]] = {}
+
+    def add(self, sample: Sample) -> None:
+        self._uncorrected += sample.ecc_uncorrected or 0
+        self._xids = self._xids.union(sample.xids or ())
+        if sample.pcie_width:
+            readings = self._links.setdefault(sample.chip, deque(maxlen=LINK_READINGS))
+            readings.append((sample.pcie_width, sample.pcie_generation or 0))
+
+    @property
+    def faulty(self) -> bool:
+        return bool(self._uncorrected or of_hardware(self._xids))
+
+    def links(self) -> tuple[Link, ...]:
+        best = {chip: max(readings.copy()) for chip, readings in self._links.copy().items()}
+        return tuple(Link(width, generation or None, chip) for chip, (width, generation) in best.items())
+
+    def weigh(self, status: Status, reason: str | None) -> tuple[Status, str | None]:
+        """A hardware error fails an attempt, whatever its program made of it."""
+        found = [count(self._uncorrected, "uncorrected ECC error")] * bool(self._uncorrected)
+        found += map(name_xid, sorted(self._xids))
+        if not found:
+            return status, reason
+        logged = f"the device logged {', '.join(found)}"
+        if not self.faulty:
+            return status, "; ".join(filter(None, (reason, logged)))
+        return status if status in FAILURES else Status.CRASHED, "; ".join(filter(None, (logged, reason)))

@@ -1,0 +1,102 @@
+"""One metric that a pattern reads from the output, and what is wrong with that pattern."""
+
+import re
+from collections.abc import Sequence
+
+from orchestrator.host.attempt.capture import Capture, chip_number, read_capture
+from orchestrator.host.attempt.pattern import Pattern
+from orchestrator.host.attempt.series import Series
+from orchestrator.model.cell import Measurement, Problem, Trace
+from orchestrator.model.experiment import MetricRule
+from orchestrator.model.untrusted import measured
+
+MAX_CHIPS = 1000
+MAX_MATCHES_KEPT = 100_000  # for a median, over all chips
+MIN_MISSES = 3
+# tqdm turns its unit over where a step takes more than a second: just when the device is slow.
+_RATE, _PERIOD = "it/s", "s/it"
+_MAX_STEM_CHARS = 200
+
+
+class PatternMetric:
+    def __init__(self, name: str, rule: MetricRule) -> None:
+        assert rule.pattern
+        self.name, self.key, self._rule = name, f"metrics.{name}", rule
+        self.problems: dict[Problem, str] = {}  # with the first text that showed each
+        self.alike: re.Pattern[str] | None = None  # lines that begin as the first match's did
+        units = [unit for unit in (_RATE, _PERIOD) if unit in rule.pattern]
+        self._unit = units[0] if len(units) == 1 else None
+        text = rule.pattern.replace(self._unit, f"(?:{_RATE}|{_PERIOD})") if self._unit else rule.pattern
+        self.pattern = Pattern(text)
+        self._series: dict[int | None, Series] = {}
+        self._scale: float | None = None
+        self._matches = self._misses = self._most_misses = 0
+        self._periodic = False
+        self._missed_line = ""
+
+    def read(self, line: str, matches: Sequence[re.Match[str]], at_s: float, advanced: bool | None) -> None:
+        """`advanced` is None for a line that is no sign of life, and False for one whose counter stands still."""
+        for match in matches:
+            self._add(match, at_s, stale=advanced is False)
+            self.alike = self.alike or _alike(match)
+        if matches:
+            self._matches += 1
+            self._periodic |= self._matches > 1 or advanced is not None
+            self._misses, self._most_misses = 0, max(self._misses, self._most_misses)
+        elif (advanced and self._periodic) or (self.alike and self.alike.match(line)):
+            self._misses, self._missed_line = self._misses + 1, line
+
+    def measurements(self) -> list[Measurement]:
+        rule = self._rule
+        return [
+            Measurement(self.name, series.reduced(rule.reduce), chip, rule.better, self._scale or 1.0)
+            for chip, series in self._series.items()
+        ]
+
+    def traces(self) -> list[Trace | None]:
+        return [series.trace(self.name, chip, self._rule.better) for chip, series in self._series.items()]
+
+    def problems_at_end(self) -> dict[Problem, str]:
+        if not self._matches:
+            return {} if self.pattern.given_up else {Problem.NEVER_MATCHED: ""}
+        stopped = self._misses >= max(MIN_MISSES * (self._most_misses + 1), self._matches / 10)
+        return ({Problem.STOPPED_MATCHING: self._missed_line} if stopped else {}) | self.problems
+
+    def _add(self, match: re.Match[str], at_s: float, stale: bool) -> None:
+        capture, chip_text = read_capture(match)
+        if capture.value is None or (value := measured(capture.value)) is None:
+            self.problems.setdefault(Problem.NO_NUMBER, capture.text)
+            return
+        if capture.cut_from:
+            self.problems.setdefault(Problem.CUT_SHORT, capture.cut_from)
+        if (chip := chip_number(chip_text)) is None and chip_text:
+            self.problems.setdefault(Problem.NO_CHIP_NUMBER, chip_text)
+        self._scale = self._scale or capture.scale
+        value *= capture.scale / self._scale
+        if value and self._is_inverse(capture, match):
+            value = 1 / value
+        series = self._series.get(chip)
+        if series is None and len(self._series) >= MAX_CHIPS:
+            return
+        # Tools print 0 until they have measured, and then repeat that first figure, which has the start-up in it.
+        if series is None or (value and not series.reduced("max") and not series.reduced("min")):
+            series = self._series[chip] = Series(MAX_MATCHES_KEPT // (1 if chip is None else 100))
+        if not (stale and series.values == [value]):
+            series.add(value, at_s)
+
+    def _is_inverse(self, capture: Capture, match: re.Match[str]) -> bool:
+        if capture.unit:
+            if self._rule.better == "higher":
+                return bool(re.match(r"\w?s(ec)?/", capture.unit))
+            return self._rule.better == "lower" and capture.unit == _RATE
+        other = _PERIOD if self._unit == _RATE else _RATE
+        if turned := self._unit is not None and self._unit not in match[0] and other in match[0]:
+            self.problems.setdefault(Problem.UNIT_TURNED, match[0])
+        return turned
+
+
+def _alike(match: re.Match[str]) -> re.Pattern[str] | None:
+    stem = match.string[: match.start(match.lastindex or 0)]
+    if len(stem) > _MAX_STEM_CHARS or not any(map(str.isalpha, stem)):
+        return None
+    return re.compile("^" + r"[\d\s.,]+".join(map(re.escape, re.split(r"[\d\s.,]+", stem))), re.MULTILINE)

@@ -1,0 +1,279 @@
+"""What an attempt's output says: progress, measurements and mismatches, by pattern or by job message."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from orchestrator.backends.base import Phrases
+from orchestrator.host.attempt.capture import Capture, chip_number, chip_of, read_capture
+from orchestrator.host.attempt.metric import MIN_MISSES, PatternMetric
+from orchestrator.host.attempt.pattern import Pattern
+from orchestrator.host.attempt.series import MIN_CLOCKED_S, Series, pace_trace
+from orchestrator.host.attempt.watchdog import Watchdog
+from orchestrator.host.clock import CLOCK
+from orchestrator.host.process.output import BoundedLog, last_line
+from orchestrator.model.cell import Measurement, PatternProblem, Problem, Trace
+from orchestrator.model.experiment import Better, MetricRule, Workload
+from orchestrator.model.status import Status
+from orchestrator.model.untrusted import MAX_COUNT, chip_or_none, measured, plain_text
+from orchestrator.workloads import job, units
+
+MAX_SERIES = 1000  # metrics times chips
+MAX_ROWS_PER_SERIES = 1000
+MAX_TRACES = 64
+MAX_NOTES = 100
+MAX_EXAMPLE_CHARS = 120
+SKEWING_PAUSE_S = 2.0
+_KEYS = ("progress", "alive", "mismatch", "error", "success")
+_PHRASES = ("hang", "unopened")
+_Found = dict[str, list[re.Match[str]]]  # by a pattern's key, its matches in one line
+
+
+class OutputParser:
+    def __init__(self, workload: Workload, watchdog: Watchdog, phrases: Phrases = Phrases()) -> None:
+        self.log = BoundedLog()
+        self.mismatch: str | None = None
+        self.mismatch_at: int | None = None
+        self.error: str | None = None  # the first line that the `error` pattern matched
+        self.succeeded = False
+        self.hang: str | None = None  # the line in which the runtime gave up waiting for the device
+        self.worked_since_hang = False
+        self.unopened: str | None = None  # the line in which it could not open the device
+        self.faulty_chips: set[int] = set()
+        self.notes: dict[str, str] = {}
+        self.job_state: tuple[str, ...] = ()  # of a job: began, finished, stopped, crashed or error
+        self._rules, self._watchdog = workload.metrics, watchdog
+        self._metrics = self._pattern_metrics()
+        self._patterns = {key: Pattern(text) for key in _KEYS if (text := getattr(workload, key))}
+        self._patterns |= {key: Pattern(text) for key in _PHRASES if (text := getattr(phrases, key))}
+        self._patterns |= {metric.key: metric.pattern for metric in self._metrics}
+        self._before: list[PatternMetric] = []
+        self._reported: dict[tuple[str, int | None, Better], Series] = {}
+        self._estimates: dict[str, float] = {}  # each stands only if its metric never comes
+        self._speeds: dict[str, Series] = {}  # a built-in's, piece by piece
+        self._iterations, self._duration_s = workload.iterations, workload.duration_s
+        self._counter_scale: float | None = None
+        self._counts = Series(MAX_ROWS_PER_SERIES)
+        self._problems: dict[tuple[str, Problem], str] = {}
+        self._lines_unmatched = 0  # since `progress` or `alive` last matched
+        self._peeked = (0, "", 0)  # the log's length then, the unfinished line, and the signs of life in it
+        self._paused_before_s = CLOCK.paused_s
+        self._began_s = CLOCK.now_s()
+
+    @property
+    def paused_s(self) -> float:
+        return CLOCK.paused_s - self._paused_before_s
+
+    @property
+    def too_slow_pattern(self) -> str | None:
+        """The key of a pattern that the verdict needs, and that was too slow to apply."""
+        return next((key for key in _KEYS if key in self._patterns and self._patterns[key].given_up), None)
+
+    def example(self, key: str, problem: Problem) -> str | None:
+        return self._problems.get((key, problem))
+
+    def feed(self, text: str) -> None:
+        """Whole lines."""
+        printed, *messages = text.split(job.MARK)
+        self._read_printed(printed)
+        for rest in messages:
+            message, _, printed = rest.partition("\n")
+            try:
+                self._read_message(*map(_checked_part, json.loads(message)))
+            except (ValueError, TypeError, RecursionError):
+                printed = rest
+            self._read_printed(printed)
+
+    def read_before(self, text: str) -> None:
+        """What `before` printed. It gives the metrics that the workload itself does not."""
+        self._before = self._pattern_metrics()
+        for metric in self._before:
+            for matches in metric.pattern.scan(text).values():
+                metric.read(matches[0].string, matches, 0.0, None)
+        self._began_s = CLOCK.now_s()
+
+    def peek(self, unfinished_line: str) -> None:
+        """A program that begins each line with a carriage return leaves its latest counter unfinished."""
+        length, before, signs = self._peeked if self._peeked[0] == self.log.length else (self.log.length, "", 0)
+        if unfinished_line == before:
+            return
+        found = self._scan(plain_text(unfinished_line), ("progress", "alive")).get(0, {})
+        for chip, capture in {chip: capture for capture, chip in map(read_capture, found.get("progress", ()))}.items():
+            if capture.value is not None:
+                self._count_printed(capture, chip)
+        for match in found.get("alive", [])[signs:]:
+            self._watchdog.alive(CLOCK.now_s(), chip_of(match))
+        self._peeked = (length, unfinished_line, len(found.get("alive", ())))
+
+    def ignore_errors(self) -> None:
+        """A program that is being killed may complain of that."""
+        for key in ("error", *_PHRASES):
+            self._patterns.pop(key, None)
+
+    def measurements(self) -> tuple[Measurement, ...]:
+        found = [each for metric in self._metrics for each in metric.measurements()]
+        for (name, chip, better), series in self._reported.items():
+            rule = self._rules.get(name, MetricRule(better=better))
+            values = series.values if rule.reduce == "median" else [series.reduced(rule.reduce)]
+            found += [Measurement(name, value, chip, rule.better) for value in values]
+        if (
+            self.paused_s > SKEWING_PAUSE_S
+        ):  # a built-in's mean would count the pause, and the median of its pieces does not
+            paced = {name: series.reduced("median") for name, series in self._speeds.items()}
+            found = [replace(each, value=paced.get(each.metric, each.value)) for each in found]
+        named = {m.metric for m in found}
+        found += [Measurement(name, value) for name, value in self._estimates.items() if name not in named]
+        found += [each for metric in self._before if metric.name not in named for each in metric.measurements()]
+        return tuple(found)
+
+    def traces(self) -> tuple[Trace, ...]:
+        """Of each speed that came again and again. Where none did, of the counter's pace."""
+        found = [each for metric in self._metrics for each in metric.traces()]
+        for (name, chip, better), series in self._reported.items():
+            found.append(series.trace(name, chip, self._rules.get(name, MetricRule(better=better)).better))
+        found += [s.trace(name, None, "higher") for name, s in self._speeds.items() if s.span_s >= MIN_CLOCKED_S]
+        if not (any(found) or self._speeds) and self._watchdog.counts_evenly:
+            found.append(pace_trace(self._counts))
+        return tuple(sorted(filter(None, found), key=lambda trace: not trace.dropped)[:MAX_TRACES])
+
+    def problems(self, status: Status, chips: int) -> tuple[PatternProblem, ...]:
+        """`chips` is how many the attempt ran on."""
+        found, counted = dict(self._problems), self._watchdog.advanced_at_s is not None
+        life = next((key for key in ("progress", "alive") if key in self._patterns), None)
+        if life and status is Status.HUNG and self._lines_unmatched >= MIN_MISSES:
+            found[life, Problem.STOPPED_MATCHING if counted else Problem.NEVER_MATCHED] = last_line(self.log.text())
+        if life and 0 < len(self._watchdog.chips) < chips:
+            found[life, Problem.CHIPS_UNSEEN] = f"{len(self._watchdog.chips)} of {chips}"
+        if "alive" in self._patterns and status is Status.PASSED and not counted:
+            found["alive", Problem.NEVER_MATCHED] = ""
+        if life and status is Status.PASSED and (behind := self._watchdog.far_behind()):
+            found[life, Problem.CHIP_STOPPED] = ", ".join(behind)
+        if status is Status.PASSED and (ran_s := CLOCK.now_s() - self._began_s) < (self._duration_s or 0) / 2:
+            found["duration", Problem.ENDED_EARLY] = units.format_duration(ran_s)
+        reported = {name for name, _, _ in self._reported}
+        before = {metric.name: metric for metric in self._before}
+        for metric in self._metrics:
+            problems = metric.problems_at_end()
+            if Problem.NEVER_MATCHED in problems and metric.name in before:
+                problems = before[metric.name].problems_at_end()
+            if status is not Status.PASSED or metric.name in reported:  # it may not have come to its last lines
+                problems.pop(Problem.NEVER_MATCHED, None)
+            found |= {(metric.key, problem): text for problem, text in problems.items()}
+        found |= {(key, Problem.TOO_SLOW): "" for key, pattern in self._patterns.items() if pattern.given_up}
+        return tuple(PatternProblem(*key, text.strip()[:MAX_EXAMPLE_CHARS]) for key, text in found.items())
+
+    def _pattern_metrics(self) -> list[PatternMetric]:
+        return [PatternMetric(name, rule) for name, rule in self._rules.items() if rule.pattern]
+
+    def _scan(self, text: str, keys: Iterable[str]) -> dict[int, _Found]:
+        by_line: dict[int, _Found] = {}
+        for key in (key for key in keys if key in self._patterns):
+            for number, matches in self._patterns[key].scan(text).items():
+                by_line.setdefault(number, {})[key] = matches
+        return by_line
+
+    def _read_printed(self, text: str) -> None:
+        if not text:
+            return
+        text = plain_text(text)
+        self.log.add(text)
+        by_line = self._scan(text, self._patterns)
+        if by_line or any(metric.alike and metric.alike.search(text) for metric in self._metrics):
+            for number, line in enumerate(text.split("\n")):
+                if line:
+                    self._read_line(line, by_line.get(number, {}))
+        else:
+            self._lines_unmatched += text.count("\n")
+
+    def _read_line(self, line: str, found: _Found) -> None:
+        advanced = self._read_life(found)
+        self._lines_unmatched = self._lines_unmatched + 1 if advanced is None else 0
+        if "hang" in found:
+            self.hang, self.worked_since_hang = self.hang or _quote(line), False
+        if "unopened" in found:
+            self.unopened = self.unopened or _quote(line)
+        if "error" in found:  # so its figures mean nothing, a count of errors least of all
+            self.error = self.error or _quote(line)
+            return
+        for match in found.get("mismatch", ()):
+            if (chip := chip_number(text := chip_of(match))) is None and text:
+                self._problems.setdefault(("mismatch", Problem.NO_CHIP_NUMBER), text)
+            self._note_mismatch(_quote(line), chip)
+        self.succeeded |= "success" in found
+        for metric in self._metrics:
+            metric.read(line, found.get(metric.key, ()), CLOCK.now_s() - self._began_s, advanced)
+
+    def _read_life(self, found: _Found) -> bool | None:
+        """Whether the line is a sign of life. None where neither pattern matches it."""
+        advanced = None
+        for match in found.get("progress", ()):
+            capture, chip = read_capture(match)
+            if capture.value is None:
+                self._problems.setdefault(("progress", Problem.NO_NUMBER), capture.text)
+                continue
+            if capture.cut_from and capture.scale == 1:
+                self._problems.setdefault(("progress", Problem.CUT_SHORT), capture.cut_from)
+            advanced = self._count_printed(capture, chip) or bool(advanced)
+        for match in found.get("alive", ()):
+            self._watchdog.alive(CLOCK.now_s(), chip_of(match))
+            advanced = True
+        return advanced
+
+    def _read_message(self, *message: object) -> None:
+        match message:
+            case "progress", int(done):
+                self._count(done)
+            case "metric", str(name), float(value), int() | None as chip, "higher" | "lower" | "none" as better:
+                key = (name, chip_or_none(chip), better)
+                if key in self._reported or len(self._reported) < MAX_SERIES:
+                    series = self._reported.setdefault(key, Series(MAX_ROWS_PER_SERIES))
+                    series.add(value, CLOCK.now_s() - self._began_s)
+            case "estimate", str(name), float(value) if len(self._estimates) < MAX_SERIES:
+                self._estimates[name] = value
+            case "speed", str(name), float(value), float(at_s) if len(self._speeds) < MAX_SERIES:
+                self._speeds.setdefault(name, Series(MAX_ROWS_PER_SERIES)).add(value, at_s)
+            case "mismatch", str(text), int() | None as chip:
+                self.log.add(f"mismatch: {_of_chip(text, chip)}\n")
+                self._note_mismatch(text, chip_or_none(chip))
+            case "note", str(name), str(text) if name in self.notes or len(self.notes) < MAX_NOTES:
+                self.notes[name] = text
+            case "began" | "finished" | "stopped" | "crashed" | "error", *_:
+                self.job_state = tuple(map(str, message[:2]))
+                if message[0] == "began":  # the template's imports are no part of it
+                    self._watchdog.start_duration(CLOCK.now_s())
+
+    def _count_printed(self, capture: Capture, chip: str | None) -> bool:
+        assert capture.value is not None
+        self._counter_scale = self._counter_scale or capture.scale  # 900 MB, then 1.1 GB, is 1100
+        counter = capture.value * (capture.scale / self._counter_scale)
+        return self._count(counter, chip, last=capture.is_total or counter == self._iterations)
+
+    def _count(self, counter: float, chip: str | None = None, *, last: bool = False) -> bool:
+        now_s = CLOCK.now_s()
+        advanced = abs(counter) < MAX_COUNT and self._watchdog.saw(counter, now_s, chip, last=last)
+        if advanced:
+            self.worked_since_hang = True
+            self._counts.add(self._watchdog.done or 0, now_s - self._began_s)
+        return advanced
+
+    def _note_mismatch(self, text: str, chip: int | None) -> None:
+        if self.mismatch is None:
+            self.mismatch, self.mismatch_at = _of_chip(text, chip) or "wrong output", self._watchdog.done
+        if chip is not None and len(self.faulty_chips) < MAX_SERIES:
+            self.faulty_chips.add(chip)
+
+
+def _checked_part(part: object) -> object:
+    """Of a job's message. What is no measurement becomes None, which no message takes as a value."""
+    if isinstance(part, str):
+        return plain_text(part[: job.MAX_TEXT])
+    return measured(part) if isinstance(part, float) else part
+
+
+def _quote(line: str) -> str:
+    return f"the output says: {line.strip()[:300]}"
+
+
+def _of_chip(text: str, chip: int | None) -> str:
+    return text if chip is None else f"chip {chip}: {text}"

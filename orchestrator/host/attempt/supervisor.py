@@ -1,0 +1,384 @@
+"""One attempt, from `before` to `after`."""
+
+import json
+import os
+import signal
+import time
+import traceback
+from dataclasses import replace
+
+from orchestrator.backends import plug_ins, source_of
+from orchestrator.backends.base import BackendError
+from orchestrator.host.attempt.capture import chip_number
+from orchestrator.host.attempt.output_parser import OutputParser
+from orchestrator.host.attempt.sampler import Sampler
+from orchestrator.host.attempt.verdict import StatusAndReason, judge, never_opened
+from orchestrator.host.attempt.watchdog import Watchdog
+from orchestrator.host.clock import CLOCK
+from orchestrator.host.context import HostContext, cannot_start, require_success
+from orchestrator.host.process.output import BoundedLog
+from orchestrator.host.process.program import Program
+from orchestrator.host.process.supervised import Process, describe_exit
+from orchestrator.host.process.template import Template
+from orchestrator.model.cell import Outcome
+from orchestrator.model.device import Device
+from orchestrator.model.errors import own_fault
+from orchestrator.model.events import Ended, Progress
+from orchestrator.model.experiment import Command
+from orchestrator.model.grid import Grid
+from orchestrator.model.orders import Launch
+from orchestrator.model.placeholders import fill
+from orchestrator.model.status import FAILURES, Status
+from orchestrator.model.untrusted import checked, plain_text
+from orchestrator.workloads import units
+
+# A dead driver's attempt gets this long to finish its piece. One that is killed after standing still for
+# as long may have left the device stuck.
+STUCK_S = 5.0
+_SHUTDOWN_CODES = (-signal.SIGTERM, -signal.SIGKILL, -signal.SIGHUP)
+_SHUTDOWN_WAIT_S = 0.25
+# A program may answer SIGTERM with exit 0. These shares of its time are spent on waiting for the guard's own signal.
+_WAIT_SHARE, _WAIT_SHARE_IF_SHORT = 0.001, 0.1
+_TAIL_CHARS = 4096
+_TAIL_PERIOD_S = 1.0
+
+
+class Launcher:
+    """What the attempts on one device share."""
+
+    def __init__(self, context: HostContext, device: Device) -> None:
+        self.context, self.device = context, device
+        self.sampler = Sampler(context.backend, device)
+        self._template: Template | None = None
+        # A host's own Python need not have a plug-in installed, so it is told where the engine's package lies.
+        backend = context.backend
+        package = (backend.engine or "").partition(".")[0] if backend.name in plug_ins() else None
+        self.engine_folders = {package: str(path.parent)} if package and (path := source_of(package)) else {}
+
+    def template(self, program: Program, preload: tuple[str, ...]) -> Template:
+        if not (self._template and self._template.serves(program, preload)):
+            self.close()
+            self._template = Template(program, preload)
+        return self._template
+
+    def close(self) -> None:
+        if self._template:
+            self._template.close()
+            self._template = None
+
+
+class Supervisor:
+    def __init__(self, launcher: Launcher, order: Launch) -> None:
+        self._launcher, self._order, self._sampler = launcher, order, launcher.sampler
+        self._context, self._device, self._channel = launcher.context, launcher.device, launcher.context.channel
+        self._workload = workload = self._context.experiment.workloads[order.point["workload"]]
+        self._params = self._gather_params()
+        self._started_at = time.time()
+        self._watchdog = Watchdog(workload.timeouts, counts=workload.shows_life, duration_s=workload.duration_s)
+        self._parser = OutputParser(workload, self._watchdog, self._context.backend.phrases)
+        self._sections: list[str | BoundedLog] = []  # of the log, the workload's own output among them
+        self._failure: Outcome | None = None
+        self._process: Process | None = None
+        self._stop_asked_s: float | None = None
+        self._pieces_since_stop = 0
+        self._tail_sent = (0, 0.0)  # the log's length then, and when
+
+    def run(self) -> Ended:
+        context, experiment = self._context, self._context.experiment
+        context.label = self._order.point.get("firmware")
+        self._channel.on_poll = self._send_progress
+        self._sampler.clear()
+        # For what `before` leaves running, such as a power logger, which lives until `after` has run.
+        hooks = Process(self._channel, lambda text: None) if experiment.before else None
+        try:
+            self._hook("before", experiment.before)
+            outcome = self._supervise()
+        except BackendError as error:
+            outcome = self._outcome((Status.ERROR, str(error)))
+        except Exception as error:
+            outcome = self._after_own_fault(error)
+        if experiment.after:
+            context.scratch.keep(self._device.id, outcome, self._log(outcome))
+            try:
+                self._hook("after", experiment.after)
+            except BackendError as error:
+                outcome = replace(outcome, reason="; ".join(filter(None, (outcome.reason, str(error)))))
+        if hooks:
+            context.end(hooks, self._workload.timeouts.grace_s)
+        self._channel.on_poll = None
+
+        holder = context.foreign_holder(self._device)
+        kept_out = outcome.status in (Status.HUNG, Status.CRASHED) and outcome.iterations_done is None
+        if holder and (kept_out or outcome.unopened) and not self._sampler.events.faulty:
+            reason = f"the device is held by {holder}"  # a second user blocks at its lock, or is turned away
+            outcome = replace(outcome, status=Status.ERROR, reason=reason, needs_reset=False, unopened=False)
+        outcome = checked(outcome)
+        context.owe_reset(self._device, outcome.needs_reset, sync=outcome.needs_reset)
+        log = self._log(outcome)
+        context.scratch.keep(self._device.id, outcome, log)
+        if outcome.status is Status.PASSED and not (holder or outcome.needs_reset or self._channel.stop):
+            self._sampler.read_idle()
+            context.take_log()
+        if samples := self._sampler.take():
+            self._channel.send(replace(self._progress(), samples=samples))
+        return Ended(self._device.id, outcome, log, holder, context.unkillable, self._channel.abandoned)
+
+    def _after_own_fault(self, error: Exception) -> Outcome:
+        self._sections.append(traceback.format_exc())
+        self._sampler.stop(failed=False)
+        if self._process:
+            self._context.end(self._process, self._workload.timeouts.grace_s)
+        return self._failure or self._outcome((Status.ERROR, own_fault(error)), needs_reset=bool(self._process))
+
+    def _gather_params(self) -> dict[str, str]:
+        order, workload = self._order, self._workload
+        params = {**workload.params, **order.point, "iterations": str(order.iterations)}
+        params |= {"repeat": str(order.repeat), "attempt": str(order.attempt), "cell_id": order.cell_id}
+        if "grid" in params:
+            grid = Grid.parse(params["grid"])
+            params |= {"grid_x": str(grid.x), "grid_y": str(grid.y), "cores": str(grid.cores)}
+        if workload.builtin:
+            params["builtin"] = workload.builtin
+        return self._context.values(self._device, params, ())
+
+    def _program(self, argv: list[str], cwd: str) -> tuple[Program, dict[str, object]]:
+        """With the cell's environment and pin. Also the pin's options for an engine."""
+        context = self._context
+        texts = context.experiment.attempt_env(context.host.name, context.label, self._workload)
+        values = self._values(*texts.values())
+        pin = context.backend.pin(self._device, self._params)
+        env = context.environ | {name: fill(text, values) for name, text in texts.items()} | pin.env
+        return Program(argv, env, cwd, context.lease.fds if context.lease else (), pin.cpus), pin.engine_options
+
+    def _values(self, *texts: str) -> dict[str, str]:
+        return self._context.values(self._device, self._params, texts)
+
+    def _hook(self, name: str, command: Command | None, **more: str) -> None:
+        if command is None:
+            return
+        context, limits = self._context, self._workload.timeouts
+        try:
+            argv = context.argv(command, context.values(self._device, self._params | more, command.argv))
+            program, _ = self._program(argv, context.root + command.folder)
+            limit_s = limits.triage_s if name == "triage" else limits.command_s
+            done = context.run(program, limit_s, leave_children=name == "before", urgent=name != "triage")
+            output = require_success(f"`{name}`", done)
+            if name == "before":
+                self._parser.read_before(output)
+        finally:
+            self._sections.append(f"--- {name}\n{context.take_log()}")
+
+    def _start(self) -> Process:
+        context, workload, wrap = self._context, self._workload, self._context.stack.wrap
+        prefix = context.argv(wrap, self._values(*wrap.argv)) if wrap else []
+        if workload.command:
+            argv = context.argv(workload.command, self._values(*workload.command.argv))
+        else:
+            argv = context.python_argv(self._params)
+        cwd = workload.cwd.on(context.root)
+        if workload.builtin and not os.path.isdir(cwd):  # the run may be resumed far from its experiment
+            cwd = "/"
+        program, engine_options = self._program([*prefix, *argv], cwd)
+        try:
+            if workload.command:
+                self._sections.append(f"$ {' '.join(program.argv)}\n")
+                process = Process(self._channel, self._parser.feed)
+                process.start(program)
+            elif wrap:  # no socket reaches through a wrap, so there is no template behind one
+                process = Process(self._channel, self._parser.feed)
+                argv = [*program.argv, "job", self._request(engine_options)]
+                process.start(replace(program, argv=argv), stoppable=True)
+            else:
+                preload = context.backend.preload if workload.builtin else workload.preload
+                template = self._launcher.template(program, preload)
+                process = Process(self._channel, self._parser.feed)
+                process.fork(template, self._request(engine_options))
+        except (OSError, ValueError) as error:
+            raise BackendError(cannot_start(program, error)) from None
+        return process
+
+    def _request(self, engine_options: dict[str, object]) -> str:
+        workload = self._workload
+        request = {
+            "builtin": workload.builtin,
+            "engine": self._context.backend.engine,
+            "engine_folders": self._launcher.engine_folders,
+            "engine_options": engine_options,
+            "file": workload.file and workload.file.on(self._context.root),
+            "function": workload.function,
+            "params": self._params,
+            "iterations": self._order.iterations,
+        }
+        return json.dumps(request)
+
+    def _supervise(self) -> Outcome:
+        self._context.owe_reset(self._device, True)  # until this guard has seen it end, nobody knows that it ended well
+        self._sampler.read_counters()
+        self._process = process = self._start()
+        self._watchdog.start(CLOCK.now_s())
+        self._sections.append(self._parser.log)
+        self._sampler.start()
+        cut = self._watch(process)
+        advanced_s = self._watchdog.advanced_at_s
+        stuck = cut is not None and advanced_s is not None and CLOCK.now_s() - advanced_s >= STUCK_S
+        if cut and cut[0] is not Status.PASSED:
+            self._parser.ignore_errors()
+        if hung := cut is not None and cut[0] is Status.HUNG:
+            stalled = map(chip_number, self._watchdog.stalled_chips(CLOCK.now_s()))
+            self._parser.faulty_chips.update(chip for chip in stalled if chip is not None)
+            self._keep_failure(cut)
+            try:
+                self._hook("triage", self._context.stack.commands.triage, pid=str(process.pid or ""))
+            except BackendError as error:
+                self._sections.append(f"{error}\n")
+        self._context.end(process, self._workload.timeouts.grace_s)
+        self._sections.append(self._sampler.stop(failed=self._judge(cut, process.code)[0] in FAILURES))
+        verdict = self._judge(cut, process.code)  # now with the errors of the last moment
+        outcome = self._outcome(verdict, process.code, hung or stuck or self._left_running(verdict[0], process.code))
+        if verdict[0] is Status.ERROR and never_opened(self._parser, self._watchdog):
+            outcome = replace(outcome, unopened=True)
+        if self._parser.paused_s >= 1:
+            self._sections.append(f"--- the guard was paused for {units.format_duration(self._parser.paused_s)}\n")
+        return outcome
+
+    def _left_running(self, status: Status, code: int | None) -> bool:
+        """Whether the workload may have gone without closing the device, or has said that it is stuck."""
+        if self._parser.hang or self._parser.unopened:
+            return True
+        began = status is not Status.ERROR or self._watchdog.advanced_at_s is not None or (code or 0) < 0
+        return self._context.backend.reset_after_crash and code != 0 and began
+
+    def _watch(self, process: Process) -> StatusAndReason | None:
+        """Until the process ends, or until there is a reason to end it, which is returned."""
+        watchdog = self._watchdog
+        while True:
+            advanced_s = watchdog.advanced_at_s
+            if not process.pump(watchdog.wait_s(CLOCK.now_s())):
+                self._parser.peek(process.unfinished_line)
+            if process.code is not None:
+                return self._ended_unasked(process)
+            if self._parser.too_slow_pattern:
+                return Status.ERROR, None
+            if self._parser.mismatch and not self._failure:
+                self._keep_failure(None)
+            if self._sampler.events.faulty and not self._failure:
+                self._keep_failure((Status.CRASHED, None))
+            if watchdog.verdict(CLOCK.now_s()):
+                # Should the guard itself have been held up, the news may still be in the terminal.
+                process.pump(0)
+                self._parser.peek(process.unfinished_line)
+                if process.code is None and (verdict := watchdog.verdict(CLOCK.now_s())):
+                    return verdict
+            advanced = watchdog.advanced_at_s != advanced_s
+            if self._must_stop(process, advanced):
+                return Status.INTERRUPTED, None
+            if watchdog.due(CLOCK.now_s()) and (ending := self._end_duration(process, advanced)):
+                return ending
+
+    def _end_duration(self, process: Process, advanced: bool) -> StatusAndReason | None:
+        if not self._watchdog.served(CLOCK.now_s()):
+            return None
+        if not self._workload.command and self._watchdog.done is not None:  # it can be stopped at a piece
+            return (Status.PASSED, None) if self._ignores_stop(process, advanced) else None
+        if not self._workload.shows_life and process.is_stopped():
+            return Status.HUNG, "a signal had stopped it before the end of its duration"
+        return Status.PASSED, None
+
+    def _must_stop(self, process: Process, advanced: bool) -> bool:
+        channel, now_s = self._channel, CLOCK.now_s()
+        if channel.terminated or (channel.stop and channel.stop.now):
+            return True
+        if not (channel.stop or channel.abandoned):
+            return False
+        # Cut off from the driver, only the end of a piece stops work: a partition must not erase a hang.
+        if not channel.silent:
+            if self._watchdog.advanced_at_s is None:
+                return True  # it has no piece to finish
+            if channel.closed_at and now_s - channel.closed_at >= STUCK_S:
+                return True
+        return advanced if self._workload.command else self._ignores_stop(process, advanced)
+
+    def _ignores_stop(self, process: Process, advanced: bool) -> bool:
+        """Asks a job to stop. It does so by itself, unless a wrap has kept the request from it."""
+        if self._stop_asked_s is None:
+            self._stop_asked_s = CLOCK.now_s()
+            process.ask_to_stop()
+        self._pieces_since_stop += advanced
+        return advanced and self._pieces_since_stop > 2 and CLOCK.now_s() - self._stop_asked_s >= STUCK_S
+
+    def _ended_unasked(self, process: Process) -> StatusAndReason | None:
+        """Where the process's own ending does not tell what became of it."""
+        if self._host_is_going_down(process):
+            return Status.INTERRUPTED, None
+        if process.orphaned:
+            return Status.ERROR, f"gridsoak's template process ended with {describe_exit(process.code or 0)}"
+        served = not process.code and self._parser.job_state == ("stopped",) and self._watchdog.served(CLOCK.now_s())
+        return (Status.PASSED, None) if served else None
+
+    def _host_is_going_down(self, process: Process) -> bool:
+        """It signals every process, in any order. That is no crash of the workload, and no pass either."""
+        done, wait_s = self._watchdog.done, _SHUTDOWN_WAIT_S * (process.code in _SHUTDOWN_CODES)
+        if process.code == 0 and (ran_s := time.time() - self._started_at) > _SHUTDOWN_WAIT_S:
+            short = done is not None and done < self._order.iterations - 1
+            wait_s = min(_SHUTDOWN_WAIT_S, ran_s * (_WAIT_SHARE_IF_SHORT if short else _WAIT_SHARE))
+        deadline = CLOCK.now_s() + wait_s
+        while not self._channel.terminated and CLOCK.now_s() < deadline:
+            process.pump(deadline - CLOCK.now_s())
+        return self._channel.terminated
+
+    def _judge(self, cut: StatusAndReason | None, code: int | None) -> StatusAndReason:
+        status, reason = judge(self._workload, self._parser, self._watchdog, cut, code)
+        if status is Status.INTERRUPTED:
+            channel = self._channel
+            cause = "the host shut down" if channel.terminated else "the driver went away"
+            reason = (channel.stop.reason or "stopped on request") if channel.stop else cause
+        return self._sampler.events.weigh(status, reason)
+
+    def _keep_failure(self, cut: StatusAndReason | None) -> None:
+        """The verdict is certain. Put it out of reach of a host that dies before the attempt is over."""
+        self._failure = self._outcome(self._judge(cut, None), None, needs_reset=True)
+        self._context.owe_reset(self._device, True, sync=True)
+        self._context.scratch.keep(self._device.id, self._failure, self._log(self._failure))
+        self._channel.send(self._progress())
+
+    def _outcome(self, verdict: StatusAndReason, code: int | None = None, needs_reset: bool = False) -> Outcome:
+        status, reason = verdict
+        parser, done = self._parser, self._watchdog.done
+        if self._failure and self._failure.status is Status.HUNG:
+            done = self._failure.iterations_done  # whatever it printed while it was being killed
+        # An axis may hold it to one of the chips.
+        chips = 1 if self._params.keys() & {"chip", "card"} else self._device.chips
+        failed_at = parser.mismatch_at if status is Status.MISMATCH else done
+        outcome = Outcome(
+            cell_id=self._order.cell_id,
+            attempt=self._order.attempt,
+            status=status,
+            reason=reason,
+            started_at=self._started_at,
+            ended_at=time.time(),
+            iterations_done=done,
+            failed_at_iteration=failed_at if status in FAILURES else None,
+            exit_code=code,
+            measurements=parser.measurements(),
+            faulty_chips=tuple(sorted(parser.faulty_chips)),
+            notes=parser.notes,
+            needs_reset=needs_reset,
+            traces=parser.traces(),
+            pattern_problems=parser.problems(status, chips),
+            links=self._sampler.events.links(),
+        )
+        return checked(outcome)
+
+    def _log(self, outcome: Outcome) -> str:
+        text = "".join(plain_text(s) if isinstance(s, str) else s.text() for s in self._sections)
+        return f"{text}--- {outcome.status}{f': {outcome.reason}' if outcome.reason else ''}\n"
+
+    def _progress(self) -> Progress:
+        order = self._order
+        return Progress(self._device.id, order.cell_id, order.attempt, self._watchdog.done, self._failure)
+
+    def _send_progress(self) -> None:
+        log, now_s, tail = self._parser.log, CLOCK.now_s(), None
+        if log.length != self._tail_sent[0] and now_s - self._tail_sent[1] >= _TAIL_PERIOD_S:
+            tail, self._tail_sent = log.text()[-_TAIL_CHARS:], (log.length, now_s)
+        self._channel.send(replace(self._progress(), log_tail=tail, samples=self._sampler.take()))

@@ -1,0 +1,85 @@
+"""From how an attempt ended to its status. A pass needs evidence of work, not just a clean end."""
+
+from orchestrator.host.attempt.output_parser import OutputParser
+from orchestrator.host.attempt.watchdog import Watchdog
+from orchestrator.host.process.output import last_line
+from orchestrator.host.process.supervised import describe_exit
+from orchestrator.model.cell import Problem
+from orchestrator.model.experiment import Workload
+from orchestrator.model.status import Status
+
+StatusAndReason = tuple[Status, str | None]
+_NOT_STARTED_CODES = (126, 127)  # how a shell or `env` says "not executable" and "not found"
+
+
+def judge(
+    workload: Workload, parser: OutputParser, watchdog: Watchdog, cut: StatusAndReason | None, code: int | None
+) -> StatusAndReason:
+    """`cut` is why the guard ended the process, where it did; else the process ended by itself with `code`."""
+    stalled = cut[1] if cut and cut[0] is Status.HUNG else None
+    # A program may get over a timeout. One that failed may only have printed its counters late, as pytest does.
+    gave_up = parser.hang if not parser.worked_since_hang or (code and not cut) else None
+    then = f"; then {gave_up or stalled}" if gave_up or stalled else ""
+    if parser.mismatch:
+        return Status.MISMATCH, parser.mismatch + then
+    if never_opened(parser, watchdog):
+        said = parser.job_state[1:] if parser.job_state[:1] == ("error",) else ()
+        return Status.ERROR, said[0] if said else f"the device could not be opened: {parser.unopened}"
+    if gave_up:
+        return Status.HUNG, gave_up
+    if parser.error:
+        return Status.ERROR, parser.error + then
+    if parser.too_slow_pattern:
+        return Status.ERROR, f"the {parser.too_slow_pattern} pattern is too slow on this output, so that was not read"
+    verdict = cut or _judge_exit(workload, parser, watchdog, code or 0)
+    if verdict[0] is Status.PASSED and (lack := _missing_evidence(workload, parser, watchdog)):
+        return Status.ERROR, f"{'it ran for its duration' if cut else 'exit code 0'}, but {lack}"
+    return verdict
+
+
+def never_opened(parser: OutputParser, watchdog: Watchdog) -> bool:
+    """Earlier work left the device so, and this cell is not to blame."""
+    if not parser.unopened or parser.mismatch or parser.succeeded or watchdog.advanced_at_s is not None:
+        return False
+    return not parser.hang or parser.job_state[:1] == ("error",)
+
+
+def _missing_evidence(workload: Workload, parser: OutputParser, watchdog: Watchdog) -> str | None:
+    if workload.progress and watchdog.done is None:
+        if (text := parser.example("progress", Problem.NO_NUMBER)) is not None:
+            return f"the progress pattern captured {text[:60]!r}, which is no number"
+        return f"no line matched the progress pattern {workload.progress}"
+    if idle := watchdog.at_zero():
+        return f"the counter{'' if idle[0] is None else f' of chip {idle[0]}'} never left 0: no work was done"
+    if workload.success and not parser.succeeded:
+        return f"no line matched the success pattern {workload.success}"
+    if workload.command and workload.alive and watchdog.advanced_at_s is None and not parser.succeeded:
+        return f"no line matched the alive pattern {workload.alive}"
+    return None
+
+
+def _judge_exit(workload: Workload, parser: OutputParser, watchdog: Watchdog, code: int) -> StatusAndReason:
+    said = last_line(parser.log.text()) if code else ""
+    ending = describe_exit(code) + (f": {said}" if said else "")
+    if not workload.command:
+        return _judge_job(parser.job_state, code, ending)
+    if code in workload.error_exit_codes or (code in _NOT_STARTED_CODES and watchdog.advanced_at_s is None):
+        return Status.ERROR, ending
+    return (Status.CRASHED, ending) if code else (Status.PASSED, None)
+
+
+def _judge_job(job_state: tuple[str, ...], code: int, ending: str) -> StatusAndReason:
+    match job_state:
+        case ():
+            return Status.ERROR, f"the workload's Python did not start: {ending}"
+        case "error", reason:
+            return Status.ERROR, reason
+        case "crashed", reason:
+            return Status.CRASHED, reason
+        case _ if code:
+            return Status.CRASHED, ending
+        case ("stopped",):
+            return Status.INTERRUPTED, None
+        case ("finished",):
+            return Status.PASSED, None
+    return Status.ERROR, "exit code 0 before the workload returned"

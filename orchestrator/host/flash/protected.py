@@ -1,0 +1,71 @@
+"""The guard's end of a flasher (flasher.py): programs that must finish, whoever dies."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.host.channel import MAX_WAIT_S, Channel
+from orchestrator.host.flash.flasher import Ending, Ledger
+from orchestrator.host.process.leftovers import note_tool
+from orchestrator.host.process.output import BoundedLog, Lines
+from orchestrator.host.process.program import Program, python_argv
+from orchestrator.model.untrusted import plain_text
+
+FLASHERS = 5  # one after another, each in a dead one's place
+
+
+@dataclass(frozen=True)
+class Finished:
+    ending: Ending  # of the last program that ran
+    output: str
+    refusal: str | None  # why nothing ran
+
+
+def run_protected(channel: Channel, programs: Sequence[Program], held_fds: Sequence[int], **task: Any) -> Finished:
+    """No signal and no stop, whatever becomes of the driver: what is cut short here can ruin a card."""
+    with _memory_file() as ledger_fd, _memory_file() as output_fd:
+        ledger = Ledger(ledger_fd)
+        listed = [{"argv": list(p.argv), "env": dict(p.env), "cwd": p.cwd} for p in programs]
+        blank: dict[str, Any] = {"endings": [], **dict.fromkeys(("flash", "limit_s", "pid", "done", "refusal"))}
+        ledger.add(**blank | task, programs=listed, held_fds=list(held_fds), output_fd=output_fd)
+        note_tool(held_fds, task.get("limit_s"))  # for the time before the tool can note itself
+        for _ in range(FLASHERS):
+            _run_flasher(channel, ledger_fd, [output_fd, *held_fds])
+            if ledger.read()["pid"]:  # the flasher has died, and its tool is this process's child now
+                ledger.await_tool(lambda seconds: channel.wait([], seconds))
+            if (state := ledger.read())["done"]:
+                note_tool(held_fds if state["limit_s"] else (), 0)  # after a flash they may be another's already
+                return Finished([None, *state["endings"]][-1], _text(output_fd), state["refusal"])
+    raise RuntimeError(f"{FLASHERS} flasher processes died in a row")
+
+
+def _run_flasher(channel: Channel, ledger_fd: int, more_fds: Sequence[int]) -> None:
+    """Until it has ended, and any child that it had just forked has noted itself. Both hold the pipe until then."""
+    argv, (ended, held) = [*python_argv("orchestrator.host.flash.flasher"), str(ledger_fd)], os.pipe()
+    with open(ended, "rb"):
+        with open(held, "wb"):
+            fds = [ledger_fd, held, *more_fds]
+            flasher = subprocess.Popen(argv, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
+        while not channel.wait([ended], MAX_WAIT_S):
+            flasher.send_signal(signal.SIGCONT)  # should it have been stopped
+        flasher.wait()
+
+
+@contextlib.contextmanager
+def _memory_file() -> Iterator[int]:
+    with open(os.memfd_create("gridsoak"), "rb", buffering=0) as file:
+        fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+        yield file.fileno()
+
+
+def _text(fd: int) -> str:
+    log, lines, size = BoundedLog(), Lines(), os.fstat(fd).st_size
+    for offset in range(0, size, 65536):
+        log.add(lines.feed(os.pread(fd, 65536, offset)))
+    log.add(lines.flush())
+    return plain_text(log.text())

@@ -1,0 +1,77 @@
+"""Takes a host's inventory. It changes nothing, and leaves a device alone that someone else is using."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+
+from orchestrator.backends.base import BackendError
+from orchestrator.host.context import HostContext
+from orchestrator.host.health import DeviceHealth
+from orchestrator.host.leases import holder
+from orchestrator.model.device import Device, Inventory
+from orchestrator.model.errors import suggest
+from orchestrator.model.events import InventoryTaken, Unreachable
+from orchestrator.model.experiment import Host
+from orchestrator.model.versions import known_version
+
+
+def take_inventory(context: HostContext) -> InventoryTaken | Unreachable:
+    host = context.host
+    try:
+        found = context.backend.discover()
+        hidden_by = context.backend.hidden_by()
+    except BackendError as error:
+        return Unreachable(host.name, str(error))
+    try:
+        _check_bundles(context)
+    except BackendError as error:
+        return Unreachable(host.name, str(error), bad_input=True)
+    devices, left_out = split_by_only(host, found)
+    devices = [each if each.id in context.assignment.spared else _with_firmware(context, each) for each in devices]
+    lost = context.backend.lost()
+    if host.only is not None:  # what it names and the host lacks is missing in any case
+        devices, lost = [replace(each, warnings=(*each.warnings, *lost.values())) for each in devices], {}
+    missing = (*lost.values(), *_missing(host, found))
+    return InventoryTaken(Inventory(host.name, tuple(devices), tuple(left_out), missing, tuple(lost), hidden_by))
+
+
+def split_by_only(host: Host, found: list[Device]) -> tuple[list[Device], list[Device]]:
+    if host.only is None:
+        return found, []
+    only = {name.casefold() for name in host.only}
+    ours = [d for d in found if d.id.casefold() in only or only >= {lock.casefold() for lock in d.locks}]
+    return ours, [device for device in found if device not in ours]
+
+
+def _with_firmware(context: HostContext, device: Device) -> Device:
+    device = replace(device, firmware=known_version(device.firmware))
+    held = next(filter(None, (holder(lock, context.lease_folder) for lock in device.locks)), None)
+    if held := held or context.foreign_holder(device):
+        return replace(device, warnings=(*device.warnings, f"busy: held by {held}"))
+    if device.firmware and not context.host.stack.commands.firmware:
+        return device
+    return replace(device, firmware=DeviceHealth(context, device).identify_firmware())
+
+
+def _missing(host: Host, found: list[Device]) -> tuple[str, ...]:
+    counts = Counter(device.board for device in found)
+    missing = [
+        f"host {host.name} has {counts[board]} of {count} {board}"
+        for board, count in host.expect.items()
+        if counts[board] < count
+    ]
+    names = [name for device in found for name in (device.id, *device.cards)]
+    for name in host.only or ():
+        if name.casefold() not in map(str.casefold, names):
+            missing.append(f"host {host.name} has no device {name!r}, which `only` names. {suggest(name, names)}")
+    if not found and not missing:
+        missing.append(f"host {host.name} has no devices")
+    return tuple(missing)
+
+
+def _check_bundles(context: HostContext) -> None:
+    for label, bundle in context.experiment.bundles_for(context.host).items():
+        path = bundle.on(context.root)
+        if not os.path.isfile(path):
+            raise BackendError(f"the bundle of firmware {label} is not there: {path}. Copy it there.")
+        context.backend.check_bundle(path, context.experiment.firmware[label].reports)

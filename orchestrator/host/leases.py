@@ -1,0 +1,176 @@
+"""Host-wide, cross-user locks on cards. The kernel drops one when its last holder dies.
+
+A card has two files. Its lease is inherited by all that may touch the card. Its state is locked by the guard alone, so
+whoever gets that lock knows that the owner whom the lease names is dead. The state says whether a reset is owed.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from orchestrator.files import state_root
+from orchestrator.model.device import file_name
+from orchestrator.model.untrusted import plain_text
+
+_OWED, _NOT_OWED = b"1", b"0"
+# A lease begins with its holder in words. At these places follow its owner, and the tool that it runs under protection.
+OWNER_AT, TOOL_AT = 512, 1024
+
+
+class Held(Exception):
+    """The message names the holder."""
+
+    def __init__(self, holder: str, run_id: str = "") -> None:
+        super().__init__(holder)
+        self.run_id = run_id
+
+
+@dataclass(frozen=True)
+class Owner:
+    run_id: str = ""
+    mark: int = 0  # on the processes that its guard starts
+    whole_machine: bool = False  # it disturbs every card, also those that its lab file does not list
+
+
+Clear = Callable[[Owner, int], Sequence[int]]  # given the lease's descriptor, it returns the processes to wait for
+
+
+def shared_folder() -> Path:
+    return state_root() / "gridsoak"
+
+
+def holder(lock: str, folder: Path | None = None) -> str | None:
+    """Who has this card's lease, if anyone has."""
+    return _holder(_path(folder or shared_folder(), lock))
+
+
+class Lease:
+    """All of the locks, or none. `clear` deals with what a dead owner has left."""
+
+    def __init__(
+        self,
+        folder: Path,
+        locks: Iterable[str],
+        who: str,
+        owner: Owner = Owner(),
+        clear: Clear = lambda owner, fd: (),
+    ) -> None:
+        self.fds: list[int] = []
+        self._states: dict[str, int] = {}
+        self._open = contextlib.ExitStack()
+        # Open to all users, and not sticky: any of them may have to clear the note of a failed flash.
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            folder.chmod(0o777)
+        try:
+            for lock in sorted(set(locks)):
+                self._states[lock] = self._take(_path(folder, lock), who, owner, clear)
+            # Each side shows itself before it looks, so of two that come at once, one at least sees the other.
+            _require_no_clash(folder, owner, clear)
+        except BaseException:
+            self.release()
+            raise
+
+    def owes_reset(self, locks: Iterable[str]) -> bool:
+        return any(os.pread(self._states[lock], 1, 0) == _OWED for lock in locks)
+
+    def owe_reset(self, locks: Iterable[str], owed: bool, *, sync: bool = False) -> None:
+        for lock in locks:
+            with contextlib.suppress(OSError):
+                os.pwrite(self._states[lock], _OWED if owed else _NOT_OWED, 0)
+                if sync:
+                    os.fdatasync(self._states[lock])
+
+    def release(self) -> None:
+        """Free the cards, even where a child that inherited the locks lives on."""
+        for fd in self.fds:
+            with contextlib.suppress(OSError):
+                os.ftruncate(fd, OWNER_AT)
+            fcntl.flock(fd, fcntl.LOCK_UN)
+        self.leave_to_children()
+
+    def leave_to_children(self) -> None:
+        """Let go, and leave the cards locked for as long as a child that inherited the locks lives."""
+        self.fds, self._states = [], {}
+        self._open.close()
+
+    def _take(self, path: Path, who: str, owner: Owner, clear: Clear) -> int:
+        state, fd = self._open_shared(_state_path(path)), self._open_shared(path)
+        if not (_clear_if_dead(state, fd, clear) and _try_lock(fd)):
+            raise Held(_read_holder(fd), _read_owner(fd).run_id)
+        self.fds.append(fd)
+        with contextlib.suppress(OSError):  # on a full disk the lock still holds, without a name
+            os.ftruncate(fd, 0)
+            os.pwrite(fd, who.encode(errors="replace")[:OWNER_AT], 0)
+            os.pwrite(fd, json.dumps(astuple(owner)).encode(), OWNER_AT)
+        return state
+
+    def _open_shared(self, path: Path) -> int:
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        self._open.callback(os.close, fd)
+        if os.fstat(fd).st_nlink > 1:
+            raise PermissionError(f"{path} is a link to another file")
+        with contextlib.suppress(PermissionError):  # another user made it, and has done this
+            os.fchmod(fd, 0o666)
+        return fd
+
+
+def _clear_if_dead(state: int, fd: int, clear: Clear) -> bool:
+    """Whether the lease has no living guard. Raises Held while something of a dead one's is at work."""
+    if not _try_lock(state):
+        return False
+    if (owner := _read_owner(fd)).mark and (left := clear(owner, fd)):
+        raise Held(f"{_read_holder(fd)}, which has left process {left[0]}", owner.run_id)
+    return True
+
+
+def _require_no_clash(folder: Path, owner: Owner, clear: Clear) -> None:
+    """One run's hosts may share a machine, and are told apart by their cards. Nothing is known of another run's."""
+    for path in folder.glob("*.lease"):
+        with contextlib.suppress(FileNotFoundError), open(path, "rb") as lease:
+            other = _read_owner(lease.fileno())
+            if other.run_id == owner.run_id or not (owner.whole_machine or other.whole_machine):
+                continue
+            if other.mark:
+                with open(_state_path(path), "rb") as state:
+                    _clear_if_dead(state.fileno(), lease.fileno(), clear)
+            if who := _holder(path):
+                raise Held(who, other.run_id)
+
+
+def _path(folder: Path, lock: str) -> Path:
+    return folder / f"{file_name(lock)}.lease"
+
+
+def _state_path(lease: Path) -> Path:
+    return lease.with_suffix(".state")
+
+
+def _try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _holder(path: Path) -> str | None:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if not _try_lock(file.fileno(), fcntl.LOCK_SH):
+            return _read_holder(file.fileno())
+    return None
+
+
+def _read_holder(fd: int) -> str:
+    return plain_text(os.pread(fd, OWNER_AT, 0).rstrip(b"\0").decode(errors="replace")) or "another gridsoak run"
+
+
+def _read_owner(fd: int) -> Owner:
+    with contextlib.suppress(ValueError, TypeError):
+        return Owner(*json.loads(os.pread(fd, TOOL_AT - OWNER_AT, OWNER_AT).rstrip(b"\0"))[:3])
+    return Owner()

@@ -1,0 +1,1 @@
+"""Starting programs, reading their output, and ending them with all their descendants."""

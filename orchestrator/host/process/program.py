@@ -1,0 +1,44 @@
+"""A program with all that it needs to start."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.host.process.mark import marking
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cwd: str
+    lease_fds: Sequence[int] = ()  # inherited, so that the device stays locked should the guard be killed
+    cpus: tuple[int, ...] = ()
+
+    def start(self, stdin: int, stdout: int, *more_fds: int) -> "subprocess.Popen[bytes]":
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, self.cpus or allowed)  # a child starts with the calling thread's
+        try:
+            with marking():
+                return subprocess.Popen(
+                    self.argv,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stdout,
+                    env=self.env,
+                    cwd=self.cwd,
+                    pass_fds=[*self.lease_fds, *more_fds],
+                    process_group=0,
+                )
+        finally:
+            os.sched_setaffinity(0, allowed)
+
+
+def python_argv(module: str) -> list[str]:
+    """Runs a module of this very copy of gridsoak, and leaves no PYTHONPATH for a workload to inherit."""
+    root = str(Path(__file__).parents[3])
+    code = f"import sys; sys.path.insert(0, {root!r}); from {module} import main; main()"
+    return [sys.executable, "-P", "-c", code]

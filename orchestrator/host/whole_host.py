@@ -1,0 +1,127 @@
+"""Flash, power cycle, and a reset that takes the host. Each disturbs every card, and so takes every lease first."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from orchestrator.backends.base import BackendError
+from orchestrator.host.context import HostContext, require_success
+from orchestrator.host.flash.flasher import failure_of
+from orchestrator.host.flash.notes import FlashNotes
+from orchestrator.host.flash.protected import run_protected
+from orchestrator.host.health import DeviceHealth
+from orchestrator.host.inventory import split_by_only
+from orchestrator.host.leases import Held, Lease
+from orchestrator.host.process.output import last_line
+from orchestrator.host.process.program import Program
+from orchestrator.model.device import Device
+from orchestrator.model.events import Checked, Flashed, LastFlash, PowerCycled
+from orchestrator.model.placeholders import names_in
+
+_PER_HOST = {"host", "bundle", "firmware"}
+
+
+def flash(context: HostContext, device: Device, label: str) -> Flashed:
+    """Raises Held, or BackendError for a refusal. Nothing has been written then."""
+    with _whole_host(context, "a flash by run") as (devices, lease, notes), context.scratch.in_use() as files_fd:
+        context.label = label
+        programs, sha256 = _prepare(context, devices, label)
+        task = {
+            "flash": asdict(LastFlash(context.assignment.run_id, label, sha256)),
+            "folder": str(context.lease_folder),
+            "locks": [lock for each in devices for lock in each.locks],
+        }
+        finished = run_protected(context.channel, programs, [files_fd, *lease.fds], **task)
+    if finished.refusal:
+        raise BackendError(finished.refusal)
+    failure = None
+    if finished.ending:  # the flasher's note keeps everyone else away meanwhile
+        failure = f"{failure_of(finished.ending, f' ({last_line(finished.output)})')}; {_read_back(context, devices)}"
+        with contextlib.suppress(OSError):
+            notes.fail(label, failure)
+    return Flashed(device.id, label, notes.blocked() or failure, finished.output + context.take_log())
+
+
+def reset(context: HostContext, device: Device, *, harder: bool = False) -> Checked:
+    with _whole_host(context, "a reset by run"):
+        return DeviceHealth(context, device).reset(harder=harder)
+
+
+def power_cycle(context: HostContext, device: Device) -> PowerCycled:
+    command = context.stack.commands.power_cycle
+    assert command
+    with _whole_host(context, "a power cycle by run") as (devices, lease, _), context.protecting():
+        program = context.lab_program(command, device, {}, pinned=False)
+        # Settled first, since this guard may not live to see the cycle end.
+        owed = [lock for each in devices for lock in each.locks if lease.owes_reset([lock])]
+        lease.owe_reset(owed, False, sync=True)
+        try:
+            require_success("`power_cycle`", context.run(program, context.timeouts.reset_s))
+        except BackendError:
+            lease.owe_reset(owed, True)
+            raise
+    return PowerCycled(device.id, context.take_log())
+
+
+def _read_back(context: HostContext, devices: list[Device]) -> str:
+    by_version: dict[str, list[str]] = {}
+    for device in devices:
+        by_version.setdefault(DeviceHealth(context, device).identify_firmware() or "nothing", []).append(device.id)
+    return " and ".join(f"{', '.join(ids)} read{'s' * (len(ids) == 1)} back {v}" for v, ids in by_version.items())
+
+
+@contextlib.contextmanager
+def _whole_host(context: HostContext, purpose: str) -> Iterator[tuple[list[Device], Lease, FlashNotes]]:
+    inventory = context.assignment.inventory
+    assert inventory
+    try:
+        hidden = context.backend.hidden_by()
+    except BackendError:  # a driver that has stopped answering is what a power cycle is for
+        hidden = inventory.hidden_by
+    if hidden:
+        raise BackendError(f"it would disturb the devices that {hidden} hides")
+    # Found afresh, for a card that was added since the run began; and as frozen, for one that has dropped out.
+    try:
+        found = context.backend.discover()
+    except BackendError:
+        found = []
+    known = {device.id: device for device in (*inventory.devices, *inventory.left_out, *found)}
+    devices, left_out = split_by_only(context.host, list(known.values()))
+    if left_out:
+        raise BackendError(f"it would disturb {left_out[0].id}, which `only` leaves to someone else")
+    context.lease = lease = context.take_lease(devices, purpose, whole_machine=True)
+    try:
+        notes = FlashNotes(context.lease_folder, [lock for device in devices for lock in device.locks])
+        if blocked := notes.blocked():
+            raise BackendError(blocked)
+        for device in devices:
+            if holder := context.foreign_holder(device):
+                raise Held(f"{holder}, on {device.id}")
+        yield devices, lease, notes
+    finally:
+        context.let_go()
+
+
+def _prepare(context: HostContext, devices: list[Device], label: str) -> tuple[list[Program], str | None]:
+    firmware, command = context.experiment.firmware[label], context.stack.commands.flash
+    bundle, sha256 = firmware.bundle.on(context.root) if firmware.bundle else None, None
+    if bundle:
+        with open(bundle, "rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        context.backend.check_bundle(bundle, firmware.reports)
+    if command is None:
+        argv = context.backend.flash_argv(devices, bundle, firmware.reports)
+        programs = [Program(argv, context.stack_env(None), "/")]
+    else:
+        names = set(names_in(command.argv))
+        if "bundle" in names and not bundle:
+            raise BackendError(f"firmware {label} has no `bundle`")
+        targets: list[Device | None] = [None] if names <= _PER_HOST else [*devices]
+        programs = [context.lab_program(command, d, {"bundle": bundle or ""}, pinned=False) for d in targets]
+    for program in programs:  # a tool that is missing has written nothing, and must not block the host
+        if not shutil.which(program.argv[0], path=program.env.get("PATH", os.defpath)):
+            raise BackendError(f"command not found, or not executable: {program.argv[0]}")
+    return programs, sha256

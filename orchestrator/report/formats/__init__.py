@@ -1,0 +1,1 @@
+"""Terminal, Markdown, HTML, JSON and JUnit."""

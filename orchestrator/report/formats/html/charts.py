@@ -1,0 +1,227 @@
+"""The geometry of the page's charts. The template draws them, as inline SVG."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from orchestrator.analysis.axes import Row, column_of, group_numbers, records, with_axes
+from orchestrator.analysis.fade import EARLY, LATE, OWN_START, SECONDS, VALUES, has_faded
+from orchestrator.analysis.outliers import FLAGGED, Verdict
+from orchestrator.analysis.speeds import counted
+from orchestrator.model.cell import PACE
+from orchestrator.report.findings import Findings
+from orchestrator.report.speeds import peer_axes, run_traces
+from orchestrator.report.words import natural, number, point
+
+MAX_METRICS = 4
+MAX_CHARTS = 24  # of each kind
+MAX_SERIES = 6  # as many as there are marker shapes
+MAX_PEER_ROWS = 30
+STEADY_CHARTS = 3  # of speed over time, beside those that show a fade
+
+
+class Tick(NamedTuple):
+    at: float  # from 0 to 1, like every position here
+    label: str
+
+
+class Span(NamedTuple):
+    """One device's ratios to its reference, over all points of the matrix."""
+
+    name: str
+    verdict: str
+    low: float
+    middle: float
+    high: float
+    label: str
+
+
+@dataclass(frozen=True)
+class PeerChart:
+    title: str
+    spans: list[Span]
+    ticks: list[Tick]
+    par: float
+    limit: float  # where `slow` begins
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    style: int
+    points: list[tuple[float, float, str]]  # one with a label gets a marker
+
+
+@dataclass(frozen=True)
+class LineChart:
+    subject: str
+    quantity: str
+    across: str
+    series: list[Curve]
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+    safe: float | None = None
+
+
+def _scale(low: float, high: float) -> list[float]:
+    """Round values that enclose the range."""
+    span = high - low or abs(high) or 1
+    power = 10 ** math.floor(math.log10(span / 5))
+    step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if span / (power * factor) <= 5)
+    first = math.floor(low / step)
+    return [step * index for index in range(first, max(math.ceil(high / step), first + 1) + 1)]
+
+
+def _place(value: float, scale: Sequence[float]) -> float:
+    return min(1.0, max(0.0, (value - scale[0]) / (scale[-1] - scale[0])))
+
+
+def peer_charts(findings: Findings) -> list[PeerChart]:
+    outliers = findings.outliers
+    whole = outliers if "chip" in findings.axes else outliers[outliers["chip"].isna()]
+    judged = whole[whole["ratio"].notna() & (whole["reference_kind"] != OWN_START) & (whole["metric"] != PACE)]
+    judged = judged.assign(_rank=judged["verdict"].map({v.value: rank for rank, v in enumerate(Verdict)}))
+    tolerance = findings.run.experiment.outliers.slow
+    charts = []
+    for (metric, better), rows in list(judged.groupby(["metric", "better"], sort=False))[:MAX_METRICS]:
+        devices = rows.groupby(["board", "device"]).agg(
+            low=("ratio", "min"), middle=("ratio", "median"), high=("ratio", "max"), rank=("_rank", "min")
+        )
+        found = records(_fold_peers(devices.reset_index()))
+        limit = 1 + tolerance if better == "lower" else 1 - tolerance
+        low, high = min(row["low"] for row in found), max(row["high"] for row in found)
+        scale = _scale(max(0, min(low, limit - 0.05, 0.95)), min(4, max(high, limit + 0.05, 1.05)))
+        spans = [
+            Span(
+                row["device"],
+                list(Verdict)[row["rank"]],
+                _place(row["low"], scale),
+                _place(row["middle"], scale),
+                _place(row["high"], scale),
+                f"{row['middle']:.0%}",
+            )
+            for row in sorted(found, key=lambda row: (natural(row["board"]), natural(row["device"])))
+        ]
+        ticks = [Tick(_place(value, scale), f"{round(100 * value, 1):g}%") for value in scale]
+        title = f"{metric}, {better} is better"
+        charts.append(PeerChart(title, spans, ticks, _place(1, scale), _place(limit, scale)))
+    return charts
+
+
+def _fold_peers(devices: pd.DataFrame) -> pd.DataFrame:
+    """In a large lab, the devices that are fine share a row per board."""
+    if len(devices) <= MAX_PEER_ROWS:
+        return devices
+    flagged = devices["rank"] < len(FLAGGED)
+    rest = (
+        devices[~flagged]
+        .groupby("board", as_index=False)
+        .agg({"low": "min", "middle": "median", "high": "max", "rank": "max", "device": "size"})
+    )
+    return pd.concat([devices[flagged], rest.assign(device=rest["device"].astype(str) + " other " + rest["board"])])
+
+
+def core_charts(findings: Findings) -> list[LineChart]:
+    """Throughput and power against cores, per board: a line for each workload and value of the other axes."""
+    run = findings.run
+    axes = [axis for axis in peer_axes(run) if axis == "workload" or len(run.experiment.axes.get(axis, ())) > 1]
+    axes = [axis for axis in axes if axis != "grid"]
+    own = run.attempts[(run.attempts["status"] == "passed") & ~run.attempts["void"]]
+    own, axes = with_axes(own[["cell_id", "attempt", "board", "cores", *axes]], axes)
+    speeds = counted(run.metrics)
+    quantities = []
+    for metric in speeds["metric"].unique()[:MAX_METRICS]:
+        rows = speeds[speeds["metric"] == metric]
+        whole = rows if "chip" in run.experiment.axes else rows[rows["chip"].isna()]
+        quantities.append((f"{metric} per chip", rows) if whole.empty else (metric, whole))
+    samples = run.sensors[0].dropna(subset="power_w")
+    chips = samples.groupby(["cell_id", "attempt", "chip"], dropna=False)["power_w"].median()
+    quantities.append(("power, W", chips.groupby(["cell_id", "attempt"]).sum().rename("value").reset_index()))
+
+    charts: list[LineChart] = []
+    for quantity, rows in quantities:
+        rows = own.merge(rows[["cell_id", "attempt", "value"]])  # noqa: PLW2901
+        medians = rows.groupby(["board", *axes, "cores"], sort=False)["value"].median().dropna().reset_index()
+        found = (
+            chart
+            for board, each in medians.groupby("board")
+            for chart in _of_board(findings, str(board), quantity, each, axes)
+        )
+        charts += itertools.islice(found, MAX_CHARTS)
+    return charts
+
+
+def _of_board(
+    findings: Findings, board: str, quantity: str, medians: pd.DataFrame, axes: list[str]
+) -> Iterator[LineChart]:
+    if medians["cores"].nunique() < 2:
+        return
+    lines = [records(line.sort_values("cores")) for _, line in medians.groupby(group_numbers(medians, axes))]
+    for first in range(0, len(lines), MAX_SERIES):
+        some = lines[first : first + MAX_SERIES]
+        limits = [
+            frontier.safe or 0
+            for frontier in findings.grid_frontiers
+            if any(all(line[0].get(column_of(k), v) == v for k, v in frontier.group.items()) for line in some)
+        ]
+        points = {point(line[0], axes): [(row["cores"], row["value"]) for row in line] for line in some}
+        cores = sorted({x for line in points.values() for x, _ in line})
+        margin = (cores[-1] - cores[0]) / 12 or 1
+        x_scale = [cores[0] - margin, cores[-1] + margin]
+        x_ticks: list[Tick] = []
+        for value in cores:
+            if not x_ticks or _place(value, x_scale) - x_ticks[-1].at > 0.09:  # or labels would touch
+                x_ticks.append(Tick(_place(value, x_scale), str(value)))
+        safe = min(limits, default=0)
+        marked = _place(safe, x_scale) if cores[0] <= safe <= cores[-1] else None
+        series, y_ticks = _series(points, x_scale, marks=slice(None))
+        yield LineChart(board, quantity, "cores", series, x_ticks, y_ticks, marked)
+
+
+def time_charts(findings: Findings) -> list[LineChart]:
+    """A chart for each board, point and metric on which a device faded, and for a few of the others."""
+    traces = run_traces(findings.run)
+    loss = (1 - traces[LATE] / traces[EARLY]) * traces["better"].map({"higher": 1, "lower": -1}).astype(float)
+    ranks = {"fade.found": has_faded(traces, findings.run.experiment.outliers), "fade.loss": loss}
+    traces = traces.assign(**ranks).sort_values(list(ranks), ascending=False, kind="stable")
+    group = group_numbers(traces, ["board", "metric", *findings.axes])
+    shown = min(MAX_CHARTS, group[traces["fade.found"]].nunique() + STEADY_CHARTS)
+    charts = []
+    for _, found in traces[group < shown].groupby(group):
+        rows = records(found.drop_duplicates(["device", "chip"]))
+        rows[MAX_SERIES - 1 : -1] = []  # the steadiest stays, to compare with
+        timed = all(len(row[SECONDS]) for row in rows)
+        points = {
+            _trace_name(row, findings.axes): list(
+                zip(row[SECONDS] if timed else itertools.count(1), row[VALUES], strict=False)
+            )
+            for row in rows
+        }
+        x_scale = _scale(0, max(line[-1][0] for line in points.values()))
+        x_ticks = [Tick(_place(value, x_scale), number(value)) for value in x_scale]
+        series, y_ticks = _series(points, x_scale, marks=slice(-1, None))
+        subject, across = point(rows[0], ["board", *findings.axes]), "seconds" if timed else "measurements, in order"
+        charts.append(LineChart(subject, rows[0]["metric"], across, series, x_ticks, y_ticks))
+    return charts
+
+
+def _trace_name(row: Row, axes: Sequence[str]) -> str:
+    chip = "" if row["chip"] is None or "chip" in axes else f" chip {row['chip']}"
+    return f"{row['device']}{chip}{' (faded)' * row['fade.found']}"
+
+
+def _series(
+    lines: dict[str, list[tuple[float, float]]], x_scale: Sequence[float], marks: slice
+) -> tuple[list[Curve], list[Tick]]:
+    """And the ticks of their scale. `marks` picks the points that get a marker."""
+    values = [y for line in lines.values() for _, y in line]
+    y_scale = _scale(min(0, *values), max(values))
+    series = []
+    for style, (name, line) in enumerate(lines.items()):
+        points = [(_place(x, x_scale), _place(y, y_scale), number(y) * ((x, y) in line[marks])) for x, y in line]
+        series.append(Curve(name, style, points))
+    return series, [Tick(_place(value, y_scale), number(value)) for value in y_scale]

@@ -1,0 +1,159 @@
+"""The page's device-by-grid maps: one per firmware and further axis, with a block per workload."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+import pandas as pd
+
+from orchestrator.analysis.axes import Row, group_numbers, records, values_of
+from orchestrator.analysis.frontier import REPEATED_HOST_LOSS
+from orchestrator.analysis.untested import LEFT_OUT
+from orchestrator.model.plural import count
+from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
+from orchestrator.report.sections.overview import FOLD_ABOVE, LETTERS, tally
+from orchestrator.report.sections.safety_tables import grid_order
+from orchestrator.report.words import listing, natural, short
+
+MAX_COLUMNS = 24  # of one table; workloads that do not fit go to the next
+_TILE_COLUMNS = ["cell_id", "status", "reason", "device_lost", "host_losses", "failed_at_iteration", "iterations_done"]
+_Column = tuple[str, str | None]  # workload and grid
+
+
+class Tile(NamedTuple):
+    """A device's cells at one point, repeats together. Text says all that colour does."""
+
+    kind: str
+    text: str = ""
+    hint: str = ""
+    link: str = ""
+
+
+_ABSENT = Tile("absent")
+_MISSING = Tile("open", "missing")
+
+
+@dataclass(frozen=True)
+class MapRow:
+    name: str
+    hint: str
+    board: str
+    tiles: Sequence[Tile]
+    verdict: str = ""  # of its speed, where that is flagged
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    title: str
+    blocks: dict[str, list[str]]  # the grids of each workload
+    rows: list[MapRow]
+    troubled: bool
+    partial: bool  # some of it was not tested
+
+
+def _tile(cells: Sequence[Row], links: Mapping[str, str]) -> Tile:
+    failed = [cell for cell in cells if cell["status"] in FAILED_CELL]
+    if failed:
+        first = min(failed, key=lambda cell: cell["failed_at_iteration"] or 0)
+        at = first["failed_at_iteration"]
+        letter, text = LETTERS[first["status"]], tally(Counter(cell["status"] for cell in cells))
+        text = text if at is None else text.replace(letter, f"{letter} {short(at)}")
+        kind = "lost" if any(cell["device_lost"] for cell in failed) else first["status"]
+        return Tile(kind, text + "\N{DAGGER}" * (kind == "lost"), "", links.get(first["cell_id"], ""))
+    if killer := next((cell for cell in cells if cell["host_losses"] >= REPEATED_HOST_LOSS), None):
+        return Tile("lost", "host\N{DAGGER}", killer["reason"], links.get(killer["cell_id"], ""))
+    if waiting := next((cell for cell in cells if cell["status"] in NO_VERDICT), None):
+        hint = f"{waiting['status']}: {waiting['reason']}"[:200]
+        return Tile("open", "?", hint, links.get(waiting["cell_id"], ""))
+    if cells[0]["status"] in LEFT_OUT:
+        return Tile("out", "out", f"not tested: {cells[0]['status'].replace('_', ' ')}")
+    if all(cell["status"] == Status.UNSUPPORTED for cell in cells):
+        return Tile("unsupported", "\N{EN DASH}", cells[0]["reason"])
+    return _passed(sum(cell["iterations_done"] or 0 for cell in cells))
+
+
+@lru_cache(maxsize=64)  # most cells of a run share one tile
+def _passed(iterations: float) -> Tile:
+    if not iterations:
+        return Tile("passed", "\N{CHECK MARK}")
+    return Tile("passed", "\N{CHECK MARK}", f"No hang in {count(iterations, 'iteration')}")
+
+
+def _tiles(cells: pd.DataFrame, place: "pd.Series[int]", links: Mapping[str, str]) -> list[Tile]:
+    """A tile per place. Most places simply passed, and those are made without a look at each cell."""
+    iterations = cells["iterations_done"].astype(float).groupby(place).sum()
+    tiles = list(map(_passed, iterations.tolist()))
+    plain = (cells["status"] == Status.PASSED.value) & (cells["host_losses"] < REPEATED_HOST_LOSS)
+    eventful = defaultdict(list)
+    for cell in records(cells[_TILE_COLUMNS].assign(place=place)[place.isin(place[~plain])]):
+        eventful[cell["place"]].append(cell)
+    for number, found in eventful.items():
+        tiles[number] = _tile(found, links)
+    return tiles
+
+
+def heat_maps(
+    cells: pd.DataFrame,
+    axes: Sequence[str],
+    links: Mapping[str, str],
+    flagged: Mapping[str, str],
+    missing: Sequence[Row] = (),
+) -> Iterator[HeatMap]:
+    """`axes` get a map per value. `links` says where a cell leads, and `flagged` which devices are slow."""
+    keys = [*axes, "device", "workload", "grid"]
+    place = group_numbers(cells, keys)
+    places = cells[~place.duplicated()].iloc[place.drop_duplicates().argsort()]
+    titles = pd.Series("", index=places.index)
+    for axis in axes:
+        titles += f", {axis} " + places[axis]
+    maps: dict[str, dict[str, dict[_Column, Tile]]] = defaultdict(lambda: defaultdict(dict))
+    names = (values_of(column) for column in (titles, *(places[key] for key in keys[-3:])))
+    for title, device, workload, grid, tile in zip(*names, _tiles(cells, place, links), strict=True):
+        maps[title.removeprefix(", ")][device][workload, grid] = tile
+    devices = records(cells[["board", "device", "host"]].drop_duplicates())
+    devices.sort(key=lambda device: (natural(device["board"]), natural(device["device"])))
+
+    for title, found in maps.items():
+        for columns in _tables(list(dict.fromkeys(chain(*found.values())))):
+            rows = [
+                MapRow(name, f"on {host}", board, [found[name].get(c, _ABSENT) for c in columns], flagged.get(name, ""))
+                for board, name, host in map(dict.values, devices)
+                if name in found
+            ]
+            blocks = defaultdict(list)
+            for workload, grid in columns:
+                blocks[workload].append(grid or "")
+            kinds = {tile.kind for row in rows for tile in row.tiles}
+            troubled = bool(kinds - {"passed", "absent", "unsupported", "out"})
+            rows = _folded(rows) if len(rows) > FOLD_ABOVE else rows
+            rows += [
+                MapRow(each["device"], each["reason"], each["board"] or "-", [_MISSING] * len(columns))
+                for each in missing
+            ]
+            yield HeatMap(title, blocks, rows, troubled, bool(missing or kinds & {"out", "unsupported"}))
+
+
+def _tables(columns: list[_Column]) -> list[list[_Column]]:
+    tables: list[list[_Column]] = [[]]
+    for workload in dict.fromkeys(workload for workload, _ in columns):
+        block = sorted((c for c in columns if c[0] == workload), key=lambda column: grid_order(column[1]))
+        if tables[-1] and len(tables[-1]) + len(block) > MAX_COLUMNS:
+            tables.append([])
+        tables[-1] += block
+    return tables
+
+
+def _folded(rows: list[MapRow]) -> list[MapRow]:
+    """Devices of one board with the same uneventful row share it, so that the odd ones stand out."""
+    alike = defaultdict(list)
+    for row in rows:
+        alike[row.board, tuple(row.tiles), row.verdict].append(row)
+    boards = Counter(row.board for row in rows)
+    folded = [
+        MapRow(count(len(same), "device"), listing((row.name for row in same), 200), *key) if same[1:] else same[0]
+        for key, same in sorted(alike.items(), key=lambda item: -len(item[1]))
+    ]
+    return sorted(folded, key=lambda row: list(boards).index(row.board))

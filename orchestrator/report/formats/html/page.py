@@ -1,0 +1,113 @@
+"""report.html: one file, with no script, that asks the network for nothing."""
+
+import os
+from functools import cache
+from pathlib import Path
+from urllib.parse import quote
+
+import jinja2
+from markupsafe import Markup
+
+from orchestrator.analysis.axes import Row, records
+from orchestrator.analysis.outliers import Verdict
+from orchestrator.model.plural import count
+from orchestrator.model.release import VERSION
+from orchestrator.model.status import FAILED_CELL, Status
+from orchestrator.report.findings import Findings
+from orchestrator.report.formats.html import charts
+from orchestrator.report.formats.html.heatmap import heat_maps
+from orchestrator.report.sections import summary
+from orchestrator.report.sections.commands import command, firmware_flags, next_steps
+from orchestrator.report.sections.safety import safe_cards
+from orchestrator.report.sections.section import cut_all
+from orchestrator.report.sections.slowness import devices_by_verdict
+from orchestrator.report.speeds import peer_axes
+from orchestrator.report.words import percent, printable
+from orchestrator.results.missing import MISSING
+from orchestrator.results.run import Run
+from orchestrator.workloads import units
+
+POINTS = 100
+MAX_LOGS = 1000  # tails in the page. Further cells link to their log's file
+TAIL_BYTES = 4000
+OPEN_MAPS = 6
+_WITH_LOG = FAILED_CELL | {Status.ERROR, Status.TIMED_OUT}
+_RUN = "."  # commands are for the run's own folder, so that the page is the same wherever that lies
+
+
+def log_tail(file: Path) -> str:
+    try:
+        with file.open("rb") as log:
+            start = log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+            text = log.read(TAIL_BYTES).decode("utf-8", errors="replace")
+    except OSError:
+        return ""
+    lines = text.splitlines()
+    return "\n".join(lines[1:] if start and lines[1:] else lines)  # the first may be cut short
+
+
+def _evidence(run: Run) -> tuple[list[Row], dict[str, str]]:
+    """What opens when a cell is followed, and where each cell leads."""
+    cells = run.cells[run.cells["status"].isin(_WITH_LOG)]
+    cells = cells.assign(_open=~cells["status"].isin(FAILED_CELL)).sort_values(["_open", "cores"], kind="stable")
+    rows, axes = records(cells), peer_axes(run)
+    links = {row["cell_id"]: quote(row["log"]) for row in rows if row["log"]}
+    evidence = []
+    for row in rows[:MAX_LOGS]:
+        links[row["cell_id"]] = f"#cell-{row['cell_id']}"
+        flags = firmware_flags(run, {(row["device"], row["firmware"])})
+        evidence.append(
+            {key: row[key] for key in ("cell_id", "device", "board", "host", "reason", "log")}
+            | {
+                "name": summary.cell_name(row, axes),
+                "outcome": summary.outcome(row),
+                "tail": log_tail(run.path / row["log"]) if row["log"] else "",
+                "repeat": command("rerun", _RUN, "--status", "any", "-k", row["cell_id"], *flags),
+            }
+        )
+    return evidence, links
+
+
+def to_html(run: Run, findings: Findings) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"count": count, "percent": percent}
+    tile = cache(environment.get_template("tile.html").render)  # a large run has few distinct ones
+    environment.filters["tiles"] = lambda tiles: Markup("".join(tile(tile=each) for each in tiles))
+    evidence, links = _evidence(run)
+    axes = [axis for axis in peer_axes(run) if axis not in ("workload", "grid")]
+    speeds = devices_by_verdict(findings.outliers)
+    flagged = {device: verdict.value for verdict in (Verdict.SLOW, Verdict.SUSPECT) for device in speeds[verdict]}
+    missing = records(run.devices[run.devices["health"] == MISSING])
+    maps = list(heat_maps(findings.mapped, axes, links, flagged, missing))
+    cards = (safe_cards(frontiers, findings.untested_words) for frontiers in reversed(findings.frontiers))
+    telling = sorted(range(len(maps)), key=lambda index: not maps[index].troubled)
+    page = environment.get_template("report.html").render(
+        run=run,
+        version=VERSION,
+        duration=units.format_duration((run.updated_at - run.started_at).total_seconds()),
+        verdict=findings.exit_code().name.lower(),
+        rates=findings.rates,
+        notice=summary.simulated_notice(run),
+        headline=summary.headline(findings),
+        conclusions=summary.conclusions(findings),
+        tally=summary.tally(findings),
+        leading=cut_all(summary.leading_sections(findings), POINTS),
+        details=cut_all([*summary.detail_sections(findings), *summary.closing_sections(run)], POINTS),
+        cards=next(filter(None, cards), []),
+        left_out=len(findings.mapped) > len(run.cells),
+        maps=maps,
+        open_maps=telling[:OPEN_MAPS],
+        peer_charts=charts.peer_charts(findings),
+        core_charts=charts.core_charts(findings),
+        time_charts=charts.time_charts(findings),
+        evidence=evidence,
+        steps=next_steps(findings, _RUN),
+    )
+    return printable(page)

@@ -1,0 +1,71 @@
+"""JUnit XML for a CI server: a suite per device, a case per cell. Green only where the run exits 0."""
+
+from collections import Counter, defaultdict
+from xml.etree import ElementTree
+
+from orchestrator.analysis.axes import records
+from orchestrator.analysis.outliers import WHOLE_HOST, Verdict
+from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
+from orchestrator.report.findings import Findings
+from orchestrator.report.sections import summary
+from orchestrator.report.sections.slowness import flagged_sentence, host_sentence, slow_hosts
+from orchestrator.report.speeds import peer_axes
+from orchestrator.report.words import one_line, point
+from orchestrator.results.run import Run
+
+_TAGS = dict.fromkeys(FAILED_CELL, "failure") | dict.fromkeys(NO_VERDICT, "error") | {Status.UNSUPPORTED: "skipped"}
+_CASE_COLUMNS = ["cell_id", "device", "repeat", "status", "reason", "failed_at_iteration", "device_lost"]
+_TOTALS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
+
+
+def to_junit(run: Run, findings: Findings) -> str:
+    suites: dict[str, list[ElementTree.Element]] = defaultdict(list)
+
+    def add(suite: str, name: str, tag: str | None, kind: str, message: str, seconds: float = 0) -> None:
+        case = ElementTree.Element("testcase", classname=one_line(suite), name=one_line(name))
+        case.set("time", f"{seconds:.3f}")
+        if tag:
+            ElementTree.SubElement(case, tag, type=kind, message=one_line(message))
+        suites[suite].append(case)
+
+    attempts = run.attempts[~run.attempts["void"]]
+    taken = (attempts["ended_at"] - attempts["started_at"]).dt.total_seconds().clip(lower=0)
+    seconds = taken.groupby(attempts["cell_id"]).sum().to_dict()
+    axes = peer_axes(run)
+    for row in records(run.cells[[*axes, *_CASE_COLUMNS]]):
+        tag = _TAGS.get(row["status"])
+        message = f"{summary.outcome(row)}: {row['reason']} [{row['cell_id']}]" if tag else ""
+        add(row["device"], summary.cell_name(row, axes), tag, row["status"], message, seconds.get(row["cell_id"], 0))
+
+    outliers = findings.outliers
+    for host in slow_hosts(outliers):
+        if host["verdict"] == Verdict.SLOW:
+            add(
+                host["host"], f"speed: {host['metric']}", "failure", host["verdict"], host_sentence(host, findings.axes)
+            )
+    for row in records(outliers[outliers["verdict"].isin([Verdict.SLOW, Verdict.NO_DATA])]):
+        if row.get(WHOLE_HOST):
+            continue
+        name = f"speed: {row['metric']} {point(row, list(dict.fromkeys([*findings.axes, 'chip'])))}"
+        if row["verdict"] == Verdict.SLOW:
+            add(row["device"], name, "failure", row["verdict"], flagged_sentence(row, findings.axes))
+        else:
+            add(row["device"], name, "error", row["verdict"], f"no {row['metric']} to judge by")
+    for remark in findings.hardware:
+        add(remark.device, f"hardware: {remark.kind}", "failure", remark.kind, remark.text)
+    gaps = [*run.gaps, *findings.unchecked] or ["no cell was planned"] * run.cells.empty
+    for number, gap in enumerate(gaps, 1):
+        add("lab", f"gap {number}", "error", "incomplete", gap)
+
+    simulated = " (SIMULATED)" if summary.simulated_notice(run) else ""
+    root = ElementTree.Element("testsuites", name=one_line(run.experiment.name + simulated))
+    for name, cases in suites.items():
+        ElementTree.SubElement(root, "testsuite", _totals(cases), name=one_line(name)).extend(cases)
+    root.attrib |= _totals([case for cases in suites.values() for case in cases])
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "us-ascii").decode()}\n'
+
+
+def _totals(cases: list[ElementTree.Element]) -> dict[str, str]:
+    tags = Counter(result.tag for case in cases for result in case)
+    return {"tests": str(len(cases))} | {total: str(tags[tag]) for tag, total in _TOTALS.items()}

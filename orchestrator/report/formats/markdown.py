@@ -1,0 +1,61 @@
+"""A report to paste into an issue."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from orchestrator.report.findings import Findings
+from orchestrator.report.sections import summary
+from orchestrator.report.sections.commands import next_steps
+from orchestrator.report.sections.overview import overview
+from orchestrator.report.sections.section import Section, cut_all
+from orchestrator.report.words import one_line, printable
+from orchestrator.results.run import Run
+
+POINTS = 20  # keeps a report well under the 65,536 characters of a GitHub comment
+# An underscore inside a word is no emphasis, so lm_head stays as it is.
+_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=.)|(?<=^\d)[.)](?= )")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_REFERENCE = re.compile(r"[@#](?=\w)|^#")
+
+
+def _text(text: str) -> str:
+    escaped = _MARKUP.sub(lambda match: "\\" + match[0], one_line(text)).translate(_ENTITIES)
+    # No escape stops GitHub from notifying @name or linking #2. An invisible character does.
+    return _REFERENCE.sub(lambda match: match[0] + "&#8203;", escaped)
+
+
+def _row(entries: Iterable[str]) -> str:
+    return f"| {' | '.join(entries)} |"
+
+
+def _section(section: Section) -> list[str]:
+    blocks = [f"### {_text(section.title)}"]
+    if (table := section.table) and table.rows:
+        rule = ("--:" if name in table.figures else "---" for name in table.header)
+        rows = (_row(map(_text, row)) for row in table.rows)
+        blocks.append("\n".join([_row(map(_text, table.header)), _row(rule), *rows]))
+    blocks.append(_text(section.footnote))
+    return [*blocks, "\n".join(f"- {_text(point)}" for point in section.points)]
+
+
+def _commands(steps: Sequence[tuple[str, str]]) -> str:
+    body = printable("\n".join(f"{line}  # {purpose}" for line, purpose in steps))
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", body))])
+    return f"### Next\n\n{fence}sh\n{body}\n{fence}" if steps else ""
+
+
+def to_markdown(run: Run, findings: Findings) -> str:
+    notice = summary.simulated_notice(run)
+    blocks = [f"## {_text(run.experiment.name)}: {_text(summary.headline(findings))}", notice and f"> {notice}"]
+    blocks += map(_text, (*summary.conclusions(findings), summary.tally(findings)))
+    sections = [
+        *summary.leading_sections(findings),
+        overview(findings),
+        summary.failure_section(findings, POINTS),
+        *summary.detail_sections(findings),
+        *summary.closing_sections(run),
+    ]
+    for section in cut_all(sections, POINTS):
+        blocks += _section(section)
+    blocks.append(_commands(next_steps(findings, str(run.path))))
+    return "\n\n".join(filter(None, blocks)) + "\n"

@@ -1,0 +1,128 @@
+"""Reports on a terminal. Every string goes out as Text, so that no name is read as markup."""
+
+import io
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from orchestrator.model.errors import ExitCode
+from orchestrator.report.findings import Findings
+from orchestrator.report.sections import summary
+from orchestrator.report.sections.commands import next_steps
+from orchestrator.report.sections.overview import overview
+from orchestrator.report.sections.section import Section, TextTable, cut_all
+from orchestrator.report.words import one_line, printable
+from orchestrator.results.run import Run
+
+SUMMARY_POINTS = 8
+SUMMARY_FAILURES = 5
+REPORT_POINTS = 200
+MAX_WIDTH = 110
+_GAP = "  "
+HEADLINE_STYLES = {ExitCode.CLEAN: "bold green", ExitCode.FINDING: "bold red", ExitCode.INCOMPLETE: "bold yellow"}
+_ENTRY_STYLES = {
+    re.compile(r"ok"): "green",
+    re.compile(r"[MHCF]( \d+/\d+.*)?|slow|missing"): "bold red",
+    re.compile(r"\?( \d+/\d+.*)?|suspect|no_data"): "yellow",
+    re.compile(r"-|out|unassessed"): "dim",
+}
+
+
+def print_summary(run: Run, findings: Findings, console: Console) -> None:
+    """The closing summary of a run."""
+    _print_report(run, findings, console, brief=True)
+
+
+def to_text(run: Run, findings: Findings) -> str:
+    file = io.StringIO()
+    console = Console(file=file, width=MAX_WIDTH, color_system=None, force_jupyter=False)
+    _print_report(run, findings, console, brief=False)
+    return file.getvalue()
+
+
+def _print_report(run: Run, findings: Findings, console: Console, brief: bool) -> None:
+    if notice := summary.simulated_notice(run):
+        print_paragraph(console, notice, "bold magenta")
+    print_paragraph(console, summary.headline(findings), HEADLINE_STYLES[findings.exit_code()])
+    for sentence in (*summary.conclusions(findings), summary.tally(findings)):
+        print_paragraph(console, sentence)
+    sections = [
+        overview(findings),
+        *summary.leading_sections(findings),
+        summary.failure_section(findings, SUMMARY_FAILURES if brief else REPORT_POINTS),
+        *([] if brief else summary.detail_sections(findings)),
+        *summary.closing_sections(run),
+    ]
+    print_sections(console, cut_all(sections, SUMMARY_POINTS if brief else REPORT_POINTS))
+
+    console.print()
+    page = "  (open report.html)" if brief and (run.path / "report.html").is_file() else ""
+    _print_line(console, Text.assemble(("Results: ", "bold"), printable(str(run.path)), (page, "dim")))
+    for line, purpose in next_steps(findings, str(run.path)):
+        # Never wrapped, and the remark is a shell comment, so that the line can be pasted whole.
+        remark = f"  # {purpose}" if len(line) + len(purpose) + 6 <= console.width else ""
+        _print_line(console, Text.assemble("  ", (printable(line), "cyan"), (remark, "dim")))
+
+
+def _print_line(console: Console, text: Text) -> None:
+    text.rstrip()
+    console.print(text, soft_wrap=True)
+
+
+def print_paragraph(console: Console, text: str, style: str = "", first: str = "", rest: str = "") -> None:
+    lines = textwrap.wrap(
+        one_line(text),
+        max(20, min(console.width, MAX_WIDTH)),
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    for line in lines:
+        _print_line(console, Text(line, style))
+
+
+def print_sections(console: Console, sections: Iterable[Section]) -> None:
+    for section in sections:
+        console.print()
+        print_paragraph(console, section.title, "bold")
+        if section.table and section.table.rows:
+            _print_table(console, section.table)
+        print_paragraph(console, section.footnote, "dim", "  ", "  ")
+        for point in section.points:
+            print_paragraph(console, point, "", "  - ", "    ")
+
+
+def _print_table(console: Console, table: TextTable) -> None:
+    """Columns that do not fit go to a table below, with the keys again. No name is ever cut."""
+    lines = [[one_line(entry) for entry in row] for row in (table.header, *table.rows)]
+    widths = [max(cell_len(line[column]) for line in lines) for column in range(len(table.header))]
+    if table.header[-1] == "devices":  # a list of names, which may run on
+        widths[-1] = 0
+    keys = max(1, sum(name in table.keys for name in table.header))
+    for part, columns in enumerate(_parts(widths, keys, console.width)):
+        if part:
+            console.print()
+        for place, line in enumerate(lines):
+            text = Text()
+            for column in columns:
+                entry = line[column]
+                style = next((s for form, s in _ENTRY_STYLES.items() if form.fullmatch(entry)), "")
+                fill = " " * (widths[column] - cell_len(entry))
+                right = table.header[column] in table.figures
+                text.append(_GAP + fill * right).append(entry, style if place else "dim")
+                text.append(fill * (not right))
+            _print_line(console, text)
+
+
+def _parts(widths: Sequence[int], keys: int, room: int) -> list[list[int]]:
+    parts = [list(range(keys))]
+    for column in range(keys, len(widths)):
+        if len(parts[-1]) > keys and sum(widths[c] + len(_GAP) for c in (*parts[-1], column)) > room:
+            parts.append(list(range(keys)))
+        parts[-1].append(column)
+    return parts

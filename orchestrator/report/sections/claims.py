@@ -1,0 +1,109 @@
+"""All that a report concludes, each claim with the cells that show it. Every format takes its sentences from here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from orchestrator.analysis.axes import Row
+from orchestrator.analysis.coverage import Coverage, coverage
+from orchestrator.analysis.frontier import Bound, Frontier, lab_limit
+from orchestrator.analysis.outliers import FLAGGED
+from orchestrator.analysis.untested import Untested
+from orchestrator.model.status import FAILED_CELL
+from orchestrator.report.findings import Findings
+from orchestrator.report.sections import safety, slowness
+from orchestrator.report.words import listing
+
+
+class Kind(StrEnum):
+    SAFE = "safe"
+    PASSED = "passed"  # all that was tried, along an axis that has no direction
+    FAILED = "failed"  # nothing is safe: the easiest level failed
+    UNKNOWN = "unknown"  # nothing is shown to be safe, and nothing says that it is not
+    UNTESTED = "untested"
+    CONFOUNDED = "confounded"
+    SPEED = "speed"
+
+
+@dataclass(frozen=True)
+class Claim:
+    kind: Kind
+    text: str
+    cell_ids: Sequence[str] = ()
+    where: dict[str, tuple[str | None, ...]] = field(default_factory=dict)  # what `safe` and `passed` cover,
+    untested: Sequence[Untested] = ()  # less these
+    axis: str | None = None
+    group: dict[str, str | None] | None = None  # None: it is about the lab
+    limit: float | str | None = None
+    direction: str | None = None
+
+    def as_dict(self) -> Row:
+        return vars(self) | {"untested": [block.as_dict() for block in self.untested]}
+
+
+def conclusions(findings: Findings) -> list[Claim]:
+    """The sentences under the headline."""
+    claims = [_lab_claim(findings, frontiers) for frontiers in findings.frontiers]
+    if findings.untested and not claims:
+        text = f"Not tested: {'; '.join(findings.untested_words.some(findings.untested))}."
+        claims.append(Claim(Kind.UNTESTED, text, untested=findings.untested))
+    claims += _confounded(findings)
+    if text := slowness.speed_sentence(findings.outliers):
+        claims.append(Claim(Kind.SPEED, text, sorted(set[str]().union(*map(findings.flagged_cells, FLAGGED)))))
+    return claims
+
+
+def group_claims(findings: Findings) -> Iterator[Claim]:
+    """One for each row of a table of limits."""
+    for frontier in (each for frontiers in findings.frontiers for each in frontiers):
+        shown = _shown(findings, [frontier], frontier.safe)
+        text = safety.group_sentence(frontier, shown, findings.untested_words)
+        yield _claim([frontier], frontier.safe, text, shown, safety.left_out(frontier), frontier.group)
+
+
+def _lab_claim(findings: Findings, frontiers: Sequence[Frontier]) -> Claim:
+    run, limit, words = findings.run, lab_limit(frontiers), findings.untested_words
+    shown = _shown(findings, frontiers, limit)
+    whole = not run.gaps and run.cells["device"].nunique() == len(run.devices)
+    whole = whole and not any(map(words.singles_out, findings.untested))
+    text = safety.safe_sentence(frontiers, whole, shown, words.some(findings.untested))
+    return _claim(frontiers, limit, text, shown, findings.untested, None)
+
+
+def _shown(findings: Findings, frontiers: Sequence[Frontier], limit: float | None) -> Coverage | None:
+    if limit is None and not safety.all_passed(frontiers):
+        return None
+    return coverage(frontiers, limit, findings.run.experiment.axes)
+
+
+def _claim(
+    frontiers: Sequence[Frontier],
+    limit: float | None,
+    text: str,
+    shown: Coverage | None,
+    left_out: Sequence[Untested],
+    group: dict[str, str | None] | None,
+) -> Claim:
+    first = frontiers[0]
+    about = (first.axis, group, first.value_at(limit), first.direction)
+    if shown:
+        kind = Kind.PASSED if limit is None else Kind.SAFE
+        return Claim(kind, text, shown.cell_ids, shown.where, [*left_out, *shown.untested], *about)
+    stopped = [each for each in frontiers if each.safe is None and each.bound is Bound.FAILED]
+    failed = [cell.cell_id for each in stopped for cell in each.cells if cell.failed]
+    return Claim(Kind.FAILED if failed else Kind.UNKNOWN, text, failed, {}, left_out, *about)
+
+
+def _confounded(findings: Findings) -> Iterator[Claim]:
+    """A board whose firmware versions differ in their failures, and share no host."""
+    cells = findings.run.cells
+    tried = cells[cells["attempts"] > 0]
+    tried = tried.assign(firmware=tried["firmware"].fillna("unknown"), failures=tried["status"].isin(FAILED_CELL))
+    for board, rows in tried[["board", "host", "firmware", "failures", "cell_id"]].groupby("board"):
+        shares = rows.groupby("firmware", sort=False)["failures"].mean()
+        if shares.nunique() > 1 and rows.groupby("host")["firmware"].nunique().max() == 1:
+            text = (
+                f"Host and firmware are confounded on {board!s}: no host ran more than one of its versions "
+                f"({listing(shares.index)}), so a failure may come from either."
+            )
+            yield Claim(Kind.CONFOUNDED, text, list(rows.loc[rows["failures"], "cell_id"]))

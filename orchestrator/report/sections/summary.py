@@ -1,0 +1,189 @@
+"""What a report on a run says, whatever its format."""
+
+from collections import defaultdict
+
+import pandas as pd
+
+from orchestrator.analysis.axes import Row, records
+from orchestrator.analysis.frontier import REPEATED_HOST_LOSS
+from orchestrator.analysis.outliers import Verdict
+from orchestrator.analysis.speeds import POWER_LIMIT
+from orchestrator.model.plural import count
+from orchestrator.model.status import NO_VERDICT, Status
+from orchestrator.report.findings import Findings
+from orchestrator.report.hardware import alarm_sentence
+from orchestrator.report.sections import claims, safety_tables, slowness
+from orchestrator.report.sections.patterns import pattern_section
+from orchestrator.report.sections.section import Section
+from orchestrator.report.speeds import peer_axes
+from orchestrator.report.words import listing, natural, one_line, percent, point
+from orchestrator.results.run import Run
+
+MAX_REASON = 240
+
+
+def headline(findings: Findings) -> str:
+    rates, (hosts, devices) = findings.rates, slowness.culprits(findings.outliers)
+    cells = count(rates.total, "cell")
+    if not rates.total:
+        return "Nothing ran: no cell was planned."
+    if rates.failed:
+        parts = [f"{rates.failed:,} of {cells} failed"]
+    elif rates.passed == rates.total:
+        parts = ["The one cell passed" if rates.total == 1 else f"All {cells} passed"]
+    elif rates.unsupported == rates.total:
+        parts = ["Nothing ran: every cell is unsupported"]
+    elif not rates.passed:
+        parts = ["The one cell has no verdict" if rates.total == 1 else f"None of {cells} passed or failed"]
+    else:
+        parts = [f"{rates.passed:,} of {cells} passed", "none failed"]
+    if rates.without_verdict and (rates.passed or rates.failed):
+        parts.append(f"{rates.without_verdict:,} {'has' if rates.without_verdict == 1 else 'have'} no verdict")
+    troubles = [
+        f"{count(len(found[verdict]), noun)} {one if len(found[verdict]) == 1 else many}"
+        for verdict, one, many in (
+            (Verdict.SLOW, "is slow", "are slow"),
+            (Verdict.SUSPECT, "is suspect", "are suspect"),
+            (Verdict.NO_DATA, "gave no speed", "gave no speed"),
+        )
+        for noun, found in (("host", hosts), ("device", devices))
+        if found[verdict]
+    ]
+    if unmeasured := slowness.unmeasured_metrics(findings.outliers):
+        troubles.append(f"{listing(unmeasured)} {'have' if unmeasured[1:] else 'has'} no value")
+    for kind, one, many in (
+        ("fell_sick", "fell sick", "fell sick"),
+        ("narrow_link", "has a narrow PCIe link", "have narrow PCIe links"),
+    ):
+        if amount := len({remark.device for remark in findings.hardware if remark.kind == kind}):
+            troubles.append(f"{count(amount, 'device')} {one if amount == 1 else many}")
+    troubles += ["a host died again and again"] * bool(len(_host_killers(findings.run)))
+    troubles += ["part of the lab is missing"] * bool(findings.run.gaps)
+    troubles += ["a speed limit was not checked"] * bool(findings.unchecked)
+    if rates.passed == rates.total and troubles:
+        return f"{parts[0]}, but {listing(troubles)}."
+    return listing([*parts, *troubles], limit=9) + "."
+
+
+def _host_killers(run: Run) -> pd.DataFrame:
+    return run.cells[run.cells["host_losses"] >= REPEATED_HOST_LOSS]
+
+
+def conclusions(findings: Findings) -> list[str]:
+    return [claim.text for claim in claims.conclusions(findings)]
+
+
+def simulated_notice(run: Run) -> str:
+    simulated, total = int(run.devices["simulated"].sum()), len(run.found_devices)
+    if not simulated:
+        return ""
+    if simulated == total:
+        return "SIMULATED: these results come from a model, not from hardware."
+    return f"SIMULATED: {simulated} of these {total} devices are a model, not hardware."
+
+
+def tally(findings: Findings) -> str:
+    rates = findings.rates
+    counts = ", ".join(f"{amount:,} {status}" for status, amount in rates.counts.items())
+    text = f"Cells: {counts or 'none'}."
+    if rates.of_ran is None or rates.passed == rates.total:
+        return text
+    if rates.of_ran == rates.of_all:
+        return f"{text} Pass rate: {percent(rates.of_all)}."
+    return f"{text} Pass rate: {percent(rates.of_ran)} of those that ran, {percent(rates.of_all)} of all."
+
+
+def cell_name(row: Row, axes: list[str]) -> str:
+    return point(row, axes) + (f" #{row['repeat']}" if row["repeat"] > 1 else "")
+
+
+def outcome(row: Row) -> str:
+    """hung at iteration 31,200, device lost"""
+    text = str(row["status"])
+    if row["failed_at_iteration"] is not None:
+        text += f" at iteration {row['failed_at_iteration']:,}"
+    return text + (", device lost" if row["device_lost"] else "")
+
+
+def failure_section(findings: Findings, limit: int) -> Section:
+    """Each kind of failure gets a turn, so that one mismatch is not buried under a hundred hangs."""
+    failed, axes = findings.failed_cells, peer_axes(findings.run)
+    turn = failed.groupby(["first_failure", "device_lost"]).cumcount()
+    points = [
+        f"{row['device']} {cell_name(row, axes)}: {outcome(row)}: "
+        f"{one_line(row['reason'] or 'no reason given', MAX_REASON)} [{row['cell_id']}]"
+        for row in records(failed[failed.index.isin(turn.sort_values(kind="stable").index[:limit])])
+    ]
+    if len(failed) > limit:
+        points.append(f"... and {len(failed) - limit:,} more.")
+    return Section("Failures", points)
+
+
+def odd_device_section(findings: Findings) -> Section:
+    run, points = findings.run, [f"{remark.text}." for remark in findings.hardware]
+    axes = peer_axes(run)
+    for row in records(run.devices[run.devices["health"].isin(["quarantined", "faulty"])]):
+        points.append(f"{row['device']} on {row['host']} is {row['health']}: {one_line(row['reason'], MAX_REASON)}")
+    for row in records(_host_killers(run)):
+        points.append(
+            f"Host {row['host']} was lost {row['host_losses']} times under {cell_name(row, axes)} on "
+            f"{row['device']}, so that cell is not safe."
+        )
+    lone = findings.lone_failures
+    by_device = defaultdict(list)
+    for row in records(lone):
+        by_device[row["device"]].append(row)
+    for device, rows in sorted(by_device.items(), key=lambda item: (-len(item[1]), natural(item[0]))):
+        first = min(rows, key=lambda row: (row["cores"] or 0, -row["peers_passed"]))
+        points.append(
+            f"{device} failed {count(len(rows), 'cell')} that its peers pass"
+            f"{', such as' if rows[1:] else ':'} {point(first, findings.axes)} "
+            f"({first['peers_passed']} of {count(first['peers'], 'peer')} passed)."
+        )
+    for (device, failures), named in findings.chips_at_fault.groupby(["device", "failures"]):
+        which = listing((f"chip {row['chip']} ({row['named']:,})" for row in records(named)), 8)
+        points.append(f"{device}: of its failed attempts ({failures:,}), the fault is on {which}.")
+    ranked = findings.outliers.get(POWER_LIMIT, pd.Series()).nunique() > 1  # the speeds then name the limits
+    said = {"power_limit"} if ranked else set()
+    points += [f"{remark.text}." for remark in findings.remarks if not (remark.is_finding or remark.kind in said)]
+    points += map(alarm_sentence, records(findings.sensor_alarms))
+    return Section("Devices to look at", points)
+
+
+def open_section(findings: Findings) -> Section:
+    run = findings.run
+    points = [*(one_line(gap) for gap in run.gaps), *findings.unchecked]
+    return Section("Still unknown", [*points, *_by_reason(run.cells[run.cells["status"].isin(NO_VERDICT)])])
+
+
+def _by_reason(cells: pd.DataFrame) -> list[str]:
+    groups = defaultdict(list)
+    for row in records(cells[["status", "reason", "device"]]):
+        groups[row["status"], row["reason"]].append(row["device"])
+    return [
+        f"{count(len(devices), 'cell')} {status} on {listing(devices, 3)}: "
+        + one_line(reason or "no reason given", 2 * MAX_REASON)
+        for (status, reason), devices in sorted(groups.items(), key=lambda item: -len(item[1]))
+    ]
+
+
+def leading_sections(findings: Findings) -> list[Section]:
+    return [
+        *map(safety_tables.safe_section, findings.frontiers, findings.costs),
+        Section("Not tested", [f"{findings.untested_words.one(block, 24)}." for block in findings.untested]),
+        slowness.speed_section(findings.outliers, findings.axes),
+        pattern_section(findings.run),
+        odd_device_section(findings),
+        open_section(findings),
+    ]
+
+
+def closing_sections(run: Run) -> list[Section]:
+    return [
+        Section("Unsupported", _by_reason(run.cells[run.cells["status"] == Status.UNSUPPORTED.value])),
+        Section("Firmware", run.firmware_notes),
+    ]
+
+
+def detail_sections(findings: Findings) -> list[Section]:
+    return [safety_tables.device_section(findings.grid_frontiers), safety_tables.hang_section(findings)]

@@ -1,0 +1,73 @@
+"""A project that has a `workloads` package of its own, with modules that are named like ours."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import shell_host
+
+BARE_PYTHON = os.path.realpath(sys.executable)
+MINE = """
+    import workloads.common
+    from gridsoak import SetupError as Public
+    from workloads.job import SetupError
+    from workloads.matmul import WHOSE
+    from workloads.units import LENGTH
+
+    from .common import ANSWER
+
+    def soak(job):
+        assert SetupError is Public and ANSWER is workloads.common.ANSWER
+        job.note("found", f"{WHOSE} {LENGTH} {ANSWER}")
+
+    def refuse(job):
+        raise SetupError("no cable")
+"""
+MAIN = """
+    import gridsoak
+    from workloads import mine
+
+    assert mine.SetupError is gridsoak.SetupError
+    cells = gridsoak.run("e.yaml", "run").cells
+    print(cells.set_index("workload")["status"].to_json())
+"""
+
+
+@pytest.mark.parametrize(
+    ("init", "host"), [(True, {}), (False, {}), (True, {"python": BARE_PYTHON}), (False, {"wrap": ["env"]})]
+)
+def test_the_api_a_function_and_a_built_in(lab, monkeypatch, init, host):
+    files = {"mine": MINE, "common": "ANSWER = 42", "matmul": "WHOSE = 'mine'", "units": "LENGTH = 'furlong'"}
+    for name, text in (files | ({"__init__": ""} if init else {})).items():
+        lab.write(f"workloads/{name}.py", text)
+    lab.write("main.py", MAIN)
+    functions = {
+        name: {"function": f"workloads/mine.py:{name}", "preload": ["workloads.common"]} for name in ("soak", "refuse")
+    }
+    lab.experiment(
+        hosts={"h": shell_host("A1", backend="simulated", **host)},
+        workloads=functions | {"ff1": {"iterations": 9}},
+        matrix={"grid": "2x2"},
+    )
+    monkeypatch.setenv("PYTHONPATH", "." * init)
+    said = subprocess.check_output([sys.executable, "main.py"], cwd=lab.folder)
+    assert json.loads(said) == {"soak": "passed", "refuse": "error", "ff1": "passed"}
+    assert lab.column("notes", "workload", "attempts")["soak"] == '{"found": "mine furlong 42"}'
+    assert lab.column("reason", "workload")["refuse"] == "no cable"
+    assert lab("--version").stdout.startswith("gridsoak ")
+    (created,) = lab.journal("RunCreated")
+    assert str(lab.folder / "workloads/common.py") in created["experiment"]["files"]  # so remote hosts get it
+
+
+def test_a_value_for_each_cell_reaches_a_preloaded_module_and_its_cost_is_said(lab, monkeypatch):
+    lab.write("site/heavy.py", "import os; THREADS = os.environ['THREADS']")
+    lab.write("w.py", "import heavy\ndef f(job): job.note('threads', heavy.THREADS)")
+    monkeypatch.setenv("PYTHONPATH", str(lab.folder / "site"))
+    workloads = {"w": {"function": "w.py:f", "preload": ["heavy"]}}
+    lab.experiment(matrix={"n": [1, 2]}, env={"THREADS": "{n}"}, workloads=workloads)
+    assert "w cannot keep heavy preloaded: `env` gives THREADS a value for each cell" in lab.run().stdout
+    assert lab.column("notes", "n", "attempts") == {"1": '{"threads": "1"}', "2": '{"threads": "2"}'}
+    assert "preloaded" not in lab("plan", "e.yaml", "--set", "matrix.n=1").stderr
