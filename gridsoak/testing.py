@@ -59,7 +59,9 @@ class BackendContract:
         assert backends.backend_class(backend.name) is type(backend)
 
     def test_it_declares_nothing_that_gridsoak_would_ignore(self, backend: Backend) -> None:
-        assert {name for name in vars(type(backend)) if not name.startswith("_")} - set(dir(Backend)) == set()
+        """Such as a misspelt `reset_after_crash`. Begin the names of your own with an underscore."""
+        public = {name for name in vars(type(backend)) if not name.startswith("_")}
+        assert not (unknown := public - {"name", *dir(Backend)}), unknown
 
     def test_its_declarations_are_well_formed(self, backend: Backend) -> None:
         lists = (backend.placeholder_names, backend.axis_names, backend.option_names, backend.preload, backend.packages)

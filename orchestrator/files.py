@@ -15,7 +15,7 @@ def state_root() -> Path:
 @contextlib.contextmanager
 def replacing(path: Path, mode: int | None = None, *, sync: bool = False) -> Iterator[BinaryIO]:
     """A reader sees the old file or the new one, never half. With `sync`, that also holds after a power loss."""
-    partial = path.with_name(f".{os.urandom(6).hex()}.partial")
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         with partial.open("xb") as file:
             if mode is not None:

@@ -68,8 +68,7 @@ def test_a_pages_examples(lab, page, words, times, monkeypatch):
 
 
 def test_the_example_back_end():
-    ((_, code),) = blocks(text_of("backends"))
-    exec(code, names := {})
+    exec(blocks(text_of("backends"))[0][1], names := {})
     backend = names["AcmeBackend"](schema.HostSection(), None, "")
     assert backend.discover() == []
 

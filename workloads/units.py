@@ -47,7 +47,7 @@ def parse_count(text: str) -> int:
 
 
 def parse_share(text: str) -> float:
-    """5% or 0.05. A bare 5 is refused: read as 500%, it would switch a limit off without a word."""
+    """5% or 0.05. A bare 5 is refused: read as 500%, it would silently switch a limit off."""
     match = re.fullmatch(rf"({_NUMBER})\s*(%?)", text.strip().replace(",", "."))
     share = float(match[1]) / (100 if match[2] else 1) if match else 0.0
     if not match or not 0 < share <= 1 or (share == 1 and not match[2]):

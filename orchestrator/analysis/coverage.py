@@ -1,4 +1,4 @@
-"""Just what a claim of safety covers: the values that it was shown under, less what among them did not pass."""
+"""What a claim of safety covers: the tested values of each axis, less the combinations that did not pass."""
 
 import itertools
 import math

@@ -22,7 +22,7 @@ REPEATED_HOST_LOSS = 2  # once may be the network; twice under one cell is the c
 
 
 class Bound(StrEnum):
-    """Why nothing harder is called safe. Only the first says anything against the devices."""
+    """Why nothing harder is called safe. Only FAILED is evidence against the devices."""
 
     FAILED = "failed"
     NO_VERDICT = "no_verdict"
@@ -307,7 +307,7 @@ def _frontier(
 
 
 def _set_aside(cells: list[LevelCell]) -> frozenset[LevelCell]:
-    """A lost device may be a fault of its own, but only where another came through the same cell whole."""
+    """Cells that lost their device may show a separate fault, provided another device passed the same cell."""
     killed = {(cell.label, cell.device) for cell in cells if cell.lost}
     survived = {(c.label, c.workload) for c in cells if c.passed and (c.label, c.device) not in killed}
     return frozenset(c for c in cells if c.left_unrun or (c.lost and (c.label, c.workload) in survived))

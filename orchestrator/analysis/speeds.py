@@ -39,7 +39,7 @@ def device_speeds(
 
     `metrics` needs `device` and `value`. A device that was measured at a point, or passed one of `cells`
     there, gets a null value for each metric that it lacks and its peers have, or that its workload has
-    `declared` ({workload: {metric: better}}). One that failed or did not run there owes nothing.
+    `declared` ({workload: {metric: better}}). One that failed or did not run there gets no row.
     """
     given = axes
     metrics, axes = with_axes(metrics, given)

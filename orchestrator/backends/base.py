@@ -131,7 +131,7 @@ class Backend(ABC):
         return False
 
     def resets_first(self, device: Device) -> bool:
-        """Whether to reset it before a run's first cell, and after a stranger has had it."""
+        """Whether to reset it before a run's first cell, and after another user's process has had it."""
         return False
 
     def can_reset_harder(self, device: Device) -> bool:

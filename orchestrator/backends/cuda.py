@@ -45,6 +45,7 @@ class CudaBackend(Backend):
     def __init__(self, host: Host, run: Runner, scratch: str) -> None:
         super().__init__(host, run, scratch)
         self._sensors: dict[str, Sensors] = {}
+        self._totals: dict[str, dict[str, int]] = {}
         self._just_used: set[str] = set()
         self._kept_mib: dict[str, int] = {}  # what our own last attempt may have left in use
         self._lost: dict[str, str] = {}
@@ -70,6 +71,8 @@ class CudaBackend(Backend):
         self._lost = dict(self._find_lost(listing, ours))
         if self._lost and not gpus:
             raise BackendError("; ".join(self._lost.values()))
+        if not listing.answers and listing.forbidden:
+            raise BackendError("every GPU answers NO_PERMISSION: a batch system has given them to other jobs")
         if not listing.answers and (unreachable := self._name_unreachable()):
             raise BackendError(f"NVML lists no GPU{unreachable}")
         return list(map(self._device, gpus))
@@ -140,6 +143,9 @@ class CudaBackend(Backend):
             )
         if gpu.ecc_uncorrected:
             warnings.append(f"it has had {count(gpu.ecc_uncorrected, 'uncorrected ECC error')} since its driver loaded")
+        with contextlib.suppress(BackendError):  # its health check will report that
+            if not nvml.ask(f"watch {gpu.uuid}", partial(_watches_xids, gpu)):
+                warnings.append("its driver does not report Xid events, so those are not checked")
         if gpu.mig:
             warnings.append("MIG is on, so a workload sees one slice of this GPU at most")
         elif gpu.sms is None:
@@ -182,11 +188,10 @@ class CudaBackend(Backend):
         return Pin(env={"CUDA_VISIBLE_DEVICES": device.id}, engine_options={"uuid": device.id})
 
     def holders(self, device: Device) -> list[str]:
-        # This is asked after each attempt and before each reset, which needs the GPU closed. The next
-        # attempt's ECC errors and Xid events count from its own first sample.
+        # This is asked after each attempt and before each reset, which needs the GPU closed.
         if sensors := self._sensors.pop(device.id, None):
             nvml.ask(f"close {device.id}", sensors.close)
-        # A process id cannot tell our dead attempt from a stranger, since a container numbers them
+        # A process id cannot tell our dead attempt from a foreign process, since a container numbers them
         # otherwise. Time can: ours leaves the list.
         just_used = device.id in self._just_used
         self._just_used.discard(device.id)
@@ -224,12 +229,19 @@ class CudaBackend(Backend):
 
     def sample(self, device: Device) -> list[Sample]:
         if device.id not in self._sensors:
-            self._sensors[device.id] = _ask("watch", device, Sensors)
+            self._sensors[device.id] = _ask(
+                "watch", device, partial(Sensors, totals=self._totals.setdefault(device.id, {}))
+            )
         return [nvml.ask(f"read the sensors of {device.id}", self._sensors[device.id].read)]
 
 
 def _ask(what: str, device: Device, question: Callable[[Any], T]) -> T:
     return nvml.ask(f"{what} {device.id}", lambda: question(nvml.handle_of(device.id, device.details.get("bdf"))))
+
+
+def _watches_xids(gpu: nvml.Gpu) -> bool:
+    with contextlib.closing(Sensors(nvml.handle_of(gpu.uuid, gpu.bdf), {})) as sensors:
+        return sensors.watches_xids
 
 
 def full_grid(sms: int) -> Grid:

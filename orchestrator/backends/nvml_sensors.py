@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.backends import nvml
 from orchestrator.model.device import Sample
 
-MAX_XIDS = 256  # per reading, so that a storm of them cannot keep it from returning
+XID_DRAIN_LIMIT_S = 1.0  # per reading, so that an endless storm of them cannot keep it from returning
 NVLINK_TIME_SHARE = 0.02  # it has dozens of counters
 IDLE = 0x001
 THROTTLE_REASONS = {
@@ -30,11 +30,12 @@ NVLINK_TOTAL_FIELDS = (38, 45, 52, 59)
 class Sensors:
     """Keeps the library open until `close`, or Xid events would not be delivered."""
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: Any, totals: dict[str, int]) -> None:
+        """`totals` are the counters as last read. They outlive this object, so no error falls between two."""
         library = nvml.pynvml
         library.nvmlInit()
         self._handle = handle
-        self._totals: dict[str, int] = {}
+        self._totals = totals
         self._nvlink_fields = self._find_nvlink_fields()
         self._nvlink_due_s = 0.0
         self._events = None
@@ -44,9 +45,15 @@ class Sensors:
         except library.NVMLError:
             self._free_events()
 
+    @property
+    def watches_xids(self) -> bool:
+        return self._events is not None
+
     def read(self) -> Sample:
-        """Each reading stands alone: a GPU that has fallen off the bus has nothing left but its Xid."""
+        """A GPU that has fallen off the bus has nothing left but its Xid. Without one, this raises."""
         library = nvml.pynvml
+        if not (xids := self._new_xids()):
+            nvml.if_supported("GetClockInfo", self._handle, library.NVML_CLOCK_SM)
         # The plain power reading is an average over a second on newer GPUs, which flattens a pulse.
         power_mw = nvml.field(self._handle, POWER_INSTANT_FIELD) or self._get("PowerUsage")
         limit_mw = self._get("EnforcedPowerLimit")
@@ -65,7 +72,7 @@ class Sensors:
             temperature_c=self._get("Temperature", library.NVML_TEMPERATURE_GPU),
             throttle_reasons=None if reasons is None else _reason_names(reasons),
             ecc_errors=None if corrected is uncorrected is None else (corrected or 0) + (uncorrected or 0),
-            xids=self._new_xids(),
+            xids=xids,
             ecc_corrected=corrected,
             ecc_uncorrected=uncorrected,
             pcie_replays=self._new("replays", self._get("PcieReplayCounter")),
@@ -106,10 +113,11 @@ class Sensors:
     def _new_xids(self) -> tuple[int, ...] | None:
         if self._events is None:
             return None
-        xids: list[int] = []
+        xids: dict[int, None] = {}
+        deadline_s = time.monotonic() + XID_DRAIN_LIMIT_S
         with contextlib.suppress(nvml.pynvml.NVMLError):  # a timeout is how the library says "no more"
-            while len(xids) < MAX_XIDS:
-                xids.append(nvml.pynvml.nvmlEventSetWait_v2(self._events, 0).eventData)
+            while time.monotonic() < deadline_s:
+                xids[nvml.pynvml.nvmlEventSetWait_v2(self._events, 0).eventData] = None
         return tuple(xids)
 
     def _free_events(self) -> None:

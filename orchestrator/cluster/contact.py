@@ -25,7 +25,7 @@ Found = InventoryTaken | Unreachable
 class Contact:
     cluster: Cluster
     found: list[Found]  # of the hosts that are this machine
-    remote: list[str]  # the others, which the cluster has yet to reach
+    remote: list[str]  # the others, to which the cluster has yet to connect
 
 
 def first_contact(settings: ClusterSettings, cluster: Cluster, hosts: Sequence[str]) -> Contact:
@@ -33,7 +33,7 @@ def first_contact(settings: ClusterSettings, cluster: Cluster, hosts: Sequence[s
 
 
 def local_inventories(settings: ClusterSettings, hosts: Sequence[str]) -> list[Found]:
-    """Survey those of `hosts` that are this machine, and greet the rest. Raises InputError."""
+    """List the devices of the hosts that are this machine, and check the others' versions. Raises InputError."""
     experiment, deadline = settings.experiment, time.monotonic() + GREETING_WINDOW_S
     remote = [host for host in hosts if settings.is_remote(host)]
     refusals: list[Found] = []

@@ -1,4 +1,4 @@
-"""The hub: Ray's driver process. It lives as long as its line to gridsoak's driver, and cleans up after."""
+"""The hub: Ray's driver process. It lives as long as its pipe to gridsoak's driver is open, then cleans up."""
 
 import logging
 import os
@@ -74,8 +74,10 @@ class Hub:
             if "://" in address or not port.isdecimal():
                 raise ValueError("give the head's HOST:PORT, or auto, on a machine of that cluster")
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_LIMIT_S).close()
-        code = [str(ROOT / package) for package in PACKAGES]
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, runtime_env={"py_modules": code})
+        code = os.path.join(self._temp, "code")  # one folder, since the packages find each other as neighbours
+        for package in PACKAGES:
+            shutil.copytree(ROOT / package, os.path.join(code, package), ignore=shutil.ignore_patterns("__pycache__"))
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, runtime_env={"working_dir": code})
         return Ready(tuple(sorted({node_names(each)[0] for each in living_nodes()})))
 
     def _listen(self) -> None:

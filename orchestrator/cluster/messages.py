@@ -30,7 +30,7 @@ class CannotStart:
 
 @dataclass(frozen=True)
 class Connect:
-    """Bring a remote host up. Answered by Surveyed or Unreachable."""
+    """Bring a remote host up. Answered by InventoryTaken or Unreachable."""
 
     host: str
 
@@ -44,7 +44,7 @@ class Enroll:
 
 @dataclass(frozen=True)
 class Spare:
-    """This device was handed over, so no survey may touch it."""
+    """This device was handed over, so listing the host's devices must not open it."""
 
     device: str
 

@@ -13,16 +13,16 @@ class Assignment:
     experiment: Experiment
     host: str
     remote: bool = False  # the driver's files were shipped here
-    device: Device | None = None  # None for a guard that only surveys
+    device: Device | None = None  # None for a guard that only lists the host's devices
     inventory: Inventory | None = None
-    spared: frozenset[str] = frozenset()  # devices that were handed over, which a survey leaves alone
+    spared: frozenset[str] = frozenset()  # devices that were handed over, which must not be opened
 
 
 @dataclass(frozen=True)
 class TakeInventory:
-    """Answered by Surveyed or Unreachable."""
+    """Answered by InventoryTaken or Unreachable."""
 
 
 @dataclass(frozen=True)
 class Poll:
-    """The driver is alive, and would like news of the running attempt."""
+    """The driver is alive, and asks for the running attempt's progress."""

@@ -1,4 +1,4 @@
-"""A guard's line to its actor. Every wait of the guard goes through here, so none can miss a stop."""
+"""A guard's connection to its actor. Every wait of the guard goes through here, so none can miss a stop."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ MAX_WAIT_S = 0.25
 class Channel:
     def __init__(self, connection: "Connection[object, object]", silence_s: float) -> None:
         self.stop: Stop | None = None
-        self.silent = False  # the driver has not been heard for `silence_s`. Never taken back
+        self.silent = False  # no message from the driver for `silence_s`. Once set, it stays
         self.closed_at: float | None = None
         self.terminated = False  # the guard itself was told to end, as when its host shuts down
         self.child_ended = False

@@ -41,7 +41,7 @@ class GuardClient:
         events: list[Event] = []
         deadline = time.monotonic() + wait_s
         try:
-            with contextlib.suppress(OSError):  # a guard that has left may still have had a last word
+            with contextlib.suppress(OSError):  # a guard that has exited may have left a message to read
                 self._connection.send(order or Poll())
             while not events or isinstance(events[-1], Progress):
                 if not self._connection.poll(max(0, deadline - time.monotonic())):

@@ -1,4 +1,4 @@
-"""A host as one guard sees it: the back end, the software stacks, and a way to run programs with a limit."""
+"""What a guard needs of its host: the back end, the software stacks, and running programs with a time limit."""
 
 import contextlib
 import errno
@@ -39,9 +39,10 @@ class HostContext:
         self.scratch = Scratch(assignment.run_id, assignment.host)
         self.root = self.scratch.files_root if assignment.remote else ""
         self.environ = dict(os.environ)
-        self.label: str | None = None  # whose stack is in use
+        self.label: str | None = None  # the firmware label whose software stack is in use
         self.lease: Lease | None = None
         self.unkillable: str | None = None
+        self.known_clean = False  # this guard has reset the device, or has seen it work
         self._log = BoundedLog()
         self._protecting = False
         name = assignment.device.backend if assignment.device else self.host.backend

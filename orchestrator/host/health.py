@@ -16,6 +16,7 @@ class DeviceHealth:
     def __init__(self, context: HostContext, device: Device) -> None:
         self._context, self._device = context, device
         self._software: dict[str | None, dict[str, str]] = {}  # by firmware label
+        self._fault: str | None = None  # after the last reset
 
     def check(self) -> Checked:
         context = self._context
@@ -55,7 +56,7 @@ class DeviceHealth:
                 tried = True
                 if commands.reset:
                     done = context.run(context.lab_program(commands.reset, self._device, {}), context.timeouts.reset_s)
-                    if not commands.health:  # with no check to speak for it, a failed reset is one in vain
+                    if not commands.health:  # with no health check, only the exit code can show that it failed
                         require_success("`reset`", done)
                     require_reset_done(context.backend.phrases, "`reset`", done.output)
                 elif harder:
@@ -63,8 +64,11 @@ class DeviceHealth:
                 else:
                     tried = context.backend.reset(self._device)
         except BackendError as error:
-            return Checked(self._device.id, str(error), reset=True, log=context.take_log())
+            fault = "; then ".join(filter(None, (self._fault if harder else None, str(error))))
+            self._fault = fault
+            return Checked(self._device.id, fault, reset=True, log=context.take_log())
         checked = self._check()
+        self._fault, context.known_clean = checked.fault, True
         if tried and checked.fault is None:  # else it stays owed, to a run that has a way
             context.owe_reset(self._device, False)
         return replace(checked, reset=tried)

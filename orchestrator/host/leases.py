@@ -70,7 +70,7 @@ class Lease:
         try:
             for lock in sorted(set(locks)):
                 self._states[lock] = self._take(_path(folder, lock), who, owner, clear)
-            # Each side shows itself before it looks, so of two that come at once, one at least sees the other.
+            # Each takes its locks before it checks for a clash, so of two that race, at least one sees the other.
             _require_no_clash(folder, owner, clear)
         except BaseException:
             self.release()

@@ -1,4 +1,4 @@
-"""A run's private folder on a host: shipped files, and the outcome that the driver may not have heard."""
+"""A run's private folder on a host: shipped files, and the last outcome, which the driver may not have received."""
 
 import contextlib
 import fcntl

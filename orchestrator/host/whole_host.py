@@ -55,7 +55,7 @@ def power_cycle(context: HostContext, device: Device) -> PowerCycled:
     assert command
     with _whole_host(context, "a power cycle by run") as (devices, lease, _), context.protecting():
         program = context.lab_program(command, device, {}, pinned=False)
-        # Settled first, since this guard may not live to see the cycle end.
+        # The owed resets are cleared first, since this guard may not live to see the cycle end.
         owed = [lock for each in devices for lock in each.locks if lease.owes_reset([lock])]
         lease.owe_reset(owed, False, sync=True)
         try:

@@ -123,3 +123,4 @@ class Outcome:
     pattern_problems: tuple[PatternProblem, ...] = ()
     unopened: bool = False  # the device was too stuck for the work to begin
     links: tuple[Link, ...] = ()
+    found_sick: str | None = None  # the hardware fault that it found before it began

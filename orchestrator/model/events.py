@@ -20,7 +20,7 @@ class Acquired:
     device: str
     firmware: str | None = None
     last_flash: LastFlash | None = None
-    kept: Outcome | None = None  # of this run's last attempt here, in case the driver never heard it
+    kept: Outcome | None = None  # of this run's last attempt here, in case the driver never received it
     log: str = ""  # of that attempt
 
 
@@ -52,7 +52,7 @@ class Checked:
     reset: bool = False  # a reset was tried first
     log: str = ""
     owes_reset: bool = False  # by the host's own note, which any run may have left
-    resets_first: bool = False  # the check can't show that a stranger has left the device sound
+    resets_first: bool = False  # the health check can't detect all that another user's job may have left
     can_reset_harder: bool = False
 
 
@@ -97,7 +97,7 @@ class Lost:
 
 @dataclass(frozen=True)
 class Progress:
-    """News of the running attempt. The only event of a guard that answers no order."""
+    """The running attempt's progress. The only event of a guard that answers no order."""
 
     device: str
     cell_id: str

@@ -57,7 +57,7 @@ class AttemptStarted:
 @dataclass(frozen=True, slots=True)
 class AttemptEnded:
     outcome: Outcome
-    provisional: bool = False  # the driver's guess, which gives way once to what the host saw
+    provisional: bool = False  # the driver's guess, which the host's own outcome replaces
 
 
 @dataclass(frozen=True, slots=True)

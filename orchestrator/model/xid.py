@@ -1,4 +1,4 @@
-"""NVIDIA's Xid events, and which of them speak against the GPU."""
+"""NVIDIA's Xid events, and which of them indicate a hardware fault."""
 
 from collections.abc import Iterable
 

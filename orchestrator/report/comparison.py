@@ -52,7 +52,7 @@ class Comparison:
 def compare_runs(a: Run, b: Run, ignore: Sequence[str] = ()) -> Comparison:
     known = list(dict.fromkeys(["device", "board", *peer_axes(a), *peer_axes(b)]))
     for axis in ignore:
-        if axis not in (*known, "firmware", "host", "repeat"):  # the last three may part no cells anyway
+        if axis not in (*known, "firmware", "host", "repeat"):  # the last three may be no key anyway
             raise InputError(f"--ignore {axis}: neither run has that axis. {suggest(axis, known)}")
     keys = [key for key in known if key not in ignore]
     if not keys:

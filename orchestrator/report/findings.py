@@ -62,7 +62,7 @@ class Findings:
 
     @cached_property
     def remarks(self) -> list[Remark]:
-        """Those, and what is only worth a look."""
+        """The hardware findings, and observations that change no exit code."""
         return [*self.hardware, *further_remarks(self.run)]
 
     @cached_property

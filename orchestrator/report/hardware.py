@@ -1,4 +1,4 @@
-"""What the hardware said of itself, beyond the verdicts of its cells."""
+"""Findings from health checks and telemetry, apart from the cells' verdicts."""
 
 import json
 import statistics
@@ -33,7 +33,7 @@ def hardware_findings(run: Run) -> list[Remark]:
     """From the journal alone."""
     hosts = _column(run, "host")
     found = [
-        Remark("fell_sick", hosts[d], d, f"{d} on {hosts[d]} failed its check after its cells: {one_line(fault, 480)}")
+        Remark("fell_sick", hosts[d], d, f"{d} on {hosts[d]} fell sick outside its cells: {one_line(fault, 480)}")
         for d, fault in run.fell_sick.items()
     ]
     widths: dict[_Unit, float] = {}

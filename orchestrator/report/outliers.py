@@ -64,7 +64,7 @@ def assess_outliers(
     if None in floors and len(metrics) != 1:
         raise InputError(f"--floor needs a metric, as in --floor NAME=100. {suggest('', metrics)}")
 
-    # A limit that was typed now and fits nothing is a mistake to mend. One from the run is only said aloud.
+    # A typed limit that matches nothing is bad input. One from the run's own file is only a warning.
     typed = OutlierRules(floor={name or metrics[0]: floor for name, floor in floors.items()}, **overrides)
     baseline = _baseline(typed.baseline, axes, decimal, layout) if typed.baseline else None
     if problems := speeds.unusable_limits(measured, typed, baseline):

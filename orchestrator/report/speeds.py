@@ -1,4 +1,4 @@
-"""The speeds in a run or a table, and their verdicts with a word on each check that could not be made."""
+"""The speeds in a run or a table, and their verdicts with a note on each check that could not be made."""
 
 import json
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class Speeds:
 
 
 def peer_axes(run: Run) -> list[str]:
-    """Firmware that is merely observed parts no peers: a GPU on an odd VBIOS is just the one to compare."""
+    """Firmware splits peers only where it is an axis: a GPU on an odd VBIOS must still be compared."""
     firmware = ["firmware"] if "firmware" in run.experiment.axes else []
     return [*firmware, "workload", "grid", *run.experiment.further_axes]
 
@@ -120,7 +120,7 @@ def usable_baseline(speeds: Speeds, rules: OutlierRules) -> tuple[Speeds | None,
 
 
 def unusable_limits(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None) -> list[str]:
-    """A floor or baseline that applies to nothing would let every device pass without a word."""
+    """A floor or baseline that applies to nothing would silently let every device pass."""
     if speeds.values.empty:
         return []
     metrics = list(speeds.values["metric"].unique())

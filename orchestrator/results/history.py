@@ -1,4 +1,4 @@
-"""What a journal adds up to: every cell with its attempts, and the state of each device and host."""
+"""The state that results from a journal: every cell with its attempts, and the state of each device and host."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +25,7 @@ class Attempt:
     provisional: bool = False
     device_lost: bool = False
     void_reason: str | None = None
-    left_sick: str | None = None  # the fault that the check before a release found, with no failure to explain it
+    left_sick: str | None = None  # a fault that was found between attempts, with no failure to explain it
 
     @property
     def log(self) -> str:
@@ -36,7 +36,7 @@ class Attempt:
 class CellHistory:
     cell: Cell
     attempts: tuple[Attempt, ...] = ()
-    skipped: records.CellsSkipped | None = None  # the latest word on why it has not run
+    skipped: records.CellsSkipped | None = None  # the latest reason why it has not run
 
     def counted(self) -> list[tuple[Attempt, Outcome]]:
         """The attempts that make up the verdict."""
@@ -167,7 +167,7 @@ class History:
         if not attempts or attempts[-1].number < outcome.attempt:  # its first line was damaged, and deleted
             self._start(records.AttemptStarted(outcome.cell_id, outcome.attempt), self.updated_at)
         attempt = self.attempt(outcome.cell_id, outcome.attempt)
-        attempt.outcome, attempt.provisional = outcome, record.provisional
+        attempt.outcome, attempt.provisional, attempt.left_sick = outcome, record.provisional, outcome.found_sick
         device = self.devices[attempt.cell.device.id]
         device.unchecked = attempt if outcome.status in FAILURES else None
         device.state = device.state.after(record)
@@ -176,7 +176,7 @@ class History:
         device = self.devices[record.device]
         device.state = device.state.after(record)
         if record.closing and device.last_attempt:
-            device.last_attempt.left_sick = record.fault
+            device.last_attempt.left_sick = record.fault or device.last_attempt.left_sick
         if device.unchecked:
             device.unchecked.device_lost = record.fault is not None
             device.unchecked = None

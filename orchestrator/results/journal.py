@@ -91,7 +91,7 @@ def writing(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise ResultsError(
             f"cannot write results to {folder}: {error.strerror or error}. What was recorded is safe. "
-            "Once that is mended, `gridsoak resume` goes on from there."
+            "Once that is fixed, `gridsoak resume` goes on from there."
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""telemetry.parquet, a folder of parts. Samples are many, and skip the journal: the host has weighed them."""
+"""telemetry.parquet, a folder of parts. Samples are many, and decide no verdict here, so they skip the journal."""
 
 import contextlib
 from collections.abc import Iterator

@@ -33,7 +33,7 @@ class Barrier:
         label, host.flashing = host.flashing, None
         core.enter(slot, Phase.PARKED)
         if isinstance(event, Busy) and phase is Phase.RESETTING_HOST and slot.precaution:
-            event = Refused(event.device, event.holder)  # not worth an idle host
+            event = Refused(event.device, event.holder)  # a first reset is optional, so the host does not wait
         if isinstance(event, Busy):
             what = f"flash of {label}" if label else "reset" if phase is Phase.RESETTING_HOST else "power cycle"
             if not (refusal := self._wait(host, event, what)):
@@ -75,8 +75,8 @@ class Barrier:
     def _after_reset(self, slot: Slot, event: Answer) -> None:
         core, host = self._core, slot.host
         precaution, slot.precaution = slot.precaution, False
-        for each in host.slots:  # where it was refused, so would be the precautions of the others
-            each.fresh = True
+        for each in host.slots:  # where it was refused, the others' first resets would be too
+            each.was_reset_first = True
         if isinstance(event, Refused) and not precaution:
             core.quarantine(slot, f"it needs a reset, which takes its whole host: {event.reason}")
         elif isinstance(event, Lost):

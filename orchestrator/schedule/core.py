@@ -1,4 +1,4 @@
-"""The moves that the scheduler's two halves share: change phase, set a timer, give cells up."""
+"""What scheduler.py and barrier.py share: change phase, set a timer, give cells up."""
 
 import heapq
 import itertools
@@ -75,7 +75,7 @@ class Core:
         if event.fault is None:
             owed = not after_reset and (event.owes_reset or (owed and not slot.power_cycled))
         if after_reset:
-            slot.failed_resets, slot.fresh = slot.failed_resets + 1, True
+            slot.failed_resets, slot.was_reset_first = slot.failed_resets + 1, True
         else:
             slot.resets_first, slot.can_reset_harder = event.resets_first, event.can_reset_harder
         found = (event.fault, event.firmware, event.versions, event.reset)
@@ -83,7 +83,7 @@ class Core:
         slot.unchecked = slot.closing = False
 
     def give_up_resets(self, slot: Slot, event: Checked) -> None:
-        tried = f"{name_resets(slot)} in vain" if event.reset else "unhealthy, and the lab gives no `reset`"
+        tried = f"{name_resets(slot)} did not help" if event.reset else "unhealthy, and the lab gives no `reset`"
         slot.fault = f"{tried}: {event.fault or slot.unopened or 'none was seen to end'}"
         if self.experiment.stack(slot.host.name, slot.label).commands.power_cycle and not (
             slot.out or slot.power_cycled

@@ -97,7 +97,7 @@ class Scheduler:
                 self._checked(slot, event)
             case Busy():
                 slot.unsure &= event.ours
-                slot.fresh &= event.ours
+                slot.was_reset_first &= event.ours
                 self._wait(slot, f"busy: held by {event.holder}", self._experiment.timeouts.busy_s, BUSY_RETRY_S)
             case Refused():
                 slot.unsure = False
@@ -140,7 +140,7 @@ class Scheduler:
             self._hosts[host].spared.add(device)
 
     def _confirming(self, slot: Slot) -> bool:
-        """Only the lease in a new guard's hand shows that nothing of the run is left on a device."""
+        """A lost guard may still be using the device. Only a new guard's getting the lease shows that it is not."""
         return slot.handed_over and slot.unsure and not (slot.given_up or self._core.interrupted)
 
     def _settle(self, *hosts: HostState) -> list[Output]:
@@ -251,7 +251,7 @@ class Scheduler:
         elif core.at_once:
             core.release(slot)
         elif fault and slot.power_cycled:
-            core.quarantine(slot, f"{name_resets(slot)} and a power cycle in vain: {fault}")
+            core.quarantine(slot, f"{name_resets(slot)} and a power cycle did not help: {fault}")
             core.release(slot)
         elif slot.resets_spent and (fault or self._reset_takes_host(slot)):
             core.give_up_resets(slot, event if was_reset else replace(event, reset=True))
@@ -336,8 +336,8 @@ class Scheduler:
                 queue.popleft()
             elif unmet := first_unmet(self._experiment.workloads[cell.workload].requires, slot.state.versions):
                 core.outputs.append(CellsSkipped((queue.popleft().cell.id,), Status.UNSUPPORTED, unmet))
-            elif slot.resets_first and not slot.fresh:
-                slot.fresh, slot.precaution = True, self._reset_takes_host(slot)
+            elif slot.resets_first and not slot.was_reset_first:
+                slot.was_reset_first, slot.precaution = True, self._reset_takes_host(slot)
                 self._reset(slot)
                 return
             else:

@@ -41,8 +41,8 @@ class Backlog:
     device: Device
     tasks: list[Task]
     state: DeviceState = field(default_factory=DeviceState)
-    provisional: Outcome | None = None  # a provisional outcome, of which the host may know the truth
-    provisional_task: Task | None = None  # that the truth would settle
+    provisional: Outcome | None = None  # the driver's guess at an outcome. The host may have kept the real one
+    provisional_task: Task | None = None  # the task of that attempt, to count the real outcome against
     unsure: bool = False
 
 
@@ -72,10 +72,10 @@ class Slot:
     provisional: Outcome | None = None
     provisional_task: Task | None = None
     phase: Phase = Phase.PARKED
-    out: str | None = None  # why it takes no further part
+    out: str | None = None  # why it gets no more work
     handed_over: bool = False
-    unsure: bool = False  # a guard or a flash of this run that was lost may still be at work on the device
-    given_up: bool = False  # it was waited for in vain
+    unsure: bool = False  # a lost guard or flash of this run may still be using the device
+    given_up: bool = False  # the wait for it has timed out
     giving_way: bool = False  # its attempt is to end for a reset of the host
     note: str = ""  # what it waits for
     waiting_since_s: float | None = None
@@ -91,8 +91,8 @@ class Slot:
     failed_resets: int = 0  # since it was last seen to be sound
     can_reset_harder: bool = False
     resets_first: bool = False
-    fresh: bool = False  # this driver has had it reset, and has seen no stranger on it since
-    precaution: bool = False  # the reset that it waits for has no other cause than that it is not fresh
+    was_reset_first: bool = False  # this driver has had it reset, and no other user has had it since
+    precaution: bool = False  # its pending reset is the one before its first cell, not a recovery
     unopened: str | None = None  # why its last attempt could not open it, which no health check sees
     unchecked: bool = False  # it has run since its last check
     closing: bool = False  # its next check is the one before a release

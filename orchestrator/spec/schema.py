@@ -61,7 +61,7 @@ class CommandsSection(Section):
     reset: f.Argv | None = None
     """Resets the device."""
     power_cycle: f.Argv | None = None
-    """Power-cycles the host, after three resets in vain."""
+    """Power-cycles the host, after three failed resets."""
     triage: f.Argv | None = None
     """Runs on a hang, before the kill. Its output goes to the attempt's log."""
     firmware: f.Argv | None = None

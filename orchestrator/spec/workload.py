@@ -92,7 +92,8 @@ def workload_warning(workload: Workload, section: WorkloadSection, file: Experim
     if _needs_a_limit(section, file):
         return (
             f"{name} has no `progress` or `alive` pattern, so it counts as hung unless it ends within "
-            f"{units.format_duration(PATTERNLESS_TOTAL_S)}. If it takes longer, give one, `duration` or `timeouts.total`."
+            f"{units.format_duration(PATTERNLESS_TOTAL_S)}. "
+            "If it takes longer, give one, `duration` or `timeouts.total`."
         )
     if section.command and section.duration and not (section.progress or section.alive or section.success):
         return f"{name} has no `progress`, `alive` or `success` pattern, so a hang within its duration may pass."

@@ -1,1 +1,1 @@
-"""The driver: its loop, the state that it shows, and the ways in which a person stops it."""
+"""The driver: its loop, its live view, and signals."""

@@ -51,7 +51,7 @@ class Sweep:
             Policy(created.experiment, created.run_id, options.flash, options.assume_firmware, options.max_failures)
         )
         self._pace = Pace(created.experiment.name, time.monotonic())
-        self._awaited: set[str] = set()  # hosts that have not had their first say
+        self._awaited: set[str] = set()  # hosts that have neither connected nor failed yet
         self._reconnect_s: dict[str, float] = {}
         self._handed_over: set[str] = set()
         self._last_faults: dict[str, str] = {}
@@ -180,7 +180,7 @@ class Sweep:
                 self._host_not_found(events.Unreachable(found.host, str(error), bad_input=True))
                 return
             self._recorder.record(self._planner.plan(found))
-        for notice in (*found.missing, *self._news(found)):
+        for notice in (*found.missing, *self._changes(found)):
             self._observer.notice(notice)
         backlogs, skipped = self._to_run.backlogs(self._history, found)
         self._carry_out(skipped)
@@ -188,18 +188,18 @@ class Sweep:
         spared = self._handed_over.intersection(device.id for device in found.devices)
         self._carry_out(self._scheduler.add_host(found.host, backlogs, time.monotonic(), spared))
 
-    def _news(self, found: Inventory) -> list[str]:
-        news = []
+    def _changes(self, found: Inventory) -> list[str]:
+        changes = []
         for device in found.devices:
             frozen = self._history.devices.get(device.id)
             if frozen is None:
-                news.append(f"{device.id} is new on {found.host}, and no part of this run")
+                changes.append(f"{device.id} is new on {found.host}, and no part of this run")
                 continue
-            news += [f"{device.id}: {warning}" for warning in device.warnings if not warning.startswith("busy")]
+            changes += [f"{device.id}: {warning}" for warning in device.warnings if not warning.startswith("busy")]
             then, now = frozen.device.versions.get("driver"), device.versions.get("driver")
             if then and now and then != now:
-                news.append(f"the driver of {device.id} has changed from {then} to {now} since the run began")
-        return news
+                changes.append(f"the driver of {device.id} has changed from {then} to {now} since the run began")
+        return changes
 
     def _host_not_found(self, event: events.Unreachable) -> None:
         if event.host not in self._reconnect_s:  # say it once

@@ -70,7 +70,7 @@ class Contained(Observer):
 
 
 def describe(record: records.Record) -> str | None:
-    """The notice that a record deserves, if any."""
+    """The line to print for a record, if any."""
     match record:
         case records.DeviceChecked(fault=str(fault)):
             return f"{record.device} is not healthy{' after a reset' if record.reset else ''}: {fault}"

@@ -1,4 +1,4 @@
-"""Ctrl-C and its kin, counted for the driver's loop instead of raised into it."""
+"""SIGINT, SIGTERM and SIGHUP, counted for the driver's loop instead of raised into it."""
 
 import signal
 import threading

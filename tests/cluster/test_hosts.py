@@ -176,7 +176,7 @@ def test_a_dead_host_and_a_partition_cost_only_their_own_attempts(lab, net):
 
     attempts = dict(list(lab.table("attempts").groupby("host")))
     assert list(attempts["h1"].status) == ["error", "passed", "passed"]
-    assert dies.lines("state/starts") == ["health", "1", "health", "1", "2"]
+    assert dies.lines("state/starts") == ["health", "1", "health", "1", "2", "health"]
     assert list(attempts["h2"].status) == ["hung", "passed"]
     assert "triage on h2" in (lab.run_folder / attempts["h2"].log.iloc[0]).read_text()
     # While the others were away, h3 never stood still for as long as it takes to notice a loss.

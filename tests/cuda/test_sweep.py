@@ -141,3 +141,22 @@ def test_the_gpus_of_another_job_are_left_alone_and_bar_a_flash_and_a_power_cycl
     assert set(cells["device"]) == {"GPU-a", "GPU-c"}
     assert cells.query("status == 'not_run'")["reason"].str.contains("NO_PERMISSION").tolist() == [True] * 6
     assert not (lab.folder / "harmed").exists()
+
+
+@pytest.mark.parametrize("hook", ["before", "after"])
+def test_a_hardware_error_under_a_hook_fails_its_attempt(lab, gpus, hook):
+    gpus(then={"ecc": [0, 2]}, work="echo speed 100", **{hook: sh(WORK)})
+    lab.run(code=1)
+    assert statuses(lab)["GPU-b"] == "crashed passed"
+
+
+@pytest.mark.parametrize("fault", [LOST, {"xids": [13] * 3000 + [48]}], ids=["no Xid", "behind a storm"])
+def test_a_fault_in_the_last_moment_fails_the_attempt(lab, gpus, fault):
+    gpus(then=fault, work="echo speed 100; [ {uuid} != GPU-b ] || [ ! -e next.json ] || mv next.json GPU-b.json")
+    lab.run(code=1)
+    assert statuses(lab)["GPU-b"].split()[0] == "crashed"
+
+
+def test_a_gpu_that_reports_no_xids_is_named(lab, gpus):
+    gpus({"errors": {"RegisterEvents": pynvml.NVML_ERROR_NOT_SUPPORTED}})
+    assert "GPU-b: its driver does not report Xid events" in lab.run().stdout

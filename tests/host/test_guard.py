@@ -224,5 +224,5 @@ def test_the_note_of_a_flash_is_on_disk_with_its_name_before_the_tool_starts(tmp
     synced, fsync = [], os.fsync
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append(Path(os.readlink(f"/proc/self/fd/{fd}"))) or fsync(fd))
     FlashNotes(tmp_path, ["A1"]).begin("2.0")
-    assert synced[0].name.startswith("A1.unfinished-flash")
+    assert synced[0].name.startswith(".A1.unfinished-flash")
     assert synced[1:] == [tmp_path, tmp_path.parent]

@@ -155,3 +155,18 @@ def test_a_broken_plug_in_is_named_and_never_passed_over_for_the_cpu(lab, monkey
     )
     lab.write("lab.yaml", "hosts: {h: {backend: cpu}}")
     lab("devices", "--lab", "lab.yaml")
+
+
+def test_an_error_from_between_attempts_is_the_devices_and_not_the_next_cells(lab):
+    acme(lab, "card-a", workloads={"w": {"command": "true"}})
+    lab.write("rack/card-a/ecc", "1")
+    assert "1 device fell sick" in lab.run(code=1).stdout
+    assert lab.table("attempts")["status"].tolist() == ["error", "passed"]
+
+
+@pytest.mark.parametrize("said", ["INFO; echo ACME STUCK", "ACME TIMEOUT"])
+def test_a_device_that_was_stuck_from_the_start_blames_no_cell(lab, said):
+    work = sh(f"grep -q reset {{slot}}/calls && echo step 1 || (echo {said}; exit 1)")
+    acme(lab, "card-a", workloads={"w": {"command": work, "progress": r"step (\d+)", "alive": "INFO"}})
+    lab.run()
+    assert lab.table("attempts")["status"].tolist() == ["error", "passed"]

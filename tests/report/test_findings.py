@@ -142,7 +142,7 @@ def test_chips_sensors_and_quarantines_are_named(tmp_path: Path) -> None:
     text = said(run)
     assert text.startswith("SIMULATED")
     assert "the fault is on chip 5" in text
-    assert "logged hw_thermal, Xid 79 and 2 new ECC errors" in text
+    assert "logged hw_thermal, Xid 79 (it fell off the bus) and 2 new ECC errors" in text
     assert "is quarantined: three resets did nothing" in text
 
 

@@ -40,7 +40,7 @@ def test_recovery_and_quarantine(lab):
     assert hangs.device_lost.all()
     assert all("still alive at triage" in (lab.run_folder / log).read_text() for log in hangs.log)
     later = lab.table("cells").query("grid == '8x7'").set_index("device")
-    quarantined = {"lies": "3 resets in vain", "blocks": "did not finish within 2s", "shared": "`only`"}
+    quarantined = {"lies": "3 resets did not help", "blocks": "did not finish within 2s", "shared": "`only`"}
     assert later.status.to_dict() == {"mends": "passed", "cycled": "passed"} | dict.fromkeys(quarantined, "not_run")
     for device, why in quarantined.items():
         assert "quarantine" in later.reason[device]

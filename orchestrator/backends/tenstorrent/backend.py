@@ -171,7 +171,7 @@ class TenstorrentBackend(Backend):
     def resets_first(self, device: Device) -> bool:
         if device.simulated or not self._options.reset_first or OUTWARD in device.warnings:
             return False
-        # A precaution must not put a sound device in quarantine, as a reset that is refused would.
+        # A refused reset would quarantine a healthy device, so none is asked for where it would be refused.
         may_be_cabled = "cabling" in device.details and self._sysfs.holders(self._sysfs.nodes())
         return not may_be_cabled and (not on_arm() or bool(self.host.stack.commands.reset))
 
@@ -200,8 +200,8 @@ class TenstorrentBackend(Backend):
             raise BackendError(f"firmware {reports} has no `bundle` to flash")
         cards = [card for device in devices for card in cards_of(device)]
         nodes, leased = self._sysfs.nodes(), self._all_nodes(cards)
-        if strangers := [node for node in nodes if node not in leased]:
-            raise BackendError(f"tt-flash would also write the card at {strangers[0].address}, which is not ours")
+        if foreign := [node for node in nodes if node not in leased]:
+            raise BackendError(f"tt-flash would also write the card at {foreign[0].address}, which is not ours")
         flash.check_bundle(bundle, reports, {card.board for card in cards})
         running = [node.firmware for node in nodes]
         if None in running:  # the driver does not show the version of old firmware

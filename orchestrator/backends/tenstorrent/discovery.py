@@ -11,7 +11,7 @@ from orchestrator.backends.tenstorrent.descriptor import read_descriptor
 from orchestrator.backends.tenstorrent.smi import Smi
 from orchestrator.backends.tenstorrent.sysfs import Node, Sysfs, allowed
 
-_GIVE_DESCRIPTOR = "`options.cluster_desc` in the lab file settles it"
+_GIVE_DESCRIPTOR = "give `options.cluster_desc` in the lab file"
 
 
 def read_topology(

@@ -13,7 +13,7 @@ class Counter:
         self._last: float | None = None
         self._highest, self._lowest = -math.inf, math.inf
         self._streak = 0  # rises in a row, or falls as a negative number
-        self._downward = 0  # falls, less what speaks against a countdown
+        self._downward = 0  # evidence of a countdown: falls, less a penalty for each rise
         self._fallen = 0.0
         self._afresh = False  # its last value began a new phase
         self._phase: float | None = None  # the length of the one before

@@ -1,4 +1,4 @@
-"""The part of an attempt's samples that bears on a verdict, and so goes to the journal with its outcome."""
+"""The ECC errors, Xids and link widths in an attempt's samples. They can fail it, so they go into its outcome."""
 
 from collections import deque
 
@@ -13,6 +13,7 @@ LINK_READINGS = 8  # the last ones. Their best stands, since a link may rest bet
 
 class HardwareEvents:
     def __init__(self) -> None:
+        self.failed_check: str | None = None  # where its error counters could not be read, and a check showed why
         self._uncorrected = 0
         self._xids: frozenset[int] = frozenset()
         self._links: dict[int | None, deque[tuple[int, int]]] = {}
@@ -26,19 +27,20 @@ class HardwareEvents:
 
     @property
     def faulty(self) -> bool:
-        return bool(self._uncorrected or of_hardware(self._xids))
+        return bool(self.failed_check or self._uncorrected or of_hardware(self._xids))
 
     def links(self) -> tuple[Link, ...]:
         best = {chip: max(readings.copy()) for chip, readings in self._links.copy().items()}
         return tuple(Link(width, generation or None, chip) for chip, (width, generation) in best.items())
 
-    def weigh(self, status: Status, reason: str | None) -> tuple[Status, str | None]:
-        """A hardware error fails an attempt, whatever its program made of it."""
+    def describe(self) -> str:
         found = [count(self._uncorrected, "uncorrected ECC error")] * bool(self._uncorrected)
         found += map(name_xid, sorted(self._xids))
-        if not found:
-            return status, reason
-        logged = f"the device logged {', '.join(found)}"
+        logged = f"the device logged {', '.join(found)}" if found else None
+        return "; ".join(filter(None, (logged, self.failed_check)))
+
+    def apply_to(self, status: Status, reason: str | None) -> tuple[Status, str | None]:
+        """A hardware error fails an attempt, whatever its program made of it."""
         if not self.faulty:
-            return status, "; ".join(filter(None, (reason, logged)))
-        return status if status in FAILURES else Status.CRASHED, "; ".join(filter(None, (logged, reason)))
+            return status, "; ".join(filter(None, (reason, self.describe()))) or None
+        return status if status in FAILURES else Status.CRASHED, "; ".join(filter(None, (self.describe(), reason)))

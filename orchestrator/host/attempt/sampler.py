@@ -12,7 +12,7 @@ from orchestrator.host.attempt.hardware_events import HardwareEvents
 from orchestrator.model.device import Device, Sample
 
 MAX_WAITING = 10_000  # for a driver that has gone silent
-FIRST_SAMPLE_LIMIT_S = 30.0  # it may have to wake the device
+COUNTERS_LIMIT_S = 30.0  # it may have to wake the device
 LAST_SAMPLE_LIMIT_S = 2.0
 
 
@@ -31,10 +31,20 @@ class Sampler:
         self._samples.clear()
         self.events = HardwareEvents()
 
-    def read_counters(self) -> None:
-        """Before the workload starts, or an error of its first moment would not be counted."""
-        if self._backend.counts_errors:
-            self._read_within(FIRST_SAMPLE_LIMIT_S, lambda sample: False)
+    def read_counters(self, *, failed: bool = False) -> None:
+        """Of a back end that counts errors. An idle device's sample is kept only for an error or after a failure."""
+        if not self._backend.counts_errors or self.events.failed_check:
+            return
+        if not self._read_within(COUNTERS_LIMIT_S, lambda sample: failed or sample.has_errors):
+            try:
+                self._backend.check(self._device)
+            except BackendError as error:
+                self.events.failed_check = str(error)
+
+    def take_events(self) -> HardwareEvents:
+        """Those so far. Later ones are kept apart from them."""
+        events, self.events = self.events, HardwareEvents()
+        return events
 
     def start(self) -> None:
         self._running.set()
@@ -42,8 +52,9 @@ class Sampler:
     def stop(self, *, failed: bool) -> str:
         """Returns the traceback of a fault in the back end, if there was one."""
         self._running.clear()
-        if failed or self._backend.counts_errors:  # after a pass it shows an idle device, unless it has an error
-            self._read_within(LAST_SAMPLE_LIMIT_S, lambda sample: failed or sample.has_errors)
+        self.read_counters(failed=failed)
+        if failed and not self._backend.counts_errors:
+            self._read_within(LAST_SAMPLE_LIMIT_S, lambda sample: True)
         fault, self._fault = self._fault, ""
         return fault
 
@@ -61,24 +72,28 @@ class Sampler:
                     self._read(lambda sample: True)
             time.sleep(self._backend.sample_period_s)
 
-    def _read_within(self, limit_s: float, keep: Callable[[Sample], bool]) -> None:
-        def read() -> None:
-            if self._turn.acquire(timeout=limit_s):
-                try:
-                    self._read(keep)
-                finally:
-                    self._turn.release()
+    def _read_within(self, limit_s: float, keep: Callable[[Sample], bool]) -> bool:
+        def read() -> bool:
+            if not self._turn.acquire(timeout=limit_s):
+                return False
+            try:
+                return self._read(keep)
+            finally:
+                self._turn.release()
 
         with contextlib.suppress(BackendError):
-            within(limit_s, "telemetry", read)
+            return within(limit_s, "telemetry", read)
+        return False
 
-    def _read(self, keep: Callable[[Sample], bool]) -> None:
+    def _read(self, keep: Callable[[Sample], bool]) -> bool:
+        """Whether the device answered."""
         events = self.events  # a reading that comes late is not the next attempt's
         try:
             for sample in filter(keep, self._backend.sample(self._device)):
                 events.add(sample)
                 self._samples.append((time.time(), sample))
         except (BackendError, OSError):
-            pass
+            return False
         except Exception:
             self._fault = f"--- telemetry\n{traceback.format_exc()}"
+        return True

@@ -12,7 +12,7 @@ from orchestrator.backends.base import BackendError
 from orchestrator.host.attempt.capture import chip_number
 from orchestrator.host.attempt.output_parser import OutputParser
 from orchestrator.host.attempt.sampler import Sampler
-from orchestrator.host.attempt.verdict import StatusAndReason, judge, never_opened
+from orchestrator.host.attempt.verdict import StatusAndReason, has_begun, judge, never_opened
 from orchestrator.host.attempt.watchdog import Watchdog
 from orchestrator.host.clock import CLOCK
 from orchestrator.host.context import HostContext, cannot_start, require_success
@@ -91,10 +91,17 @@ class Supervisor:
         # For what `before` leaves running, such as a power logger, which lives until `after` has run.
         hooks = Process(self._channel, lambda text: None) if experiment.before else None
         try:
+            self._sampler.read_counters()
+            if (earlier := self._sampler.take_events()).faulty:
+                fault = earlier.describe()
+                outcome = replace(self._outcome((Status.ERROR, f"before it began: {fault}")), found_sick=fault)
+                self._channel.on_poll = None
+                return Ended(self._device.id, outcome, self._log(outcome))
             self._hook("before", experiment.before)
             outcome = self._supervise()
         except BackendError as error:
-            outcome = self._outcome((Status.ERROR, str(error)))
+            self._sampler.read_counters()
+            outcome = self._outcome(self._sampler.events.apply_to(Status.ERROR, str(error)))
         except Exception as error:
             outcome = self._after_own_fault(error)
         if experiment.after:
@@ -103,6 +110,11 @@ class Supervisor:
                 self._hook("after", experiment.after)
             except BackendError as error:
                 outcome = replace(outcome, reason="; ".join(filter(None, (outcome.reason, str(error)))))
+            if not self._sampler.events.faulty:
+                self._sampler.take_events()
+                self._sampler.read_counters()
+                status, reason = self._sampler.events.apply_to(outcome.status, outcome.reason)
+                outcome = replace(outcome, status=status, reason=reason)
         if hooks:
             context.end(hooks, self._workload.timeouts.grace_s)
         self._channel.on_poll = None
@@ -213,7 +225,6 @@ class Supervisor:
 
     def _supervise(self) -> Outcome:
         self._context.owe_reset(self._device, True)  # until this guard has seen it end, nobody knows that it ended well
-        self._sampler.read_counters()
         self._process = process = self._start()
         self._watchdog.start(CLOCK.now_s())
         self._sections.append(self._parser.log)
@@ -235,14 +246,15 @@ class Supervisor:
         self._sections.append(self._sampler.stop(failed=self._judge(cut, process.code)[0] in FAILURES))
         verdict = self._judge(cut, process.code)  # now with the errors of the last moment
         outcome = self._outcome(verdict, process.code, hung or stuck or self._left_running(verdict[0], process.code))
-        if verdict[0] is Status.ERROR and never_opened(self._parser, self._watchdog):
+        if verdict[0] is Status.ERROR and never_opened(self._workload, self._parser, self._watchdog):
             outcome = replace(outcome, unopened=True)
+        self._context.known_clean |= self._watchdog.advanced_at_s is not None
         if self._parser.paused_s >= 1:
             self._sections.append(f"--- the guard was paused for {units.format_duration(self._parser.paused_s)}\n")
         return outcome
 
     def _left_running(self, status: Status, code: int | None) -> bool:
-        """Whether the workload may have gone without closing the device, or has said that it is stuck."""
+        """Whether the workload may have died without closing the device, or has reported it stuck."""
         if self._parser.hang or self._parser.unopened:
             return True
         began = status is not Status.ERROR or self._watchdog.advanced_at_s is not None or (code or 0) < 0
@@ -264,7 +276,7 @@ class Supervisor:
             if self._sampler.events.faulty and not self._failure:
                 self._keep_failure((Status.CRASHED, None))
             if watchdog.verdict(CLOCK.now_s()):
-                # Should the guard itself have been held up, the news may still be in the terminal.
+                # Should the guard itself have been held up, a sign of life may still be unread in the terminal.
                 process.pump(0)
                 self._parser.peek(process.unfinished_line)
                 if process.code is None and (verdict := watchdog.verdict(CLOCK.now_s())):
@@ -307,7 +319,7 @@ class Supervisor:
         return advanced and self._pieces_since_stop > 2 and CLOCK.now_s() - self._stop_asked_s >= STUCK_S
 
     def _ended_unasked(self, process: Process) -> StatusAndReason | None:
-        """Where the process's own ending does not tell what became of it."""
+        """For a process that exited by itself: the verdict, where its exit code would mislead."""
         if self._host_is_going_down(process):
             return Status.INTERRUPTED, None
         if process.orphaned:
@@ -327,15 +339,21 @@ class Supervisor:
         return self._channel.terminated
 
     def _judge(self, cut: StatusAndReason | None, code: int | None) -> StatusAndReason:
+        if (
+            self._parser.hang
+            and self._workload.shows_life
+            and not (self._context.known_clean or has_begun(self._workload, self._watchdog))
+        ):
+            self._parser.unopened, self._parser.hang = self._parser.hang, None  # earlier work may have left it so
         status, reason = judge(self._workload, self._parser, self._watchdog, cut, code)
         if status is Status.INTERRUPTED:
             channel = self._channel
             cause = "the host shut down" if channel.terminated else "the driver went away"
             reason = (channel.stop.reason or "stopped on request") if channel.stop else cause
-        return self._sampler.events.weigh(status, reason)
+        return self._sampler.events.apply_to(status, reason)
 
     def _keep_failure(self, cut: StatusAndReason | None) -> None:
-        """The verdict is certain. Put it out of reach of a host that dies before the attempt is over."""
+        """The verdict is certain. Store it and send it now, in case the host dies before the attempt is over."""
         self._failure = self._outcome(self._judge(cut, None), None, needs_reset=True)
         self._context.owe_reset(self._device, True, sync=True)
         self._context.scratch.keep(self._device.id, self._failure, self._log(self._failure))

@@ -15,14 +15,14 @@ _NOT_STARTED_CODES = (126, 127)  # how a shell or `env` says "not executable" an
 def judge(
     workload: Workload, parser: OutputParser, watchdog: Watchdog, cut: StatusAndReason | None, code: int | None
 ) -> StatusAndReason:
-    """`cut` is why the guard ended the process, where it did; else the process ended by itself with `code`."""
+    """`cut` is why the guard ended the process. If it is None, the process ended by itself with `code`."""
     stalled = cut[1] if cut and cut[0] is Status.HUNG else None
     # A program may get over a timeout. One that failed may only have printed its counters late, as pytest does.
     gave_up = parser.hang if not parser.worked_since_hang or (code and not cut) else None
     then = f"; then {gave_up or stalled}" if gave_up or stalled else ""
     if parser.mismatch:
         return Status.MISMATCH, parser.mismatch + then
-    if never_opened(parser, watchdog):
+    if never_opened(workload, parser, watchdog):
         said = parser.job_state[1:] if parser.job_state[:1] == ("error",) else ()
         return Status.ERROR, said[0] if said else f"the device could not be opened: {parser.unopened}"
     if gave_up:
@@ -37,9 +37,14 @@ def judge(
     return verdict
 
 
-def never_opened(parser: OutputParser, watchdog: Watchdog) -> bool:
-    """Earlier work left the device so, and this cell is not to blame."""
-    if not parser.unopened or parser.mismatch or parser.succeeded or watchdog.advanced_at_s is not None:
+def has_begun(workload: Workload, watchdog: Watchdog) -> bool:
+    """Where there is a counter, that decides: `alive` may also match what a program prints as it starts."""
+    return (watchdog.done if workload.progress else watchdog.advanced_at_s) is not None
+
+
+def never_opened(workload: Workload, parser: OutputParser, watchdog: Watchdog) -> bool:
+    """Whether the device was stuck before the workload began. The cell is then not to blame."""
+    if not parser.unopened or parser.mismatch or parser.succeeded or has_begun(workload, watchdog):
         return False
     return not parser.hang or parser.job_state[:1] == ("error",)
 

@@ -49,7 +49,7 @@ class Watchdog:
         return all(chip.counter.even for chip in self._chips.values() if chip.counter)
 
     def at_zero(self) -> list[str | None]:
-        """Whose counter has shown nothing else."""
+        """The chips whose counter has only ever been 0."""
         return [name for name, chip in self._chips.items() if chip.counter and not chip.counter.left_zero]
 
     def start(self, now_s: float) -> None:
@@ -78,7 +78,7 @@ class Watchdog:
         return min(self._progress_deadline_s(), self._total_deadline_s())
 
     def wait_s(self, now_s: float) -> float:
-        """Until the time alone changes something."""
+        """The time until the next deadline."""
         return min(self.deadline_s(), math.inf if self.due(now_s) else self._ends_s) - now_s
 
     def due(self, now_s: float) -> bool:
@@ -165,6 +165,6 @@ class Watchdog:
 
 
 def _has_had_its_turn(chip: _Chip, going: list[_Chip]) -> bool:
-    """All that have gone on began after it had stopped, and none has got further."""
+    """For a program that tests chips in turn: the active ones began after this one stopped, and are no further."""
     since_s = chip.advanced_s[-1]
     return all(each.first_s > since_s and each.done <= chip.done for each in going if each.advanced_s[-2] > since_s)

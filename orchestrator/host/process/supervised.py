@@ -77,7 +77,7 @@ class Process:
         return self._lines.partial
 
     def pump(self, timeout_s: float) -> bool:
-        """Wait for output, for the process's end or for news from the driver. Says whether output came."""
+        """Wait for output, for the process's end or for a message from the driver. Says whether output came."""
         forked = self._template if self.code is None else None
         ready = self._channel.wait([*self._output_fds, *([forked.fileno()] if forked else [])], timeout_s)
         printed = self._drain(_READS_PER_PUMP)

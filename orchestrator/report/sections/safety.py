@@ -33,7 +33,7 @@ def axis_noun(frontier: Frontier) -> str:
 
 
 def merged(frontiers: Sequence[Frontier], say: Callable[[Frontier], _Said]) -> list[tuple[str, _Said]]:
-    """Who, and what is said of them. The firmware is named only where it makes a difference."""
+    """Pairs of a group's name and its text. The firmware is named only where it makes a difference."""
     groups: dict[str, dict[_Said, list[str | None]]] = defaultdict(lambda: defaultdict(list))
     for frontier in frontiers:
         who = point(frontier.group, [key for key in frontier.group if key != "firmware"])
@@ -66,7 +66,7 @@ def shortfall_words(frontier: Frontier) -> str:
 
 
 def no_limit_words(bound: Bound, noun: str) -> str:
-    """Only a failure reads as one."""
+    """Why there is no limit. Only a real failure is worded as one."""
     words = {Bound.FAILED: f"no safe {noun}", Bound.UNSUPPORTED: "unsupported", Bound.NO_DIRECTION: "no direction"}
     return words.get(bound, "no verdict" if bound is Bound.NO_VERDICT else "not tested")
 
@@ -152,7 +152,7 @@ def safe_sentence(
         advice = [f"for a limit on {first.axis}, give `fails_when`"]
 
     firmware = list(dict.fromkeys(frontier.group.get("firmware") for frontier in frontiers))
-    # Silence would claim every board for every firmware, also where one pair never ran.
+    # Without the clauses, the sentence would cover pairs of board and firmware that never ran.
     uneven = len(frontiers) != len(clauses) * len(firmware)
     remarkable = any(f.exceptions or f.bound not in (Bound.FAILED, Bound.HARDEST_TRIED) for f in frontiers)
     if len(clauses) > MAX_CLAUSES:

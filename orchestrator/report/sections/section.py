@@ -27,7 +27,7 @@ class Section:
         return bool(self.points or (self.table and self.table.rows))
 
     def cut(self, limit: int) -> "Section":
-        """At most `limit` points and three times as many rows, and a word on what is left out."""
+        """At most `limit` points and three times as many rows, and a count of what is left out."""
         points, table, footnote = list(self.points), self.table, self.footnote
         if len(points) > limit + 1:
             points[limit:] = [f"... and {len(points) - limit:,} more."]

@@ -53,7 +53,7 @@ def _of_whole_hosts(outliers: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def _unmeasured(outliers: pd.DataFrame) -> "pd.Series[bool]":
-    """The rows of a metric that no device gave. That is no news about any of them."""
+    """The rows of a metric that no device gave. That is the metric's problem, not any device's."""
     metric = group_numbers(outliers, [name for name in ("metric", "workload") if name in outliers])
     return ~outliers["value"].notna().groupby(metric).transform("any").astype(bool)
 
@@ -219,7 +219,7 @@ def speed_section(outliers: pd.DataFrame, axes: Sequence[str]) -> Section:
 
 
 def _all_chips_alike(odd: dict[tuple[str, int | None, str], list[Row]], name: str, metric: str) -> bool:
-    """Where a slow device has several slow chips, the device is the news."""
+    """Where a slow device has several slow chips, the device is reported, not the chips."""
     return sum(key[0] == name and key[1] is not None and key[2] == metric for key in odd) > 1
 
 

@@ -190,7 +190,8 @@ class StandIn:
         events.card, events.told = card, len(card.xids)
 
     def nvmlEventSetWait_v2(self, events, timeout_ms):
-        self._refresh()
+        if events.told == len(events.card.xids):
+            self._refresh()
         if events.told == len(events.card.xids):
             raise pynvml.NVMLError(pynvml.NVML_ERROR_TIMEOUT)
         events.told += 1
