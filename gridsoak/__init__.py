@@ -7,7 +7,7 @@ import orchestrator
 
 if TYPE_CHECKING:
     from orchestrator import analysis
-    from orchestrator.api.drive import rerun, resume, run
+    from orchestrator.api.drive import extend, rerun, resume, run
     from orchestrator.api.result import Result, load
     from orchestrator.backends.base import Backend, BackendError, Phrases, Pin, within
     from orchestrator.model.device import Device, Sample
@@ -37,6 +37,7 @@ __all__ = [
     "SetupError",
     "Shape",
     "analysis",
+    "extend",
     "load",
     "rerun",
     "resume",

@@ -15,7 +15,7 @@ __all__ = ["GridsoakError", "InputError", "Observer", "Result", "ResultsError", 
 
 # Of every public name. Loaded on first use: every guard and actor imports this package, and needs none of them.
 _HOMES = {
-    **dict.fromkeys(("run", "resume", "rerun"), "api.drive"),
+    **dict.fromkeys(("run", "resume", "rerun", "extend"), "api.drive"),
     **dict.fromkeys(("load", "Result"), "api.result"),
     **dict.fromkeys(("GridsoakError", "InputError", "ResultsError", "ClusterError"), "model.errors"),
     **dict.fromkeys(("Backend", "BackendError", "Phrases", "Pin", "within"), "backends.base"),

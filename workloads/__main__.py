@@ -20,7 +20,6 @@ def _import_package_alone() -> None:
 
 
 def main(mode: str, *arguments: str) -> None:
-    _import_package_alone()
     if mode == "job":
         sys.exit(importlib.import_module(f"{PACKAGE}.runner").run(json.loads(arguments[0])))
     elif mode == "template":
@@ -32,5 +31,7 @@ def main(mode: str, *arguments: str) -> None:
         print(json.dumps({"python": sys.version.split()[0], **found}))
 
 
+if __name__ in ("__main__", "__mp_main__"):  # the second in a child that a workload has spawned
+    _import_package_alone()
 if __name__ == "__main__":
     main(*sys.argv[1:])

@@ -20,21 +20,26 @@ def package_of(path: str) -> str | None:
     return next((each for each in (folder, os.path.dirname(folder)) if os.path.basename(each) == SHARED_NAME), top)
 
 
-def load(path: str, function: str) -> Callable[[Job], object]:
-    stem = name = os.path.splitext(os.path.basename(path))[0]
+def add_to_path(path: str) -> str:
+    """Makes the file's neighbours and its package importable. Returns its name as a module."""
+    root = os.path.dirname(path)
     if package := package_of(path):
         root = os.path.dirname(package)
-        name = os.path.splitext(os.path.relpath(path, root))[0].replace(os.sep, ".")
         # At the end of the path, the project hides nothing that is installed. This one name it has to hide.
         sys.path.insert(0 if os.path.basename(package) == SHARED_NAME else len(sys.path), root)
     sys.path.insert(0, os.path.dirname(path))
-    if os.path.dirname(__file__) in getattr(sys.modules.get(SHARED_NAME), "__path__", ()):
-        del sys.modules[SHARED_NAME]  # `preload` has found ours, for want of the user's
+    if any(os.path.isfile(os.path.join(folder, SHARED_NAME, "job.py")) for folder in (root, os.path.dirname(path))):
+        sys.modules[f"{SHARED_NAME}.job"] = sys.modules[Job.__module__]  # that name has always meant gridsoak's
+    return os.path.splitext(os.path.relpath(path, root))[0].replace(os.sep, ".")
+
+
+def load(path: str, function: str) -> Callable[[Job], object]:
+    name = add_to_path(path)
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None or not os.path.isfile(path):
         raise SetupError(f"{path} is not a Python file on this host")
     module = importlib.util.module_from_spec(spec)
-    for each in (stem, name):
+    for each in (name.rpartition(".")[2], name):
         sys.modules.setdefault(each, module)
     try:
         spec.loader.exec_module(module)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from . import fallback, function
+from .fallback import FOLDERS
+from .function import load
 from .job import MAX_TEXT, Job, SetupError, Stopped
 
 
@@ -38,11 +39,11 @@ def _summary(error: BaseException) -> str:
 
 def _load(request: dict[str, Any]) -> Callable[[Job], object]:
     if not request["builtin"]:
-        return partial(_call, function.load(request["file"], request["function"]))
-    from . import matmul
+        return partial(_call, load(request["file"], request["function"]))
+    from .matmul import run as run_matmul
 
-    fallback.FOLDERS.update(request["engine_folders"])
-    return partial(matmul.run, request["builtin"], request["engine"], request["engine_options"])
+    FOLDERS.update(request["engine_folders"])
+    return partial(run_matmul, request["builtin"], request["engine"], request["engine_options"])
 
 
 def _call(workload: Callable[[Job], object], job: Job) -> None:

@@ -10,17 +10,21 @@ import socket
 import sys
 import weakref
 
-from . import runner
+from .function import add_to_path
+from .runner import run
 
 MAX_REQUEST_BYTES = 1 << 17
 
 
 def serve(socket_fd: int, preload: list[str]) -> None:
-    """For each request, answer with the child's process id, and later with its exit code."""
+    """For each request, answer with the child's process id, and later with its exit code.
+
+    `preload` names modules. A function's file before them makes those of its project importable.
+    """
     guard = socket.socket(fileno=socket_fd)
     for module in preload:
         with contextlib.suppress(Exception):  # the child meets the same error, where it has a log
-            importlib.import_module(module)
+            add_to_path(module) if module.startswith("/") else importlib.import_module(module)
     # The imports' clean-up is no child's to do at its exit. torch's would take 30 ms each time.
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.detach()
@@ -49,7 +53,7 @@ def _be_child(request: bytes, input_fd: int, output_fd: int) -> None:
         os.close(output_fd)
         if "numpy.random" in sys.modules:
             sys.modules["numpy.random"].seed()  # or every attempt would draw the template's numbers
-        code = runner.run(json.loads(request))
+        code = run(json.loads(request))
         # What an exit does for the workload, without the slow tearing down of the template's modules.
         if "threading" in sys.modules:  # not imported here, since it has work to do after every fork
             sys.modules["threading"]._shutdown()

@@ -3,6 +3,7 @@
 from orchestrator.analysis.compare import Change, compare_cells, compare_speeds, version_changes
 from orchestrator.analysis.cost import throughput_costs
 from orchestrator.analysis.culprits import faulty_chips, lone_failures
+from orchestrator.analysis.first_bad import first_bad_builds
 from orchestrator.analysis.frontier import Frontier, find_frontiers, lab_limit, safe_grids
 from orchestrator.analysis.outliers import Verdict, find_outliers
 from orchestrator.analysis.rates import Rates, hang_rates, pass_rates
@@ -23,6 +24,7 @@ __all__ = [
     "faulty_chips",
     "find_frontiers",
     "find_outliers",
+    "first_bad_builds",
     "hang_rates",
     "lab_limit",
     "lone_failures",

@@ -22,14 +22,14 @@ Row = dict[str, Any]
 
 def axes_of(frame: pd.DataFrame) -> list[str]:
     """Of a cells, attempts or metrics frame, which names its further axes in `attrs`."""
-    further = frame.attrs.get(columns.FURTHER_AXES)
-    if further is None:
-        further = _by_position([str(name) for name in frame.columns])
+    placed = _by_position([str(name) for name in frame.columns])
+    named = [axis for axis in frame.attrs.get(columns.FURTHER_AXES, ()) if axis in frame]
+    further = placed if set(placed) >= set(named) else named
     return [axis for axis in (*NAMED_AXES, *further) if axis in frame]
 
 
 def _by_position(names: list[str]) -> list[str]:
-    """For a file of 0.1.0, and a frame whose `attrs` a merge has dropped: they follow `simulated`."""
+    """They follow `simulated`. That serves a file of 0.1.0, and a frame in which a user has renamed or added one."""
     further: list[str] = []
     for name in names[names.index("simulated") + 1 :] if "simulated" in names else []:
         if name in _OWN and name != "chip":

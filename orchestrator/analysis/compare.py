@@ -12,6 +12,8 @@ from orchestrator.analysis.axes import axes_of, records, with_axes
 from orchestrator.analysis.speeds import device_speeds
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 
+_FAILS, _PASSES = [*FAILED_CELL, Status.INFERRED_FAIL], [Status.PASSED, Status.INFERRED_PASS]
+
 
 class Change(StrEnum):
     NEW_FAILURE = "new_failure"
@@ -44,14 +46,14 @@ def compare_cells(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None =
     (a, _), (b, keys) = _keyed(a, keys), _keyed(b, keys)
     both = _verdicts(a, keys).merge(_verdicts(b, keys), on=keys, how="outer", suffixes=("_a", "_b"))
     first, second = both["status_a"], both["status_b"]
-    failed_a, failed_b = first.isin(FAILED_CELL), second.isin(FAILED_CELL)
-    passed_a, passed_b = first.isin([Status.PASSED]), second.isin([Status.PASSED])
+    failed_a, failed_b = first.isin(_FAILS), second.isin(_FAILS)
+    passed_a, passed_b = first.isin(_PASSES), second.isin(_PASSES)
     too_short = both["iterations_b"] < both["failed_at_iteration_a"]
     changes = {
         Change.ONLY_IN_A: second.isna(),
         Change.ONLY_IN_B: first.isna(),
         Change.NEW_FAILURE: passed_a & failed_b,
-        Change.FIXED: failed_a & passed_b & ~too_short,
+        Change.FIXED: failed_a & second.isin([Status.PASSED]) & ~too_short,
         Change.FAILS_IN_BOTH: failed_a & failed_b,
         Change.PASSES_IN_BOTH: passed_a & passed_b,
         Change.UNSUPPORTED: second.isin([Status.UNSUPPORTED]) & ~failed_a | first.isin([Status.UNSUPPORTED]) & passed_b,
@@ -64,7 +66,8 @@ def compare_cells(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None =
 
 def _verdicts(cells: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     # Sorted so that the first of each group is the one that decides: a failure, else an open cell.
-    precedence = dict.fromkeys(FAILED_CELL, 0) | dict.fromkeys(NO_VERDICT, 1) | {Status.PASSED: 2}
+    precedence = dict.fromkeys(FAILED_CELL, 0) | {Status.INFERRED_FAIL: 0.5} | dict.fromkeys(NO_VERDICT, 1)
+    precedence |= {Status.PASSED: 2, Status.INFERRED_PASS: 2.5}
     ranked = cells.assign(_rank=cells["status"].astype(object).map(precedence).fillna(3))
     ranked = ranked.astype(dict.fromkeys(["iterations_done", "failed_at_iteration", "failures"], float))
     ranked = ranked.sort_values(["_rank", "failed_at_iteration"], kind="stable")

@@ -1,22 +1,11 @@
-"""The order of an axis's values, and which end is the harder one where the experiment does not say."""
+"""Which end of an axis is the harder one where the experiment does not say."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 
 from orchestrator.model.experiment import Direction
-from orchestrator.model.quantity import parse_quantity
 
 MAJORITY = 2  # real silicon is speckled, so one way need not have every vote
-
-
-def in_order(axis: str, values: Sequence[str]) -> Sequence[str]:
-    """Amounts with units, such as 850mV or 64k, go by size. All else stays as the matrix has it."""
-    sizes = {text: quantity.value for text in values if (quantity := parse_quantity(text))}
-    return (
-        sorted(values, key=sizes.__getitem__)
-        if len(sizes) == len(values) and axis not in ("firmware", "workload")
-        else values
-    )
 
 
 def infer_direction(verdicts: Iterable[tuple[Hashable, float, bool]]) -> Direction | None:

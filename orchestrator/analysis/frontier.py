@@ -15,10 +15,9 @@ from orchestrator.analysis.rates import NO_HANG_BOUND
 from orchestrator.analysis.untested import LEFT_OUT, Untested, in_blocks
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import Direction
-from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
+from orchestrator.model.status import FAILED_CELL, INFERRED, NO_VERDICT, REPEATED_HOST_LOSS, Status
 
 CORES = "cores"
-REPEATED_HOST_LOSS = 2  # once may be the network; twice under one cell is the cell
 
 
 class Bound(StrEnum):
@@ -46,6 +45,10 @@ class LevelCell(NamedTuple):
     failed: bool
     lost: bool
     left_unrun: bool  # by the quarantine of a device that a cell lost
+
+    @property
+    def inferred(self) -> bool:
+        return self.status in INFERRED
 
 
 _Levels = dict[float, list[LevelCell]]  # the easiest first
@@ -88,6 +91,7 @@ class Frontier:
     device_bounds: dict[str, Bound] = field(default_factory=dict)
     untested: tuple[Untested, ...] = ()  # what `exclude` or `-k` left out of the group
     names: tuple[str, ...] = ()  # by level, for an axis that goes by the matrix's order
+    inferred: bool = False  # some device ran no safe level from `safe` on in full
     cells: tuple[LevelCell, ...] = field(default=(), repr=False, compare=False)
 
     @property
@@ -106,7 +110,7 @@ class Frontier:
         return min(1.0, NO_HANG_BOUND / self.iterations) if self.iterations else None
 
     def as_dict(self) -> Row:
-        """The form of the JSON report. A further axis hides `bound` or `untested`, and no other key."""
+        """The form of the JSON report. A further axis hides `bound`, `untested` or `inferred`, and no other key."""
         name, labels = (CORES, "grids") if self.axis == CORES else ("limit", "values")
         own: Row = {
             name: self.value_at(self.safe),
@@ -127,7 +131,11 @@ class Frontier:
         if self.axis != CORES or not self.upward:
             own = {"axis": self.axis, "direction": self.direction, **own}
         found = {f"axis_{key}" if key in own else key: value for key, value in self.group.items()} | own
-        later = {"bound": self.bound.value, "untested": [block.as_dict() for block in self.untested]}
+        later = {
+            "bound": self.bound.value,
+            "untested": [block.as_dict() for block in self.untested],
+            "inferred": self.inferred,
+        }
         return found | {key: value for key, value in later.items() if key not in found}
 
 
@@ -173,8 +181,8 @@ def find_frontiers(
         *(cells[name] for name in ("cell_id", "host", "device")),
         pd.Series("", index=cells.index) if axis == "workload" else cells["workload"],
         *(cells[name] for name in ("status", "reason", "iterations_done")),
-        (cells["status"] == Status.PASSED.value) & ~killed_host,
-        cells["status"].isin(FAILED_CELL) | killed_host,
+        cells["status"].isin([Status.PASSED, Status.INFERRED_PASS]) & ~killed_host,
+        cells["status"].isin([*FAILED_CELL, Status.INFERRED_FAIL]) | killed_host,
         cells["device_lost"] & ~killed_host,
         cells["quarantined"] & cells["device"].isin(cells.loc[cells["device_lost"], "device"]),
     ]
@@ -262,7 +270,6 @@ def _frontier(
     lenient = walk.safe_levels(aside) if aside else reached
     at_safe, at_lenient, beyond = walk.at(reached), walk.at(lenient), levels[reached:]
     after_failure = list(dropwhile(lambda found: not any(cell.failed for cell in found), beyond))[1:]
-    counts = [cell.iterations for cell in at_safe if cell.iterations is not None]
     exposures: Counter[str] = Counter()
     for cell in at_safe:  # each workload counts in units of its own
         exposures[cell.workload] += cell.iterations or 0
@@ -273,6 +280,11 @@ def _frontier(
     walks = {device: own for device, found in by_device.items() if (own := _Walk(found, direction)).workloads}
     safe_counts = {device: own.safe_levels() for device, own in walks.items()}
     tested = {cell.device for cell in at_safe}
+    # Where a search has inferred a device's cells at the group's limit, it ran those at the device's own.
+    guessed = {cell.device for cell in at_safe if cell.inferred}
+    proof = [cell for cell in at_safe if cell.device not in guessed]
+    proof += [cell for device in guessed for cell in walks[device].at(safe_counts[device])]
+    counts = [cell.iterations for cell in proof if cell.iterations is not None and not cell.inferred]
     left_out = [((c.device, c.workload, c.label), c.status) for c in matrix if c.status in LEFT_OUT]
     if axis == "workload":
         left_out = [((device, label), why) for (device, _, label), why in left_out]  # type: ignore[misc]
@@ -287,13 +299,13 @@ def _frontier(
         labels_excluding_lost=walk.clean_labels(cell for cell in at_lenient if cell not in aside),
         exceptions=tuple(_exception(axis, cell) for cell in chain(*levels[:lenient]) if cell in aside),
         obstacle=_obstacle(beyond, walk.workloads) if direction else None,
-        passed_beyond=walk.clean_labels(chain(*beyond)),
-        monotone=not (direction and walk.clean_labels(chain(*after_failure))),
+        passed_beyond=walk.clean_labels(_shown(beyond)),
+        monotone=not (direction and walk.clean_labels(_shown(after_failure))),
         without_verdict=sum(cell.status in NO_VERDICT for cell in walk.cells),
         devices=len(tested),
         devices_untested=tuple(sorted(by_device.keys() - tested)) if at_safe else (),
         iterations=min(exposures.values(), default=0) or None,
-        least_iterations=min(counts) if counts and len(counts) == len(at_safe) else None,
+        least_iterations=min(counts) if counts and len(counts) == len(proof) else None,
         by_device={device: walks[device].at(n)[0].level if n else None for device, n in safe_counts.items()},
         harshest=levels[-1][0].level if levels else max(cell.level for cell in matrix),
         directed=direction is not None,
@@ -302,14 +314,22 @@ def _frontier(
         device_bounds={device: walks[device].bound(n) for device, n in safe_counts.items()},
         untested=in_blocks(list(dict.fromkeys(["device", "workload", label_key])), left_out),
         names=tuple(names),
+        inferred=any(cell.inferred for cell in proof),
         cells=tuple(matrix),
     )
+
+
+def _shown(levels: Iterable[list[LevelCell]]) -> Iterable[LevelCell]:
+    """An inferred pass shows nothing beyond the limit."""
+    return (cell for cell in chain(*levels) if not (cell.inferred and cell.passed))
 
 
 def _set_aside(cells: list[LevelCell]) -> frozenset[LevelCell]:
     """Cells that lost their device may show a separate fault, provided another device passed the same cell."""
     killed = {(cell.label, cell.device) for cell in cells if cell.lost}
-    survived = {(c.label, c.workload) for c in cells if c.passed and (c.label, c.device) not in killed}
+    survived = {
+        (c.label, c.workload) for c in cells if c.passed and not c.inferred and (c.label, c.device) not in killed
+    }
     return frozenset(c for c in cells if c.left_unrun or (c.lost and (c.label, c.workload) in survived))
 
 

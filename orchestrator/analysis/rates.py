@@ -23,6 +23,14 @@ class Rates:
     without_verdict: int
 
     @property
+    def inferred_pass(self) -> int:
+        return self.counts.get(Status.INFERRED_PASS, 0)
+
+    @property
+    def inferred_fail(self) -> int:
+        return self.counts.get(Status.INFERRED_FAIL, 0)
+
+    @property
     def total(self) -> int:
         return sum(self.counts.values())
 

@@ -23,6 +23,8 @@ def counted(metrics: pd.DataFrame) -> pd.DataFrame:
         keep &= rows["status"] == Status.PASSED.value
     if "void" in rows:
         keep &= ~rows["void"]
+    if "short_try" in rows and rows["short_try"].dtype == bool:  # its length differs from its peers'
+        keep &= ~rows["short_try"]
     rows = rows[keep]
     value = rows["value"].astype(float)
     chip = rows["chip"] if "chip" in rows else pd.Series(None, index=rows.index, dtype="Int64")

@@ -1,15 +1,17 @@
-"""`run`, `resume` and `rerun`: three ways to choose cells for one driver."""
+"""`run`, `resume`, `rerun` and `extend`: ways to choose cells for one driver."""
 
 import contextlib
-import hashlib
 import json
 import os
 import secrets
+import shlex
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestrator.api.extension import plan_extension
 from orchestrator.api.lab import check_assumed, new_settings, open_cluster, plan_found
 from orchestrator.cluster.contact import first_contact
 from orchestrator.model import records
@@ -20,10 +22,13 @@ from orchestrator.model.release import FORMAT
 from orchestrator.model.status import FAILED_CELL, Status
 from orchestrator.planning.backlog import CellsToRun
 from orchestrator.planning.plan import Planner
+from orchestrator.planning.search.progress import RunSearch
+from orchestrator.results.hashes import file_hashes
 from orchestrator.results.history import CellHistory, History, read_history
 from orchestrator.results.journal import Journal, holds_run, require_run, writer_of
 from orchestrator.spec.experiment import Source
 from orchestrator.spec.selection import Selection
+from orchestrator.sweep.budget import Budget
 from orchestrator.sweep.observer import Contained, Observer
 from orchestrator.sweep.options import DriverOptions
 
@@ -32,7 +37,6 @@ if TYPE_CHECKING:  # pandas and pyarrow load while Ray starts, not before
 
 RERUN_BY_DEFAULT = FAILED_CELL | {Status.ERROR, Status.TIMED_OUT}
 _OUTLIER_VERDICTS = ("slow", "suspect")
-_MAX_HASHED_BYTES = 256 * 1024**2
 
 
 def run(
@@ -47,12 +51,14 @@ def run(
     max_failures: int | None = None,
     address: str | None = None,
     observer: Observer | None = None,
+    budget: str | float | None = None,
+    search: bool = False,
 ) -> "Result":
     """Run an experiment file into the new folder `out`. `overrides` is `--set`, and `select` is `-k`."""
     options, watcher = DriverOptions.among(locals()), Contained(observer or Observer())
-    source = Source(
-        Path(experiment), None if lab is None else Path(lab), _assignments(overrides), joining=bool(address)
-    )
+    began_s, assignments = time.monotonic(), assignments_of(overrides, search)
+    source = Source(Path(experiment), None if lab is None else Path(lab), assignments, joining=bool(address))
+    time_limit = Budget(options.budget_s(source.experiment.budget_s), began_s)
     check_assumed(source.experiment, assume_firmware)
     Planner(source.experiment, select)  # refuses a matrix that is too large, before any host is asked
     folder = _new_folder(source.experiment) if out is None else Path(out)
@@ -76,13 +82,24 @@ def run(
 
             journal = stack.enter_context(contextlib.closing(Journal(folder)))
             _refuse_results(folder)  # again, now that no other driver can slip in
-            created = records.RunCreated(FORMAT, settings.run_id, frozen, select, address, _hashes(frozen))
+            created = records.RunCreated(
+                FORMAT,
+                settings.run_id,
+                frozen,
+                select,
+                address,
+                file_hashes(frozen),
+                assignments,
+                (lab and os.path.abspath(lab)) or None,
+            )
             history = History(created, time.time())
             journal.append(created, history.created_at)
             while plans:  # emptied, since a large plan would be held twice
                 journal.append(plans[0], history.created_at)
                 history.apply(plans.pop(0), history.created_at)
-            interrupted = Sweep(journal, history, planner, CellsToRun(), options, watcher).run("run", contact)
+            interrupted = Sweep(journal, history, planner, CellsToRun(), options, watcher, time_limit).run(
+                "run", contact
+            )
         if not history.cells and len(history.inventories) == len(frozen.lab.hosts):
             planner.check_whole([], source.document)  # of remote hosts, this is known only now
         return _finish(folder, history, interrupted)
@@ -97,14 +114,45 @@ def resume(
     max_failures: int | None = None,
     address: str | None = None,
     observer: Observer | None = None,
+    budget: str | float | None = None,
 ) -> "Result":
     """Run the cells that have no verdict."""
+    return _go_on("resume", Path(run), partial(_owed, select), DriverOptions.among(locals()), observer)
 
-    def choose(history: History) -> CellsToRun:
-        selected = selected_cells(history, select)
-        return CellsToRun(lambda entry: select is None or entry.cell.id in selected)
 
-    return _go_on("resume", Path(run), choose, DriverOptions.among(locals()), observer)
+def extend(
+    run: "PathLike",
+    experiment: "PathLike | None" = None,
+    *,
+    lab: "PathLike | None" = None,
+    overrides: Mapping[str, object] | Sequence[str] = (),
+    search: bool = False,
+    select: str | None = None,
+    flash: bool = False,
+    assume_firmware: str | None = None,
+    max_failures: int | None = None,
+    address: str | None = None,
+    observer: Observer | None = None,
+    budget: str | float | None = None,
+) -> "Result":
+    """Take in new devices, hosts, axis values, repeats, iterations and timeouts, and run what is then owed."""
+
+    def grow(history: History) -> records.Record:
+        paths = (Path(experiment) if experiment else None, Path(lab) if lab else None)
+        extension = plan_extension(history, *paths, assignments_of(overrides, search), address)
+        check_assumed(extension.record.experiment, assume_firmware)
+        if select:
+            selected_cells(extension.applied_to(history), select)
+        for plan in extension.record.plans if flash else ():
+            extension.planner.check_flashes(plan, assume_firmware, extension.document)
+        return extension.record
+
+    return _go_on("extend", Path(run), partial(_owed, select), DriverOptions.among(locals()), observer, grow)
+
+
+def _owed(select: str | None, history: History) -> CellsToRun:
+    selected = selected_cells(history, select)
+    return CellsToRun(lambda entry: select is None or entry.cell.id in selected)
 
 
 def rerun(
@@ -118,6 +166,7 @@ def rerun(
     max_failures: int | None = None,
     address: str | None = None,
     observer: Observer | None = None,
+    budget: str | float | None = None,
 ) -> "Result":
     """Give cells `times` more attempts: by default the failed, flaky, `error` and `timed_out` ones."""
     words = _status_words(status)
@@ -158,29 +207,34 @@ def selected_cells(history: History, select: str | None) -> set[str]:
 
 
 def _go_on(
-    verb: str, folder: Path, choose: Callable[[History], CellsToRun], options: DriverOptions, observer: Observer | None
+    verb: str,
+    folder: Path,
+    choose: Callable[[History], CellsToRun],
+    options: DriverOptions,
+    observer: Observer | None,
+    grow: Callable[[History], records.Record] | None = None,
 ) -> "Result":
     require_run(folder)
-    watcher = Contained(observer or Observer())
+    watcher, began_s = Contained(observer or Observer()), time.monotonic()
+    options.budget_s(None)  # bad input is refused before the run is extended
     with contextlib.closing(Journal(folder)) as journal:
         history = read_history(folder, own=True)
+        if grow:
+            write_records(journal, history, [grow(history)])
+        write_records(journal, history, RunSearch(history).settle())  # a driver may have died just before it did
         created, frozen = history.created, history.created.experiment
+        time_limit = Budget(options.budget_s(frozen.budget_s), began_s)
+        for notice in _changed_files(created, folder):
+            watcher.notice(notice)
         check_assumed(frozen, options.assume_firmware)
         to_run = choose(history)
-        restoring = options.flash and verb == "resume"
+        restoring = options.flash and verb != "rerun"
         hosts = [
             n for n, host in frozen.lab.hosts.items() if to_run.concerns(history, n) or (restoring and host.restore)
         ]
         if not hosts:
-            watcher.notice(f"there is nothing to {verb}")
+            watcher.notice("nothing new is owed" if grow else f"there is nothing to {verb}")
             return _finish(folder, history, interrupted=False)
-        hashes = _hashes(frozen)
-        for path, then in created.file_hashes.items():
-            if hashes.get(path) != then:
-                effect = (
-                    "the run keeps the settings it began with" if path == frozen.source else "it is used as it is now"
-                )
-                watcher.notice(f"{path} has changed since the run began; {effect}")
         with open_cluster(new_settings(created.run_id, folder, frozen, options.address or created.address)) as (
             settings,
             cluster,
@@ -190,8 +244,24 @@ def _go_on(
             from orchestrator.sweep.loop import Sweep
 
             planner = Planner(frozen, created.selection, list(history.inventories.values()))
-            interrupted = Sweep(journal, history, planner, to_run, options, watcher).run(verb, contact)
+            interrupted = Sweep(journal, history, planner, to_run, options, watcher, time_limit).run(verb, contact)
         return _finish(folder, history, interrupted)
+
+
+def write_records(journal: Journal, history: History, new: Iterable[records.Record]) -> None:
+    for record in new:
+        journal.append(record, at := time.time())
+        history.apply(record, at)
+
+
+def _changed_files(created: records.RunCreated, folder: Path) -> Iterator[str]:
+    frozen, hashes = created.experiment, file_hashes(created.experiment)
+    command = shlex.join(["gridsoak", "extend", str(folder)])
+    for path in (path for path, then in created.file_hashes.items() if hashes.get(path) != then):
+        effect = "it is used as it is now"
+        if path in (frozen.source, frozen.lab.source):
+            effect = f"the run keeps the settings it began with. To take the change in: {command}"
+        yield f"{path} has changed since the run began; {effect}"
 
 
 def _finish(folder: Path, history: History, interrupted: bool) -> "Result":
@@ -200,10 +270,13 @@ def _finish(folder: Path, history: History, interrupted: bool) -> "Result":
     return publish(folder, history, interrupted=interrupted)
 
 
-def _assignments(overrides: Mapping[str, object] | Sequence[str]) -> Sequence[str]:
+def assignments_of(overrides: Mapping[str, object] | Sequence[str], search: bool = False) -> tuple[str, ...]:
+    """As `--set` takes them."""
     if isinstance(overrides, Mapping):
-        return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in overrides.items()]
-    return [overrides] if isinstance(overrides, str) else overrides
+        overrides = [
+            f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in overrides.items()
+        ]
+    return (*([overrides] if isinstance(overrides, str) else overrides), *["search=true"] * search)
 
 
 def _status_words(status: str | Iterable[str] | None) -> list[str]:
@@ -228,14 +301,3 @@ def _refuse_results(folder: Path) -> None:
     if holds_run(folder) or os.path.exists(folder / "cells.parquet"):
         state = f"is being written by {writer}" if (writer := writer_of(folder)) else "holds results already"
         raise InputError(f"{folder} {state}. Give --out a new folder, or go on there with `gridsoak resume`.")
-
-
-def _hashes(experiment: Experiment) -> dict[str, str]:
-    """Of the files whose change would make later attempts differ from earlier ones."""
-    functions = [workload.file.on() for workload in experiment.workloads.values() if workload.file]
-    hashes = {}
-    for path in (experiment.source, *experiment.files, *functions):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            if os.path.getsize(path) <= _MAX_HASHED_BYTES:
-                hashes[path] = hashlib.file_digest(file, "sha256").hexdigest()
-    return hashes

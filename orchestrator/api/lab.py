@@ -66,7 +66,7 @@ def devices(lab_path: Path | None, address: str | None) -> list[Found]:
     # No firmware is defined without an experiment, so there is none to restore.
     lab = replace(lab, hosts={name: replace(host, restore=None) for name, host in lab.hosts.items()})
     bare = Experiment("devices", str(lab_path), lab, {}, {})
-    return _take_inventory(replace(bare, files=files_named(bare.commands())), address)[1]
+    return take_inventory(replace(bare, files=files_named(bare.commands())), address)[1]
 
 
 def described(cluster_desc: Path) -> list[Found]:
@@ -101,7 +101,7 @@ def plan(
     source = Source(path, lab, overrides, joining=bool(address))
     check_assumed(source.experiment, assumed)
     Planner(source.experiment, select)  # refuses a matrix that is too large, before any host is asked
-    experiment, found = _take_inventory(source.experiment, address)
+    experiment, found = take_inventory(source.experiment, address)
     planner = Planner(experiment, select)
     hosts = plan_found(planner, found, source.document)
     flashes = {host.inventory.host: planner.flashes(host, assumed) for host in hosts}
@@ -125,7 +125,7 @@ def check_assumed(experiment: Experiment, label: str | None) -> None:
         raise InputError(f"--assume-firmware {label}: there is no such label. {hint}")
 
 
-def _take_inventory(experiment: Experiment, address: str | None) -> tuple[Experiment, list[Found]]:
+def take_inventory(experiment: Experiment, address: str | None) -> tuple[Experiment, list[Found]]:
     settings = new_settings(_NO_RUN, Path(), experiment, address)
     if not address and not any(settings.is_remote(host) for host in experiment.lab.hosts):
         return experiment, lab_inventories(settings, None)

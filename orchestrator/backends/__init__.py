@@ -56,6 +56,9 @@ def backend_class(name: str) -> type[Backend]:
         raise BackendError(f"{origin} does not load: {error!r}. Repair or uninstall its package.") from error
     if not (isinstance(found, type) and issubclass(found, Backend) and getattr(found, "name", None) == name):
         raise BackendError(f'{origin} must be a subclass of gridsoak.Backend with `name = "{name}"`.')
+    for key in ("option_names", "placeholder_names", "axis_names", "engine_needs", "preload", "packages"):
+        if isinstance(text := getattr(found, key), str):
+            raise BackendError(f"{origin} has a string for `{key}`. Write it as a tuple: ({text!r},).")
     if found.__abstractmethods__:
         raise BackendError(f"{origin} must have a `discover` method.")
     return found

@@ -4,6 +4,7 @@ Active cores pull the supply voltage down. The risk of a hang in one iteration r
 nears the chip's margin, which depends on the board, the firmware and the chip's own luck.
 """
 
+import contextlib
 import math
 import random
 import sys
@@ -37,12 +38,14 @@ E_FOLD_MV = 0.8  # the risk grows e-fold with each of these
 RISK_AT_MARGIN = 2e-3
 FIXED_FIRMWARE = "80.10.3"  # from here on the regulator is steadier, by:
 FIRMWARE_GAIN_MV = 0.8
-CLOCK_MHZ = 1000.0
+CLOCK_MHZ, SUPPLY_MV = 1000.0, 900.0  # where no axis sets them
+MV_PER_MHZ = 0.2  # the further supply that a faster clock needs
+LOAD_LINE_MV = REGRESSION_MV = 16.0  # of margin: eight cores' worth
 
 
 class SimulatedBackend(ShellBackend):
     name = "simulated"
-    option_names = ("seed", "firmware", "cell_time")
+    option_names = ("seed", "firmware", "cell_time", "voltage_axis", "clock_axis", "no_load_line", "regression")
     engine = "simulated"
     preload = ("orchestrator.workloads.matmul.simulated",)
     shared = False
@@ -72,6 +75,7 @@ class SimulatedBackend(ShellBackend):
             return Pin(env)
         flaws, cores = self._flaws(device), int(params["cores"])
         speed = flaws.speed * self._random(device, "speed").uniform(0.99, 1.01)
+        speed *= self._setting("clock_axis", params, CLOCK_MHZ) / CLOCK_MHZ
         self._load = (cores, flaws.speed)
         self._state(device, "lost").parent.mkdir(parents=True, exist_ok=True)
         options = {
@@ -93,10 +97,17 @@ class SimulatedBackend(ShellBackend):
         margin_mv = BOARDS.get(device.board, OTHER_BOARD).margin_mv + flaws.margin_mv
         if compare_versions(self.firmware(device), FIXED_FIRMWARE) >= 0:
             margin_mv += FIRMWARE_GAIN_MV
-        rate = 0.0
+        options = self.host.options
+        if "regression" in options and compare_versions(self.firmware(device), options["regression"]) >= 0:
+            margin_mv -= REGRESSION_MV
+        if params.get("firmware", "?") in map(str.strip, options.get("no_load_line", "").split(",")):
+            margin_mv -= LOAD_LINE_MV
+        margin_mv += self._setting("voltage_axis", params, SUPPLY_MV) - SUPPLY_MV
+        margin_mv -= MV_PER_MHZ * (self._setting("clock_axis", params, CLOCK_MHZ) - CLOCK_MHZ)
+        rate, noise_mv = 0.0, flaws.noise_mv or E_FOLD_MV
         for chip in range(device.chips):
             luck_mv = self._random(device, chip).uniform(-MARGIN_SPREAD_MV, MARGIN_SPREAD_MV)
-            rate += RISK_AT_MARGIN * math.exp(min(0.0, (droop_mv - margin_mv - luck_mv) / E_FOLD_MV))
+            rate += RISK_AT_MARGIN * math.exp(min(0.0, (droop_mv - margin_mv - luck_mv) / noise_mv))
         return min(1.0, rate)
 
     def check(self, device: Device) -> None:
@@ -138,6 +149,14 @@ class SimulatedBackend(ShellBackend):
                 throttle_reasons=("hw_thermal",) if slowed else (),
             )
         ]
+
+    def _setting(self, option: str, params: Mapping[str, str], default: float) -> float:
+        if (axis := self.host.options.get(option, "")) not in params:
+            return default
+        with contextlib.suppress(ValueError):
+            if 0 < (value := float(params[axis])) < math.inf:
+                return value
+        raise BackendError(f"{axis}={params[axis]} is no plain number above 0, which `options.{option}` needs")
 
     def _cell_s(self) -> float:
         return units.parse_duration_s(self.host.options.get("cell_time", "20ms"))

@@ -15,8 +15,10 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions
 lab_app = typer.Typer(no_args_is_help=True, help="Prepare the hosts of a lab.\n\nExample: gridsoak lab setup lab.yaml")
 
 for verb in (
-    *(labs.init, labs.devices, labs.plan, driving.run, driving.resume, driving.rerun, watching.void),
-    *(watching.status, watching.logs, watching.stop, findings.report, findings.outliers, findings.compare),
+    *(labs.init, labs.devices, labs.plan, driving.run, driving.resume, driving.rerun, driving.extend),
+    watching.void,
+    *(watching.status, watching.logs, watching.stop, findings.report, findings.table, findings.outliers),
+    findings.compare,
     labs.schema,
 ):
     app.command()(verb)

@@ -28,12 +28,14 @@ def run(
     fail_on: o.FailOn = o.Level.SLOW,
     address: o.Address = None,
     detach: o.Detach = False,
+    budget: o.Budget = None,
+    search: o.Search = False,
 ) -> None:
     """Run an experiment.
 
     Example: gridsoak run sweep.yaml --out runs/monday --flash
     """
-    _drive(partial(orchestrator.run, experiment, out, lab=lab, overrides=overrides or ()), locals())
+    _drive(partial(orchestrator.run, experiment, out, lab=lab, overrides=overrides or (), search=search), locals())
 
 
 def resume(
@@ -45,6 +47,7 @@ def resume(
     fail_on: o.FailOn = o.Level.SLOW,
     address: o.Address = None,
     detach: o.Detach = False,
+    budget: o.Budget = None,
 ) -> None:
     """Run the cells that have no verdict.
 
@@ -66,12 +69,50 @@ def rerun(
     fail_on: o.FailOn = o.Level.SLOW,
     address: o.Address = None,
     detach: o.Detach = False,
+    budget: o.Budget = None,
 ) -> None:
     """Run the failed, flaky, error and timed_out cells again. Earlier attempts stay.
 
     Example: gridsoak rerun runs/monday --status hung --times 3
     """
     _drive(partial(orchestrator.rerun, folder, status=status, times=times), locals())
+
+
+def extend(
+    folder: o.RunFolder,
+    experiment: Annotated[
+        Path | None, typer.Argument(metavar="[EXPERIMENT]", help="Default: the run's own file.")
+    ] = None,
+    lab: o.LabFile = None,
+    overrides: o.Overrides = None,
+    search: o.Search = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be owed, and change nothing.")] = False,
+    select: o.Select = None,
+    flash: o.Flash = False,
+    assume_firmware: o.Assume = None,
+    max_failures: o.MaxFailures = None,
+    fail_on: o.FailOn = o.Level.SLOW,
+    address: o.Address = None,
+    detach: o.Detach = False,
+    budget: o.Budget = None,
+) -> None:
+    """Take new devices, hosts, axis values, repeats, iterations or timeouts into a run, and run what is then owed.
+
+    Example: gridsoak extend runs/monday --set matrix.firmware=80.10.4 --dry-run
+    """
+    if not dry_run:
+        _drive(
+            partial(orchestrator.extend, folder, experiment, lab=lab, overrides=overrides or (), search=search),
+            locals(),
+        )
+    from orchestrator.api.drive import assignments_of
+    from orchestrator.api.extension import plan_extension
+    from orchestrator.cli.estimates import extension_lines
+    from orchestrator.results.history import read_history
+
+    history = read_history(folder)
+    extension = plan_extension(history, experiment, lab, assignments_of(overrides or (), search), address)
+    print(*extension_lines(history, extension), sep="\n")
 
 
 def _drive(call: Callable[..., "Result"], arguments: Mapping[str, Any]) -> None:

@@ -21,6 +21,12 @@ class Format(StrEnum):
     JUNIT = "junit"
 
 
+class TableFormat(StrEnum):
+    TEXT = "text"
+    MD = "md"
+    CSV = "csv"
+
+
 class Rule(StrEnum):
     MEDIAN = "median"
     DCGM = "dcgm"
@@ -53,6 +59,33 @@ def report(
     opened = open_run(run)
     text = render(opened, assess(opened), format)
     sys.stdout.buffer.write(text.encode())  # UTF-8 in any locale: the page says that it is
+
+
+def table(
+    run: o.RunFolder,
+    rows: Annotated[list[str] | None, typer.Option(metavar="AXIS", help="Down the side. Default: device.")] = None,
+    cols: Annotated[list[str] | None, typer.Option(metavar="AXIS", help="Across the top. Default: grid.")] = None,
+    select: o.Select = None,
+    value: Annotated[str | None, typer.Option(metavar="METRIC", help="Show this in place of the status.")] = None,
+    format: Annotated[TableFormat, typer.Option(case_sensitive=False)] = TableFormat.TEXT,
+) -> None:
+    """Print a run's cells by any axes, with each failure's iteration.
+
+    Example: gridsoak table runs/shmoo --rows mv --cols mhz -k n300-07 --format md
+    """
+    from orchestrator.api.drive import selected_cells
+    from orchestrator.report.table import render_table
+    from orchestrator.results.history import read_history
+    from orchestrator.results.run import open_run
+
+    history = read_history(run)
+    chosen, opened = selected_cells(history, select), open_run(run, history)
+    cells = opened.cells[opened.cells["cell_id"].isin(chosen)]
+    sys.stdout.buffer.write(render_table(opened, cells, _names(rows), _names(cols), value, format).encode())
+
+
+def _names(given: list[str] | None) -> list[str]:
+    return [name.strip() for names in given or [] for name in names.split(",") if name.strip()]
 
 
 def outliers(
@@ -139,7 +172,7 @@ def compare(
     from orchestrator.report.comparison import compare_runs, comparison_json, print_comparison
     from orchestrator.results.run import open_run
 
-    ignored = [name.strip() for names in ignore or [] for name in names.split(",")]
+    ignored = _names(ignore)
     comparison = compare_runs(open_run(run_a), open_run(run_b), ignored)
     if as_json:
         sys.stdout.write(comparison_json(comparison))

@@ -54,6 +54,8 @@ def plan(
     address: o.Address = None,
     as_json: o.Json = False,
     flash: Annotated[bool, typer.Option("--flash", hidden=True)] = False,  # so that `run`'s line can be reused
+    search: o.Search = False,
+    budget: o.Budget = None,
 ) -> None:
     """Show what would run, flashes included. Changes nothing.
 
@@ -62,7 +64,8 @@ def plan(
     from orchestrator.api import lab as api
     from orchestrator.cli import listing
 
-    found = api.plan(experiment, lab, overrides or (), select, assume_firmware, address)
+    assignments = [*(overrides or ()), *["search=true"] * search, *([f"budget={budget}"] if budget else [])]
+    found = api.plan(experiment, lab, assignments, select, assume_firmware, address)
     (listing.print_plan_json if as_json else listing.print_plan)(found)
 
 

@@ -9,11 +9,13 @@ from pydantic_core import to_json
 from rich.table import Table
 
 from orchestrator.api.lab import LabPlan
+from orchestrator.cli.estimates import search_ranges, search_sentences
 from orchestrator.cli.live import console
 from orchestrator.model.cell import Cell
 from orchestrator.model.device import Device, Inventory
 from orchestrator.model.events import InventoryTaken, Unreachable
 from orchestrator.model.plural import count
+from orchestrator.workloads import units
 
 MAX_CELLS_LISTED = 40
 MAX_VALUES_LISTED = 24
@@ -112,7 +114,14 @@ def print_plan(plan: LabPlan) -> None:
         )
     for reason, cells in reasons.most_common(MAX_REASONS_LISTED):
         out.print(f"{cells:,} unsupported: {reason}")
+    if experiment.search:
+        out.print(*search_sentences(experiment, search_ranges(experiment, _cells(plan))), sep="\n")
+    if experiment.budget_s:
+        out.print(f"The budget ends it after {units.format_duration(experiment.budget_s)}.")
     flashes = {host: labels for host, labels in plan.flashes.items() if labels}
+    if "firmware" in experiment.searched_axes and experiment.search:
+        out.print("Builds are flashed only with --flash. Without it, only the one that is running is tried.")
+        flashes = {}
     for name, labels in flashes.items():
         out.print(f"{name}: flash {', then '.join(labels)}")
     if made := sum(map(len, flashes.values())):
@@ -129,6 +138,7 @@ def print_plan_json(plan: LabPlan) -> None:
         "flashes": [{"host": host, "firmware": label} for host, labels in plan.flashes.items() for label in labels],
         "problems": problems,
         "warnings": plan.warnings,
+        "search": search_ranges(plan.experiment, _cells(plan)) if plan.experiment.search else None,
     }
     cells = (  # a generator, so that a million of them are never held as dicts
         {"cell_id": cell_id, "host": device.host, "device": device.id, "board": device.board}

@@ -28,3 +28,5 @@ MaxFailures = Annotated[int | None, typer.Option(min=1, metavar="N", help="Start
 Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster, or 'auto'.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Go on in the background, whatever becomes of the terminal.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+Search = Annotated[bool, typer.Option("--search", help="Run only what it takes to find each device's edge.")]
+Budget = Annotated[str | None, typer.Option(metavar="TIME", help="End after this time, such as 8h.")]

@@ -119,7 +119,7 @@ class Worker:
         self._patience_s = PATIENCE * silence_s
         self._heard = threading.Event()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        # A shell that outlives a killed worker by a second shows that its host is well.
+        # A shell that outlives a killed worker by a second shows that its host is still up.
         killed = f"; code=$?; [ $code -le 128 ] || {{ sleep 1; code={RAY_DIED}; }}; exit $code"
         argv = _module_argv(host, "orchestrator.cluster.worker", then=killed)
         self.process = subprocess.Popen(

@@ -18,7 +18,7 @@ from orchestrator.model.versions import known_version
 def take_inventory(context: HostContext) -> InventoryTaken | Unreachable:
     host = context.host
     try:
-        found = context.backend.discover()
+        found = [replace(each, board=each.board.casefold()) for each in context.backend.discover()]
         hidden_by = context.backend.hidden_by()
     except BackendError as error:
         return Unreachable(host.name, str(error))
@@ -29,7 +29,7 @@ def take_inventory(context: HostContext) -> InventoryTaken | Unreachable:
     devices, left_out = split_by_only(host, found)
     devices = [each if each.id in context.assignment.spared else _with_firmware(context, each) for each in devices]
     lost = context.backend.lost()
-    if host.only is not None:  # what it names and the host lacks is missing in any case
+    if host.only is not None:  # a lost device counts as missing only if `only` names it
         devices, lost = [replace(each, warnings=(*each.warnings, *lost.values())) for each in devices], {}
     missing = (*lost.values(), *_missing(host, found))
     return InventoryTaken(Inventory(host.name, tuple(devices), tuple(left_out), missing, tuple(lost), hidden_by))

@@ -69,6 +69,10 @@ METRICS: Columns = {
     "better": "text",
 }
 
+# These follow the columns of attempts and metrics. They came after the first release, so an axis may have such a name,
+# and then takes the column's place.
+LATER: Columns = {"short_try": "bool"}
+
 TRACES: Columns = {
     "cell_id": "text",
     "attempt": "int",

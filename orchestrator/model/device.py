@@ -88,7 +88,7 @@ class Sample:
 SLOWDOWNS = frozenset({"hw_slowdown", "sw_thermal", "hw_thermal", "hw_power_brake"})
 
 
-@lru_cache(maxsize=16384)  # a table asks once an attempt
+@lru_cache(maxsize=16384)  # called for every row of a table
 def file_name(name: str) -> str:
     """A name that stays inside its folder, and differs wherever `name` does."""
     plain = re.sub(r"[^A-Za-z0-9_.-]", "_", name).lstrip(".-")[:60]

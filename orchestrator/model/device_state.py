@@ -9,7 +9,7 @@ DeviceRecord = AttemptEnded | DeviceChecked | DeviceQuarantined
 
 @dataclass(frozen=True, slots=True)
 class DeviceState:
-    checked: DeviceChecked | None = None  # the versions of its last good check, and the fault of its last
+    checked: DeviceChecked | None = None  # its last passed check, with the fault of any failed one since
     needs_reset: bool = False
     quarantine: str | None = None
     resets: int = 0

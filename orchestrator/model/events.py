@@ -63,7 +63,7 @@ class Ended:
     log: str = ""
     holder: str | None = None  # a foreign process has opened the device
     unkillable: str | None = None  # a process survived SIGKILL
-    leaving: bool = False  # the guard had given the driver up, and lets the lease go
+    leaving: bool = False  # the guard has lost contact with the driver, and releases the lease
 
 
 @dataclass(frozen=True)

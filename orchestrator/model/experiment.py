@@ -10,6 +10,8 @@ from orchestrator.model.versions import Condition, same_firmware
 
 Better = Literal["higher", "lower", "none"]  # "none": not a speed, so never ranked against peers
 Direction = Literal["low", "high"]  # the end of an axis that is the harder one
+ENDLESS = 10**15  # iterations
+SHORT_SHARE = 50  # a short try is this many times shorter. A judgement: 30 of them cost less than one cell in full
 Reduce = Literal["median", "mean", "min", "max", "sum", "last", "count"]
 
 
@@ -109,6 +111,19 @@ class Workload:
     error: str | None = None
     success: str | None = None
     duration_s: float | None = None  # of a command or function. A built-in has it among its `params`
+    takes_iterations: bool | None = None  # its length follows `iterations`. None in the runs of 0.1.0
+
+    @property
+    def timed(self) -> bool:
+        """Only its `duration` ends it."""
+        return self.iterations >= ENDLESS
+
+    @property
+    def short_iterations(self) -> int | None:
+        """Of a search's short try, where it can have one."""
+        short = max(self.iterations // SHORT_SHARE, min(10, self.iterations // 10), 1)
+        takes = bool(self.builtin) if self.takes_iterations is None else self.takes_iterations
+        return short if takes and short < self.iterations and not self.timed else None
 
     @property
     def shows_life(self) -> bool:
@@ -142,6 +157,7 @@ class Flaws:
     corrupt_rate: float = 0  # per iteration
     loses_chip: bool = False  # a hang takes the remote chip with it
     resists_resets: int = 0  # this many resets do nothing
+    noise_mv: float | None = None  # the risk grows e-fold with each of these
     weak_on: dict[str, float] = field(default_factory=dict)  # extra droop in mV, by "WORKLOAD [GRID]"
 
 
@@ -180,6 +196,7 @@ class Lab:
     hosts: dict[str, Host]
     head: str | None = None  # the address at which hosts reach the driver's machine
     implied: bool = False  # no lab was given: this machine, or every node of a cluster that is joined
+    source: str | None = None  # its file, where it has one of its own
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,6 +226,12 @@ class Experiment:
     frontier: str | None = None
     files: tuple[str, ...] = ()  # all that is shipped to remote hosts, as the driver's absolute paths
     fails_when: dict[str, Direction] = field(default_factory=dict)
+    search: bool = False
+    budget_s: float | None = None
+
+    @property
+    def searched_axes(self) -> list[str]:
+        return [axis for axis, values in self.axes.items() if values[1:] and axis in (*self.fails_when, "grid")]
 
     @property
     def further_axes(self) -> list[str]:

@@ -9,7 +9,7 @@ MAX_CHARS = 400
 _LARGE = {letter: 1000.0**power for power, letter in enumerate("kmgtp", 1)}
 _BINARY = {f"{letter}i": 1024.0**power for power, letter in enumerate("kmgtp", 1)}
 _SMALL = {"m": 1e-3, "u": 1e-6, "\N{MICRO SIGN}": 1e-6, "\N{GREEK SMALL LETTER MU}": 1e-6, "n": 1e-9}
-# Only a known unit takes a prefix, or the T of "5 Tests" would be tera. Among the first, an "m" is mega.
+# Only a known unit takes a prefix, or the T of "5 Tests" would be tera. Before a counted unit, "m" is mega.
 _COUNTED = r"b|bytes?|bits?|bps|hz|flops?|i?ops?|h(?=/)|hash(?:es)?|t(?=/)|it|tok|tokens?|req|pps|pix|pixels?"
 _MEASURED = r"s|secs?|w|v|a|j"
 _PER = r"(?:/[a-z]+)?"

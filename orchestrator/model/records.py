@@ -16,6 +16,8 @@ class RunCreated:
     selection: str | None = None  # the `-k` of `run`, for hosts that are first reached later
     address: str | None = None
     file_hashes: dict[str, str] = field(default_factory=dict)
+    overrides: tuple[str, ...] | None = None  # `--set`, for `extend` to apply again. None: not known
+    lab_file: str | None = None  # `--lab`
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,17 @@ class HostPlanned:
 
 
 @dataclass(frozen=True, slots=True)
+class RunExtended:
+    """Its fields replace those of `RunCreated`. The plans hold only the new cells."""
+
+    experiment: Experiment
+    plans: tuple[HostPlanned, ...]
+    file_hashes: dict[str, str]
+    overrides: tuple[str, ...] | None = None
+    lab_file: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class HostUnreachable:
     host: str
     reason: str
@@ -52,6 +65,7 @@ class AttemptStarted:
     cell_id: str
     attempt: int
     bundle_sha256: str | None = None
+    short: bool = False  # a search's short try: its failure counts, and its pass is no verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +98,19 @@ class CellsSkipped:
     cell_ids: tuple[str, ...]
     status: Status  # not_run or unsupported
     reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Inferred:
+    status: Status
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class CellsInferred:
+    """What a search now holds of these cells. None withdraws an inference."""
+
+    changes: tuple[tuple[Inferred | None, tuple[str, ...]], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +154,8 @@ Record = (
     | DeviceChecked
     | DeviceQuarantined
     | CellsSkipped
+    | CellsInferred
+    | RunExtended
     | FlashStarted
     | FlashEnded
     | HostLeft

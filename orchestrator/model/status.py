@@ -16,10 +16,14 @@ class Status(StrEnum):
     FLAKY = "flaky"  # both a pass and a failure
     NOT_RUN = "not_run"
     UNSUPPORTED = "unsupported"  # the grid doesn't fit, or `requires` isn't met
+    INFERRED_PASS = "inferred_pass"  # by a search, from a pass in full at a level that is no easier
+    INFERRED_FAIL = "inferred_fail"  # from a failure at a level that is no harder
 
 
 FAILURES = frozenset({Status.MISMATCH, Status.HUNG, Status.CRASHED})
 FAILED_CELL = FAILURES | {Status.FLAKY}
+INFERRED = frozenset({Status.INFERRED_PASS, Status.INFERRED_FAIL})
+REPEATED_HOST_LOSS = 2  # once may be the network; twice under one cell is the cell
 NO_VERDICT = frozenset({Status.TIMED_OUT, Status.ERROR, Status.INTERRUPTED, Status.NOT_RUN})
 
 

@@ -24,7 +24,7 @@ _HEX_BYTE = re.compile(r"[0-9a-f]{1,2}")
 _NUMBER_FIRST = re.compile(r"([0-9]{0,18})(.*)", re.DOTALL)
 
 
-@lru_cache(maxsize=1024)  # a table asks once an attempt
+@lru_cache(maxsize=1024)  # called for every row of a table
 def known_version(text: str | None) -> str | None:
     """None for a tool's way of saying that it could not read one."""
     return None if text is None or _UNKNOWN.fullmatch(text) else text

@@ -1,10 +1,13 @@
 """What a driver has to do on one host, given the run so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from orchestrator.model.cell import Cell
 from orchestrator.model.device import Inventory
 from orchestrator.model.records import CellsSkipped
 from orchestrator.model.status import NO_VERDICT, Status
+from orchestrator.planning.search.evidence import Step
 from orchestrator.results.history import CellHistory, History
 from orchestrator.schedule.state import Backlog, Task
 
@@ -45,14 +48,41 @@ class CellsToRun:
                 skipped.append(CellsSkipped(tuple(task.cell.id for task in tasks), Status.NOT_RUN, reason))
                 tasks = []
             backlog = Backlog(frozen, tasks, device.state)
+            if history.created.experiment.search and frozen.id in present:
+                self._leave_to_search(backlog, device.cells)
             backlog.unsure = frozen.id in history.unsure
             if (last := device.last_attempt) and last.provisional:
                 backlog.provisional = last.outcome
                 if self.times is None and last.void_reason is None:
-                    backlog.provisional_task = next((task for task in tasks if task.cell is last.cell), None)
+                    backlog.provisional_task = next((task for task in backlog.tasks if task.cell is last.cell), None)
             if device.cells and (frozen.id in present or backlog.provisional):
                 backlogs.append(backlog)
         return backlogs, skipped
+
+    def _leave_to_search(self, backlog: Backlog, entries: Sequence[CellHistory]) -> None:
+        if self.times is None:
+            backlog.searches, backlog.undecided, backlog.tasks = (
+                bool(backlog.tasks),
+                [t.cell for t in backlog.tasks],
+                [],
+            )
+        else:  # a search that was complete goes on only where these attempts contradict it
+            backlog.searches = bool(backlog.tasks) and not any(entry.status in NO_VERDICT for entry in entries)
+
+    def may_search(self, entry: CellHistory) -> bool:
+        return self.times is not None or self._wanted(entry)
+
+    def assignment(self, history: History, device: str, steps: Sequence[Step]) -> tuple[list[Task], list[Cell]]:
+        """The tasks for a search's next steps, and all the device's cells that have no verdict yet."""
+        entries = history.devices[device].cells
+        undecided = [e.cell for e in entries if e.status in NO_VERDICT and self.may_search(e)]
+        tasks = []
+        for cell, short in steps:
+            task = replace(CellsToRun()._task(history, history.cells[cell.id]), searched=True, short=short)
+            if short:
+                task.iterations = history.created.experiment.workloads[cell.workload].short_iterations or 1
+            tasks.append(task)
+        return tasks, undecided
 
     def skip_host(self, history: History, host: str, reason: str) -> list[CellsSkipped]:
         devices = history.inventories[host].devices if host in history.inventories else ()

@@ -1,10 +1,10 @@
 """The cells and flashes of each host, and the mistakes that only an inventory can show."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import partial
 
-from orchestrator.backends import make_backend
+from orchestrator.backends import make_backend, plug_ins
 from orchestrator.backends.base import Backend, BackendError, Completed
 from orchestrator.model.cell import Cell
 from orchestrator.model.device import Device, Inventory
@@ -44,10 +44,10 @@ class Planner:
         cells = self._all_cells(inventory)
         return filter(self._selection.matches, cells) if self._selection else cells
 
-    def plan(self, inventory: Inventory) -> HostPlanned:
+    def plan(self, inventory: Inventory, without: Container[str] = ()) -> HostPlanned:
         points: dict[int, tuple[int, dict[str, str]]] = {}  # by identity: cells share their points
         rows: dict[str, list[tuple[str, int, int, str | None]]] = {}
-        for cell in self.cells(inventory):
+        for cell in (cell for cell in self.cells(inventory) if cell.id not in without):
             if id(cell.point) not in points:
                 points[id(cell.point)] = (len(points), dict(cell.point))
             rows.setdefault(cell.device.id, []).append(
@@ -84,8 +84,8 @@ class Planner:
                 message = f"host {host} needs a flash of {label}. Add `firmware: {{{label}: {{bundle: FILE}}}}`."
                 raise document.error(("matrix", "firmware"), message)
 
-    def check_whole(self, plans: Sequence[HostPlanned], document: Document) -> None:
-        """Once every host has answered: a board that nothing is, and a plan with no cell."""
+    def check_names(self, document: Document) -> None:
+        """That the lab has the boards, hosts and devices that the experiment names."""
         experiment = self.experiment
         devices = [device for inventory in self.inventories for device in inventory.devices]
         missing = [sentence for inventory in self.inventories for sentence in inventory.missing]
@@ -104,6 +104,13 @@ class Planner:
                     if value.casefold() not in map(str.casefold, names[key]) and key not in experiment.axes:
                         message = f"the lab has no {key} {value!r}. {suggest(value, names[key])}"
                         raise document.error(("exclude", index, key), message)
+
+    def check_whole(self, plans: Sequence[HostPlanned], document: Document) -> None:
+        """Once every host has answered: `check_names`, and a plan with no cell."""
+        self.check_names(document)
+        experiment = self.experiment
+        devices = [device for inventory in self.inventories for device in inventory.devices]
+        missing = [sentence for inventory in self.inventories for sentence in inventory.missing]
         if any(plan.cells for plan in plans):
             return
         cells = [cell for inventory in self.inventories for cell in self._all_cells(inventory)]
@@ -116,7 +123,12 @@ class Planner:
     def _all_cells(self, inventory: Inventory) -> Iterator[Cell]:
         self._matrix = self._matrix or Matrix(self.experiment)
         for device in devices_in_matrix(self.experiment, inventory.devices):
-            yield from self._matrix.cells(device, partial(self._unsupported, self._backend(device)))
+            try:
+                yield from self._matrix.cells(device, partial(self._unsupported, self._backend(device)))
+            except Exception as error:
+                if device.backend not in plug_ins():
+                    raise
+                raise InputError(f"the {device.backend} back end failed to say what it supports: {error!r}") from error
 
     def _backend(self, device: Device) -> Backend:
         return make_backend(device.backend, self.experiment.lab.hosts[device.host], _no_tools, "")

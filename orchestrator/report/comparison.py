@@ -14,6 +14,7 @@ from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL
 from orchestrator.report.formats import terminal
 from orchestrator.report.formats.json import dumps
+from orchestrator.report.sections.claims import LUCK
 from orchestrator.report.sections.section import Section, TextTable, cut_all
 from orchestrator.report.sections.summary import MAX_REASON, simulated_notice
 from orchestrator.report.speeds import as_measured, peer_axes
@@ -21,7 +22,6 @@ from orchestrator.report.words import listing, number, one_line, point
 from orchestrator.results.run import Run
 
 POINTS = 20
-LUCK = 0.05  # a fix that equal failure rates would show more often than this is called weak
 _UNSHARED = (Change.ONLY_IN_A, Change.ONLY_IN_B)
 
 

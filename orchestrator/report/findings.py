@@ -8,11 +8,12 @@ import pandas as pd
 from orchestrator import analysis
 from orchestrator.analysis.axes import with_axes
 from orchestrator.analysis.cost import Cost
-from orchestrator.analysis.direction import in_order
+from orchestrator.analysis.first_bad import FirstBadBuild
 from orchestrator.analysis.frontier import CORES, Frontier, frontier_table
 from orchestrator.analysis.outliers import Verdict
 from orchestrator.analysis.untested import Untested, left_out_blocks, matrix_keys, with_left_out
 from orchestrator.model.errors import ExitCode
+from orchestrator.model.order import in_order
 from orchestrator.model.status import FAILED_CELL, Status
 from orchestrator.report.hardware import Remark, further_remarks, hardware_findings
 from orchestrator.report.speeds import as_measured, judge, peer_axes, run_speeds, usable_baseline
@@ -111,6 +112,12 @@ class Findings:
         return list(filter(None, found))
 
     @property
+    def told(self) -> slice:
+        """Of `frontiers` and `costs`, what a reader gets. A search along other axes has no use for its one grid's."""
+        experiment = self.run.experiment
+        return slice(bool(experiment.search and self.grid_frontiers and "grid" not in experiment.searched_axes), None)
+
+    @property
     def axis_frontiers(self) -> list[Frontier]:
         return [each for found in self.frontiers for each in found if each.axis != CORES]
 
@@ -126,6 +133,12 @@ class Findings:
     @property
     def axis_costs(self) -> list[list[Cost]]:
         return [each for found in self.costs[bool(self.grid_frontiers) :] for each in found]
+
+    @cached_property
+    def first_bad_builds(self) -> list[FirstBadBuild]:
+        run, direction = self.run, self.run.experiment.fails_when.get("firmware")
+        builds = run.experiment.axes["firmware"][:: -1 if direction == "low" else 1] if direction else ()
+        return analysis.first_bad_builds(run.cells, run.attempts, builds) if builds else []
 
     @cached_property
     def hang_rates(self) -> pd.DataFrame:

@@ -65,6 +65,7 @@ def run_traces(run: Run) -> pd.DataFrame:
     """Those of the attempts that count, with their cells' own columns."""
     attempts, axes = with_axes(as_measured(run, run.attempts), peer_axes(run))
     counted = attempts[(attempts["status"] == Status.PASSED.value) & ~attempts["void"]]
+    counted = counted if "short_try" in axes else counted[~counted["short_try"]]
     own = counted[["cell_id", "attempt", *IDENTITY, *axes]]
     # A trace's own columns get a prefix, since an axis may be called `late`.
     traces = run.traces.drop(columns="chip") if "chip" in axes else run.traces

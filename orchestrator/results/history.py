@@ -1,6 +1,7 @@
 """The state that results from a journal: every cell with its attempts, and the state of each device and host."""
 
-from dataclasses import dataclass, field
+import itertools
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.model import records
@@ -8,7 +9,7 @@ from orchestrator.model.cell import Cell, Outcome
 from orchestrator.model.device import Device, Inventory, file_name
 from orchestrator.model.device_state import DeviceState
 from orchestrator.model.errors import InputError
-from orchestrator.model.status import FAILURES, Status, cell_status
+from orchestrator.model.status import FAILURES, NO_VERDICT, Status, cell_status
 from orchestrator.model.untrusted import checked
 from orchestrator.model.versions import known_version
 from orchestrator.results.journal import read_records, writer_of
@@ -21,6 +22,9 @@ class Attempt:
     launched_at: float
     checked: records.DeviceChecked | None  # the versions that it ran with
     bundle_sha256: str | None
+    length: int  # the iterations that a pass then stood for
+    short: bool
+    driver_number: int
     outcome: Outcome | None = None  # None while it runs
     provisional: bool = False
     device_lost: bool = False
@@ -35,6 +39,8 @@ class Attempt:
 @dataclass(slots=True)
 class CellHistory:
     cell: Cell
+    length: int  # the iterations that a pass must stand for now
+    inferred: records.Inferred | None = None
     attempts: tuple[Attempt, ...] = ()
     skipped: records.CellsSkipped | None = None  # the latest reason why it has not run
 
@@ -44,18 +50,33 @@ class CellHistory:
 
     @property
     def status(self) -> Status:
+        own = self.own_status
+        return self.inferred.status if self.inferred and own in NO_VERDICT else own
+
+    @property
+    def own_status(self) -> Status:
+        """From its attempts alone. A short try's pass is no verdict, nor is one from before `iterations` was raised."""
         if counted := self.counted():
-            return cell_status([outcome.status for _, outcome in counted])
+            statuses = [Status.NOT_RUN if a.short and o.status is Status.PASSED else o.status for a, o in counted]
+            if (status := cell_status(statuses)) is not Status.PASSED:
+                return status
+            if any(
+                each is Status.PASSED and a.length >= self.length
+                for each, (a, _) in zip(statuses, counted, strict=True)
+            ):
+                return status
+            return Status.NOT_RUN if statuses[-1] is Status.PASSED else statuses[-1]
         if self.cell.unsupported:
             return Status.UNSUPPORTED
         return self.skipped.status if self.skipped else Status.NOT_RUN
 
     @property
     def iterations_served(self) -> int:
-        """What the interrupted attempts of a cell without a verdict have done already."""
-        if self.status not in (Status.INTERRUPTED, Status.ERROR):
+        """What the interrupted attempts of a cell without a verdict have done since its last pass."""
+        if self.own_status not in (Status.INTERRUPTED, Status.ERROR):
             return 0
-        return sum(o.iterations_done or 0 for _, o in self.counted() if o.status is Status.INTERRUPTED)
+        latest = itertools.takewhile(lambda pair: pair[1].status is not Status.PASSED, reversed(self.counted()))
+        return sum(o.iterations_done or 0 for _, o in latest if o.status is Status.INTERRUPTED)
 
 
 @dataclass(slots=True)
@@ -86,6 +107,7 @@ class History:
     flashed: dict[str, str] = field(default_factory=dict)  # by host, the label of its last flash that ended well
     assumed_firmware: str | None = None  # the last label that a person vouched for
     driving: bool = False  # a driver is at work
+    driver_number: int = 0  # of the latest, from 1
     unsure: set[str] = field(default_factory=set)  # devices on which something of an earlier driver may be at work
     ended_well: bool = True  # the last driver wrote its last line
 
@@ -117,7 +139,14 @@ class History:
                     self.flashed[record.host] = record.label
             case records.HostLeft():
                 self.left[record.host] = record
+            case records.CellsInferred():
+                for inferred, cell_ids in record.changes:
+                    for cell_id in cell_ids:
+                        self.cells[cell_id].inferred = inferred
+            case records.RunExtended():
+                self._extend(record)
             case records.DriverStarted():
+                self.driver_number += 1
                 self.close_open_attempts()
                 self.unsure, self.ended_well = self.unsure_devices(), False
                 self.driving, self.assumed_firmware = True, record.assumed_firmware or self.assumed_firmware
@@ -144,18 +173,37 @@ class History:
         return next(a for a in reversed(self.cells[cell_id].attempts) if a.number == number)
 
     def _plan(self, record: records.HostPlanned) -> None:
+        workloads = self.created.experiment.workloads
         self.inventories[record.inventory.host] = record.inventory
         self.unreachable.pop(record.inventory.host, None)
         for device in record.inventory.devices:
             rows = record.cells.get(device.id, ())
-            cells = [CellHistory(Cell(id_, device, record.points[i], repeat, why)) for id_, i, repeat, why in rows]
-            self.devices[device.id] = DeviceHistory(device, cells)
-            self.cells.update((entry.cell.id, entry) for entry in cells)
+            cells = [Cell(id_, device, record.points[i], repeat, why) for id_, i, repeat, why in rows]
+            entries = [CellHistory(cell, workloads[cell.workload].iterations) for cell in cells]
+            self.devices.setdefault(device.id, DeviceHistory(device)).cells += entries
+            self.cells.update((entry.cell.id, entry) for entry in entries)
+
+    def _extend(self, record: records.RunExtended) -> None:
+        replaced = ("experiment", "file_hashes", "overrides", "lab_file")
+        self.created = replace(self.created, **{name: getattr(record, name) for name in replaced})
+        for entry in self.cells.values():
+            entry.length = record.experiment.workloads[entry.cell.workload].iterations
+        for plan in record.plans:
+            self._plan(plan)
 
     def _start(self, record: records.AttemptStarted, at: float) -> None:
         entry = self.cells[record.cell_id]
         device = self.devices[entry.cell.device.id]
-        attempt = Attempt(entry.cell, record.attempt, at, device.state.checked, record.bundle_sha256)
+        attempt = Attempt(
+            entry.cell,
+            record.attempt,
+            at,
+            device.state.checked,
+            record.bundle_sha256,
+            entry.length,
+            record.short,
+            self.driver_number,
+        )
         entry.attempts += (attempt,)
         entry.skipped = None
         device.last_attempt, device.unchecked = attempt, None

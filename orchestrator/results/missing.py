@@ -29,7 +29,7 @@ def _lacking(host: Host, inventory: Inventory) -> Iterator[tuple[str, str | None
     named += [(name, None) for name in inventory.lost]
     yield from named
     counts = Counter([*(device.board for device in found), *(board for _, board in named)])
-    unknown = counts[None]  # one with a name is one of those that `expect` counts
+    unknown = counts[None]  # missing devices of unknown board: `expect` must not count them again
     for board, expected in host.expect.items():
         lacking = max(0, expected - counts[board])
         lacking, unknown = max(0, lacking - unknown), max(0, unknown - lacking)

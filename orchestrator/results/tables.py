@@ -17,7 +17,7 @@ from orchestrator.model import columns
 from orchestrator.model.cell import Measurement, Outcome
 from orchestrator.model.grid import Grid
 from orchestrator.model.release import FORMAT
-from orchestrator.model.status import FAILURES, Status
+from orchestrator.model.status import FAILURES, INFERRED, Status
 from orchestrator.model.untrusted import MAX_COUNT
 from orchestrator.model.versions import known_version
 from orchestrator.results.history import Attempt, CellHistory, DeviceHistory, History
@@ -78,7 +78,9 @@ def build_tables(history: History) -> dict[str, pa.Table]:
     devices = [*map(_device_row, list(history.devices.values())), *map(_missing_row, missing_devices(history))]
     return {
         "cells": _cells(history, own, units),
-        "attempts": to_table(own.kinds | columns.ATTEMPTS, [_attempt_row(own, *pair) for pair in ended], own.axes),
+        "attempts": to_table(
+            own.kinds | columns.ATTEMPTS | own.later, [_attempt_row(own, *pair) for pair in ended], own.axes
+        ),
         "metrics": _metrics(own, ended, units),
         "traces": to_table(columns.TRACES, [row for pair in ended for row in _trace_rows(*pair, units)]),
         "devices": to_table(columns.DEVICES, devices),
@@ -133,6 +135,10 @@ class _OwnColumns:
             self.kinds[axis] = "text"
             if numeric:
                 self.kinds[f"{axis}_num"] = "float"
+        self.later = {name: kind for name, kind in columns.LATER.items() if name not in self.kinds}
+
+    def later_of(self, attempt: Attempt) -> Iterable[object]:
+        return map({"short_try": attempt.short}.get, self.later)
 
     def of(self, entry: CellHistory | Attempt, attempt: Attempt | None) -> Values:
         cell = entry.cell
@@ -173,6 +179,7 @@ def _attempt_row(own: _OwnColumns, attempt: Attempt, outcome: Outcome) -> Values
         outcome.exit_code,
         _json(outcome.notes),
         attempt.log,
+        *own.later_of(attempt),
     )
 
 
@@ -189,9 +196,9 @@ def _metrics(own: _OwnColumns, ended: list[tuple[Attempt, Outcome]], units: _Uni
         axis = attempt.cell.point.get("chip", "")
         for m in outcome.measurements:
             chip = int(axis) if axis.isdecimal() else m.chip
-            rows.append((*head, chip, m.metric, m.value * units.factor(attempt, m), m.better))
+            rows.append((*head, chip, m.metric, m.value * units.factor(attempt, m), m.better, *own.later_of(attempt)))
     axes = [axis for axis in own.axes if axis != "chip"] + ["chip"] * ("chip_num" in names)
-    return to_table({names[i]: own.kinds[names[i]] for i in kept} | columns.METRICS, rows, axes)
+    return to_table({names[i]: own.kinds[names[i]] for i in kept} | columns.METRICS | own.later, rows, axes)
 
 
 def _cells(history: History, own: _OwnColumns, units: _Units) -> pa.Table:
@@ -199,7 +206,7 @@ def _cells(history: History, own: _OwnColumns, units: _Units) -> pa.Table:
     for entry in list(history.cells.values()):
         counted = entry.counted()
         rows.append(_cell_row(history, own, entry, counted))
-        medians.append(_medians((pair for pair in counted if pair[1].status is Status.PASSED), units))
+        medians.append(_medians(_full_passes(counted), units))
     kinds = own.kinds | columns.CELLS
     declared = [name for w in history.created.experiment.workloads.values() for name in w.metrics]
     metrics = dict.fromkeys([*declared, *(name for found in medians for name in found)])
@@ -210,6 +217,10 @@ def _cells(history: History, own: _OwnColumns, units: _Units) -> pa.Table:
     return to_table(
         kinds, [(*row, *map(found.get, metrics)) for row, found in zip(rows, medians, strict=True)], own.axes
     )
+
+
+def _full_passes(counted: list[tuple[Attempt, Outcome]]) -> list[tuple[Attempt, Outcome]]:
+    return [(attempt, outcome) for attempt, outcome in counted if outcome.status is Status.PASSED and not attempt.short]
 
 
 def _medians(passes: Iterable[tuple[Attempt, Outcome]], units: _Units) -> dict[str, float]:
@@ -223,14 +234,21 @@ def _medians(passes: Iterable[tuple[Attempt, Outcome]], units: _Units) -> dict[s
 def _cell_row(history: History, own: _OwnColumns, entry: CellHistory, counted: list[tuple[Attempt, Outcome]]) -> Values:
     status = entry.status
     failures = [pair for pair in counted if pair[1].status in FAILURES]
-    passes = [pair for pair in counted if pair[1].status is Status.PASSED]
-    deciding = failures[:1] or passes[-1:] or counted[-1:]
+    passes = _full_passes(counted)
+    deciding = failures[:1] or (passes if status is Status.PASSED else counted)[-1:]
     attempt, outcome = deciding[0] if deciding else (None, None)
     counts = [o.iterations_done for _, o in counted if o.iterations_done is not None]
     host_losses = sum(o.host_lost for _, o in counted)
 
     reason = outcome.reason if outcome else _why_not_run(entry)
-    if status is Status.FLAKY:
+    if entry.inferred and status in INFERRED:
+        reason = entry.inferred.reason
+    elif status is Status.NOT_RUN and attempt:
+        so_far = "a short try" if attempt.short else f"{attempt.length:,} of its {entry.length:,} iterations"
+        reason = "; ".join(
+            filter(None, (f"it has passed only {so_far}", entry.skipped.reason if entry.skipped else None))
+        )
+    elif status is Status.FLAKY:
         reason = f"failed {len(failures)} of {len(failures) + len(passes)} attempts; first: {reason}"
     elif host_losses > 1 and not failures:
         reason = f"host {entry.cell.device.host} was lost under this cell {host_losses} times"

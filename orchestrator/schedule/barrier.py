@@ -54,7 +54,7 @@ class Barrier:
         host.busy_since_s = core.now_s if host.busy_since_s is None else host.busy_since_s
         limit_s = core.experiment.timeouts.busy_s
         if core.interrupted and host.recovering:
-            return Refused(event.device, f"the run was stopped while {event.holder} had the host")
+            return Refused(event.device, f"{core.interrupted} while {event.holder} had the host")
         if core.now_s - host.busy_since_s >= limit_s:
             return Refused(event.device, f"the host was held for {units.format_duration(limit_s)} by {event.holder}")
         for slot in host.slots:
@@ -111,7 +111,7 @@ class Barrier:
         self._wake(host)
 
     def _refusal(self, host: HostState) -> str | None:
-        return "the run was stopped" if self._core.interrupted else self._handed_over(host) or host.blocked
+        return self._core.interrupted or self._handed_over(host) or host.blocked
 
     def _handed_over(self, host: HostState, but: Slot | None = None) -> str | None:
         found = [slot.device.id for slot in host.slots if slot.handed_over and slot is not but]
@@ -171,6 +171,7 @@ class Barrier:
     def _read_back(self, host: HostState) -> None:
         for slot in host.slots:
             slot.label = slot.firmware = None
+            slot.must_decide = True
         self._wake(host)
 
     def _wake(self, host: HostState) -> None:
@@ -184,6 +185,13 @@ class Barrier:
         host.finished, host.wake_s = True, None
         for slot in host.slots:
             slot.note = ""
+            for label in slot.open_labels():
+                reason = (
+                    self._why_not(slot, label)
+                    if label and label != slot.label
+                    else "the search stopped at cells without a verdict"
+                )
+                core.skip(slot, [label], reason)
         running = sorted({name for slot in host.slots if (name := slot.label or slot.firmware)})
         if not core.experiment.firmware or not running or host.blocked:
             return

@@ -9,9 +9,9 @@ from orchestrator.model.events import Checked
 from orchestrator.model.orders import Acquire, Order, Release
 from orchestrator.model.records import CellsSkipped, DeviceChecked, DeviceQuarantined, Record
 from orchestrator.model.status import Status
-from orchestrator.schedule.state import RESETS, HostState, Phase, Policy, Slot
+from orchestrator.schedule.state import RESETS, Decide, HostState, Phase, Policy, Slot
 
-Output = Order | Record
+Output = Order | Record | Decide
 REST_S = 1.0  # between resets
 
 
@@ -25,7 +25,7 @@ class Core:
         self.experiment = policy.experiment
         self.now_s = 0.0
         self.outputs: list[Output] = []
-        self.interrupted = False  # by a person: nothing more is flashed or power-cycled
+        self.interrupted: str | None = None  # why, by a person or the budget: nothing more is flashed or power-cycled
         self.at_once = False  # nor reset
         self._timers: list[tuple[float, int, Slot | HostState]] = []
         self._serial = itertools.count()
@@ -58,13 +58,18 @@ class Core:
         return None
 
     def skip(self, slot: Slot, labels: Iterable[str | None], reason: str) -> None:
-        tasks = [task for label in list(labels) for task in slot.queues.pop(label, ()) if task.times]
-        if tasks:
-            self.outputs.append(CellsSkipped(tuple(task.cell.id for task in tasks), Status.NOT_RUN, reason))
+        ids: list[str] = []
+        for label in list(labels):
+            ids += [
+                *(task.cell.id for task in slot.queues.pop(label, ()) if task.times),
+                *slot.undecided.pop(label, ()),
+            ]
+        if ids:
+            self.outputs.append(CellsSkipped(tuple(dict.fromkeys(ids)), Status.NOT_RUN, reason))
 
     def take_out(self, slot: Slot, reason: str) -> None:
         slot.out = slot.out or reason
-        self.skip(slot, slot.queues, reason)
+        self.skip(slot, slot.open_labels(), reason)
 
     def record(self, slot: Slot, record: DeviceRecord) -> None:
         slot.state = slot.state.after(record)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
 
-from orchestrator.model.cell import Outcome
+from orchestrator.model.cell import Cell, Outcome
 from orchestrator.model.events import Acquired, Answer, Busy, Checked, Ended, Lost, Progress, Refused, Released
 from orchestrator.model.orders import Check, Launch, Stop
 from orchestrator.model.records import AttemptEnded, AttemptStarted, CellsSkipped
@@ -13,7 +13,7 @@ from orchestrator.model.versions import first_unmet
 from orchestrator.schedule.barrier import Barrier
 from orchestrator.schedule.core import REST_S, Core, Output, name_resets
 from orchestrator.schedule.firmware import running_label
-from orchestrator.schedule.state import HOST_WIDE, Backlog, HostState, Phase, Policy, Slot, Task
+from orchestrator.schedule.state import HOST_WIDE, Backlog, Decide, HostState, Phase, Policy, Slot, Task
 from orchestrator.workloads import units
 
 TRIES_ON_ERROR = 3
@@ -72,12 +72,20 @@ class Scheduler:
             slot = Slot(backlog.device, host, {}, backlog.state, backlog.provisional, backlog.provisional_task)
             for task in backlog.tasks:
                 slot.queues.setdefault(task.cell.firmware, deque()).append(task)
+            slot.searches, slot.must_decide = backlog.searches, not backlog.tasks
+            slot.set_undecided(backlog.undecided)
             self.slots[slot.device.id] = slot
             host.slots.append(slot)
             slot.unsure, slot.handed_over = backlog.unsure, slot.device.id in spared
             if self._halt or slot.handed_over:
                 core.take_out(slot, self._halt or _handed_over(slot))
-            elif backlog.tasks or backlog.provisional or slot.state.needs_reset or slot.state.quarantine or restoring:
+            elif (
+                slot.open_labels()
+                or backlog.provisional
+                or slot.state.needs_reset
+                or slot.state.quarantine
+                or restoring
+            ):
                 core.acquire(slot)
         return self._settle(host)
 
@@ -110,6 +118,25 @@ class Scheduler:
                 core.enter(slot, Phase.PARKED)
         return self._settle(slot.host)
 
+    def assign(self, device: str, tasks: list[Task], undecided: list[Cell], now_s: float) -> list[Output]:
+        """A search's answer to `Decide`."""
+        self._core.now_s, slot = now_s, self.slots[device]
+        slot.must_decide = False
+        if not (slot.out or self._halt):
+            kept = [task for queue in slot.queues.values() for task in queue if task.times and not task.searched]
+            slot.queues, taken = {}, {task.cell.id for task in kept}
+            for task in (*kept, *(task for task in tasks if task.cell.id not in taken)):
+                slot.queues.setdefault(task.cell.firmware, deque()).append(task)
+            slot.set_undecided(undecided)
+        # A contradiction can send a search back to a build that its host has had.
+        for label in slot.ran_on.intersection(slot.queues) - {slot.label}:
+            slot.ran_on.remove(label)
+            if label and slot.host.given_up.get(label, "") is None:
+                del slot.host.given_up[label]
+        slot.ran_on.add(slot.label)
+        self._next(slot)
+        return self._settle(slot.host)
+
     def tick(self, now_s: float) -> list[Output]:
         core, outputs = self._core, []
         core.now_s = now_s
@@ -119,12 +146,12 @@ class Scheduler:
             outputs += self._settle(sleeper.host if isinstance(sleeper, Slot) else sleeper)
         return outputs
 
-    def stop(self, now_s: float, *, at_once: bool = False) -> list[Output]:
+    def stop(self, now_s: float, *, at_once: bool = False, reason: str = STOPPED) -> list[Output]:
         """End the run at the next piece, leaving devices recovered; or at once, leaving that to `resume`."""
-        self._core.now_s, self._core.interrupted = now_s, True
-        self._halt, self._core.at_once = STOPPED, self._core.at_once or at_once
+        self._core.now_s, self._core.interrupted = now_s, reason
+        self._halt, self._core.at_once = reason, self._core.at_once or at_once
         for slot in self.slots.values():
-            self._withdraw(slot, STOPPED, self._core.at_once)
+            self._withdraw(slot, reason, self._core.at_once)
         return self._settle(*self._unfinished)
 
     def hand_over(self, device: str, now_s: float, *, at_once: bool = False) -> list[Output]:
@@ -157,7 +184,9 @@ class Scheduler:
     def _withdraw(self, slot: Slot, reason: str, at_once: bool) -> None:
         self._core.take_out(slot, reason)
         if slot.phase is Phase.RUNNING:
-            self._core.outputs.append(Stop(slot.device.id, at_once))
+            self._core.outputs.append(
+                Stop(slot.device.id, at_once, None if slot.handed_over or reason == STOPPED else reason)
+            )
         elif slot.phase is Phase.WAITING and not self._confirming(slot):
             self._core.enter(slot, Phase.PARKED)
         elif slot.phase is Phase.RESTING and at_once:
@@ -318,24 +347,28 @@ class Scheduler:
             task.times = 0
         elif not unfinished:
             task.times, task.iterations = max(0, task.times - 1), workload.iterations
+        slot.must_decide |= not task.times and outcome.status is not Status.PASSED
         self._failures += outcome.status in FAILURES
         limit = self._policy.max_failures
         if limit and self._failures >= limit and not self._halt:
             self._halt = f"the run reached --max-failures {limit}"
             for each in self.slots.values():  # what is running finishes, and hosts are restored
-                self._core.skip(each, each.queues, self._halt)
+                self._core.skip(each, each.open_labels(), self._halt)
 
     def _next(self, slot: Slot) -> None:
         core, label = self._core, slot.label
         # Where firmware is no axis, cells are queued under None and run on whatever is there.
         queue = slot.queues.get(label if "firmware" in self._experiment.axes else None)
-        while queue and not slot.host.recovering:
+        searching = slot.searches and not (slot.out or self._halt or slot.host.recovering)
+        while queue and not slot.host.recovering and not (searching and slot.must_decide):
             task = queue[0]
             cell = task.cell
             if not task.times:
                 queue.popleft()
+                slot.must_decide |= not queue
             elif unmet := first_unmet(self._experiment.workloads[cell.workload].requires, slot.state.versions):
                 core.outputs.append(CellsSkipped((queue.popleft().cell.id,), Status.UNSUPPORTED, unmet))
+                slot.must_decide |= not queue
             elif slot.resets_first and not slot.was_reset_first:
                 slot.was_reset_first, slot.precaution = True, self._reset_takes_host(slot)
                 self._reset(slot)
@@ -344,14 +377,17 @@ class Scheduler:
                 flash = slot.last_flash
                 ours = flash and (flash.run_id, flash.label) == (self._policy.run_id, label)
                 core.outputs.append(
-                    AttemptStarted(cell.id, task.next_attempt, flash.sha256 if flash and ours else None)
+                    AttemptStarted(cell.id, task.next_attempt, flash.sha256 if flash and ours else None, task.short)
                 )
                 launch = Launch(slot.device.id, cell.id, task.next_attempt, cell.point, cell.repeat, task.iterations)
                 core.enter(slot, Phase.RUNNING, launch)
                 slot.running, slot.done, slot.failure = task, None, None
                 task.next_attempt += 1
                 return
-        if slot.unchecked and not slot.host.recovering:
+        if searching and slot.must_decide:
+            core.enter(slot, Phase.DECIDING)
+            core.outputs.append(Decide(slot.device.id, label))
+        elif slot.unchecked and not slot.host.recovering:
             slot.closing = True
             core.enter(slot, Phase.CHECKING, Check(slot.device.id, slot.label))
         else:

@@ -32,6 +32,16 @@ class Task:
     next_attempt: int = 1
     times: int = 1
     errors: int = 0  # in a row
+    searched: bool = False  # a search chose it, and its next decision replaces it
+    short: bool = False
+
+
+@dataclass(frozen=True)
+class Decide:
+    """Asks a search for a device's next tasks, once earlier records are in the history. `assign` answers it."""
+
+    device: str
+    label: str | None
 
 
 @dataclass
@@ -44,12 +54,15 @@ class Backlog:
     provisional: Outcome | None = None  # the driver's guess at an outcome. The host may have kept the real one
     provisional_task: Task | None = None  # the task of that attempt, to count the real outcome against
     unsure: bool = False
+    searches: bool = False
+    undecided: list[Cell] = field(default_factory=list)  # the cells that a search may yet choose
 
 
 class Phase(Enum):
     WAITING = auto()  # to ask for the lease again: the device is busy, or its host lost
     ACQUIRING = auto()
     CHECKING = auto()
+    DECIDING = auto()  # it waits for its search
     RUNNING = auto()
     RESETTING = auto()
     RESTING = auto()  # between two resets
@@ -98,6 +111,12 @@ class Slot:
     closing: bool = False  # its next check is the one before a release
     fault: str | None = None
     power_cycled: bool = False
+    searches: bool = False
+    must_decide: bool = False  # the tasks that its search chose may no longer hold
+    undecided: dict[str | None, list[str]] = field(
+        default_factory=dict
+    )  # ids by label, to give each a reason at the end
+    ran_on: set[str | None] = field(default_factory=set)  # labels, since each was last flashed
 
     @property
     def resets_spent(self) -> bool:
@@ -106,6 +125,14 @@ class Slot:
     def next_reset(self, *, whole_host: bool = False) -> Reset:
         harder = self.can_reset_harder and self.failed_resets == RESETS
         return Reset(self.device.id, self.label, whole_host, harder)
+
+    def set_undecided(self, cells: list[Cell]) -> None:
+        self.undecided = {}
+        for cell in cells:
+            self.undecided.setdefault(cell.firmware, []).append(cell.id)
+
+    def open_labels(self) -> list[str | None]:
+        return list(self.queues | self.undecided)
 
     def wanted_labels(self) -> list[str | None]:
         return [label for label, queue in self.queues.items() if any(task.times for task in queue)]

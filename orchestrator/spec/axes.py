@@ -96,6 +96,7 @@ def check_axes_are_read(document: Document, experiment: Experiment) -> None:
     texts = [argument for command in experiment.commands() for argument in command.argv]
     texts += [*experiment.env.values(), *(text for workload in workloads for text in workload.env.values())]
     read = {*names_in(texts), *backend_words(experiment.lab.hosts.values(), "axis")}
+    read.update(text for host in experiment.lab.hosts.values() for text in host.options.values())  # it may name one
     if any(workload.builtin for workload in workloads):
         read |= matmul.PARSERS.keys()
         _check_settings(document, experiment)
@@ -107,7 +108,7 @@ def check_axes_are_read(document: Document, experiment: Experiment) -> None:
         if near or not sources:  # a function may hand its `params` on, so only a near miss is refused there
             hint = f"Did you mean {near[0]!r}?" if near else f"Use {{{axis}}} in a command or in `env`, or remove it."
             raise document.error(("matrix", axis), f"nothing reads the axis {axis!r}. {hint}")
-    _check_frontier(document, experiment)
+    check_order(document, experiment)
 
 
 def _check_settings(document: Document, experiment: Experiment) -> None:
@@ -119,13 +120,17 @@ def _check_settings(document: Document, experiment: Experiment) -> None:
                 raise document.error(("matrix", axis, index), str(error)) from None
 
 
-def _check_frontier(document: Document, experiment: Experiment) -> None:
+def check_order(document: Document, experiment: Experiment) -> None:
+    """`fails_when`, `search` and `frontier`."""
     ordered = [axis for axis in (*experiment.axes, "grid") if axis != "board"]
     for name in experiment.fails_when:
         if name not in ordered:
             raise document.error(
                 ("fails_when", name), f"{name!r} is no axis that a device can run along. {suggest(name, ordered)}"
             )
+    if experiment.search and not experiment.searched_axes:
+        message = "there is nothing to search along. Give several grids, or name an axis in `fails_when: {AXIS: high}`."
+        raise document.error(("search",), message)
     axis = experiment.frontier
     if axis is None or axis in experiment.fails_when:
         return

@@ -12,7 +12,14 @@ from orchestrator.spec import axes as matrix
 from orchestrator.spec.document import Document, Location, read_document
 from orchestrator.spec.lab import backend_words, check_placeholders, implied_lab, read_lab, read_stack
 from orchestrator.spec.schema import ExperimentFile, OutliersSection, WorkloadSection, validate
-from orchestrator.spec.workload import overlay_timeouts, package_files, preload_warning, read_workload, workload_warning
+from orchestrator.spec.workload import (
+    overlay_timeouts,
+    package_files,
+    preload_warning,
+    read_workload,
+    with_takes_iterations,
+    workload_warning,
+)
 from orchestrator.workloads import matmul
 
 
@@ -28,6 +35,8 @@ class Source:
         self._file = file = validate(ExperimentFile, document)
         self._lab_document = self._find_lab(lab_path)
         lab = read_lab(self._lab_document) if self._lab_document else implied_lab(joining=joining)
+        if self._lab_document and self._lab_document.name != document.name:
+            lab = replace(lab, source=os.path.abspath(self._lab_document.name))
         self._local = not joining and not any(host.ssh for host in lab.hosts.values())
 
         axes = matrix.read_axes(document, file.matrix, [*file.workloads, *matmul.NAMES])
@@ -52,6 +61,8 @@ class Source:
             outliers=self._outliers(file.outliers or OutliersSection()),
             frontier=file.frontier,
             fails_when=file.fails_when,
+            search=file.search,
+            budget_s=file.budget,
         )
         self.warnings = [
             text
@@ -61,7 +72,8 @@ class Source:
         self.warnings += filter(None, (preload_warning(experiment, each) for each in experiment.workloads.values()))
         self._check_placeholders(experiment)
         matrix.check_axes_are_read(document, experiment)
-        self.experiment = replace(experiment, files=self._files(experiment))
+        workloads = {name: with_takes_iterations(experiment, each) for name, each in experiment.workloads.items()}
+        self.experiment = replace(experiment, workloads=workloads, files=self._files(experiment))
 
     def _find_lab(self, lab_path: Path | None) -> Document | None:
         lab = self._file.lab

@@ -8,11 +8,13 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
 
 from orchestrator.model.grid import Grid
+from orchestrator.spec.ranges import with_ranges
 from orchestrator.workloads import units
 
 T = TypeVar("T")
 _SCALAR = {"type": ["string", "number", "boolean"]}  # an editor's YAML reads 80.10 as a number; ours does not
 _SCALARS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}
+_RANGE = {"type": "object", "properties": dict.fromkeys(("from", "to", "step"), _SCALAR), "required": ["from", "to"]}
 _SHELL_OPERATORS = {"|", "||", "&&", ";", ">", ">>", "<", "&", "2>&1"}
 MAX_NAME_CHARS = 200
 # People type these in names, though Python calls them unprintable.
@@ -40,7 +42,7 @@ def _name(text: str) -> str:
     return name
 
 
-def _limit_s(text: str) -> float | None:
+def parse_limit_s(text: str) -> float | None:
     return None if text.casefold() in ("none", "null", "~", "off") else units.parse_duration_s(text)
 
 
@@ -109,11 +111,16 @@ Whole = Annotated[int, _from_text(_whole)]
 Number = Annotated[float, _from_text(_number)]
 Share = Annotated[float, _from_text(units.parse_share)]
 Duration = Annotated[float, _from_text(units.parse_duration_s)]
-Limit = Annotated[float | None, _from_text(_limit_s)]
+Limit = Annotated[float | None, _from_text(parse_limit_s)]
 GridValue = Annotated[Grid, _from_text(Grid.parse)]
 Pattern = Annotated[str, _from_text(_pattern)]
 CapturingPattern = Annotated[str, _from_text(_capturing)]
 CounterPattern = Annotated[str, _from_text(lambda text: _capturing(text, " For a line with no counter, use `alive`."))]
 Many = Annotated[list[T], BeforeValidator(listed), WithJsonSchema(_SCALARS)]
+AxisValues = Annotated[
+    list[Name],
+    BeforeValidator(with_ranges),
+    WithJsonSchema({"anyOf": [_SCALAR, _RANGE, {"type": "array", "items": {"anyOf": [_SCALAR, _RANGE]}}]}),
+]
 Argv = Annotated[list[Text], BeforeValidator(_split_command), AfterValidator(_program_first), WithJsonSchema(_SCALARS)]
 Env = dict[Annotated[str, AfterValidator(_variable)], Text]

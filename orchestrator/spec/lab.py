@@ -119,7 +119,9 @@ def _device(document: Document, location: Location, section: DeviceSection, back
     flaws = Flaws(**dict(section.flaws or ()))
     if section.flaws and backend != "simulated":
         raise document.error((*location, "flaws"), "only a simulated device has flaws to order.")
-    if flaws.speed <= 0 or not 0 <= flaws.corrupt_rate <= 1:
-        raise document.error((*location, "flaws"), "`speed` must be above 0, and `corrupt_rate` from 0 to 1.")
+    if flaws.speed <= 0 or (flaws.noise_mv is not None and flaws.noise_mv <= 0) or not 0 <= flaws.corrupt_rate <= 1:
+        raise document.error(
+            (*location, "flaws"), "`speed` and `noise_mv` must be above 0, and `corrupt_rate` from 0 to 1."
+        )
     versions = {name.casefold(): version for name, version in section.versions.items()}
     return ListedDevice(section.id, section.board, section.chips, section.max_grid, section.env, versions, flaws)

@@ -11,6 +11,7 @@ from orchestrator.model.experiment import Experiment
 from orchestrator.model.grid import Grid
 
 MAX_CELLS = 1_000_000
+MAX_SEARCHED_CELLS = 100_000  # on one device: each decision looks at them all
 DEFAULT_GRID = Grid(8, 8)  # of a built-in, where neither the matrix nor the device gives one
 Unsupported = Callable[[Device, Mapping[str, str]], str | None]
 
@@ -30,6 +31,11 @@ def check_size(experiment: Experiment, device_count: int | None) -> None:
         raise InputError(
             f"{experiment.source}: the matrix has {count:,} cells{each} ({factors}), and the limit is "
             f"{MAX_CELLS:,}. Shorten an axis, or split the experiment."
+        )
+    if experiment.search and (count := count // sizes.get("board", 1) // sizes["devices"]) > MAX_SEARCHED_CELLS:
+        raise InputError(
+            f"{experiment.source}: a search takes up to {MAX_SEARCHED_CELLS:,} cells on each device, and the matrix "
+            f"has {count:,}. Take larger steps, or split the experiment."
         )
 
 

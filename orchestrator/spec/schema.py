@@ -163,6 +163,7 @@ class FlawsSection(Section):
     corrupt_rate: f.Number = 0
     loses_chip: bool = False
     resists_resets: f.Whole = 0
+    noise_mv: f.Number | None = None
     weak_on: dict[f.Name, f.Number] = {}
 
 
@@ -211,14 +212,14 @@ class LabFile(Section):
     """The address at which the hosts reach this machine. Default: found from the route to them."""
 
 
-Exclusion = dict[f.Name, f.Many[f.Name]]
+Exclusion = dict[f.Name, f.AxisValues]
 
 
 class ExperimentFile(Section):
     name: f.Name | None = None
     lab: Annotated[Any, BeforeValidator(lambda value: value, json_schema_input_type=str | LabFile)] = None
     """A path, or the mapping itself. Without it, this machine's devices."""
-    matrix: dict[f.Name, f.Many[f.Name]]
+    matrix: dict[f.Name, f.AxisValues]
     """The axes: workload, and any of firmware, board, grid and your own."""
     exclude: Annotated[
         list[Exclusion], BeforeValidator(f.listed, json_schema_input_type=Exclusion | list[Exclusion])
@@ -240,6 +241,10 @@ class ExperimentFile(Section):
     """The axis whose safe range is reported. Default: each axis of fails_when."""
     fails_when: dict[f.Name, Annotated[Direction, BeforeValidator(f.folded)]] = {}
     """By axis, the end that is harder: low or high."""
+    search: bool = False
+    """Run only what it takes to find each device's edge along the grid and the axes of fails_when."""
+    budget: f.Limit = None
+    """Ends each run, resume or rerun after this time."""
     firmware: dict[f.Name, FirmwareSection] = {}
     workloads: dict[f.Name, WorkloadSection] = {}
 

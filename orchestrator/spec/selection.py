@@ -108,7 +108,7 @@ class Selection:
             return value.casefold() in spellings or bool(glob.match(value.casefold()))
 
         def test(values: Mapping[str, str]) -> bool:
-            # A cell's id answers only to itself, and its repeat only to repeat=N: else 8* would select at random.
+            # A bare glob never matches a cell's id or repeat: else 8* would select at random.
             if key == "cell_id":
                 return bool(glob.match(values.get(key, "")))
             if key:

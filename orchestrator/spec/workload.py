@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.backends import candidates
 from orchestrator.model.columns import RESERVED
 from orchestrator.model.errors import suggest
-from orchestrator.model.experiment import Command, Experiment, HostPath, MetricRule, Timeouts, Workload
+from orchestrator.model.experiment import ENDLESS, Command, Experiment, HostPath, MetricRule, Timeouts, Workload
 from orchestrator.model.grid import Grid
 from orchestrator.model.placeholders import names_in
 from orchestrator.model.versions import Condition
@@ -56,7 +56,7 @@ def read_workload(
     workload = Workload(
         name=name,
         cwd=cwd,
-        iterations=section.iterations or file.iterations or (units.MAX_COUNT if timed else DEFAULT_ITERATIONS),
+        iterations=section.iterations or file.iterations or (ENDLESS if timed else DEFAULT_ITERATIONS),
         timeouts=timeouts,
         params=section.params,
         env=section.env,
@@ -126,11 +126,17 @@ def function_source(workload: Workload) -> str | None:
         return None
 
 
+def with_takes_iterations(experiment: Experiment, workload: Workload) -> Workload:
+    texts = [*(workload.command.argv if workload.command else ()), *(experiment.env | workload.env).values()]
+    in_source = re.search(r"[.'\"]iterations\b", function_source(workload) or "")
+    return replace(workload, takes_iterations=bool(workload.builtin or in_source or "iterations" in names_in(texts)))
+
+
 def package_files(workload: Workload) -> list[str]:
     """The Python files of a function's package, where the function imports from it."""
-    package = workload.file and workload.file.shipped and functions.package_of(workload.file.on())
-    if not package:
+    if not (workload.file and workload.file.shipped):
         return []
+    package = functions.package_of(path := workload.file.on()) or os.path.join(os.path.dirname(path), "workloads")
     imports = rf"^\s*(from \.|(from|import) {os.path.basename(package)}\b(?!\.job\b))"
     found = re.search(imports, function_source(workload) or "", re.MULTILINE)
     return list(map(str, Path(package).rglob("*.py"))) if found else []

@@ -12,15 +12,18 @@ from orchestrator.model.device import Inventory
 from orchestrator.model.errors import ClusterError, GridsoakError, InputError, ResultsError, own_fault
 from orchestrator.model.orders import Launch, Order, Release
 from orchestrator.model.release import VERSION
+from orchestrator.model.status import Status
 from orchestrator.planning.backlog import CellsToRun
 from orchestrator.planning.plan import Planner
+from orchestrator.planning.search.progress import RunSearch
 from orchestrator.results import live
 from orchestrator.results.history import History
 from orchestrator.results.journal import Journal, writing
 from orchestrator.results.recorder import FAULT_LOG, Recorder
 from orchestrator.schedule.core import Output
-from orchestrator.schedule.scheduler import Scheduler
-from orchestrator.schedule.state import Policy
+from orchestrator.schedule.scheduler import STOPPED, Scheduler
+from orchestrator.schedule.state import Decide, Policy
+from orchestrator.sweep.budget import Budget
 from orchestrator.sweep.observer import Contained, Pace, describe
 from orchestrator.sweep.options import DriverOptions
 from orchestrator.sweep.signals import counted_interrupts
@@ -42,6 +45,7 @@ class Sweep:
         to_run: CellsToRun,
         options: DriverOptions,
         observer: Contained,
+        budget: Budget,
     ) -> None:
         created = history.created
         self._recorder, self._history = Recorder(journal, history), history
@@ -49,6 +53,10 @@ class Sweep:
         self._options, self._observer = options, observer
         self._scheduler = Scheduler(
             Policy(created.experiment, created.run_id, options.flash, options.assume_firmware, options.max_failures)
+        )
+        self._budget, self._search = (
+            budget,
+            RunSearch(history, coarse_first=budget.limit_s is not None, may_run=to_run.may_search),
         )
         self._pace = Pace(created.experiment.name, time.monotonic())
         self._awaited: set[str] = set()  # hosts that have neither connected nor failed yet
@@ -90,7 +98,8 @@ class Sweep:
             for each in contact.found:
                 self._handle(each)
             self._loop(interrupts)
-            if not self._interrupted:
+            self._carry_out(self._search.settle())
+            if not self._interrupted and self._scheduler.finished:
                 self._cluster.tidy()
             unsure = {*self._scheduler.unsure_devices(), *(self._history.unsure - self._scheduler.slots.keys())}
             self._recorder.record(records.DriverEnded(self._interrupted, tuple(sorted(unsure))))
@@ -139,7 +148,10 @@ class Sweep:
                 self._observer.notice(f"{event.device} is {what}. {'Waiting for it' if busy else 'Trying again'}.")
 
     def _carry_out(self, outputs: Sequence[Output], log: str = "") -> None:
+        questions = [output for output in outputs if isinstance(output, Decide)]
         for output in outputs:
+            if isinstance(output, Decide):
+                continue
             if isinstance(output, Order):
                 if isinstance(output, Launch):
                     self._last_faults.pop(output.device, None)
@@ -153,6 +165,11 @@ class Sweep:
                 self._recorder.record(output)
                 if (notice := describe(output)) and not self._repeats(output, notice):
                     self._observer.notice(notice)
+        for question in questions:
+            decision, inferred = self._search.decide(question.device, question.label)
+            self._carry_out(inferred)
+            tasks, undecided = self._to_run.assignment(self._history, question.device, decision.steps)
+            self._carry_out(self._scheduler.assign(question.device, tasks, undecided, time.monotonic()))
 
     def _repeats(self, record: records.Record, notice: str) -> bool:
         """A device that fails one check after another in the same way is named once."""
@@ -166,8 +183,10 @@ class Sweep:
         if log:
             self._recorder.attempt_log(outcome.cell_id, outcome.attempt, log)
         self._recorder.record(record)
+        cell = self._history.cells[outcome.cell_id].cell
+        if outcome.status is not Status.PASSED and self._history.created.experiment.search:
+            self._carry_out(self._search.decide(cell.device.id)[1])  # now: a recovery may take long, or never end
         if not record.provisional:
-            cell = self._history.cells[outcome.cell_id].cell
             self._pace.ended(cell.device.id, outcome.status, time.monotonic())
             self._observer.attempt_ended(cell, outcome)
 
@@ -212,18 +231,21 @@ class Sweep:
         self._awaited.discard(event.host)
 
     def _stop(self, request: live.StopRequest) -> None:
-        now_s = time.monotonic()
         if request.device is not None:
             self._hand_over(request.device, request.now)
             return
         self._interrupted = True
-        self._awaited.clear()
-        if request.now:
-            self._leave_at_s = min(self._leave_at_s, now_s + LAST_ANSWERS_S)
         self._observer.notice(
             "stopping at once" if request.now else "stopping at the next piece; Ctrl-C again stops at once"
         )
-        self._carry_out(self._scheduler.stop(now_s, at_once=request.now))
+        self._end_work(request.now, STOPPED)
+
+    def _end_work(self, at_once: bool, reason: str) -> None:
+        now_s = time.monotonic()
+        self._awaited.clear()
+        if at_once:
+            self._leave_at_s = min(self._leave_at_s, now_s + LAST_ANSWERS_S)
+        self._carry_out(self._scheduler.stop(now_s, at_once=at_once, reason=reason))
 
     def _hand_over(self, device: str, at_once: bool) -> None:
         if device not in self._handed_over:
@@ -247,6 +269,9 @@ class Sweep:
     def _tick(self) -> None:
         now_s, folder = time.monotonic(), self._recorder.folder
         self._recorder.check()
+        if (at_once := self._budget.due(now_s)) is not None and not self._interrupted:
+            self._observer.notice(f"{self._budget.reason}: stopping {'at once' if at_once else 'at the next piece'}")
+            self._end_work(at_once, self._budget.reason)
         self._carry_out(self._scheduler.tick(now_s))
         for host, due_s in self._reconnect_s.items():
             if due_s <= now_s:

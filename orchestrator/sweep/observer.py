@@ -128,9 +128,18 @@ class Pace:
 
 def _device_now(slot: Slot) -> DeviceNow:
     device, task, host = slot.device, slot.running, slot.host
-    left = sum(map(len, slot.queues.values()))
+    left = sum(map(len, slot.queues.values()))  # of a search, those that it has chosen so far
     if task:
-        return DeviceNow(device.host, device.id, device.board, str(task.cell), False, slot.done, task.iterations, left)
+        return DeviceNow(
+            device.host,
+            device.id,
+            device.board,
+            str(task.cell) + " (short try)" * task.short,
+            False,
+            slot.done,
+            task.iterations,
+            left,
+        )
     out = slot.out is not None and slot.phase is Phase.PARKED
     if slot.out and out:
         activity = slot.out

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from orchestrator.model.errors import InputError
+from orchestrator.spec.fields import parse_limit_s
+
 
 @dataclass(frozen=True)
 class DriverOptions:
@@ -14,7 +17,14 @@ class DriverOptions:
     assume_firmware: str | None = None
     max_failures: int | None = None
     address: str | None = None
+    budget: str | float | None = None  # in place of the experiment's
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "DriverOptions":
         return cls(**{field.name: arguments[field.name] for field in fields(cls)})
+
+    def budget_s(self, frozen_s: float | None) -> float | None:
+        try:
+            return frozen_s if self.budget is None else parse_limit_s(str(self.budget))
+        except ValueError as error:
+            raise InputError(f"--budget: {error}") from None

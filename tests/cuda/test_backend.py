@@ -237,7 +237,7 @@ def test_a_sample_has_instant_power_and_tells_the_cap_from_slowdowns(lab):
     assert set(lab.sample().throttle_reasons) == SLOWDOWNS
 
 
-def test_ecc_errors_and_xids_are_counted_once_and_only_during_an_attempt(lab):
+def test_ecc_errors_and_xids_are_counted_once(lab):
     def news():
         sample = lab.sample()
         return sample.ecc_errors, sample.xids
@@ -253,7 +253,7 @@ def test_ecc_errors_and_xids_are_counted_once_and_only_during_an_attempt(lab):
     lab.backend.holders(lab.device)  # the attempt is over
     lab.card.ecc = [50, 3]
     lab.card.xids.append(31)
-    assert news() == (0, ())
+    assert news() == (7, ())  # counters carry over, so that no error between two attempts is lost
 
 
 def test_a_link_is_not_read_while_it_may_be_resting(lab):

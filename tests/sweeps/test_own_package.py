@@ -71,3 +71,38 @@ def test_a_value_for_each_cell_reaches_a_preloaded_module_and_its_cost_is_said(l
     assert "w cannot keep heavy preloaded: `env` gives THREADS a value for each cell" in lab.run().stdout
     assert lab.column("notes", "n", "attempts") == {"1": '{"threads": "1"}', "2": '{"threads": "2"}'}
     assert "preloaded" not in lab("plan", "e.yaml", "--set", "matrix.n=1").stderr
+
+
+def test_functions_that_the_first_release_ran(lab):
+    lab.write("a/orchestrator.py", "MINE = 1")
+    lab.write(
+        "a/f.py", "import orchestrator, workloads\ndef f(job): orchestrator.MINE; raise workloads.job.SetupError('a')"
+    )
+    lab.write("b/workloads/job.py", "")
+    lab.write("b/workloads/f.py", "from workloads.job import SetupError\ndef f(job): raise SetupError('b')")
+    lab.experiment(workloads={"a": {"function": "a/f.py:f"}, "b": {"function": "b/workloads/f.py:f"}})
+    lab.run(code=3)
+    assert lab.column("reason", "workload") == {"a": "a", "b": "b"}
+
+
+def test_a_spawned_child_finds_both_packages_and_a_neighbour_is_preloaded(lab):
+    lab.write("workloads/__init__.py", "")
+    lab.write("workloads/heavy.py", "import os; PID = os.getpid()")
+    lab.write(
+        "workloads/f.py",
+        """
+        import multiprocessing, os
+        from workloads.job import SetupError
+        from . import heavy
+
+        def child(): return 7
+
+        def f(job):
+            assert heavy.PID != os.getpid()
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                assert pool.apply_async(child).get(60) == 7
+        """,
+    )
+    lab.experiment(workloads={"w": {"function": "workloads/f.py:f", "preload": ["workloads.heavy"]}})
+    lab.run()
+    assert lab.table("cells")["status"].tolist() == ["passed"]

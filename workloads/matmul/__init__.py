@@ -17,7 +17,7 @@ def engine_module(engine: str) -> str:
     return f"{__name__}.{engine}" if "." not in engine and find_spec(f"{__name__}.{engine}") else engine
 
 
-def run(name: str, engine: str, options: dict[str, Any], job: Job) -> None:
+def run(name: str, engine_name: str, options: dict[str, Any], job: Job) -> None:
     settings = Settings.read(name, job.params)
-    with importlib.import_module(engine_module(engine)).open_engine(settings, options, job) as opened:
+    with importlib.import_module(engine_module(engine_name)).open_engine(settings, options, job) as opened:
         soak(opened, settings, job)

@@ -4,7 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 
-from ..job import Job, Stopped
+from ..job import Job, SetupError, Stopped
 from .settings import Settings
 from .shapes import Shape
 
@@ -48,6 +48,8 @@ class Engine(ABC):
 
 
 def soak(engine: Engine, settings: Settings, job: Job) -> None:
+    for name in (name for name in ("shape", "tolerance") if not hasattr(engine, name)):
+        raise SetupError(f"the engine {type(engine).__name__} has no `{name}`")
     job.note("shape", str(engine.shape))
     job.metric("gflop_per_core", engine.shape.flop / settings.cores / 1e9, better="none")
     job.note("outputs_checked", "0")

@@ -19,7 +19,7 @@ from .tenstorrent_op import Matrix, Op, to_matrix
 from .tenstorrent_plan import Plan, plan_for
 
 FIRST_TTNN_WITH_ADDRESSES = (0, 67)  # in TT_VISIBLE_DEVICES
-# They take turns, one to a check. With only one, an output left over in L1 would pass for a new one.
+# Sets of activations, switched at each check. With only one, an output left over in L1 would pass for a new one.
 ACTIVATION_SETS = 2
 LM_HEAD_WEIGHT_MEAN = -0.95
 # What ttnn says of a program that it will not build, which is no fault of the chip.

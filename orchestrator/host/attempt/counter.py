@@ -46,7 +46,7 @@ class Counter:
         self._peak = max(self._peak, value)
         unseen = not self._lowest <= value <= self._highest
         self._highest, self._lowest = max(self._highest, value), min(self._lowest, value)
-        # Two steps one way tell a phase from two stuck counters that are printed in turn. Its end is an
+        # Two stuck counters printed in turn also go up and down, so a phase needs two steps one way. Its end is an
         # advance too, and so is the first step of the next.
         follows, self._afresh = (
             self._afresh,

@@ -8,7 +8,7 @@ from orchestrator.model.plural import count
 from orchestrator.model.status import FAILURES, Status
 from orchestrator.model.xid import name_xid, of_hardware
 
-LINK_READINGS = 8  # the last ones. Their best stands, since a link may rest between two loads
+LINK_READINGS = 8  # the best of this many last readings counts, since a link may idle between two loads
 
 
 class HardwareEvents:

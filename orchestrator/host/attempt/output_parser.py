@@ -50,7 +50,7 @@ class OutputParser:
         self._patterns |= {metric.key: metric.pattern for metric in self._metrics}
         self._before: list[PatternMetric] = []
         self._reported: dict[tuple[str, int | None, Better], Series] = {}
-        self._estimates: dict[str, float] = {}  # each stands only if its metric never comes
+        self._estimates: dict[str, float] = {}  # used only for a metric that is never reported
         self._speeds: dict[str, Series] = {}  # a built-in's, piece by piece
         self._iterations, self._duration_s = workload.iterations, workload.duration_s
         self._counter_scale: float | None = None

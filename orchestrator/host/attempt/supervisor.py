@@ -202,6 +202,8 @@ class Supervisor:
                 process.start(replace(program, argv=argv), stoppable=True)
             else:
                 preload = context.backend.preload if workload.builtin else workload.preload
+                if workload.file and set(preload) - {"torch"}:  # else functions of different files share a template
+                    preload = (workload.file.on(context.root), *preload)
                 template = self._launcher.template(program, preload)
                 process = Process(self._channel, self._parser.feed)
                 process.fork(template, self._request(engine_options))
@@ -344,7 +346,10 @@ class Supervisor:
             and self._workload.shows_life
             and not (self._context.known_clean or has_begun(self._workload, self._watchdog))
         ):
-            self._parser.unopened, self._parser.hang = self._parser.hang, None  # earlier work may have left it so
+            self._parser.unopened, self._parser.hang = (
+                self._parser.hang,
+                None,
+            )  # it may have been stuck before this attempt
         status, reason = judge(self._workload, self._parser, self._watchdog, cut, code)
         if status is Status.INTERRUPTED:
             channel = self._channel

@@ -50,6 +50,7 @@ def to_json(run: Run, findings: Findings) -> str:
             "lab": {"cores": lab_limit(grids), "cores_excluding_lost": lab_limit(grids, excluding_lost=True)},
             "device_safe_grids": records(device_table(grids)),
             "frontiers": _frontiers(findings.axis_frontiers, findings.axis_costs),
+            "first_bad_builds": list(map(asdict, findings.first_bad_builds)),
             "hang_rates": records(findings.hang_rates),
             "outliers": outlier_records(findings.outliers),
             "slow_hosts": [{k: v for k, v in each.items() if k != "worst"} for each in slow_hosts(findings.outliers)],

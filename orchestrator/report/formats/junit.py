@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from orchestrator.analysis.axes import records
 from orchestrator.analysis.outliers import WHOLE_HOST, Verdict
-from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
+from orchestrator.model.status import FAILED_CELL, INFERRED, NO_VERDICT, Status
 from orchestrator.report.findings import Findings
 from orchestrator.report.sections import summary
 from orchestrator.report.sections.slowness import flagged_sentence, host_sentence, slow_hosts
@@ -13,7 +13,8 @@ from orchestrator.report.speeds import peer_axes
 from orchestrator.report.words import one_line, point
 from orchestrator.results.run import Run
 
-_TAGS = dict.fromkeys(FAILED_CELL, "failure") | dict.fromkeys(NO_VERDICT, "error") | {Status.UNSUPPORTED: "skipped"}
+_TAGS = dict.fromkeys(FAILED_CELL, "failure") | dict.fromkeys(NO_VERDICT, "error")
+_TAGS |= dict.fromkeys((Status.UNSUPPORTED, *INFERRED), "skipped")
 _CASE_COLUMNS = ["cell_id", "device", "repeat", "status", "reason", "failed_at_iteration", "device_lost"]
 _TOTALS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 

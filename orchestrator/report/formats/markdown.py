@@ -6,12 +6,14 @@ from collections.abc import Iterable, Sequence
 from orchestrator.report.findings import Findings
 from orchestrator.report.sections import summary
 from orchestrator.report.sections.commands import next_steps
-from orchestrator.report.sections.overview import overview
+from orchestrator.report.sections.overview import apart, overview
 from orchestrator.report.sections.section import Section, cut_all
 from orchestrator.report.words import one_line, printable
+from orchestrator.results.missing import MISSING
 from orchestrator.results.run import Run
 
 POINTS = 20  # keeps a report well under the 65,536 characters of a GitHub comment
+MAX_TABLE_CHARS = 30_000
 # An underscore inside a word is no emphasis, so lm_head stays as it is.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=.)|(?<=^\d)[.)](?= )")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -38,6 +40,23 @@ def _section(section: Section) -> list[str]:
     return [*blocks, "\n".join(f"- {_text(point)}" for point in section.points)]
 
 
+def section_to_markdown(section: Section) -> str:
+    return "\n\n".join(filter(None, _section(section))) + "\n"
+
+
+def _cell_tables(findings: Findings) -> list[Section]:
+    """Firmware and workloads apart, as far as a comment has room."""
+    tables: list[Section] = []
+    room = MAX_TABLE_CHARS
+    for section in apart(findings):
+        if (room := room - len(section_to_markdown(section))) < 0:
+            note = "That takes all other axes together. `gridsoak table` prints any part by itself."
+            return [*tables, overview(findings).with_points([note]).cut(POINTS)]
+        tables.append(section)
+    missing = findings.run.devices["health"].eq(MISSING).any()
+    return [*tables, *([overview(findings).cut(POINTS)] if missing else [])]
+
+
 def _commands(steps: Sequence[tuple[str, str]]) -> str:
     body = printable("\n".join(f"{line}  # {purpose}" for line, purpose in steps))
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", body))])
@@ -49,13 +68,12 @@ def to_markdown(run: Run, findings: Findings) -> str:
     blocks = [f"## {_text(run.experiment.name)}: {_text(summary.headline(findings))}", notice and f"> {notice}"]
     blocks += map(_text, (*summary.conclusions(findings), summary.tally(findings)))
     sections = [
-        *summary.leading_sections(findings),
-        overview(findings),
         summary.failure_section(findings, POINTS),
         *summary.detail_sections(findings),
         *summary.closing_sections(run),
     ]
-    for section in cut_all(sections, POINTS):
+    leading = cut_all(summary.leading_sections(findings), POINTS)
+    for section in (*leading, *filter(None, _cell_tables(findings)), *cut_all(sections, POINTS)):
         blocks += _section(section)
     blocks.append(_commands(next_steps(findings, str(run.path))))
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -26,9 +27,9 @@ _GAP = "  "
 HEADLINE_STYLES = {ExitCode.CLEAN: "bold green", ExitCode.FINDING: "bold red", ExitCode.INCOMPLETE: "bold yellow"}
 _ENTRY_STYLES = {
     re.compile(r"ok"): "green",
-    re.compile(r"[MHCF]( \d+/\d+.*)?|slow|missing"): "bold red",
+    re.compile(r"[MHCF]( \d.*)?|slow|missing"): "bold red",
     re.compile(r"\?( \d+/\d+.*)?|suspect|no_data"): "yellow",
-    re.compile(r"-|out|unassessed"): "dim",
+    re.compile(r"-|out|unassessed|\((ok|x)\).*"): "dim",
 }
 
 
@@ -42,6 +43,13 @@ def to_text(run: Run, findings: Findings) -> str:
     console = Console(file=file, width=MAX_WIDTH, color_system=None, force_jupyter=False)
     _print_report(run, findings, console, brief=False)
     return file.getvalue()
+
+
+def section_to_text(section: Section) -> str:
+    """Its table in one piece, however wide."""
+    file = io.StringIO()
+    print_sections(Console(file=file, width=sys.maxsize, color_system=None, force_jupyter=False), [section])
+    return file.getvalue().lstrip("\n")
 
 
 def _print_report(run: Run, findings: Findings, console: Console, brief: bool) -> None:

@@ -6,13 +6,17 @@ from enum import StrEnum
 
 from orchestrator.analysis.axes import Row
 from orchestrator.analysis.coverage import Coverage, coverage
+from orchestrator.analysis.first_bad import FirstBadBuild
 from orchestrator.analysis.frontier import Bound, Frontier, lab_limit
 from orchestrator.analysis.outliers import FLAGGED
 from orchestrator.analysis.untested import Untested
-from orchestrator.model.status import FAILED_CELL
+from orchestrator.model.plural import count
+from orchestrator.model.status import FAILED_CELL, INFERRED
 from orchestrator.report.findings import Findings
 from orchestrator.report.sections import safety, slowness
-from orchestrator.report.words import listing
+from orchestrator.report.words import listing, one_in
+
+LUCK = 0.05  # an answer that luck would give more often than this is weak
 
 
 class Kind(StrEnum):
@@ -20,6 +24,8 @@ class Kind(StrEnum):
     PASSED = "passed"  # all that was tried, along an axis that has no direction
     FAILED = "failed"  # nothing is safe: the easiest level failed
     UNKNOWN = "unknown"  # nothing is shown to be safe, and nothing says that it is not
+    FIRST_BAD_BUILD = "first_bad_build"
+    INFERRED = "inferred"
     UNTESTED = "untested"
     CONFOUNDED = "confounded"
     SPEED = "speed"
@@ -43,11 +49,14 @@ class Claim:
 
 def conclusions(findings: Findings) -> list[Claim]:
     """The sentences under the headline."""
-    claims = [_lab_claim(findings, frontiers) for frontiers in findings.frontiers]
+    claims = [
+        *map(_first_bad, findings.first_bad_builds),
+        *(_lab_claim(findings, each) for each in findings.frontiers[findings.told]),
+    ]
     if findings.untested and not claims:
         text = f"Not tested: {'; '.join(findings.untested_words.some(findings.untested))}."
         claims.append(Claim(Kind.UNTESTED, text, untested=findings.untested))
-    claims += _confounded(findings)
+    claims += [*_inferred(findings), *_confounded(findings)]
     if text := slowness.speed_sentence(findings.outliers):
         claims.append(Claim(Kind.SPEED, text, sorted(set[str]().union(*map(findings.flagged_cells, FLAGGED)))))
     return claims
@@ -92,6 +101,33 @@ def _claim(
     stopped = [each for each in frontiers if each.safe is None and each.bound is Bound.FAILED]
     failed = [cell.cell_id for each in stopped for cell in each.cells if cell.failed]
     return Claim(Kind.FAILED if failed else Kind.UNKNOWN, text, failed, {}, left_out, *about)
+
+
+def _first_bad(found: FirstBadBuild) -> Claim:
+    which = f"is {found.firmware}" if found.adjacent else f"is {found.firmware}, or an undecided one just before it"
+    luck = (
+        f"{found.by_chance:.0%} of the time"
+        if found.by_chance >= 0.01
+        else f"{one_in(max(found.by_chance, 1e-12))} times"
+    )
+    advice = " More `repeats` or `iterations` would lower that." * (found.by_chance > LUCK)
+    text = (
+        f"The first bad build on {found.board} {which}: it fails on {listing(found.devices)} where {found.last_good} "
+        f"passes. Luck alone would give that answer {luck}.{advice}"
+    )
+    return Claim(
+        Kind.FIRST_BAD_BUILD, text, found.cell_ids, axis="firmware", group={"board": found.board}, limit=found.firmware
+    )
+
+
+def _inferred(findings: Findings) -> Iterator[Claim]:
+    rates, cells = findings.rates, findings.run.cells
+    if inferred := rates.inferred_pass + rates.inferred_fail:
+        text = (
+            f"{inferred:,} of {count(rates.total, 'cell')} did not run in full: the search infers that "
+            f"{rates.inferred_pass:,} pass and {rates.inferred_fail:,} fail."
+        )
+        yield Claim(Kind.INFERRED, text, list(cells.loc[cells["status"].isin(INFERRED), "cell_id"]))
 
 
 def _confounded(findings: Findings) -> Iterator[Claim]:

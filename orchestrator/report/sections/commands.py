@@ -58,6 +58,13 @@ def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
         steps.append((driving("rerun", run, folder, everything), "repeat all that did not pass"))
     if status.isin([Status.NOT_RUN, Status.INTERRUPTED]).any() or run.unreached:
         steps.append((resume_command(run, folder), "run what has no verdict"))
+    if len(inferred := cells[status == Status.INFERRED_PASS.value]):
+        steps.append(
+            (
+                driving("rerun", run, folder, inferred, "--status", Status.INFERRED_PASS),
+                "run the inferred passes in full",
+            )
+        )
     for verdict in (Verdict.SLOW, Verdict.SUSPECT):
         if flagged := findings.flagged_cells(verdict):
             line = driving("rerun", run, folder, cells[cells["cell_id"].isin(flagged)], "--status", verdict)

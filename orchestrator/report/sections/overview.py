@@ -1,43 +1,20 @@
 """The device-by-grid table of the terminal and of Markdown."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 
-from orchestrator.analysis.axes import records, values_of
-from orchestrator.analysis.untested import LEFT_OUT
-from orchestrator.model.status import NO_VERDICT, Status
+from orchestrator.analysis.axes import group_numbers, records, values_of
 from orchestrator.report.findings import Findings
+from orchestrator.report.sections.marks import LETTERS, legend, tally
+from orchestrator.report.sections.pivot import pivot
 from orchestrator.report.sections.safety_tables import grid_order
 from orchestrator.report.sections.section import Section, TextTable
-from orchestrator.report.words import natural
+from orchestrator.report.sections.shmoo import planes, shmoo_axes
+from orchestrator.report.words import natural, point, short
 from orchestrator.results.missing import MISSING
 
 FOLD_ABOVE = 24  # devices: from there on, those of one board with the same results share a row
-LETTERS = {Status.MISMATCH: "M", Status.HUNG: "H", Status.CRASHED: "C", Status.FLAKY: "F"}  # gravest first
-_MARKS: dict[str, str] = {
-    **{status.value: letter for status, letter in LETTERS.items()},
-    **dict.fromkeys(NO_VERDICT, "?"),
-    Status.PASSED: "ok",
-    **dict.fromkeys(LEFT_OUT, "out"),
-    Status.UNSUPPORTED: "-",
-}
-_LEGEND = {
-    "ok": "ok: passed.",
-    **{letter: f"{letter}: {status}." for status, letter in LETTERS.items()},
-    "?": "?: no verdict.",
-    "out": "out: left out, so not tested.",
-    "-": "-: unsupported.",
-}
-
-
-def tally(statuses: Counter[str]) -> str:
-    """C 1/8 ? 7/8. Each kind has a count of its own, and passes need none beside a failure."""
-    marks = Counter(dict.fromkeys(_MARKS.values(), 0))
-    for status, amount in statuses.items():
-        marks[_MARKS[status]] += amount
-    found, total = list(+marks), statuses.total()
-    if total == 1 or found in (["ok"], ["out"], ["-"]):
-        return found[0]
-    return " ".join(f"{mark} {marks[mark]}/{total}" for mark in found if mark != "ok" or found[0] == "ok")
 
 
 def overview(findings: Findings) -> Section:
@@ -66,10 +43,30 @@ def overview(findings: Findings) -> Section:
     devices_found = findings.run.devices
     missing = records(devices_found[devices_found["health"] == MISSING]) if columns else []
     rows[:0] = [[row["device"], row["board"] or "-", *[MISSING] * len(columns)] for row in missing]
-    marks = {word for row in rows for entry in row[2:] for word in entry.split(" ")}
-    legend = [text for mark, text in _LEGEND.items() if mark in marks]
-    if any("/" in entry for row in rows for entry in row[2:]):
-        legend.append("2/6: two of its six cells.")
-    return Section(
-        f"Devices by {across}", table=TextTable(["device", "board", *columns], rows), footnote=" ".join(legend)
-    )
+    notes = legend(entry for row in rows for entry in row[2:])
+    return Section(f"Devices by {across}", table=TextTable(["device", "board", *columns], rows), footnote=notes)
+
+
+def apart(findings: Findings) -> Iterator[Section]:
+    """A table for each firmware and workload, with each failure's iteration: a shmoo, or devices by grid."""
+    run, cells = findings.run, findings.mapped
+    if shmoo_axes(run.experiment):
+        for plane in planes(findings, each_device=False):
+            section = plane.pivot.section(f"Shmoo of {plane.title}", short)
+            table, limits = section.table, [plane.limits.get(row) for row in plane.pivot.rows]
+            assert table
+            header = [
+                f"{table.header[0]} \\ {plane.pivot.column_keys[0]}",
+                *table.header[1:],
+                *["limit"] * bool(plane.limits),
+            ]
+            rows = [[*row, *filter(None, [limit])] for row, limit in zip(table.rows, limits, strict=True)]
+            yield replace(section, table=TextTable(header, rows))
+        return
+    held = [axis for axis in ("firmware", "workload") if axis in run.experiment.axes]
+    if cells["grid"].isna().all():
+        keys, held = (["board", "device", *held[:-1]], ["workload"]), []
+    else:
+        keys = (["board", "device"], ["grid"])
+    for _, group in cells.groupby(group_numbers(cells, held)):
+        yield pivot(group, run.experiment, *keys).section(point(records(group.head(1))[0], held) or "Cells", short)

@@ -73,7 +73,7 @@ def no_limit_words(bound: Bound, noun: str) -> str:
 
 def clause(frontier: Frontier) -> str:
     if frontier.safe is not None:
-        text = f"safe {limit_words(frontier, frontier.safe)}"
+        text = f"safe {limit_words(frontier, frontier.safe)}{' by inference' * frontier.inferred}"
     elif frontier.bound is Bound.FAILED:
         text = f"safe on no {axis_noun(frontier)}"
     elif frontier.bound is Bound.NO_DIRECTION:
@@ -188,9 +188,15 @@ def _caveats(frontiers: Sequence[Frontier]) -> list[str]:
         )
     if gaps := sum(frontier.without_verdict for frontier in frontiers):
         caveats.append(f"{count(gaps, 'cell')} still {'lacks' if gaps == 1 else 'lack'} a verdict")
-    exposures = [frontier.least_iterations or 0 for frontier in frontiers if frontier.safe is not None]
+    limited = [frontier for frontier in frontiers if frontier.safe is not None]
+    if guessed := sum(frontier.inferred for frontier in limited):
+        caveats.append(
+            f"{guessed:,} of its {count(len(limited), 'limit')} rest{'s' * (guessed == 1)} on inferred cells"
+        )
+    exposures = [frontier.least_iterations or 0 for frontier in limited]
     if min(exposures, default=0):
-        caveats.append(f"each cell at the limit ran at least {count(min(exposures), 'iteration')}")
+        whose = "a device's own" if any(cell.inferred for f in frontiers for cell in f.cells) else "the"
+        caveats.append(f"each cell at {whose} limit ran at least {count(min(exposures), 'iteration')}")
     return caveats
 
 
@@ -207,7 +213,11 @@ def safe_cards(frontiers: Sequence[Frontier], words: UntestedWords) -> list[Card
         if frontier.safe is None:
             figure = no_limit_words(frontier.bound, axis_noun(frontier))
         else:
-            figure = level_words(frontier, frontier.safe) + ("" if frontier.upward else " and up")
+            figure = (
+                level_words(frontier, frontier.safe)
+                + ("" if frontier.upward else " and up")
+                + " (inferred)" * frontier.inferred
+            )
         remark = f"safe on {listing(frontier.labels)}" if frontier.labels and frontier.axis == CORES else ""
         if frontier.exceptions and (lenient := frontier.safe_excluding_lost) is not None:
             remark = f"{level_words(frontier, lenient)} except {lost_words(frontier)}"

@@ -55,6 +55,7 @@ def _cost(frontier: Frontier, costs: Sequence[Cost]) -> str:
 
 def _limit(frontier: Frontier) -> str:
     text, lenient = _entry(frontier, frontier.safe, frontier.bound), frontier.safe_excluding_lost
+    text += " (inferred)" * frontier.inferred
     return text + (f" ({level_value(frontier, lenient)}*)" if frontier.exceptions and lenient is not None else "")
 
 

@@ -9,7 +9,7 @@ class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     figures: Sequence[str] = ()  # the columns that align right
-    keys: Sequence[str] = ()  # with the first column, those that tell rows apart
+    keys: Sequence[str] = ()  # columns that identify a row, repeated where the table is split
 
     def without_empty_columns(self) -> "TextTable":
         kept = [i for i in range(len(self.header)) if any(row[i] not in ("", "-") for row in self.rows)]
@@ -25,6 +25,9 @@ class Section:
 
     def __bool__(self) -> bool:
         return bool(self.points or (self.table and self.table.rows))
+
+    def with_points(self, points: Sequence[str]) -> "Section":
+        return replace(self, points=points)
 
     def cut(self, limit: int) -> "Section":
         """At most `limit` points and three times as many rows, and a count of what is left out."""

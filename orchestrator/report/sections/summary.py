@@ -5,11 +5,10 @@ from collections import defaultdict
 import pandas as pd
 
 from orchestrator.analysis.axes import Row, records
-from orchestrator.analysis.frontier import REPEATED_HOST_LOSS
 from orchestrator.analysis.outliers import Verdict
 from orchestrator.analysis.speeds import POWER_LIMIT
 from orchestrator.model.plural import count
-from orchestrator.model.status import NO_VERDICT, Status
+from orchestrator.model.status import NO_VERDICT, REPEATED_HOST_LOSS, Status
 from orchestrator.report.findings import Findings
 from orchestrator.report.hardware import alarm_sentence
 from orchestrator.report.sections import claims, safety_tables, slowness
@@ -31,6 +30,8 @@ def headline(findings: Findings) -> str:
         parts = [f"{rates.failed:,} of {cells} failed"]
     elif rates.passed == rates.total:
         parts = ["The one cell passed" if rates.total == 1 else f"All {cells} passed"]
+    elif rates.inferred_pass:
+        parts = [f"{rates.passed:,} of {cells} passed", f"{rates.inferred_pass:,} more by inference", "none failed"]
     elif rates.unsupported == rates.total:
         parts = ["Nothing ran: every cell is unsupported"]
     elif not rates.passed:
@@ -86,7 +87,8 @@ def tally(findings: Findings) -> str:
     rates = findings.rates
     counts = ", ".join(f"{amount:,} {status}" for status, amount in rates.counts.items())
     text = f"Cells: {counts or 'none'}."
-    if rates.of_ran is None or rates.passed == rates.total:
+    # A search seeks failures out, so a share of its cells would mislead.
+    if rates.of_ran is None or rates.passed == rates.total or findings.run.experiment.search:
         return text
     if rates.of_ran == rates.of_all:
         return f"{text} Pass rate: {percent(rates.of_all)}."
@@ -143,7 +145,9 @@ def odd_device_section(findings: Findings) -> Section:
     for (device, failures), named in findings.chips_at_fault.groupby(["device", "failures"]):
         which = listing((f"chip {row['chip']} ({row['named']:,})" for row in records(named)), 8)
         points.append(f"{device}: of its failed attempts ({failures:,}), the fault is on {which}.")
-    ranked = findings.outliers.get(POWER_LIMIT, pd.Series()).nunique() > 1  # the speeds then name the limits
+    ranked = (
+        findings.outliers.get(POWER_LIMIT, pd.Series()).nunique() > 1
+    )  # the speed section then names the power limits
     said = {"power_limit"} if ranked else set()
     points += [f"{remark.text}." for remark in findings.remarks if not (remark.is_finding or remark.kind in said)]
     points += map(alarm_sentence, records(findings.sensor_alarms))
@@ -169,7 +173,7 @@ def _by_reason(cells: pd.DataFrame) -> list[str]:
 
 def leading_sections(findings: Findings) -> list[Section]:
     return [
-        *map(safety_tables.safe_section, findings.frontiers, findings.costs),
+        *map(safety_tables.safe_section, findings.frontiers[findings.told], findings.costs[findings.told]),
         Section("Not tested", [f"{findings.untested_words.one(block, 24)}." for block in findings.untested]),
         slowness.speed_section(findings.outliers, findings.axes),
         pattern_section(findings.run),
@@ -186,4 +190,7 @@ def closing_sections(run: Run) -> list[Section]:
 
 
 def detail_sections(findings: Findings) -> list[Section]:
-    return [safety_tables.device_section(findings.grid_frontiers), safety_tables.hang_section(findings)]
+    return [
+        safety_tables.device_section([] if findings.told.start else findings.grid_frontiers),
+        safety_tables.hang_section(findings),
+    ]

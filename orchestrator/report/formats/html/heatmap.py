@@ -10,11 +10,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from orchestrator.analysis.axes import Row, group_numbers, records, values_of
-from orchestrator.analysis.frontier import REPEATED_HOST_LOSS
 from orchestrator.analysis.untested import LEFT_OUT
 from orchestrator.model.plural import count
-from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
-from orchestrator.report.sections.overview import FOLD_ABOVE, LETTERS, tally
+from orchestrator.model.status import FAILED_CELL, INFERRED, NO_VERDICT, REPEATED_HOST_LOSS, Status
+from orchestrator.report.sections.marks import LETTERS, tally
+from orchestrator.report.sections.overview import FOLD_ABOVE
 from orchestrator.report.sections.safety_tables import grid_order
 from orchestrator.report.words import listing, natural, short
 
@@ -65,9 +65,13 @@ def _tile(cells: Sequence[Row], links: Mapping[str, str]) -> Tile:
         return Tile(kind, text + "\N{DAGGER}" * (kind == "lost"), "", links.get(first["cell_id"], ""))
     if killer := next((cell for cell in cells if cell["host_losses"] >= REPEATED_HOST_LOSS), None):
         return Tile("lost", "host\N{DAGGER}", killer["reason"], links.get(killer["cell_id"], ""))
+    if guess := next((cell for cell in cells if cell["status"] == Status.INFERRED_FAIL), None):
+        return Tile(guess["status"], "(x)", f"Inferred to fail: {guess['reason']}")
     if waiting := next((cell for cell in cells if cell["status"] in NO_VERDICT), None):
         hint = f"{waiting['status']}: {waiting['reason']}"[:200]
         return Tile("open", "?", hint, links.get(waiting["cell_id"], ""))
+    if guess := next((cell for cell in cells if cell["status"] == Status.INFERRED_PASS), None):
+        return Tile(guess["status"], "(\N{CHECK MARK})", f"Inferred to pass: {guess['reason']}")
     if cells[0]["status"] in LEFT_OUT:
         return Tile("out", "out", f"not tested: {cells[0]['status'].replace('_', ' ')}")
     if all(cell["status"] == Status.UNSUPPORTED for cell in cells):
@@ -127,13 +131,15 @@ def heat_maps(
             for workload, grid in columns:
                 blocks[workload].append(grid or "")
             kinds = {tile.kind for row in rows for tile in row.tiles}
-            troubled = bool(kinds - {"passed", "absent", "unsupported", "out"})
+            troubled = bool(kinds - {"passed", "inferred_pass", "absent", "unsupported", "out"})
             rows = _folded(rows) if len(rows) > FOLD_ABOVE else rows
             rows += [
                 MapRow(each["device"], each["reason"], each["board"] or "-", [_MISSING] * len(columns))
                 for each in missing
             ]
-            yield HeatMap(title, blocks, rows, troubled, bool(missing or kinds & {"out", "unsupported"}))
+            yield HeatMap(
+                title, blocks, rows, troubled, bool(missing or kinds & {"out", "unsupported", "inferred_pass"})
+            )
 
 
 def _tables(columns: list[_Column]) -> list[list[_Column]]:
@@ -150,7 +156,9 @@ def _folded(rows: list[MapRow]) -> list[MapRow]:
     """Devices of one board with the same uneventful row share it, so that the odd ones stand out."""
     alike = defaultdict(list)
     for row in rows:
-        alike[row.board, tuple(row.tiles), row.verdict].append(row)
+        # The hint of an inferred tile names cells of its own device.
+        tiles = (tile._replace(hint="") if tile.kind in INFERRED else tile for tile in row.tiles)
+        alike[row.board, tuple(tiles), row.verdict].append(row)
     boards = Counter(row.board for row in rows)
     folded = [
         MapRow(count(len(same), "device"), listing((row.name for row in same), 200), *key) if same[1:] else same[0]

@@ -16,6 +16,7 @@ from orchestrator.model.status import FAILED_CELL, Status
 from orchestrator.report.findings import Findings
 from orchestrator.report.formats.html import charts
 from orchestrator.report.formats.html.heatmap import heat_maps
+from orchestrator.report.formats.html.shmoo import shmoos
 from orchestrator.report.sections import summary
 from orchestrator.report.sections.commands import command, firmware_flags, next_steps
 from orchestrator.report.sections.safety import safe_cards
@@ -31,6 +32,7 @@ POINTS = 100
 MAX_LOGS = 1000  # tails in the page. Further cells link to their log's file
 TAIL_BYTES = 4000
 OPEN_MAPS = 6
+MAX_MAPS_BESIDE_A_SHMOO = 24
 _WITH_LOG = FAILED_CELL | {Status.ERROR, Status.TIMED_OUT}
 _RUN = "."  # commands are for the run's own folder, so that the page is the same wherever that lies
 
@@ -85,7 +87,10 @@ def to_html(run: Run, findings: Findings) -> str:
     speeds = devices_by_verdict(findings.outliers)
     flagged = {device: verdict.value for verdict in (Verdict.SLOW, Verdict.SUSPECT) for device in speeds[verdict]}
     missing = records(run.devices[run.devices["health"] == MISSING])
-    maps = list(heat_maps(findings.mapped, axes, links, flagged, missing))
+    plots, all_plotted = shmoos(findings, links)
+    # A map for each point of a shmoo would be thousands.
+    crowded = plots and findings.mapped.groupby(axes, dropna=False).ngroups > MAX_MAPS_BESIDE_A_SHMOO
+    maps = [] if crowded else list(heat_maps(findings.mapped, axes, links, flagged, missing))
     cards = (safe_cards(frontiers, findings.untested_words) for frontiers in reversed(findings.frontiers))
     telling = sorted(range(len(maps)), key=lambda index: not maps[index].troubled)
     page = environment.get_template("report.html").render(
@@ -103,6 +108,8 @@ def to_html(run: Run, findings: Findings) -> str:
         cards=next(filter(None, cards), []),
         left_out=len(findings.mapped) > len(run.cells),
         maps=maps,
+        shmoos=plots,
+        all_plotted=all_plotted,
         open_maps=telling[:OPEN_MAPS],
         peer_charts=charts.peer_charts(findings),
         core_charts=charts.core_charts(findings),

@@ -1,0 +1,103 @@
+"""What `plan` says of a search's cost, and `extend --dry-run` of what is owed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from orchestrator.api.extension import Extension
+from orchestrator.model.cell import Cell
+from orchestrator.model.experiment import Experiment
+from orchestrator.model.plural import count
+from orchestrator.model.status import NO_VERDICT
+from orchestrator.planning.search.estimate import Cost, cost_of, costs
+from orchestrator.planning.search.evidence import Step
+from orchestrator.results.history import History
+from orchestrator.workloads import units
+
+MAX_CELLS_LISTED = 40
+
+
+def search_ranges(experiment: Experiment, cells: Iterable[Cell]) -> dict[str, Any]:
+    """The least and the most, by where the edges lie. Counts are the lab's, and `seconds` the slowest device's."""
+    by_device = defaultdict(list)
+    for cell in (cell for cell in cells if not cell.unsupported):
+        by_device[cell.device.id].append(cell)
+    played: dict[object, list[Cost]] = {}  # devices with the same cells cost the same
+    searched, whole = [], []
+    for own in by_device.values():
+        key = tuple((*cell.point.values(), cell.repeat) for cell in own)
+        played[key] = played.get(key) or list(costs(experiment, own))
+        searched.append(played[key])
+        whole.append(cost_of(experiment, list(map(Step, own))))
+
+    def span(name: str, total: Any = sum) -> list[Any]:
+        return [total([end(getattr(cost, name) for cost in found) for found in searched] or [0]) for end in (min, max)]
+
+    timed = all(cost.seconds is not None for cost in whole)
+    return {
+        **{name: span(name) for name in ("cells", "in_full", "failures", "iterations")},
+        "seconds": span("seconds", max) if timed else None,
+        "builds": span("builds", max),
+        "exhaustive": {
+            "cells": sum(cost.cells for cost in whole),
+            "iterations": sum(cost.iterations for cost in whole),
+            "seconds": max((cost.seconds or 0 for cost in whole), default=0) if timed else None,
+        },
+    }
+
+
+def search_sentences(experiment: Experiment, ranges: dict[str, Any]) -> Iterator[str]:
+    def span(name: str) -> str:
+        return " to ".join(dict.fromkeys(f"{end:,}" for end in ranges[name]))
+
+    whole = ranges["exhaustive"]
+    yield (
+        f"The search along {', '.join(experiment.searched_axes)} runs about {span('cells')} of "
+        f"{count(whole['cells'], 'cell')}, {span('in_full')} of them in full, and meets {span('failures')} failures. "
+        "A contradiction adds to that."
+    )
+    if ranges["seconds"]:
+        low, high, all_s = map(units.format_duration, (*ranges["seconds"], whole["seconds"]))
+        time = f"{low} to {high} on the slowest device, where every cell would take {all_s}"
+    else:
+        low, high = (end / max(1, whole["iterations"]) for end in ranges["iterations"])
+        time = f"{low:.0%} to {high:.0%} of what every cell would take ({span('iterations')} iterations)"
+    yield f"Time: {time}. A hang adds up to {units.format_duration(experiment.timeouts.stall_s)} and a reset."
+    if "firmware" in experiment.searched_axes:
+        yield f"Bisection runs a device on {span('builds')} of {count(len(experiment.axes['firmware']), 'build')}."
+
+
+def extension_lines(history: History, extension: Extension) -> Iterator[str]:
+    after = extension.applied_to(history)
+    old, new = history.created.experiment, after.created.experiment
+    for axis, values in new.axes.items():
+        if added := [value for value in values if value not in old.axes.get(axis, values)]:
+            yield f"new on {axis}: {', '.join(added[:MAX_CELLS_LISTED])}{' and more' * bool(added[MAX_CELLS_LISTED:])}"
+    yield from (f"new host: {host}" for host in new.lab.hosts if host not in old.lab.hosts)
+    yield from (f"new device: {d} on {after.devices[d].device.host}" for d in after.devices if d not in history.devices)
+    if new.repeats != old.repeats:
+        yield f"repeats: {new.repeats}, from {old.repeats}"
+    for name, workload in old.workloads.items():
+        if (now := new.workloads[name]).iterations != workload.iterations:
+            yield f"iterations of {name}: {now.iterations:,}, from {workload.iterations:,}"
+        if now.timeouts != workload.timeouts:
+            yield f"new timeouts for {name}"
+    yield from (f"host {each.host} is not reached: {each.reason}" for each in extension.unreachable)
+    owed = [entry.cell for entry in after.cells.values() if entry.status in NO_VERDICT]
+    kinds = Counter(
+        "new"
+        if cell.id not in history.cells
+        else "unfinished"
+        if history.cells[cell.id].status in NO_VERDICT
+        else "to run again"
+        for cell in owed
+    )
+    if len(owed) <= MAX_CELLS_LISTED:
+        yield from (f"  {cell.id}  {cell.device.id}  {cell}" for cell in owed)
+    detail = f": {', '.join(f'{amount:,} {kind}' for kind, amount in kinds.items())}" if owed else ""
+    yield f"{count(len(owed), 'cell')} would be owed{detail}."
+    if owed and new.search:
+        yield "The search runs only some of them."
+    if history.created.selection:
+        yield f"The run keeps its -k {history.created.selection!r}."
+    yield "Nothing was changed."

@@ -1,0 +1,79 @@
+"""`table`: any pivot of a run's cells, as text, Markdown or CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from orchestrator.model import columns as known
+from orchestrator.model.errors import InputError, suggest
+from orchestrator.model.plural import count
+from orchestrator.report.formats.markdown import section_to_markdown
+from orchestrator.report.formats.terminal import section_to_text
+from orchestrator.report.sections.pivot import Entry, pivot
+from orchestrator.report.sections.shmoo import shmoo_axes
+from orchestrator.report.sections.summary import simulated_notice
+from orchestrator.report.words import listing
+from orchestrator.results.run import Run
+
+MAX_ENTRIES = 2_000_000
+_FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]*$)")  # a spreadsheet would run it. A number or a lone dash is none
+
+
+def render_table(
+    run: Run, cells: pd.DataFrame, rows: Sequence[str], columns: Sequence[str], value: str | None, format: str
+) -> str:
+    """`cells` are those of the run that are to be shown."""
+    experiment = run.experiment
+    keys = list(
+        dict.fromkeys(["host", "device", "board", "firmware", "workload", "grid", *experiment.axes, "cores", "repeat"])
+    )
+    rows, columns = (
+        [_one_of(flag, name, keys) for name in names] for flag, names in (("--rows", rows), ("--cols", columns))
+    )
+    usual = [*(shmoo_axes(experiment) or ()), "device", "grid" if cells["grid"].notna().any() else "workload", "board"]
+    rows = rows or [next(key for key in usual if key not in columns)]
+    columns = columns or [next((key for key in usual if key not in rows), "repeat")]
+    if twice := [key for key in keys if [*rows, *columns].count(key) > 1]:
+        raise InputError(f"{twice[0]} is named twice in --rows and --cols. Give it once.")
+    if value is not None:
+        metrics = list(cells.columns[cells.columns.get_loc("log") + 1 :])  # type: ignore[operator]
+        value = _one_of("--value", value, [*metrics, *(name for name, kind in known.CELLS.items() if kind == "int")])
+    found = pivot(cells, experiment, rows, columns, value)
+    if len(found.rows) * len(found.columns) > MAX_ENTRIES:
+        raise InputError(f"the table would have over {MAX_ENTRIES:,} entries. Choose cells with -k, or fewer axes.")
+    if format == "csv":
+        table = found.table(_value if value else lambda entry: entry.text("{:.0f}".format))
+        file = io.StringIO()
+        lines = (["'" * bool(_FORMULA.match(text)) + text for text in row] for row in (table.header, *table.rows))
+        csv.writer(file, lineterminator="\n").writerows(lines)
+        return file.getvalue()
+    title = f"{value or 'Cells'} by {', '.join(rows)} (down) and {', '.join(columns)} (across)"
+    section = found.section(title, "{:,.0f}".format, values=bool(value))
+    apart = [key for key in ("device", *experiment.axes, "repeat") if key not in (*rows, *columns, "board")]
+    varying = [
+        key for key in apart if len(cells) and cells.groupby([*rows, *columns], dropna=False)[key].nunique().max() > 1
+    ]
+    notes = [simulated_notice(run)]
+    if varying:
+        together = listing((f"{count(cells[key].nunique(), 'value')} of {key}" for key in varying), 8)
+        notes.append(f"An entry takes {together} together{', as a median' * bool(value)}. -k chooses among them.")
+    section = section.with_points(list(filter(None, notes)))
+    return section_to_markdown(section) if format == "md" else section_to_text(section)
+
+
+def _value(entry: Entry) -> str:
+    return "" if entry.median is None else repr(entry.median)
+
+
+def _one_of(flag: str, name: str, choices: Sequence[str]) -> str:
+    matching = [each for each in choices if each == name] or [
+        each for each in choices if each.casefold() == name.casefold()
+    ]
+    if not matching:
+        raise InputError(
+            f"{flag} {name}: the run has no such {'metric' if flag == '--value' else 'axis'}. {suggest(name, choices)}"
+        )
+    return matching[0]
