@@ -66,6 +66,6 @@ def test_damage_before_the_end_names_its_line(lab, old):
 
 def test_a_record_of_an_unknown_kind_is_a_newer_gridsoaks(old):
     with (old / "journal.jsonl").open("a") as journal:
-        journal.write('{"record":"CellsInferred","at":1.0}\n')
+        journal.write('{"record":"CellsDreamt","at":1.0}\n')
     with pytest.raises(orchestrator.InputError, match="written by a newer gridsoak"):
         orchestrator.load(old)

@@ -50,7 +50,7 @@ def test_a_search_of_grids_then_a_contradiction_then_a_void(lab):
         and cells.loc["7x8", "cell_id"] in cells.loc["8x8", "reason"]
     )
     (safe,) = report(lab)["safe_grids"]
-    assert (safe["cores"], safe["inferred"], safe["least_iterations"]) == (48, False, 1000)
+    assert (safe["cores"], safe["inferred"], safe["least_iterations"]) == (48, False, 1020)
     assert (
         sum(suite.skipped for suite in JUnitXml.fromstring(lab("report", "run", "--format", "junit").stdout.encode()))
         == 12

@@ -119,6 +119,8 @@ class Search:
             return open_labels
         if running in open_labels:  # it costs no flash
             return [running]
+        if self._builds[-1] in open_labels:  # nothing else can say what still passes on it
+            return self._builds[-1:]
         stretches = (
             list(labels) for is_open, labels in itertools.groupby(self._builds, open_labels.__contains__) if is_open
         )
