@@ -26,6 +26,7 @@ VICTIMS = {
 }
 ABSENT = {"attempt": {"flasher"}, "triage": {"flasher"}, "reset": set(), "flash": {"template"}}  # by phase
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP)
+SEARCHED = {"2x2": "inferred_pass", "4x4": "passed", "7x8": "hung", "8x8": "inferred_fail"}
 PAUSE_S = 6  # longer than the stall limit, and than the silence after which hosts and hub give each other up
 
 # Whatever uses a card holds its lock, so an overlap is seen. One cell hangs and wedges its card, until a reset.
@@ -43,9 +44,9 @@ FUNCTION = """
         # A worker that has nothing of gridsoak's: no session, descriptor or variable.
         subprocess.Popen(["setsid", "-f", "sleep", "1000"], env={}, pass_fds=[lock.fileno()], stdout=-3, stderr=-3)
         print("attempt", file=open("phases", "a"), flush=True)
-        for done in range(1, 9):
+        for done in range(1, min(job.iterations, 8) + 1):
             job.progress(done)
-            if done == 6 and grid == "8x8":
+            if done == 6 and grid in ("7x8", "8x8"):
                 open(f"{card}.wedged", "w").close()
             time.sleep(1000 if os.path.exists(f"{card}.wedged") else 0.05)
         job.metric("speed", 5)
@@ -67,6 +68,7 @@ TOOL = """
 class Strike:
     phase: str
     blows: tuple[tuple[str, signal.Signals], ...]
+    searching: bool = False  # then the driver is that of `extend`, which makes a search of a small run
 
     @classmethod
     def draw(cls, seed):
@@ -75,17 +77,26 @@ class Strike:
         phase, victim, number = firsts[seed % len(firsts)]
         rng = random.Random(seed)
         others = [each for each in VICTIMS if each not in {victim, *ABSENT[phase]}]
-        return cls(phase, ((victim, number), (rng.choice(others), rng.choice(SIGNALS)))[: rng.choice([1, 2])])
+        blows = ((victim, number), (rng.choice(others), rng.choice(SIGNALS)))[: rng.choice([1, 2])]
+        return cls(phase, blows, searching=seed // len(firsts) % 2 == 1)
 
     def __str__(self):
-        return f"{self.phase}: {' and '.join(f'{number.name} {victim}' for victim, number in self.blows)}"
+        blows = " and ".join(f"{number.name} {victim}" for victim, number in self.blows)
+        return f"{self.phase}{' of an extended search' * self.searching}: {blows}"
 
 
 def play_round(lab, strike, seed=0):
     """Raises AssertionError where a promise is broken. Returns whether every victim was there to be hit."""
     rng = random.Random(seed)
-    _prepare(lab)
-    driver = lab.start("run", "e.yaml", "--out", "run", "--flash")
+    if strike.searching:
+        _prepare(lab, {"firmware": ["1.0"], "grid": ["2x2"]})
+        lab("run", "e.yaml", "--out", "run")
+        lab.write("phases", "")
+        _prepare(lab, {"firmware": ["1.0", "2.0"], "grid": list(SEARCHED)}, search=True)
+        driver = lab.start("extend", "run", "--flash")
+    else:
+        _prepare(lab, {"firmware": ["1.0", "2.0"], "grid": ["4x4", "8x8"]})
+        driver = lab.start("run", "e.yaml", "--out", "run", "--flash")
     nth = rng.randint(1, {"attempt": 5, "flash": 1}.get(strike.phase, 2))
     wait_for(lambda: lab.lines("phases").count(strike.phase) >= nth or driver.poll() is not None)
     time.sleep(rng.uniform(0, 0.2))
@@ -105,11 +116,11 @@ def play_round(lab, strike, seed=0):
         for note in lab.state_dir.glob("gridsoak/*.unfinished-flash"):
             note.unlink()
     lab("resume", "run", "--flash", code=1)
-    _check(lab, recorded)
+    _check(lab, recorded, strike.searching)
     return all(hit)
 
 
-def _prepare(lab):
+def _prepare(lab, matrix, **keys):
     for name, text in {"work.py": FUNCTION, "work.sh": COMMAND, "tool.sh": TOOL, "firmware": "1.0"}.items():
         lab.write(name, text)
     commands = {
@@ -119,24 +130,32 @@ def _prepare(lab):
         "flash": ["sh", "tool.sh", "flash", "A", "B"],
     }
     command = {"command": ["sh", "work.sh", "{device}", "{cell_id}", "{attempt}"], "progress": r"it (\d+)"}
+    spared = {"firmware": "2.0", "workload": "command"} if matrix["grid"][1:] else {}  # from the hang
     lab.experiment(
         hosts={"bench": shell_host("A", "B", commands=commands)},
-        matrix={"firmware": ["1.0", "2.0"], "grid": ["4x4", "8x8"]},
+        matrix=matrix,
         workloads={"function": {"function": "work.py:work"}, "command": command},
-        exclude=[{"firmware": "2.0", "grid": "8x8"}, {"workload": "command", "grid": "8x8"}],
+        exclude=[
+            {key: value, "grid": ["7x8", "8x8"] if "7x8" in matrix["grid"] else "8x8"} for key, value in spared.items()
+        ],
+        **keys,
         timeouts={"stall": "3s", "silence": "3s", "grace": "0.5s"},
     )
 
 
-def _check(lab, recorded):
+def _check(lab, recorded, searching):
     run = orchestrator.load(lab.run_folder)
     cells, attempts = lab.table("cells"), lab.table("attempts")
-    assert list(cells.status) == ["hung" if grid == "8x8" else "passed" for grid in cells.grid]
-    assert (len(cells), cells.host_losses.sum()) == (10, 0)
+    expected = [SEARCHED[grid] if searching else "hung" if grid == "8x8" else "passed" for grid in cells.grid]
+    # A command without `{iterations}` has no short try, and the first run's cells ran in full.
+    in_full = (cells.grid == "2x2") & ((cells.workload == "command") | (cells.firmware == "1.0"))
+    assert list(cells.status) == ["passed" if full else each for each, full in zip(expected, in_full, strict=True)]
+    assert (len(cells), cells.host_losses.sum()) == (20 if searching else 10, 0)
     assert [each["cores"] for each in json.loads(render(run, run.findings, "json"))["safe_grids"]] == [16, 16]
     statuses = attempts.set_index(["cell_id", "attempt"]).status
     assert statuses.index.is_unique
-    assert attempts[attempts.status.isin(["passed", "hung"])].cell_id.is_unique
+    ended = attempts[attempts.status.isin(["passed", "hung"])]
+    assert not ended.duplicated(["cell_id", "short_try"] if searching else "cell_id").any()
     for outcome in recorded:
         assert statuses[outcome["cell_id"], outcome["attempt"]] == outcome["status"]
     launches = [(cell_id, int(number)) for cell_id, number in map(str.split, lab.lines("launches"))]

@@ -78,7 +78,8 @@ class Core:
     def note_check(self, slot: Slot, event: Checked, *, after_reset: bool) -> None:
         owed = slot.state.needs_reset
         if event.fault is None:
-            owed = not after_reset and (event.owes_reset or (owed and not slot.power_cycled))
+            just_cycled = slot.power_cycled and not slot.unchecked  # it does not pay for an attempt that came later
+            owed = not after_reset and (event.owes_reset or (owed and not just_cycled))
         if after_reset:
             slot.failed_resets, slot.was_reset_first = slot.failed_resets + 1, True
         else:

@@ -344,7 +344,7 @@ class Scheduler:
         if outcome.status is Status.INTERRUPTED and workload.builtin:
             task.iterations = max(1, task.iterations - (outcome.iterations_done or 0))
         if task.errors == TRIES_ON_ERROR:
-            task.times = 0
+            task.times, slot.spent = 0, slot.spent | {task.cell.id}
         elif not unfinished:
             task.times, task.iterations = max(0, task.times - 1), workload.iterations
         slot.must_decide |= not task.times and outcome.status is not Status.PASSED
@@ -386,7 +386,7 @@ class Scheduler:
                 return
         if searching and slot.must_decide:
             core.enter(slot, Phase.DECIDING)
-            core.outputs.append(Decide(slot.device.id, label))
+            core.outputs.append(Decide(slot.device.id, label, slot.spent))
         elif slot.unchecked and not slot.host.recovering:
             slot.closing = True
             core.enter(slot, Phase.CHECKING, Check(slot.device.id, slot.label))

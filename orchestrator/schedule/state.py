@@ -42,6 +42,7 @@ class Decide:
 
     device: str
     label: str | None
+    spent: frozenset[str] = frozenset()  # ids of the cells that this driver has stopped trying
 
 
 @dataclass
@@ -113,6 +114,7 @@ class Slot:
     power_cycled: bool = False
     searches: bool = False
     must_decide: bool = False  # the tasks that its search chose may no longer hold
+    spent: frozenset[str] = frozenset()
     undecided: dict[str | None, list[str]] = field(
         default_factory=dict
     )  # ids by label, to give each a reason at the end

@@ -166,7 +166,7 @@ class Sweep:
                 if (notice := describe(output)) and not self._repeats(output, notice):
                     self._observer.notice(notice)
         for question in questions:
-            decision, inferred = self._search.decide(question.device, question.label)
+            decision, inferred = self._search.decide(question.device, question.label, question.spent)
             self._carry_out(inferred)
             tasks, undecided = self._to_run.assignment(self._history, question.device, decision.steps)
             self._carry_out(self._scheduler.assign(question.device, tasks, undecided, time.monotonic()))

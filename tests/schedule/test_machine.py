@@ -1,213 +1,156 @@
-"""A state machine plays a lab that may answer anything, in any order, and checks what the scheduler asks of it."""
+"""The state machine of machine.py: on a list of cells, and on a search that is stopped, resumed and extended."""
 
 from collections import Counter
+from dataclasses import replace
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import initialize, precondition, rule
 
-from orchestrator.model import events, orders, records
-from orchestrator.model.cell import Outcome
+from orchestrator.model import records
+from orchestrator.model.device import Device, Inventory
+from orchestrator.model.grid import Grid
 from orchestrator.model.release import FORMAT
-from orchestrator.model.status import Status
+from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
+from orchestrator.planning.backlog import CellsToRun
+from orchestrator.planning.extension import extended, new_plans
+from orchestrator.planning.plan import Planner
+from orchestrator.planning.search.progress import RunSearch
 from orchestrator.results.history import History
 from orchestrator.schedule.scheduler import Scheduler
-from orchestrator.schedule.state import Policy
-from tests.schedule.values import LABELS, RUN_ID, backlog, experiment, planned
+from orchestrator.schedule.state import Decide, Policy
+from tests.schedule import machine
+from tests.schedule.values import LABELS, RUN_ID
 
-HOSTS = {"a": ("a1", "a2", "a3"), "b": ("b1",)}
-HOST_OF = {device: host for host, devices in HOSTS.items() for device in devices}
-ENDINGS = [Status.PASSED, Status.HUNG, Status.CRASHED, Status.ERROR, Status.TIMED_OUT, Status.INTERRUPTED]
-MISHAPS = st.sampled_from([None] * 6 + ["lost", "busy", "refused", "fault", "no effect"])
+GROWTH = st.sampled_from([None, "grid", "firmware", "repeats", "iterations", "device"])
 
 
-def is_host_wide(order):
-    return isinstance(order, orders.Flash | orders.PowerCycle) or (isinstance(order, orders.Reset) and order.whole_host)
+def inventories(without=()):
+    return [
+        Inventory(host, tuple(Device(each, host, "n300", "shell") for each in devices if each not in without))
+        for host, devices in machine.HOSTS.items()
+    ]
 
 
-class PlayedLab(RuleBasedStateMachine):
-    @initialize(
-        flash=st.booleans(),
-        running=st.sampled_from(list(LABELS)),
-        restore=st.sampled_from([None, "old"]),
-        max_failures=st.sampled_from([None, None, 2]),
-        reset_scope=st.sampled_from(["device", "host"]),
-        has_reset=st.booleans(),
-        wedges=st.booleans(),
-    )
-    def begin(self, flash, running, restore, max_failures, reset_scope, has_reset, wedges):
-        self.wedges = wedges and has_reset  # as a Tenstorrent card does, in ways that no check sees
-        self.was_reset = set()
-        self.flash_allowed, self.now_s = flash, 0.0
-        self.reset_scope, self.has_reset, self.free, self.provisional = reset_scope, has_reset, set(), set()
-        frozen = experiment(HOSTS, restore, reset_scope=reset_scope)
-        self.scheduler = Scheduler(Policy(frozen, RUN_ID, flash, None, max_failures))
+class SearchedLab(machine.PlayedLab):
+    MOST_FLASHES = 4  # a contradiction can send a search back to a build
+
+    @initialize(lab=machine.LABS, bisects=st.booleans(), short_tries=st.booleans(), coarse_first=st.booleans())
+    def begin(self, lab, bisects, short_tries, coarse_first):
+        self.set_up(**lab)
+        workload = replace(self.frozen.workloads["ff1"], builtin=None, takes_iterations=short_tries)
+        frozen = replace(
+            self.frozen,
+            axes={"workload": ("ff1",), "firmware": ("old", "new"), "grid": ("2x8", "4x8", "8x4", "8x8")},
+            workloads={"ff1": workload},
+            fails_when={"firmware": "high"} if bisects else {},
+            search=True,
+        )
         self.history = History(records.RunCreated(FORMAT, RUN_ID, frozen), 0)
-        self.running = dict.fromkeys(HOSTS, running)  # the truth, which the scheduler only reads back
-        self.last_flash = dict.fromkeys(HOSTS)
-        self.pending, self.leased, self.stuck, self.quarantined, self.blocked = {}, set(), set(), set(), set()
-        self.checked = set()
-        self.started, self.accounted, self.flashes, self.kept = set(), set(), Counter(), {}
-        self.cells = set()
-        for host, devices in HOSTS.items():
-            backlogs = [backlog(device, host, LABELS) for device in devices]
-            self.cells |= {task.cell.id for each in backlogs for task in each.tasks}
-            self.history.apply(planned(backlogs), 0)
-            self.take(self.scheduler.add_host(host, backlogs, self.now_s))
+        self.coarse_first, self.found, self.drivers = coarse_first, inventories(without={"a3"}), 0
+        for inventory in self.found:
+            self.history.apply(Planner(frozen, None).plan(inventory), 0)
+        self.start_driver()
+
+    def start_driver(self):
+        history, self.to_run, self.drivers = self.history, CellsToRun(), self.drivers + 1
+        history.apply(records.DriverStarted("resume", "0"), self.now_s)
+        self.scheduler = Scheduler(
+            Policy(history.created.experiment, RUN_ID, self.flash_allowed, None, self.max_failures)
+        )
+        self.search = RunSearch(history, coarse_first=self.coarse_first)
+        self.free, self.quarantined, self.flashes, self.cells = set(), set(), Counter(), set(history.cells)
+        self.take(self.search.settle())
+        for inventory in self.found:
+            self.take(self.scheduler.add_host(inventory.host, self.to_run.backlogs(history, inventory)[0], self.now_s))
 
     def take(self, outputs):
         for output in outputs:
-            if isinstance(output, records.Record):
-                self.history.apply(output, self.now_s)
-            match output:
-                case orders.Stop():
-                    assert isinstance(self.pending[output.device], orders.Launch)
-                case _ if isinstance(output, orders.Order):
-                    self.check_order(output)
-                    self.pending[output.device] = output
-                case records.AttemptStarted():
-                    assert (output.cell_id, output.attempt) not in self.started
-                    self.started.add((output.cell_id, output.attempt))
-                case records.AttemptEnded():
-                    assert (output.outcome.cell_id, output.outcome.attempt) in self.started
-                    self.accounted.add(output.outcome.cell_id)
-                case records.CellsSkipped():
-                    self.accounted.update(output.cell_ids)
-                case records.DeviceQuarantined():
-                    self.quarantined.add(output.device)
+            if isinstance(output, records.AttemptStarted):
+                assert self.history.cells[output.cell_id].own_status in NO_VERDICT, "a cell with a verdict runs again"
+            super().take([output])
+            if isinstance(output, records.CellsInferred):
+                self.accounted.update(cell_id for inferred, ids in output.changes if inferred for cell_id in ids)
+        for question in (output for output in outputs if isinstance(output, Decide)):
+            decision, inferred = self.search.decide(question.device, question.label, question.spent)
+            self.take(inferred)
+            tasks, undecided = self.to_run.assignment(self.history, question.device, decision.steps)
+            self.take(self.scheduler.assign(question.device, tasks, undecided, self.now_s))
 
-    @invariant()
-    def the_history_owes_the_resets_that_the_scheduler_does(self):
-        states = {device: slot.state for device, slot in self.scheduler.slots.items()}
-        assert {device: entry.state for device, entry in self.history.devices.items()} == states
+    @rule(which=st.integers(0, 3), times=st.integers(1, 12))
+    def all_goes_well(self, which, times):
+        if self.pending:
+            self.answer(which, None, Status.PASSED, times)
 
-    @invariant()
-    def what_is_called_free_is_free(self):
-        self.free |= {d for d, slot in self.scheduler.slots.items() if slot.handed_over and self.scheduler.is_free(d)}
-        assert not self.free & {*self.leased, *self.pending, *self.provisional}
-        assert not any(is_host_wide(order) and self.free & set(HOSTS[HOST_OF[d]]) for d, order in self.pending.items())
+    @precondition(lambda self: self.started and self.drivers < 4)
+    @rule(growth=GROWTH)
+    def next_driver(self, growth):
+        self.finish()
+        history = self.history
+        verdicts = {cell_id: entry.own_status for cell_id, entry in history.cells.items()}
+        if growth:
+            grown = extended(history.created.experiment, self.grown(growth))
+            self.found = inventories() if growth == "device" else self.found
+            plans = new_plans(history, Planner(grown, None), self.found)
+            history.apply(records.RunExtended(grown, tuple(plans), {}), self.now_s)
+        for cell_id, status in verdicts.items():
+            owed_again = growth == "iterations" and status is Status.PASSED
+            assert history.cells[cell_id].own_status in (NO_VERDICT if owed_again else [status])
+        self.start_driver()
 
-    def check_order(self, order):
-        device, host = order.device, HOST_OF[order.device]
-        neighbours = [self.pending[each] for each in HOSTS[host] if each in self.pending]
-        assert device not in self.pending, "a device has two jobs"
-        assert not any(map(is_host_wide, neighbours)), "work on a host being flashed"
-        if isinstance(order, orders.Reset):
-            assert order.whole_host == (self.reset_scope == "host")
-            assert not order.harder or (self.wedges and device in self.was_reset), "the stronger reset comes first"
-            self.was_reset.add(device)
-        if is_host_wide(order):
-            assert not neighbours
-            assert not self.leased.intersection(HOSTS[host])
-        if isinstance(order, orders.Flash):
-            assert self.flash_allowed
-            assert not self.flashes[host, order.label], "a label is flashed twice"
-        if isinstance(order, orders.Launch | orders.Check | orders.Reset) and not is_host_wide(order):
-            assert device in self.leased
-        if isinstance(order, orders.Launch | orders.Reset) or is_host_wide(order):
-            assert host not in self.blocked
-        if isinstance(order, orders.Launch):
-            assert order.point["firmware"] == self.running[host], "a cell runs on the wrong firmware"
-            assert (order.cell_id, order.attempt) in self.started, "launched before it is journalled"
-            assert device in self.checked
-            assert device in self.was_reset or not self.wedges or self.reset_scope == "host", "no first reset"
-            assert device not in self.stuck | self.quarantined
+    def grown(self, growth):
+        old = self.history.created.experiment
+        longer = replace(old.workloads["ff1"], iterations=2 * old.workloads["ff1"].iterations)
+        changes = {
+            "grid": {"axes": old.axes | {"grid": ("2x8", "4x8", "6x8", "8x4", "8x8")}},
+            "firmware": {"axes": old.axes | {"firmware": tuple(LABELS)}},
+            "repeats": {"repeats": 2},
+            "iterations": {"workloads": {"ff1": longer}},
+        }
+        return replace(old, **changes.get(growth, {}))
 
-    def reply(self, order, mishap, ending):
-        device, host = order.device, HOST_OF[order.device]
-        reports = LABELS[self.running[host]]
-        may_be_held = isinstance(order, orders.Acquire | orders.Reset) or is_host_wide(order)
-        may_be_refused = not isinstance(
-            order, orders.Launch | orders.Release
-        )  # a check too, after a fault of the guard's
-        if isinstance(order, orders.Launch):
-            unopened = self.wedges and ending is Status.ERROR
-            hung = ending is Status.HUNG or unopened
-            self.kept[device] = Outcome(
-                order.cell_id, order.attempt, ending, "why", needs_reset=hung, unopened=unopened
+    def finish(self):
+        super().finish()
+        self.take(self.search.settle())
+        for device in self.history.devices.values():
+            for entry in device.cells:
+                self.check_inference(entry, device.cells)
+
+    def check_inference(self, entry, entries):
+        def place(each):
+            return list(LABELS).index(each.cell.firmware), Grid.parse(each.cell.point["grid"]).cores
+
+        (build, cores), bisects = place(entry), "firmware" in self.history.created.experiment.fails_when
+        related = [(each, *place(each)) for each in entries if bisects or each.cell.firmware == entry.cell.firmware]
+        if entry.status is Status.INFERRED_PASS:
+            assert any(e.own_status is Status.PASSED and b >= build and c >= cores for e, b, c in related)
+            assert not any(e.own_status in FAILED_CELL and b == build and c <= cores for e, b, c in related)
+        if entry.status is Status.INFERRED_FAIL:
+            assert any(
+                e.counted() and e.own_status is not Status.PASSED and b <= build and c <= cores for e, b, c in related
             )
-            self.stuck |= {device} if hung else set()
-        if mishap == "lost" or (mishap == "busy" and may_be_held) or (mishap == "refused" and may_be_refused):
-            self.leased.discard(device)
-            if mishap == "lost" and not isinstance(order, orders.Acquire | orders.Release):  # that may still go on
-                self.provisional |= set(HOSTS[host]) if is_host_wide(order) else {device}
-            elif isinstance(order, orders.Acquire) and mishap != "lost":  # someone else has the lease, or had
-                self.provisional.discard(device)
-            if isinstance(order, orders.PowerCycle) and mishap == "lost":
-                self.stuck -= set(HOSTS[host])
-            return {"lost": events.Lost, "busy": events.Busy, "refused": events.Refused}[mishap](device, "why")
-        self.provisional -= set(HOSTS[host]) if is_host_wide(order) else {device}
-        was_reset = self.has_reset and isinstance(order, orders.Reset)
-        ways = {"reset": was_reset, "resets_first": self.wedges, "can_reset_harder": self.wedges}
-        match order:
-            case orders.Acquire() if host in self.blocked:
-                return events.Refused(device, "a flash failed")
-            case orders.Acquire():
-                self.leased.add(device)
-                self.checked.discard(device)
-                return events.Acquired(device, reports, self.last_flash[host], self.kept.get(device))
-            case orders.Check() | orders.Reset() if mishap == "fault":
-                self.checked.discard(device)
-                return events.Checked(device, "gone", **ways)
-            case orders.Check() | orders.Reset():
-                self.checked.add(device)
-                self.stuck -= {device} if isinstance(order, orders.Reset) else set()
-                return events.Checked(device, None, reports, owes_reset=mishap == "no effect", **ways)
-            case orders.Launch():
-                return events.Ended(device, self.kept[device], unkillable="stuck" if mishap == "fault" else None)
-            case orders.Flash() if mishap == "fault":
-                self.blocked.add(host)
-                return events.Flashed(device, order.label, "it failed")
-            case orders.Flash():
-                self.flashes[host, order.label] += 1
-                # A flash that silently does nothing can be seen only where the version should have changed.
-                if mishap != "no effect" or LABELS[order.label] == reports:
-                    self.running[host] = order.label
-                self.last_flash[host] = events.LastFlash(RUN_ID, order.label, None)
-                return events.Flashed(device, order.label)
-            case orders.PowerCycle():
-                self.stuck -= set(HOSTS[host])
-                return events.PowerCycled(device)
-        self.leased.discard(device)
-        return events.Released(device)
-
-    @precondition(lambda self: self.pending)
-    @rule(which=st.integers(0, 3), mishap=MISHAPS, ending=st.sampled_from(ENDINGS), times=st.integers(1, 8))
-    def answer(self, which, mishap, ending, times):
-        device = sorted(self.pending)[which % len(self.pending)]
-        for _ in range(times):
-            if device not in self.pending:
-                self.wait(1)
-            if device in self.pending:
-                self.take(self.scheduler.handle(self.reply(self.pending.pop(device), mishap, ending), self.now_s))
-
-    @rule(seconds=st.sampled_from([1, 10, 4000]))
-    def wait(self, seconds):
-        self.now_s += seconds
-        self.take(self.scheduler.tick(self.now_s))
-
-    @precondition(lambda self: len(self.started) > 4)
-    @rule(device=st.sampled_from([None, *HOST_OF]), at_once=st.booleans())
-    def stop(self, device, at_once):
-        if device:
-            self.take(self.scheduler.hand_over(device, self.now_s, at_once=at_once))
-        else:
-            self.take(self.scheduler.stop(self.now_s, at_once=at_once))
-
-    def teardown(self):
-        """Every run ends, also where one mishap goes on for ever."""
-        if not hasattr(self, "scheduler"):
-            return
-        mishap = [None, None, "lost", "busy", "fault", "no effect"][len(self.started) % 6]
-        for _ in range(1000):
-            if self.scheduler.finished:
-                break
-            self.answer(0, mishap, ENDINGS[len(self.accounted) % 6], 1) if self.pending else self.wait(600)
-        assert self.scheduler.finished
-        assert not self.pending
-        assert not self.leased
-        assert self.accounted == self.cells, "a cell has neither an attempt nor a reason"
+        assert entry.own_status in NO_VERDICT or entry.status is entry.own_status
 
 
-TestPlayedLab = PlayedLab.TestCase
+def play_to_the_end(lab, ending, **begin):
+    plain = {"flash": False, "running": "old", "restore": None, "max_failures": None, "reset_scope": "device"}
+    lab.begin(plain | {"has_reset": True, "wedges": ending is Status.ERROR}, **begin)
+    for _ in range(500):
+        lab.answer(0, None, ending, 1) if lab.pending else lab.wait(600)
+    assert lab.scheduler.finished
+
+
+def test_a_card_that_will_not_open_after_a_power_cycle_goes_into_quarantine():
+    play_to_the_end(lab := machine.PlayedLab(), Status.ERROR)
+    assert lab.quarantined == set(machine.HOST_OF)
+
+
+def test_a_search_gives_up_a_cell_that_is_interrupted_every_time():
+    play_to_the_end(lab := SearchedLab(), Status.INTERRUPTED, bisects=False, short_tries=True, coarse_first=False)
+    assert max(attempt for _, attempt in lab.started) == 3
+
+
+TestPlayedLab = machine.PlayedLab.TestCase
 TestPlayedLab.settings = settings(max_examples=150, stateful_step_count=60)
+TestSearchedLab = SearchedLab.TestCase
+TestSearchedLab.settings = settings(max_examples=60, stateful_step_count=40)

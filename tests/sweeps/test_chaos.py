@@ -14,6 +14,8 @@ STRIKES = [
     Strike("triage", (("hub", SIGSTOP), ("guard", SIGTERM))),
     Strike("reset", (("guard", SIGKILL), ("actor", SIGKILL))),
     Strike("flash", (("flasher", SIGKILL), ("hub", SIGKILL))),
+    Strike("triage", (("driver", SIGKILL),), searching=True),
+    Strike("attempt", (("guard", SIGKILL), ("hub", SIGTERM)), searching=True),
 ]
 
 

@@ -1,7 +1,7 @@
 """A search against a run's history: the evidence that it reads there, and the records and tasks that it gives."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from orchestrator.model.records import CellsInferred, Inferred
 from orchestrator.model.status import FAILED_CELL, FAILURES, NO_VERDICT, REPEATED_HOST_LOSS, Status
@@ -22,8 +22,11 @@ class RunSearch:
     ) -> None:
         self._history, self._coarse_first, self._may_run = history, coarse_first, may_run
         self._searches: dict[str, Search] = {}
+        self._spent: set[str] = set()
 
-    def decide(self, device: str, running: str | None = None) -> tuple[Decision, list[CellsInferred]]:
+    def decide(
+        self, device: str, running: str | None = None, spent: Collection[str] = ()
+    ) -> tuple[Decision, list[CellsInferred]]:
         """Also the record, if one is needed, that brings the journal's inferences up to the decision's."""
         history, experiment = self._history, self._history.created.experiment
         entries, decision = history.devices[device].cells, Decision()
@@ -31,6 +34,8 @@ class RunSearch:
             if device not in self._searches:
                 self._searches[device] = Search(experiment, (entry.cell for entry in entries))
             evidence = {entry.cell.id: known for entry in entries if (known := _known(entry, history.driver_number))}
+            self._spent.update(spent)  # else a cell that something interrupts every time is asked for without end
+            evidence |= {c: Known.STUCK for c in self._spent if history.cells[c].own_status is Status.INTERRUPTED}
             decision = self._searches[device].decide(
                 evidence,
                 running,
