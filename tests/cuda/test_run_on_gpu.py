@@ -72,3 +72,28 @@ def test_a_foreign_process_keeps_the_gpu_busy(tmp_path, gpu):
     (cell,) = table(tmp_path, "cells").itertuples()
     assert (cell.status, cell.attempts) == ("not_run", 0)
     assert "pid" in cell.reason
+
+
+FILL = """
+import torch
+
+def fill(job):
+    torch.ones(int(job.params["mib"]) << 20, dtype=torch.uint8, device="cuda")
+    torch.cuda.synchronize()
+    job.progress(1)
+"""
+
+
+def test_a_search_finds_the_largest_of_200_sizes_that_fits(tmp_path, gpu):
+    (tmp_path / "fill.py").write_text(FILL)
+    total_mib = torch.cuda.get_device_properties(0).total_memory >> 20
+    step = total_mib // 150
+    matrix = {"workload": ["fill"], "mib": {"from": step, "to": 200 * step, "step": step}}
+    workloads = {"fill": {"function": "fill.py:fill"}}
+    assert run(tmp_path, gpu, matrix=matrix, workloads=workloads, fails_when={"mib": "high"}, search=True) == 1
+    cells, attempts = table(tmp_path, "cells").sort_values("mib_num"), table(tmp_path, "attempts")
+    fits = cells[cells.status.isin(["passed", "inferred_pass"])]
+    last, beyond = cells.iloc[len(fits) - 1], cells.iloc[len(fits)]
+    print(f"{last.mib} of {total_mib} MiB fit, found in {len(attempts)} attempts")
+    assert (last.status, beyond.status, len(attempts) <= 30) == ("passed", "crashed", True)
+    assert "out of memory" in beyond.reason and total_mib - last.mib_num < 3 * step
