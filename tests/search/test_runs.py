@@ -180,3 +180,11 @@ def test_a_budget_ends_a_run_with_its_ordinary_exit_code(lab, script, code):
 def test_a_search_needs_an_axis(lab):
     lab.experiment(matrix={"n": [1, 2]}, workloads={"w": {"command": "echo {n}"}})
     assert "nothing to search along" in lab.run("--search", code=2).stderr
+
+
+def test_the_conclusion_of_a_shmoo_with_an_unsafe_row_gives_the_span_of_its_limits(lab):
+    matrix = SHMOO["matrix"] | {"mv": {"from": 900, "to": 720, "step": 20}}
+    lab.experiment(hosts={"h": shell_host("A1")}, **SHMOO | {"matrix": matrix})
+    lab.run(code=1)
+    said = "it is safe up to mhz=1 at mv=740, up to mhz=9 at mv=900, and has no safe mhz shown at 1 of the 10"
+    assert any(said in claim["text"] for claim in report(lab)["claims"])

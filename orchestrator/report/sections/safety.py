@@ -156,6 +156,7 @@ def safe_sentence(
     uneven = len(frontiers) != len(clauses) * len(firmware)
     remarkable = any(f.exceptions or f.bound not in (Bound.FAILED, Bound.HARDEST_TRIED) for f in frontiers)
     if len(clauses) > MAX_CLAUSES:
+        text += _span(frontiers) if strict is None else ""
         if lenient is not None and lenient != strict:
             lost = listing(cell["device"] for frontier in frontiers for cell in frontier.exceptions)
             text += f" ({level_words(first, lenient)} except the lost {lost})"
@@ -168,6 +169,17 @@ def safe_sentence(
     return (
         "; ".join([text, *untested, *_unsupported(shown), *_workloads(frontiers), *_caveats(frontiers), *advice]) + "."
     )
+
+
+def _span(frontiers: Sequence[Frontier]) -> str:
+    """Of many limits, such as a shmoo's rows, the two extremes."""
+    limited = sorted((each for each in frontiers if each.safe is not None), key=lambda each: each.safe or 0)
+    keys = [key for key in frontiers[0].group if len({each.group[key] for each in frontiers}) > 1]
+    ends = dict.fromkeys(
+        f"{limit_words(each, each.safe or 0)} at {point(each.group, keys)}" for each in (*limited[:1], *limited[-1:])
+    )
+    rest = f"has no safe {axis_noun(frontiers[0])} shown at {len(frontiers) - len(limited)} of the {len(frontiers)}"
+    return f" at every {listing(keys)}: it is safe {', '.join(ends)}, and {rest}" if limited else ""
 
 
 def _unsupported(shown: Coverage | None) -> list[str]:
