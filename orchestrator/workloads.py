@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from workloads import function as function
     from workloads import job as job
     from workloads import matmul as matmul
+    from workloads import memory as memory
     from workloads import ttnn_names as ttnn_names
     from workloads import units as units
 

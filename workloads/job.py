@@ -9,7 +9,11 @@ import json
 import os
 import select
 import sys
-from typing import Any
+import time
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # it is slow to import, and every attempt behind a wrap imports this
+    from pathlib import Path
 
 MARK = "\x1egridsoak "
 MAX_TEXT = 1000
@@ -26,11 +30,24 @@ class SetupError(Exception):
 class Job:
     """The one argument of a workload function."""
 
-    def __init__(self, params: dict[str, str], iterations: int, output_fd: int, stop_fd: int) -> None:
+    def __init__(
+        self, params: dict[str, str], iterations: int, output_fd: int, stop_fd: int, out: str | None = None
+    ) -> None:
+        self._out = out
+        self.meets = False  # it is to start its load with its host's other devices
         self.params = params
         self.iterations = iterations
         self._output_fd = output_fd
         self._stop_fds = [stop_fd]
+
+    @property
+    def out(self) -> "Path":
+        """An empty folder. What is written there comes back into the run."""
+        from pathlib import Path
+
+        if self._out is None:
+            raise SetupError("only a function workload has `job.out`")
+        return Path(self._out)
 
     def progress(self, done: int) -> None:
         """Say that `done` iterations are finished in all. The attempt may be stopped inside this call."""
@@ -50,9 +67,38 @@ class Job:
         """Report wrong output. The attempt goes on, and its status is `mismatch` however it ends."""
         self.send("mismatch", str(message)[:MAX_TEXT], _optional_int(chip))
 
+    def digest(self, output: object) -> None:
+        """Record what must be the same on every device: text, a number, or bytes such as an array's."""
+        import hashlib
+
+        if isinstance(output, float):
+            text = repr(float(output))
+        elif isinstance(output, str | int):
+            text = str(output)
+        else:
+            try:  # never its `str`, which rounds an array and leaves most of it out
+                text = hashlib.sha256(memoryview(output).tobytes()).hexdigest()  # type: ignore[arg-type]
+            except TypeError:
+                kind = type(output).__name__
+                raise SetupError(f"job.digest takes text, a number, bytes or a numpy array, not a {kind}") from None
+        too_long = len(text) > MAX_TEXT or not text.isprintable()
+        self.send(
+            "digest", hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest() if too_long else text, ""
+        )
+
     def note(self, name: str, text: str) -> None:
         """Put a fact about this attempt in its row."""
         self.send("note", str(name)[:MAX_TEXT], str(text)[:MAX_TEXT])
+
+    def meet(self) -> float:
+        """It is warm. Returns the seconds since the load's common start, which may be yet to come."""
+        if not (self.meets and self._stop_fds):
+            return 0.0
+        self.send("ready")
+        said = os.read(self._stop_fds[0], 64).split()
+        if b"stop" in said:
+            raise Stopped
+        return time.time() - float(said[0]) if said else 0.0  # a wrap may have closed standard input
 
     def send(self, *message: Any) -> None:
         # One write, so that no other thread's output lands inside the line.

@@ -1,6 +1,7 @@
 """Runs one job in this process: a built-in workload or the user's function."""
 
 import os
+import time
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -9,11 +10,14 @@ from typing import Any
 from .fallback import FOLDERS
 from .function import load
 from .job import MAX_TEXT, Job, SetupError, Stopped
+from .memory import NAMES as MEMORY_NAMES
+from .memory import run as run_memory
 
 
 def run(request: dict[str, Any]) -> int:
     """Returns the exit code."""
-    job = Job(request["params"], request["iterations"], os.dup(1), os.dup(0))
+    job = Job(request["params"], request["iterations"], os.dup(1), os.dup(0), request.get("out"))
+    job.meets = request.get("meets", False)
     os.close(0)
     os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)  # so that the workload cannot read a request to stop
     job.send("began")
@@ -40,13 +44,18 @@ def _summary(error: BaseException) -> str:
 def _load(request: dict[str, Any]) -> Callable[[Job], object]:
     if not request["builtin"]:
         return partial(_call, load(request["file"], request["function"]))
+    FOLDERS.update(request["engine_folders"])
+    if request["builtin"] in MEMORY_NAMES:
+        return partial(run_memory, request["builtin"], request["engine"], request["engine_options"])
     from .matmul import run as run_matmul
 
-    FOLDERS.update(request["engine_folders"])
     return partial(run_matmul, request["builtin"], request["engine"], request["engine_options"])
 
 
 def _call(workload: Callable[[Job], object], job: Job) -> None:
+    if job.meets:  # after its imports, which take each a time of their own
+        time.sleep(max(0.0, -job.meet()))
+        job.send("began")
     result = workload(job)
     # Calling a generator or coroutine function runs none of its body, which must not count as a pass.
     if hasattr(result, "send") or hasattr(result, "asend"):

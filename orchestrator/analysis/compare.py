@@ -21,6 +21,7 @@ class Change(StrEnum):
     FAILS_IN_BOTH = "fails_in_both"
     PASSES_IN_BOTH = "passes_in_both"
     UNDECIDED = "undecided"  # a run has no verdict, or the second stopped short of where the first failed
+    INFERRED = "inferred"  # a search infers a failure, and neither run saw one
     UNSUPPORTED = "unsupported"
     ONLY_IN_A = "only_in_a"
     ONLY_IN_B = "only_in_b"
@@ -48,10 +49,12 @@ def compare_cells(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None =
     first, second = both["status_a"], both["status_b"]
     failed_a, failed_b = first.isin(_FAILS), second.isin(_FAILS)
     passed_a, passed_b = first.isin(_PASSES), second.isin(_PASSES)
+    decided = (failed_a | passed_a) & (failed_b | passed_b)
     too_short = both["iterations_b"] < both["failed_at_iteration_a"]
     changes = {
         Change.ONLY_IN_A: second.isna(),
         Change.ONLY_IN_B: first.isna(),
+        Change.INFERRED: decided & (failed_a | failed_b) & ~(first.isin(FAILED_CELL) | second.isin(FAILED_CELL)),
         Change.NEW_FAILURE: passed_a & failed_b,
         Change.FIXED: failed_a & second.isin([Status.PASSED]) & ~too_short,
         Change.FAILS_IN_BOTH: failed_a & failed_b,

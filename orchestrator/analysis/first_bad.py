@@ -22,7 +22,7 @@ class FirstBadBuild:
 
 
 def first_bad_builds(cells: pd.DataFrame, attempts: pd.DataFrame, builds: Sequence[str]) -> list[FirstBadBuild]:
-    """For each board, the earliest build that fails a cell which all earlier ones pass. `builds` are oldest first."""
+    """Each device's earliest build that fails a cell which all earlier ones pass. `builds` are oldest first."""
     keys = ["device", *(axis for axis in axes_of(cells) if axis != "firmware")]
     build = cells["firmware"].astype(object).map({label: place for place, label in enumerate(builds)})
     line = group_numbers(cells, keys)
@@ -31,9 +31,10 @@ def first_bad_builds(cells: pd.DataFrame, attempts: pd.DataFrame, builds: Sequen
     good = build.where(passed & (build < bad)).groupby(line).transform("max")
     rows = cells[["cell_id", "board", "device"]].assign(build=build, bad=bad, good=good, line=line)
     found = []
-    for board, own in rows[failed & (build == bad) & good.notna()].groupby("board"):
-        first = own[own["bad"] == own["bad"].min()]
-        first = first[first["good"] == first["good"].max()]
+    turns = rows[failed & (build == bad) & good.notna()]
+    turns = turns[turns["bad"] == turns.groupby("device")["bad"].transform("min")]
+    for (board, _), own in turns.groupby(["board", "bad"]):
+        first = own[own["good"] == own["good"].max()]
         at, before = int(first["bad"].iloc[0]), int(first["good"].iloc[0])
         compared = rows[line.isin(first["line"]) & ((build >= at) | (build == before))]
         found.append(

@@ -96,9 +96,20 @@ def with_whole_hosts(outliers: pd.DataFrame, axes: Sequence[str]) -> pd.DataFram
     place = group_numbers(outliers, ["host", "metric", *axes])
     own = outliers.loc[flagged if "chip" in axes else flagged & outliers["chip"].isna()]
     alike = own.groupby([place, "verdict"])["device"].transform("nunique")
-    devices = own["host"].map(outliers.dropna(subset="value").groupby("host")["device"].nunique())
+    measured = outliers[outliers["value"].notna() & ~outliers["device"].isin(outliers["host"])]  # but a host's own jobs
+    devices = own["host"].map(measured.groupby("host")["device"].nunique())
     whole = place[own.index[(alike > 1) & (alike == devices)]]
     return outliers.assign(**{WHOLE_HOST: flagged & place.isin(whole)}) if len(whole) else outliers
+
+
+def floors_by_board(speeds: pd.DataFrame, rules: OutlierRules) -> "pd.Series[float]":
+    floor = pd.Series(np.nan, speeds.index)
+    for outer, floors in rules.floor_by_board.items():
+        metric, board = (speeds[name].astype("string").str.casefold() for name in ("metric", "board"))
+        for inner, value in floors.items():
+            pair = [outer.casefold(), inner.casefold()]
+            floor = floor.mask(metric.isin(pair) & board.isin(pair), value)
+    return floor
 
 
 def _fixed_tests(
@@ -110,9 +121,9 @@ def _fixed_tests(
         tests.append(_Test(Verdict.SLOW, "baseline", before["own"], rules.slow))
         board = before["board"].where(before["own"].isna())
         tests.append(_Test(Verdict.SLOW, "baseline_board", board, rules.slow))
-    if rules.floor:
+    if rules.floor or rules.floor_by_board:
         floors = {metric.casefold(): floor for metric, floor in rules.floor.items()}
-        floor = speeds["metric"].str.casefold().map(floors).astype(float)
+        floor = floors_by_board(speeds, rules).fillna(speeds["metric"].str.casefold().map(floors).astype(float))
         if not chip_is_axis:  # a floor set for a whole device would condemn each of its chips
             floor = floor.where(speeds["chip"].isna())
         tests.append(_Test(Verdict.SLOW, "floor", floor, 0.0))

@@ -97,12 +97,13 @@ def run(
             while plans:  # emptied, since a large plan would be held twice
                 journal.append(plans[0], history.created_at)
                 history.apply(plans.pop(0), history.created_at)
-            interrupted = Sweep(journal, history, planner, CellsToRun(), options, watcher, time_limit).run(
-                "run", contact
-            )
+            sweep = Sweep(journal, history, planner, CellsToRun(), options, watcher, time_limit)
+            interrupted = sweep.run("run", contact)
         if not history.cells and len(history.inventories) == len(frozen.lab.hosts):
             planner.check_whole([], source.document)  # of remote hosts, this is known only now
-        return _finish(folder, history, interrupted)
+        result = _finish(folder, history, interrupted)
+    sweep.hooks.finish()
+    return result
 
 
 def resume(
@@ -140,6 +141,8 @@ def extend(
     def grow(history: History) -> records.Record:
         paths = (Path(experiment) if experiment else None, Path(lab) if lab else None)
         extension = plan_extension(history, *paths, assignments_of(overrides, search), address)
+        for warning in extension.warnings:
+            Contained(observer or Observer()).notice(f"warning: {warning}")
         check_assumed(extension.record.experiment, assume_firmware)
         if select:
             selected_cells(extension.applied_to(history), select)
@@ -244,8 +247,11 @@ def _go_on(
             from orchestrator.sweep.loop import Sweep
 
             planner = Planner(frozen, created.selection, list(history.inventories.values()))
-            interrupted = Sweep(journal, history, planner, to_run, options, watcher, time_limit).run(verb, contact)
-        return _finish(folder, history, interrupted)
+            sweep = Sweep(journal, history, planner, to_run, options, watcher, time_limit)
+            interrupted = sweep.run(verb, contact)
+        result = _finish(folder, history, interrupted)
+    sweep.hooks.finish()
+    return result
 
 
 def write_records(journal: Journal, history: History, new: Iterable[records.Record]) -> None:

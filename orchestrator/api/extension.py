@@ -16,7 +16,7 @@ from orchestrator.planning.plan import Planner
 from orchestrator.planning.search.progress import RunSearch
 from orchestrator.results.hashes import file_hashes
 from orchestrator.results.history import History
-from orchestrator.spec.axes import check_order
+from orchestrator.spec.axes import check_order, check_search
 from orchestrator.spec.document import Document, read_document
 from orchestrator.spec.experiment import Source
 from orchestrator.spec.frozen import with_overrides
@@ -29,6 +29,7 @@ class Extension:
     planner: Planner
     document: Document
     unreachable: list[Unreachable]
+    warnings: list[str]
 
     def applied_to(self, history: History) -> History:
         """A copy of the history, as the extension would leave it."""
@@ -50,12 +51,18 @@ def plan_extension(
         new = replace(new, lab=read_lab(read_document(lab))) if lab else new
     else:
         kept = (*(() if path else created.overrides or ()), *overrides)
-        source = Source(path or Path(created.experiment.source), lab, kept, joining=joining)
+        source = Source(path or Path(created.experiment.source), lab, kept, joining=joining, whole=False)
         new, document = source.experiment, source.document
     experiment = extended(created.experiment, new)
     check_order(document, experiment)
+    check_search(document, experiment)
     hashes = file_hashes(experiment)
     _require_same_bundles(created, hashes)
+    edited = hashes.get(experiment.source) != created.file_hashes.get(experiment.source)
+    warnings = [
+        f"`--set {assignment}` from an earlier command still stands over the file. To drop it, name the file too."
+        for assignment in (created.overrides or () if edited and not path else ())
+    ]
     planner = Planner(experiment, created.selection)
     implied = joining and experiment.lab.implied  # every node that the cluster has now is a host
     seen, found = take_inventory(
@@ -74,7 +81,7 @@ def plan_extension(
         if name in hashes and name not in (experiment.source, experiment.lab.source)
     }
     record = RunExtended(experiment, tuple(plans), hashes, kept, str(lab.absolute()) if lab else None)
-    return Extension(record, planner, document, [each for each in found if isinstance(each, Unreachable)])
+    return Extension(record, planner, document, [each for each in found if isinstance(each, Unreachable)], warnings)
 
 
 def _follows_its_file(created: RunCreated, lab: Path | None, joining: bool) -> bool:
@@ -86,7 +93,7 @@ def _follows_its_file(created: RunCreated, lab: Path | None, joining: bool) -> b
         frozen.source
     ):
         return True
-    return _settings(Source(Path(frozen.source), lab, (), joining=joining).experiment) == _settings(frozen)
+    return _settings(Source(Path(frozen.source), lab, (), joining=joining, whole=False).experiment) == _settings(frozen)
 
 
 def _settings(experiment: Experiment) -> object:

@@ -59,6 +59,9 @@ class Backend(ABC):
     lists_devices: ClassVar[bool] = False  # the lab file gives its `devices`
 
     engine: ClassVar[str | None] = None  # the module whose `open_engine` runs the built-ins
+    further_builtins: ClassVar[
+        tuple[str, ...]
+    ] = ()  # of memory and link, those that its engine has in workloads/memory
     engine_needs: ClassVar[tuple[str, ...]] = ()  # packages that `lab setup` copies to a host that has no `python`
     preload: ClassVar[tuple[str, ...]] = ()  # the engine's imports that are safe before a fork
     packages: ClassVar[tuple[str, ...]] = ()  # whose versions, in the workloads' Python, are recorded
@@ -109,6 +112,13 @@ class Backend(ABC):
     def pin(self, device: Device, params: Mapping[str, str]) -> Pin:
         """Called before every attempt. `params` is what the job gets."""
         return Pin()
+
+    def pin_all(self, devices: Sequence[Device], params: Mapping[str, str]) -> Pin:
+        """For a job of the whole host. By default, a variable lists its values for the devices, with commas."""
+        pins = [self.pin(device, params) for device in devices]
+        names = dict.fromkeys(name for pin in pins for name in pin.env)
+        env = {name: ",".join(dict.fromkeys(pin.env[name] for pin in pins if name in pin.env)) for name in names}
+        return Pin(env, tuple(cpu for pin in pins for cpu in pin.cpus))
 
     def holders(self, device: Device) -> list[str]:
         """Processes that have the device open. Asked only while gridsoak runs nothing on it."""

@@ -1,7 +1,7 @@
 """This machine's cores, split into at most four pinned sets."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from orchestrator.backends.base import Backend, BackendError, Pin
 from orchestrator.model.device import Device
@@ -15,6 +15,7 @@ class CpuBackend(Backend):
     name = "cpu"
     placeholder_names = ("cpus",)
     engine = "cpu"
+    further_builtins = ("memory",)
     engine_needs = ("torch", "numpy")
     preload = ("orchestrator.workloads.matmul.cpu",)
     packages = ("torch",)
@@ -50,7 +51,10 @@ class CpuBackend(Backend):
         return {"cpus": device.details["cpus"]}
 
     def pin(self, device: Device, params: Mapping[str, str]) -> Pin:
-        cpus = _cpus(device)
+        return self.pin_all([device], params)
+
+    def pin_all(self, devices: Sequence[Device], params: Mapping[str, str]) -> Pin:
+        cpus = tuple(cpu for device in devices for cpu in _cpus(device))
         return Pin(env=dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(len(cpus))), cpus=cpus)
 
     def check(self, device: Device) -> None:

@@ -36,6 +36,7 @@ class CudaBackend(Backend):
     option_names = ("root",)
     placeholder_names = ("bdf", "uuid")
     engine = "cuda"
+    further_builtins = ("memory", "link")
     engine_needs = ("torch", "numpy")
     preload = ("torch", "orchestrator.workloads.matmul.cuda", "orchestrator.workloads.matmul.cuda_kernel")
     packages = ("torch", "triton")

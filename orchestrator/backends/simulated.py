@@ -33,6 +33,7 @@ OTHER_BOARD = Board(1, 130)
 MAX_GRID = Grid(8, 8)
 DROOP_MV_PER_CORE = {"ff1": 2.0, "ff1_gelu": 1.99, "lm_head": 2.01}
 TFLOPS_PER_CORE = {"ff1": 2.9, "ff1_gelu": 1.6, "lm_head": 0.29}
+GB_PER_S = {"memory": 240.0, "link": 24.0}
 MARGIN_SPREAD_MV = 0.8  # from chip to chip, either way
 E_FOLD_MV = 0.8  # the risk grows e-fold with each of these
 RISK_AT_MARGIN = 2e-3
@@ -45,8 +46,19 @@ LOAD_LINE_MV = REGRESSION_MV = 16.0  # of margin: eight cores' worth
 
 class SimulatedBackend(ShellBackend):
     name = "simulated"
-    option_names = ("seed", "firmware", "cell_time", "voltage_axis", "clock_axis", "no_load_line", "regression")
+    option_names = (
+        "seed",
+        "firmware",
+        "cell_time",
+        "voltage_axis",
+        "clock_axis",
+        "no_load_line",
+        "regression",
+        "sag_mv",
+        "sag_speed",
+    )
     engine = "simulated"
+    further_builtins = ("memory", "link")
     preload = ("orchestrator.workloads.matmul.simulated",)
     shared = False
     sample_period_s = 0.05
@@ -57,6 +69,8 @@ class SimulatedBackend(ShellBackend):
             self._cell_s()
         except ValueError as error:
             raise BackendError(f"options.cell_time: {error}") from None
+        for option in ("sag_mv", "sag_speed"):
+            self._sag(option, {}, 0)
         return [
             replace(
                 device,
@@ -73,17 +87,27 @@ class SimulatedBackend(ShellBackend):
         if (workload := params.get("builtin")) is None:
             self._load = (0, 0.0)
             return Pin(env)
-        flaws, cores = self._flaws(device), int(params["cores"])
+        flaws = self._flaws(device)
         speed = flaws.speed * self._random(device, "speed").uniform(0.99, 1.01)
+        speed *= self._sag("sag_speed", params, 1)
+        seed = self._random(device, params["cell_id"], params["attempt"]).getrandbits(64)
+        if workload in GB_PER_S:
+            self._load = (1, flaws.speed)
+            gb_per_s = GB_PER_S[workload] * speed * (flaws.pcie_width / 16 if workload == "link" else 1)
+            model = {"seed": seed, "gb_per_s": gb_per_s, "bad_word": flaws.bad_word, "cell_s": self._cell_s()}
+            return Pin(env, engine_options=model)
+        cores = int(params["cores"])
         speed *= self._setting("clock_axis", params, CLOCK_MHZ) / CLOCK_MHZ
         self._load = (cores, flaws.speed)
         self._state(device, "lost").parent.mkdir(parents=True, exist_ok=True)
         options = {
-            "seed": self._random(device, params["cell_id"], params["attempt"]).getrandbits(64),
+            "seed": seed,
+            "fade": flaws.fade,
             "chips": device.chips,
             "tflops_per_chip": TFLOPS_PER_CORE[workload] * cores * speed,
             "hang_rate": 1.0 if self._state(device, "stuck").exists() else self._hang_rate(device, params),
             "corrupt_rate": flaws.corrupt_rate,
+            "wrong_bit": flaws.wrong_bit and device.id,
             "cell_s": self._cell_s(),
             "hang_leaves": [str(self._state(device, s)) for s in ("stuck", "lost")[: 1 + flaws.loses_chip]],
         }
@@ -98,6 +122,7 @@ class SimulatedBackend(ShellBackend):
         if compare_versions(self.firmware(device), FIXED_FIRMWARE) >= 0:
             margin_mv += FIRMWARE_GAIN_MV
         options = self.host.options
+        margin_mv -= self._sag("sag_mv", params, 0)
         if "regression" in options and compare_versions(self.firmware(device), options["regression"]) >= 0:
             margin_mv -= REGRESSION_MV
         if params.get("firmware", "?") in map(str.strip, options.get("no_load_line", "").split(",")):
@@ -147,6 +172,7 @@ class SimulatedBackend(ShellBackend):
                 power_w=round(power_w * device.chips, 1),
                 temperature_c=92.0 if slowed else round(35 + 0.3 * power_w, 1),
                 throttle_reasons=("hw_thermal",) if slowed else (),
+                pcie_width=self._flaws(device).pcie_width,
             )
         ]
 
@@ -157,6 +183,13 @@ class SimulatedBackend(ShellBackend):
             if 0 < (value := float(params[axis])) < math.inf:
                 return value
         raise BackendError(f"{axis}={params[axis]} is no plain number above 0, which `options.{option}` needs")
+
+    def _sag(self, option: str, params: Mapping[str, str], default: float) -> float:
+        """Only where all the host's devices take a point together."""
+        with contextlib.suppress(ValueError):
+            if 0 <= (value := float(self.host.options.get(option, default))) < math.inf:
+                return value if "host.full_load" in params else default
+        raise BackendError(f"options.{option}: {self.host.options[option]!r} is no plain number")
 
     def _cell_s(self) -> float:
         return units.parse_duration_s(self.host.options.get("cell_time", "20ms"))

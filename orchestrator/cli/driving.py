@@ -112,6 +112,8 @@ def extend(
 
     history = read_history(folder)
     extension = plan_extension(history, experiment, lab, assignments_of(overrides or (), search), address)
+    for warning in extension.warnings:
+        print(f"warning: {warning}")
     print(*extension_lines(history, extension), sep="\n")
 
 

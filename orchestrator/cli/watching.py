@@ -71,6 +71,7 @@ def logs(
     for attempt in attempts:
         cell, path = attempt.cell, folder / attempt.log
         state = (attempt.outcome.status if attempt.outcome else "running") + (", void" if attempt.void_reason else "")
+        state += ", a short try" * attempt.short
         print(f"==> {cell.device.id} {cell}, attempt {attempt.number}: {state} ({path}) <==")
         text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else "(no output has arrived)"
         print(*plain_text(text).splitlines()[-(tail or 0) :], "", sep="\n")

@@ -54,6 +54,11 @@ class HostContext:
     def stack(self) -> Stack:
         return self.experiment.stack(self.host.name, self.label)
 
+    @property
+    def devices(self) -> list[Device]:
+        """All that the run has on this host."""
+        return list(self.assignment.inventory.devices) if self.assignment.inventory else []
+
     def take_log(self) -> str:
         """What the programs run since the last call have printed."""
         log, self._log = self._log, BoundedLog()

@@ -47,7 +47,7 @@ class Guard:
                 case Launch():
                     return Supervisor(self._launcher, order).run()
                 case Acquire():
-                    return self._acquire()
+                    return self._acquire(order.whole_host)
                 case Check():
                     context.label = order.label
                     return self._health.check()
@@ -56,7 +56,7 @@ class Guard:
                     return whole_host.reset(context, device, harder=order.harder)
                 case Reset():
                     context.label = order.label
-                    self._require_no_foreign_holder()
+                    self._require_no_foreign_holder(device)
                     return self._health.reset(harder=order.harder)
                 case Flash():
                     return whole_host.flash(context, device, order.label)
@@ -97,20 +97,23 @@ class Guard:
             return Ended(device.id, kept, kept_log + log)
         return Ended(device.id, Outcome(order.cell_id, order.attempt, Status.ERROR, own_fault(error)), log)
 
-    def _acquire(self) -> Acquired:
+    def _acquire(self, whole_host: bool) -> Acquired:
         context, device = self._context, self._device
         context.scratch.create()
-        context.lease = context.lease or context.take_lease([device], "gridsoak run")
+        devices = context.devices if whole_host else [device]
+        context.lease = context.lease or context.take_lease(devices, "gridsoak run")
         notes = FlashNotes(context.lease_folder, device.locks)
         if blocked := notes.blocked():
             raise BackendError(blocked)
-        self._require_no_foreign_holder()
+        for each in devices:
+            self._require_no_foreign_holder(each)
         firmware = self._health.identify_firmware() if context.experiment.firmware else None
         # With the lease in hand, any guard before this one has finished, and what it kept is final.
-        return Acquired(device.id, firmware, notes.last(), *context.scratch.kept(device.id))
+        artifacts = context.scratch.out(device.id).collect()
+        return Acquired(device.id, firmware, notes.last(), *context.scratch.kept(device.id), artifacts)
 
-    def _require_no_foreign_holder(self) -> None:
-        if holder := self._context.foreign_holder(self._device):
+    def _require_no_foreign_holder(self, device: Device) -> None:
+        if holder := self._context.foreign_holder(device):
             raise Held(holder)
 
     def _let_go(self) -> None:

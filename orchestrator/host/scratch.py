@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.files import replace_file, state_root
+from orchestrator.host.artifacts import OutFolder
 from orchestrator.model.cell import Link, Measurement, Outcome, PatternProblem, Problem, Trace
 from orchestrator.model.device import file_name
 from orchestrator.model.status import Status
@@ -90,10 +91,15 @@ class Scratch:
             PatternProblem(each["key"], Problem(each["problem"]), each["example"])
             for each in found.get("pattern_problems", ())
         )
+        found["digests"] = tuple(found.get("digests", ()))
         found["links"] = tuple(Link(**each) for each in found.get("links", ()))
         return checked(Outcome(**found)), log
 
+    def out(self, device: str) -> OutFolder:
+        return OutFolder(self.path / f"{file_name(device)}.out")
+
     def forget(self, device: str) -> None:
+        self.out(device).clear()
         self._kept(device).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self.path.rmdir()

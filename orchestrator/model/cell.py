@@ -1,7 +1,7 @@
 """A cell, and what one attempt at it came to."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -104,6 +104,16 @@ class Link:
 
 
 @dataclass(frozen=True, slots=True)
+class Digest:
+    """What one attempt's output came to."""
+
+    cell: Cell
+    values: tuple[str, ...]
+    conditions: Hashable  # beside its board and point, all that peers must share
+    timed: bool = False  # the clock ended it, so a peer may have got further
+
+
+@dataclass(frozen=True, slots=True)
 class Outcome:
     cell_id: str
     attempt: int
@@ -124,3 +134,6 @@ class Outcome:
     unopened: bool = False  # the device was too stuck for the work to begin
     links: tuple[Link, ...] = ()
     found_sick: str | None = None  # the hardware fault that it found before it began
+    digests: tuple[str, ...] = ()  # of its output, in order
+    digest_scope: str = ""  # what else must be alike for them to be: a built-in's processor and kernel
+    beside: int | None = None  # how many others began their load with it, where they were meant to

@@ -72,6 +72,7 @@ METRICS: Columns = {
 # These follow the columns of attempts and metrics. They came after the first release, so an axis may have such a name,
 # and then takes the column's place.
 LATER: Columns = {"short_try": "bool"}
+LATER_IN_ATTEMPTS: Columns = LATER | {"artifacts": "text", "digest": "text", "beside": "int"}
 
 TRACES: Columns = {
     "cell_id": "text",

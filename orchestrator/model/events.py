@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from orchestrator.model.cell import Outcome
 from orchestrator.model.device import Inventory, Sample
 
+LEFT_OUT = "LEFT-OUT.txt"  # among an attempt's artifacts, it names those that did not come back
+
 
 @dataclass(frozen=True)
 class LastFlash:
@@ -16,12 +18,23 @@ class LastFlash:
 
 
 @dataclass(frozen=True)
+class Artifacts:
+    """What an attempt wrote to its `{out}` folder."""
+
+    cell_id: str
+    attempt: int
+    files: dict[str, bytes]  # by relative path
+    left_out: tuple[str, ...] = ()  # each with its reason
+
+
+@dataclass(frozen=True)
 class Acquired:
     device: str
     firmware: str | None = None
     last_flash: LastFlash | None = None
     kept: Outcome | None = None  # of this run's last attempt here, in case the driver never received it
     log: str = ""  # of that attempt
+    artifacts: Artifacts | None = None  # of the last attempt here, whether it ended or not
 
 
 @dataclass(frozen=True)
@@ -64,6 +77,7 @@ class Ended:
     holder: str | None = None  # a foreign process has opened the device
     unkillable: str | None = None  # a process survived SIGKILL
     leaving: bool = False  # the guard has lost contact with the driver, and releases the lease
+    artifacts: Artifacts | None = None
 
 
 @dataclass(frozen=True)

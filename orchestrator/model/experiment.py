@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from enum import Enum, auto
 from typing import Literal
 
 from orchestrator.model.grid import Grid
@@ -13,6 +14,16 @@ Direction = Literal["low", "high"]  # the end of an axis that is the harder one
 ENDLESS = 10**15  # iterations
 SHORT_SHARE = 50  # a short try is this many times shorter. A judgement: 30 of them cost less than one cell in full
 Reduce = Literal["median", "mean", "min", "max", "sum", "last", "count"]
+TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+class Company(Enum):
+    """What the host's other devices do during an attempt."""
+
+    ANY = auto()
+    TOGETHER = auto()  # they take the same point
+    ALONE = auto()  # they rest
+    HOST = auto()  # the attempt has them too
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +89,7 @@ class Timeouts:
     reset_s: float = 1200  # also a power cycle. Tenstorrent's ethernet training alone may take 900 s
     silence_s: float = 30  # between the driver and a host
     lost_s: float = 900  # how long a lost host is waited for
+    together_s: float = 60  # how long a host's devices wait for one that is held up
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +124,14 @@ class Workload:
     success: str | None = None
     duration_s: float | None = None  # of a command or function. A built-in has it among its `params`
     takes_iterations: bool | None = None  # its length follows `iterations`. None in the runs of 0.1.0
+    digest: str | None = None
+    together: bool = False
+    per_host: bool = False
+
+    @property
+    def takes_grid(self) -> bool:
+        """A built-in matmul."""
+        return self.builtin not in (None, "memory", "link")
 
     @property
     def timed(self) -> bool:
@@ -128,6 +148,14 @@ class Workload:
     @property
     def shows_life(self) -> bool:
         return bool(self.progress or self.alive or not self.command)
+
+    def params_of(self, point: Mapping[str, str], **counts: object) -> dict[str, str]:
+        """The values that an attempt's placeholders take from its cell."""
+        params = {**self.params, **point} | {name: str(value) for name, value in counts.items()}
+        if "grid" in params:
+            grid = Grid.parse(params["grid"])
+            params |= {"grid_x": str(grid.x), "grid_y": str(grid.y), "cores": str(grid.cores)}
+        return params
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +187,10 @@ class Flaws:
     resists_resets: int = 0  # this many resets do nothing
     noise_mv: float | None = None  # the risk grows e-fold with each of these
     weak_on: dict[str, float] = field(default_factory=dict)  # extra droop in mV, by "WORKLOAD [GRID]"
+    wrong_bit: bool = False  # in every output of a matmul, and always the same one
+    bad_word: bool = False  # one bit of its memory is stuck
+    pcie_width: int = 16
+    fade: float = 0  # the share of its speed that a matmul loses late in an attempt
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,6 +238,7 @@ class OutlierRules:
     floor: dict[str, float] = field(default_factory=dict)  # by metric; a ceiling where lower is better
     baseline: str | None = None  # a run's folder or a table
     rule: Literal["median", "dcgm"] = "median"
+    floor_by_board: dict[str, dict[str, float]] = field(default_factory=dict)  # by board and metric, in either order
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,17 +261,43 @@ class Experiment:
     fails_when: dict[str, Direction] = field(default_factory=dict)
     search: bool = False
     budget_s: float | None = None
+    on_failure: Command | None = None  # these two run on the driver's machine
+    on_finish: Command | None = None
+    together_axis: bool = False  # the axis `together` is gridsoak's, and not the user's own
+
+    def excludes(self, values: Mapping[str, str]) -> bool:
+        def matches(axis: str, listed: tuple[str, ...]) -> bool:
+            of_device = axis in ("host", "device", "board")
+            return values[axis].casefold() in map(str.casefold, listed) if of_device else values.get(axis) in listed
+
+        return any(all(matches(*item) for item in entry.items()) for entry in self.exclude)
+
+    def company(self, point: Mapping[str, str]) -> Company:
+        workload = self.workloads[point["workload"]]
+        if workload.per_host:
+            return Company.HOST
+        if self.together_axis:
+            return Company.TOGETHER if TRUTH[point["together"].casefold()] else Company.ALONE
+        return Company.TOGETHER if workload.together else Company.ANY
 
     @property
     def searched_axes(self) -> list[str]:
         return [axis for axis, values in self.axes.items() if values[1:] and axis in (*self.fails_when, "grid")]
 
     @property
+    def host_jobs(self) -> list[str]:
+        return [name for name, workload in self.workloads.items() if workload.per_host]
+
+    @property
+    def seeks_an_edge(self) -> bool:
+        return bool(self.searched_axes or self.frontier)
+
+    @property
     def further_axes(self) -> list[str]:
         return [axis for axis in self.axes if axis not in ("firmware", "board", "workload", "grid")]
 
     def commands(self) -> list[Command]:
-        """Every command line in the experiment and its lab."""
+        """Every command line that a host runs."""
         stacks = [each.stack for each in self.lab.hosts.values()] + [each.stack for each in self.firmware.values()]
         found = [self.before, self.after, *(workload.command for workload in self.workloads.values())]
         found += [command for stack in stacks for command in (stack.wrap, *stack.commands.given().values())]

@@ -9,6 +9,7 @@ class Acquire:
     """Take the lease. Answered by Acquired, Busy or Refused."""
 
     device: str
+    whole_host: bool = False  # every device's, for a job that has them all
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Launch:
     point: Mapping[str, str]
     repeat: int
     iterations: int
+    meeting: str | None = None  # names the attempts that are to start at one instant,
+    members: int = 1  # which are this many
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,12 @@ class Inferred:
 
 
 @dataclass(frozen=True, slots=True)
+class ArtifactsStored:
+    cell_id: str
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
 class CellsInferred:
     """What a search now holds of these cells. None withdraws an inference."""
 
@@ -151,6 +157,7 @@ Record = (
     | HostUnreachable
     | AttemptStarted
     | AttemptEnded
+    | ArtifactsStored
     | DeviceChecked
     | DeviceQuarantined
     | CellsSkipped

@@ -20,7 +20,7 @@ class CellsToRun:
         self._wanted = wanted
 
     def takes(self, entry: CellHistory) -> bool:
-        if entry.cell.unsupported or (self.times is None and entry.status not in NO_VERDICT):
+        if entry.cell.unsupported or entry.excluded or (self.times is None and entry.status not in NO_VERDICT):
             return False
         return self._wanted(entry)
 
@@ -40,14 +40,16 @@ class CellsToRun:
         """The inventory stays as it was frozen: a new device is ignored, and a missing one's cells are skipped."""
         backlogs, skipped = [], []
         present = {device.id for device in found.devices}
-        for frozen in history.inventories[found.host].devices:
+        inventory, has_job = history.inventories[found.host], history.created.experiment.host_jobs
+        lacks = [*inventory.missing, *(f"device {d.id} is missing" for d in inventory.devices if d.id not in present)]
+        for frozen in inventory.devices:
             device = history.devices[frozen.id]
             tasks = [self._task(history, entry) for entry in device.cells if self.takes(entry)]
             if frozen.id not in present and tasks:
                 reason = f"device {frozen.id} is missing from host {found.host}"
                 skipped.append(CellsSkipped(tuple(task.cell.id for task in tasks), Status.NOT_RUN, reason))
                 tasks = []
-            backlog = Backlog(frozen, tasks, device.state)
+            backlog = Backlog(frozen, tasks, device.state, lacking=next(iter(lacks), None))
             if history.created.experiment.search and frozen.id in present:
                 self._leave_to_search(backlog, device.cells)
             backlog.unsure = frozen.id in history.unsure
@@ -55,7 +57,7 @@ class CellsToRun:
                 backlog.provisional = last.outcome
                 if self.times is None and last.void_reason is None:
                     backlog.provisional_task = next((task for task in backlog.tasks if task.cell is last.cell), None)
-            if device.cells and (frozen.id in present or backlog.provisional):
+            if (device.cells or has_job) and (frozen.id in present or backlog.provisional):
                 backlogs.append(backlog)
         return backlogs, skipped
 
@@ -70,12 +72,12 @@ class CellsToRun:
             backlog.searches = bool(backlog.tasks) and not any(entry.status in NO_VERDICT for entry in entries)
 
     def may_search(self, entry: CellHistory) -> bool:
-        return self.times is not None or self._wanted(entry)
+        return not entry.excluded and (self.times is not None or self._wanted(entry))
 
     def assignment(self, history: History, device: str, steps: Sequence[Step]) -> tuple[list[Task], list[Cell]]:
         """The tasks for a search's next steps, and all the device's cells that have no verdict yet."""
         entries = history.devices[device].cells
-        undecided = [e.cell for e in entries if e.status in NO_VERDICT and self.may_search(e)]
+        undecided = [e.cell for e in entries if e.status is Status.NOT_RUN and self.may_search(e)]
         tasks = []
         for cell, short in steps:
             task = replace(CellsToRun()._task(history, history.cells[cell.id]), searched=True, short=short)

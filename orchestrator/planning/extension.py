@@ -1,5 +1,8 @@
 """A run's experiment, grown by a newer one. What would change the meaning of a cell that it has is refused."""
 
+import graphlib
+import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
@@ -7,12 +10,19 @@ from typing import Any
 from orchestrator.model.device import Inventory
 from orchestrator.model.errors import InputError
 from orchestrator.model.experiment import Experiment, Host, Lab, Workload
+from orchestrator.model.order import goes_by_size
+from orchestrator.model.quantity import parse_quantity
 from orchestrator.model.records import HostPlanned
 from orchestrator.planning.plan import Planner
 from orchestrator.results.history import History
 
 _FREE_IN_WORKLOAD = ("iterations", "timeouts", "preload", "takes_iterations")
-_KEYS = {"duration_s": "duration", "file": "function", "stack": "python`, `wrap`, `env` or `commands"}
+_KEYS = {
+    "duration_s": "duration",
+    "file": "function",
+    "per_host": "per",
+    "stack": "python`, `wrap`, `env` or `commands",
+}
 
 
 def extended(old: Experiment, new: Experiment) -> Experiment:
@@ -22,7 +32,7 @@ def extended(old: Experiment, new: Experiment) -> Experiment:
             f"the run can't be extended by {new.source}, since that would change what its cells meant: "
             f"{'; '.join(changes[:8])}. Undo that, or start a new run."
         )
-    axes = {axis: _joined(values, new.axes[axis]) for axis, values in old.axes.items() if axis in new.axes}
+    axes = {axis: _joined(axis, old, new) for axis in old.axes if axis in new.axes}
     return replace(
         new,
         axes=axes,
@@ -45,9 +55,47 @@ def new_plans(history: History, planner: Planner, found: Sequence[Inventory]) ->
     return [planner.plan(inventory, without=history.cells) for inventory in inventories.values()]
 
 
-def _joined(old: Sequence[str], new: Sequence[str]) -> tuple[str, ...]:
-    """Builds go by the matrix's order, so one that is added between two others must stay there."""
-    return tuple(new if set(new) >= set(old) else dict.fromkeys([*old, *new]))
+def _joined(axis: str, old: Experiment, new: Experiment) -> tuple[str, ...]:
+    """Along an axis with a direction, a value in the wrong place would be inferred wrongly."""
+    before, given = old.axes[axis], new.axes[axis]
+    directed = axis in new.fails_when and axis != "grid"
+    if directed and goes_by_size(axis, before):
+        if not goes_by_size(axis, given):
+            raise InputError(f"the run can't be extended: `{axis}` goes by size, so each value must be a number.")
+        spellings = {parse_quantity(text): text for text in before}  # 6.0 is the run's 6
+        given = tuple(text if text in before else spellings.get(parse_quantity(text), text) for text in given)
+        directed = False
+    if set(given) >= set(before):
+        return tuple(dict.fromkeys(given))
+    joined = tuple(dict.fromkeys([*before, *given]))
+    if not directed or joined == before:
+        return joined
+    if merged := _merged(before, given) or (axis == "firmware" and _by_version(joined, before, given)):
+        return merged
+    raise InputError(
+        f"the run can't be extended: `{axis}` goes by the matrix's order, and it is not clear where the new values "
+        f"belong among {', '.join(before[:16])}. List them all, in order."
+    )
+
+
+def _merged(*orders: Sequence[str]) -> tuple[str, ...] | None:
+    """The one order that keeps them all, if there is just one."""
+    steps = {pair for order in orders for pair in itertools.pairwise(order)}
+    sorter = graphlib.TopologicalSorter[str]({value: () for order in orders for value in order})
+    for earlier, later in steps:
+        sorter.add(later, earlier)
+    try:
+        merged = tuple(sorter.static_order())
+    except graphlib.CycleError:
+        return None
+    return merged if steps.issuperset(itertools.pairwise(merged)) else None
+
+
+def _by_version(labels: Sequence[str], *orders: Sequence[str]) -> tuple[str, ...] | None:
+    if not all(re.fullmatch(r"\d+(\.\d+)*", label) for label in labels):
+        return None
+    merged = tuple(sorted(labels, key=lambda label: list(map(int, label.split(".")))))
+    return merged if all([label for label in merged if label in order] == list(order) for order in orders) else None
 
 
 def _joined_lab(old: Lab, new: Lab) -> Lab:
@@ -66,6 +114,7 @@ def _drops_any(old: Experiment, new: Experiment) -> bool:
 def _changes_of_meaning(old: Experiment, new: Experiment) -> Iterator[str]:
     yield from (f"the axis {axis!r} is new" for axis in new.axes if axis not in (*old.axes, "board"))
     yield from (f"the axis {axis!r} is gone" for axis in old.axes if axis not in (*new.axes, "board"))
+    yield from ["the axis `together` has another meaning"] * (old.together_axis != new.together_axis)
     for key in ("env", "before", "after"):
         if _content(getattr(old, key)) != _content(getattr(new, key)):
             yield f"`{key}` differs"

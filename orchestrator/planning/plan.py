@@ -122,9 +122,11 @@ class Planner:
 
     def _all_cells(self, inventory: Inventory) -> Iterator[Cell]:
         self._matrix = self._matrix or Matrix(self.experiment)
-        for device in devices_in_matrix(self.experiment, inventory.devices):
+        for place, device in enumerate(devices_in_matrix(self.experiment, inventory.devices)):
             try:
-                yield from self._matrix.cells(device, partial(self._unsupported, self._backend(device)))
+                yield from self._matrix.cells(
+                    device, partial(self._unsupported, self._backend(device)), first=not place
+                )
             except Exception as error:
                 if device.backend not in plug_ins():
                     raise
@@ -137,6 +139,10 @@ class Planner:
         workload = self.experiment.workloads[point["workload"]]
         params = {**workload.params, **point} if workload.params else point
         label = point.get("firmware")
+        if workload.builtin and not workload.takes_grid:
+            if workload.builtin not in backend.further_builtins:
+                return f"the {backend.name} back end has no built-in {workload.builtin}"
+            params = {name: value for name, value in params.items() if name not in ("dtype", "scaling", "grid")}
         reason = backend.unsupported(device, params, bool(workload.builtin))
         if not reason and type(backend).unsupported_env is not Backend.unsupported_env:
             texts = self.experiment.attempt_env(device.host, label, workload)

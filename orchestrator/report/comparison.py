@@ -113,6 +113,8 @@ def _headline(comparison: Comparison) -> str:
     ]
     if undecided := counts.get(Change.UNDECIDED, 0):
         parts.append(f"{undecided:,} undecided")
+    if inferred := counts.get(Change.INFERRED, 0):
+        parts.append(f"{inferred:,} only inferred to fail")
     if slower := int((comparison.speeds["change"] < 0).sum()):
         parts.append(f"{count(slower, 'speed')} worse")
     return f"{count(comparison.shared, 'shared cell')}: {listing(parts, 9)}."

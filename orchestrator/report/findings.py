@@ -8,6 +8,7 @@ import pandas as pd
 from orchestrator import analysis
 from orchestrator.analysis.axes import with_axes
 from orchestrator.analysis.cost import Cost
+from orchestrator.analysis.digests import Dispute, OddOutput, compare_digests
 from orchestrator.analysis.first_bad import FirstBadBuild
 from orchestrator.analysis.frontier import CORES, Frontier, frontier_table
 from orchestrator.analysis.outliers import Verdict
@@ -15,7 +16,9 @@ from orchestrator.analysis.untested import Untested, left_out_blocks, matrix_key
 from orchestrator.model.errors import ExitCode
 from orchestrator.model.order import in_order
 from orchestrator.model.status import FAILED_CELL, Status
+from orchestrator.report.full_load import HostRemark, full_load_findings, partial_loads
 from orchestrator.report.hardware import Remark, further_remarks, hardware_findings
+from orchestrator.report.outputs import dispute_sentence
 from orchestrator.report.speeds import as_measured, judge, peer_axes, run_speeds, usable_baseline
 from orchestrator.report.untested import UntestedWords
 from orchestrator.results.run import Run
@@ -40,9 +43,9 @@ class Findings:
 
     def exit_code(self, fail_on_suspect: bool = False) -> ExitCode:
         speed = speed_exit_code(self.outliers, fail_on_suspect)
-        if self.rates.failed or self.hardware or speed is ExitCode.FINDING:
+        if self.rates.failed or self.hardware or self.odd_outputs or self.full_load or speed is ExitCode.FINDING:
             return ExitCode.FINDING
-        if self.rates.without_verdict or self.run.gaps or self.unchecked or not self.rates.total:
+        if self.rates.without_verdict or self.gaps or not self.rates.total:
             return ExitCode.INCOMPLETE
         return speed
 
@@ -60,6 +63,32 @@ class Findings:
     def hardware(self) -> list[Remark]:
         """Findings about a device that no cell shows."""
         return hardware_findings(self.run)
+
+    @cached_property
+    def _digests(self) -> tuple[list[OddOutput], list[Dispute]]:
+        return compare_digests(self.run.digests)
+
+    @property
+    def odd_outputs(self) -> list[OddOutput]:
+        return self._digests[0]
+
+    @property
+    def disputes(self) -> list[Dispute]:
+        return self._digests[1]
+
+    @cached_property
+    def full_load(self) -> list[HostRemark]:
+        return full_load_findings(self.run, self.outliers, self.axes)
+
+    @cached_property
+    def partial_loads(self) -> list[HostRemark]:
+        return list(partial_loads(self.run))
+
+    @property
+    def gaps(self) -> list[str]:
+        """What leaves the run incomplete, beside cells without a verdict."""
+        doubts = [*map(dispute_sentence, self.disputes), *(each.text for each in self.partial_loads)]
+        return [*self.run.gaps, *self.unchecked, *(f"{text}." for text in doubts)]
 
     @cached_property
     def remarks(self) -> list[Remark]:

@@ -72,7 +72,12 @@ def assess_outliers(
     own = run.experiment.outliers if run else OutlierRules()
     inherited, unchecked = speeds.usable_baseline(measured, replace(own, baseline=None) if baseline else own)
     baseline = baseline or inherited
-    rules = replace(own, floor=own.floor | typed.floor, **overrides)
+    named = {metric.casefold() for metric in typed.floor}  # a typed floor holds for every board
+    by_board = {
+        a: {b: v for b, v in f.items() if not named & {a.casefold(), b.casefold()}}
+        for a, f in own.floor_by_board.items()
+    }
+    rules = replace(own, floor=own.floor | typed.floor, floor_by_board=by_board, **overrides)
 
     notes = [*measured.notes, *(baseline.notes if baseline else []), *unchecked]
     if run:

@@ -10,7 +10,7 @@ from orchestrator.analysis.axes import records, with_axes
 from orchestrator.analysis.baseline import baseline_values
 from orchestrator.analysis.fade import TRACE_COLUMNS, with_fades
 from orchestrator.analysis.numbers import Decimal
-from orchestrator.analysis.outliers import judge_speeds, with_whole_hosts
+from orchestrator.analysis.outliers import floors_by_board, judge_speeds, with_whole_hosts
 from orchestrator.analysis.sensors import with_sensors
 from orchestrator.analysis.speeds import CORES_HELD, IDENTITY, POWER_LIMIT, device_speeds
 from orchestrator.analysis.table import Table, read_table
@@ -41,12 +41,18 @@ def as_measured(run: Run, frame: pd.DataFrame) -> pd.DataFrame:
     """Cells or metrics, with each axis as the device met it."""
     if "chip" in run.experiment.further_axes and "value" in frame:  # metrics lose a value such as "all"
         frame = frame.assign(chip=frame["cell_id"].map(run.cells.set_index("cell_id")["chip"]))
+    if jobs := run.experiment.host_jobs:  # their peers are the hosts with as many devices
+        of_host, sizes = frame["workload"].isin(jobs), run.found_devices["host"].value_counts()
+        frame = frame.assign(device=frame["device"].mask(of_host, frame["host"]))
+        if sizes.nunique() > 1:
+            boards = frame["host"].map(sizes).astype(str) + " x " + frame["board"]
+            frame = frame.assign(board=frame["board"].mask(of_host, boards))
     # With no grid given, a built-in workload takes all cores, and one board's cards may differ in those.
     devices = run.found_devices
     uneven = devices[devices.groupby("board")["max_grid"].transform("nunique") > 1]
     if "grid" in run.experiment.axes or uneven.empty:
         return frame
-    built_in = frame["workload"].isin([w.name for w in run.experiment.workloads.values() if w.builtin])
+    built_in = frame["workload"].isin([w.name for w in run.experiment.workloads.values() if w.takes_grid])
     return frame.assign(grid=frame["device"].map(uneven.set_index("device")["max_grid"]).where(built_in))
 
 
@@ -130,6 +136,16 @@ def unusable_limits(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None
         for metric in rules.floor
         if metric.casefold() not in map(str.casefold, metrics)
     ]
+    boards = {str(board).casefold() for board in speeds.values["board"].dropna().unique()}
+    for pair in ((outer, inner) for outer, floors in rules.floor_by_board.items() for inner in floors):
+        named = [name for name in pair if name.casefold() in map(str.casefold, metrics)]
+        if not named and boards.intersection(map(str.casefold, pair)):
+            problems.append(f"The floor on {' '.join(pair)} was not applied: no such speed was measured.")
+    floored = floors_by_board(speeds.values, rules).notna() | speeds.values["metric"].isin(list(rules.floor))
+    names = {name.casefold() for outer, floors in rules.floor_by_board.items() for name in (outer, *floors)}
+    unfloored = speeds.values[~floored & speeds.values["metric"].str.casefold().isin(names)]
+    for board, metric in unfloored[["board", "metric"]].drop_duplicates().itertuples(index=False):
+        problems.append(f"No floor on {metric!r} was applied to {board}: `floor` names other boards alone.")
     if baseline and baseline_values(speeds.values, baseline.values).isna().all(axis=None):
         problems.append(
             "The baseline was not applied: it matches no measurement. It needs the same board, metric and "

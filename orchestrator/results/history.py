@@ -30,10 +30,20 @@ class Attempt:
     device_lost: bool = False
     void_reason: str | None = None
     left_sick: str | None = None  # a fault that was found between attempts, with no failure to explain it
+    has_artifacts: bool = False
+    most_beside: int = 0  # of this run's attempts on its host, at one time
 
     @property
     def log(self) -> str:
         return f"logs/{file_name(self.cell.device.id)}/{self.cell.id}-{self.number}.log"
+
+    @property
+    def beside(self) -> int:
+        return self.most_beside if self.outcome is None or self.outcome.beside is None else self.outcome.beside
+
+    @property
+    def artifacts(self) -> str:
+        return f"artifacts/{file_name(self.cell.device.id)}/{self.cell.id}-{self.number}"
 
 
 @dataclass(slots=True)
@@ -43,6 +53,7 @@ class CellHistory:
     inferred: records.Inferred | None = None
     attempts: tuple[Attempt, ...] = ()
     skipped: records.CellsSkipped | None = None  # the latest reason why it has not run
+    excluded: bool = False  # by an extension. It keeps what it has, and runs no more
 
     def counted(self) -> list[tuple[Attempt, Outcome]]:
         """The attempts that make up the verdict."""
@@ -110,6 +121,7 @@ class History:
     driver_number: int = 0  # of the latest, from 1
     unsure: set[str] = field(default_factory=set)  # devices on which something of an earlier driver may be at work
     ended_well: bool = True  # the last driver wrote its last line
+    _running: dict[str, list[Attempt]] = field(default_factory=dict)  # by host
 
     def apply(self, record: records.Record, at: float) -> None:
         self.updated_at = at
@@ -118,6 +130,8 @@ class History:
                 self._start(record, at)
             case records.AttemptEnded():
                 self._end(record)
+            case records.ArtifactsStored():
+                self.attempt(record.cell_id, record.attempt).has_artifacts = True
             case records.HostPlanned():
                 self._plan(record)
             case records.HostUnreachable():
@@ -187,7 +201,9 @@ class History:
         replaced = ("experiment", "file_hashes", "overrides", "lab_file")
         self.created = replace(self.created, **{name: getattr(record, name) for name in replaced})
         for entry in self.cells.values():
-            entry.length = record.experiment.workloads[entry.cell.workload].iterations
+            entry.excluded = record.experiment.excludes(entry.cell.values())
+            if not entry.excluded:
+                entry.length = record.experiment.workloads[entry.cell.workload].iterations
         for plan in record.plans:
             self._plan(plan)
 
@@ -208,6 +224,10 @@ class History:
         entry.skipped = None
         device.last_attempt, device.unchecked = attempt, None
         self.attempts.append(attempt)
+        host = device.device.host
+        self._running[host] = running = [*(a for a in self._running.get(host, ()) if a.outcome is None), attempt]
+        for each in running:
+            each.most_beside = max(each.most_beside, len(running) - 1)
 
     def _end(self, record: records.AttemptEnded) -> None:
         outcome = checked(record.outcome)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from orchestrator.model.device import file_name
 from orchestrator.model.errors import ResultsError
-from orchestrator.model.events import Progress
-from orchestrator.model.records import Record
+from orchestrator.model.events import LEFT_OUT, Artifacts, Progress
+from orchestrator.model.records import ArtifactsStored, Record
 from orchestrator.results.history import History
 from orchestrator.results.journal import Journal, writing
 from orchestrator.results.tables import build_tables, write_table
@@ -63,6 +63,18 @@ class Recorder:
 
     def attempt_log(self, cell_id: str, attempt: int, text: str) -> None:
         self._write(self.folder / self.history.attempt(cell_id, attempt).log, text, "wb")
+
+    def artifacts(self, found: Artifacts) -> None:
+        """As plain files, whatever they were on the host, so that no name leads out of the attempt's folder."""
+        folder = self.folder / self.history.attempt(found.cell_id, found.attempt).artifacts
+        notice = {LEFT_OUT: "\n".join((*found.left_out, "")).encode(errors="replace")} if found.left_out else {}
+        self._journal.require_in_place()
+        with writing(self.folder):
+            for name, content in (found.files | notice).items():
+                if not {"", ".."}.intersection(name.split("/")):
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / name).write_bytes(content)
+        self.record(ArtifactsStored(found.cell_id, found.attempt))
 
     def device_log(self, device: str, text: str) -> None:
         """What health checks, resets and flashes printed. One older file is kept."""

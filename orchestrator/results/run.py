@@ -10,10 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 from orchestrator.model import columns
-from orchestrator.model.cell import Cell, Link, PatternProblem
+from orchestrator.model.cell import Cell, Digest, Link, Outcome, PatternProblem
 from orchestrator.model.experiment import Experiment, running_label
 from orchestrator.model.records import FlashEnded, FlashStarted
-from orchestrator.results.history import History, read_history
+from orchestrator.model.status import Status
+from orchestrator.results.history import Attempt, History, read_history
 from orchestrator.results.missing import MISSING
 from orchestrator.results.tables import build_tables, to_frame, to_table
 from orchestrator.results.telemetry import read_summary, read_telemetry
@@ -45,6 +46,9 @@ class Run:
     max_new_parts: int | None = None  # of telemetry that `sensors` may read, beyond what is summarised
     links: tuple[tuple[str, Link], ...] = ()  # by device, each state of its links in attempts that are not void
     fell_sick: dict[str, str] = field(default_factory=dict)  # by device, the fault that it was left with
+    digests: tuple[Digest, ...] = ()  # of the passes that count
+    artifacts: dict[str, list[str]] = field(default_factory=dict)  # by cell id, its attempts' folders
+    gaps_by_host: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @cached_property
     def telemetry(self) -> pd.DataFrame:
@@ -74,6 +78,7 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
     history = history or read_history(folder)
     frames: dict[str, Any] = {name: to_frame(table) for name, table in (tables or build_tables(history)).items()}
     labels = _running_labels(history, history.assumed_firmware)
+    by_host = _gaps(history)
     counted = [(a, a.outcome) for a in history.attempts if a.outcome and a.void_reason is None]
     return Run(
         path=folder,
@@ -81,18 +86,35 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
         started_at=datetime.fromtimestamp(history.created_at, UTC),
         updated_at=datetime.fromtimestamp(history.updated_at or history.created_at, UTC),
         home=folder.absolute(),
-        gaps=_gaps(history),
+        gaps=tuple(gap for gaps in by_host.values() for gap in gaps),
+        gaps_by_host=by_host,
         firmware_notes=_firmware_notes(history),
         selection=history.created.selection,
         pattern_problems=tuple((a.cell, problem) for a, outcome in counted for problem in outcome.pattern_problems),
         links=tuple(dict.fromkeys((a.cell.device.id, link) for a, outcome in counted for link in outcome.links)),
         fell_sick={a.cell.device.id: a.left_sick for a, _ in counted if a.left_sick},
+        digests=tuple(_digest(history, a, o) for a, o in counted if o.digests and o.status is Status.PASSED),
+        artifacts=_artifacts(history),
         running_labels=labels,
         assumed_firmware=history.assumed_firmware if labels != _running_labels(history, None) else None,
         driving=history.driving,
         unreached=tuple(host for host in history.created.experiment.lab.hosts if host not in history.inventories),
         **frames,
     )
+
+
+def _digest(history: History, attempt: Attempt, outcome: Outcome) -> Digest:
+    workload = history.created.experiment.workloads[attempt.cell.workload]
+    versions = tuple(sorted(attempt.checked.versions.items())) if attempt.checked else ()
+    length = None if workload.builtin else (attempt.length, attempt.short)  # a built-in's is of its first output
+    return Digest(attempt.cell, outcome.digests, (versions, outcome.digest_scope, length), bool(workload.duration_s))
+
+
+def _artifacts(history: History) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for attempt in (attempt for attempt in history.attempts if attempt.has_artifacts):
+        found.setdefault(attempt.cell.id, []).append(attempt.artifacts)
+    return found
 
 
 def _running_labels(history: History, assumed: str | None) -> dict[str, str | None]:
@@ -106,12 +128,11 @@ def _running_labels(history: History, assumed: str | None) -> dict[str, str | No
     return labels
 
 
-def _gaps(history: History) -> tuple[str, ...]:
-    gaps = [sentence for inventory in history.inventories.values() for sentence in inventory.missing]
+def _gaps(history: History) -> dict[str, tuple[str, ...]]:
+    gaps = {host: tuple(inventory.missing) for host, inventory in history.inventories.items()}
     for host in history.created.experiment.lab.hosts:
-        if host not in history.inventories:
-            gaps.append(f"host {host} was not reached: {history.unreachable.get(host, 'no answer yet')}")
-    return tuple(gaps)
+        gaps.setdefault(host, (f"host {host} was not reached: {history.unreachable.get(host, 'no answer yet')}",))
+    return gaps
 
 
 def _firmware_notes(history: History) -> tuple[str, ...]:

@@ -79,7 +79,7 @@ def build_tables(history: History) -> dict[str, pa.Table]:
     return {
         "cells": _cells(history, own, units),
         "attempts": to_table(
-            own.kinds | columns.ATTEMPTS | own.later, [_attempt_row(own, *pair) for pair in ended], own.axes
+            own.kinds | columns.ATTEMPTS | own.later_in_attempts, [_attempt_row(own, *pair) for pair in ended], own.axes
         ),
         "metrics": _metrics(own, ended, units),
         "traces": to_table(columns.TRACES, [row for pair in ended for row in _trace_rows(*pair, units)]),
@@ -136,6 +136,7 @@ class _OwnColumns:
             if numeric:
                 self.kinds[f"{axis}_num"] = "float"
         self.later = {name: kind for name, kind in columns.LATER.items() if name not in self.kinds}
+        self.later_in_attempts = {n: kind for n, kind in columns.LATER_IN_ATTEMPTS.items() if n not in self.kinds}
 
     def later_of(self, attempt: Attempt) -> Iterable[object]:
         return map({"short_try": attempt.short}.get, self.later)
@@ -158,6 +159,12 @@ def _json(mapping: Mapping[str, str] | None) -> str | None:
 
 def _attempt_row(own: _OwnColumns, attempt: Attempt, outcome: Outcome) -> Values:
     checked = attempt.checked
+    later = {
+        "short_try": attempt.short,
+        "artifacts": attempt.artifacts if attempt.has_artifacts else None,
+        "beside": attempt.beside,
+        "digest": " ".join(outcome.digests) or None,
+    }
     return (
         *own.of(attempt, attempt),
         attempt.number,
@@ -179,7 +186,7 @@ def _attempt_row(own: _OwnColumns, attempt: Attempt, outcome: Outcome) -> Values
         outcome.exit_code,
         _json(outcome.notes),
         attempt.log,
-        *own.later_of(attempt),
+        *map(later.get, own.later_in_attempts),
     )
 
 
@@ -272,6 +279,8 @@ def _cell_row(history: History, own: _OwnColumns, entry: CellHistory, counted: l
 def _why_not_run(entry: CellHistory) -> str:
     if entry.cell.unsupported:
         return entry.cell.unsupported
+    if entry.excluded:
+        return "excluded since the run was extended"
     if entry.skipped:
         return entry.skipped.reason
     if not entry.attempts:

@@ -1,8 +1,10 @@
-"""What happens to a host once all its devices are parked: a reset of it all, a power cycle, a flash, or the end."""
+"""What happens to a host once all its devices are parked: a reset, a power cycle, its job, a flash, or the end."""
 
 from orchestrator.model.events import Answer, Busy, Checked, Flashed, Lost, Refused
+from orchestrator.model.experiment import Company
 from orchestrator.model.orders import Flash, PowerCycle
-from orchestrator.model.records import FlashEnded, FlashStarted, HostLeft
+from orchestrator.model.records import CellsSkipped, FlashEnded, FlashStarted, HostLeft
+from orchestrator.model.status import Status
 from orchestrator.schedule.core import REST_S, Core
 from orchestrator.schedule.firmware import flash_order, why_flash_is_needed
 from orchestrator.schedule.state import HostState, Phase, Slot
@@ -24,7 +26,7 @@ class Barrier:
             self._reset(host)
         elif host.to_power_cycle:
             self._power_cycle(host)
-        elif not (host.finished or self._flash_next(host)):
+        elif not (host.finished or self._job_next(host) or self._flash_next(host)):
             self._finish(host)
 
     def answer(self, slot: Slot, event: Answer) -> None:
@@ -118,6 +120,34 @@ class Barrier:
         found += sorted(host.spared)
         return f"it would disturb {found[0]}, which was handed over" if found else None
 
+    def end_job(self, host: HostState) -> None:
+        """Each device's own guard then checks it, and resets it where the job has left that owed."""
+        host.job, host.job_ran = None, False
+        if not host.recovering:
+            self._wake(host)
+
+    def _job_next(self, host: HostState) -> bool:
+        """Have one guard take all devices, where a job of the whole host is owed and they are all fit for it."""
+        core = self._core
+        for lead in (slot for slot in host.slots if not slot.out):
+            jobs = [task for task in core.queue(lead) if task.times and core.company(task) is Company.HOST]
+            if not jobs:
+                continue
+            unfit = [
+                f"{slot.device.id}: {slot.out or 'it runs other firmware'}"
+                for slot in host.slots
+                if slot.out or slot.label != lead.label
+            ]
+            if not (why := host.lacking or self._handed_over(host) or next(iter(unfit), None)):
+                host.job = lead
+                core.acquire(lead)
+                return True
+            for task in jobs:
+                task.times = 0
+            reason = f"it needs all devices of {host.name}; {why}"
+            core.outputs.append(CellsSkipped(tuple(task.cell.id for task in jobs), Status.NOT_RUN, reason))
+        return False
+
     def _flash_next(self, host: HostState) -> bool:
         """Order the next flash, if there is one to make. Cells that no flash will serve are given up."""
         core = self._core
@@ -151,6 +181,8 @@ class Barrier:
             case Refused():
                 host.given_up[label] = f"firmware {label} was not flashed: {event.reason}"
                 core.outputs.append(FlashEnded(host.name, label, refusal=event.reason))
+                if any(slot.searches for slot in host.slots):  # another build may do
+                    self._read_back(host)
             case Flashed(failure=str(failure)):
                 host.blocked = failure
                 core.outputs.append(FlashEnded(host.name, label, failure))
@@ -188,7 +220,7 @@ class Barrier:
             for label in slot.open_labels():
                 reason = (
                     self._why_not(slot, label)
-                    if label and label != slot.label
+                    if label and label != slot.label and (label in host.given_up or not core.policy.flash)
                     else "the search stopped at cells without a verdict"
                 )
                 core.skip(slot, [label], reason)

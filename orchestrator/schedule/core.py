@@ -2,14 +2,16 @@
 
 import heapq
 import itertools
+from collections import deque
 from collections.abc import Iterable
 
 from orchestrator.model.device_state import DeviceRecord
 from orchestrator.model.events import Checked
+from orchestrator.model.experiment import Company
 from orchestrator.model.orders import Acquire, Order, Release
 from orchestrator.model.records import CellsSkipped, DeviceChecked, DeviceQuarantined, Record
 from orchestrator.model.status import Status
-from orchestrator.schedule.state import RESETS, Decide, HostState, Phase, Policy, Slot
+from orchestrator.schedule.state import RESETS, Decide, HostState, Phase, Policy, Slot, Task
 
 Output = Order | Record | Decide
 REST_S = 1.0  # between resets
@@ -40,7 +42,7 @@ class Core:
             self.outputs.append(order)
 
     def acquire(self, slot: Slot) -> None:
-        self.enter(slot, Phase.ACQUIRING, Acquire(slot.device.id))
+        self.enter(slot, Phase.ACQUIRING, Acquire(slot.device.id, slot.host.job is slot))
 
     def release(self, slot: Slot) -> None:
         self.enter(slot, Phase.RELEASING, Release(slot.device.id))
@@ -66,6 +68,18 @@ class Core:
             ]
         if ids:
             self.outputs.append(CellsSkipped(tuple(dict.fromkeys(ids)), Status.NOT_RUN, reason))
+
+    def company(self, task: Task) -> Company:
+        return self.experiment.company(task.cell.point)
+
+    def queue(self, slot: Slot) -> deque[Task]:
+        """For the firmware that it runs. Where that is no axis, cells are under None and run on whatever is there."""
+        return slot.queues.get(slot.label if "firmware" in self.experiment.axes else None) or deque()
+
+    def enqueue(self, slot: Slot, tasks: Iterable[Task]) -> None:
+        """Jobs of the whole host come last, since they wait until every device is done."""
+        for task in sorted(tasks, key=lambda task: self.company(task) is Company.HOST):
+            slot.queues.setdefault(task.cell.firmware, deque()).append(task)
 
     def take_out(self, slot: Slot, reason: str) -> None:
         slot.out = slot.out or reason

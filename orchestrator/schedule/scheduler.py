@@ -1,11 +1,11 @@
 """Takes each device through its cells: lease, check, attempts, and recovery between them."""
 
-from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
 
 from orchestrator.model.cell import Cell, Outcome
 from orchestrator.model.events import Acquired, Answer, Busy, Checked, Ended, Lost, Progress, Refused, Released
+from orchestrator.model.experiment import Company
 from orchestrator.model.orders import Check, Launch, Stop
 from orchestrator.model.records import AttemptEnded, AttemptStarted, CellsSkipped
 from orchestrator.model.status import FAILURES, Status
@@ -13,6 +13,7 @@ from orchestrator.model.versions import first_unmet
 from orchestrator.schedule.barrier import Barrier
 from orchestrator.schedule.core import REST_S, Core, Output, name_resets
 from orchestrator.schedule.firmware import running_label
+from orchestrator.schedule.gathering import next_group
 from orchestrator.schedule.state import HOST_WIDE, Backlog, Decide, HostState, Phase, Policy, Slot, Task
 from orchestrator.workloads import units
 
@@ -36,6 +37,7 @@ class Scheduler:
         self._failures = 0
         self._halt: str | None = None  # why no further attempt starts
         self._hosts: dict[str, HostState] = {}
+        self._gathers = policy.experiment.together_axis or any(w.together for w in policy.experiment.workloads.values())
 
     @property
     def finished(self) -> bool:
@@ -68,10 +70,12 @@ class Scheduler:
         host.spared = set(spared) - {backlog.device.id for backlog in backlogs}
         host.handing_over = bool(spared)
         restoring = self._policy.flash and self._experiment.lab.hosts[name].restore
+        cells = (cell for each in backlogs for cell in (*(task.cell for task in each.tasks), *each.undecided))
+        has_job = any(self._experiment.workloads[cell.workload].per_host for cell in cells)
         for backlog in backlogs:
+            host.lacking = backlog.lacking
             slot = Slot(backlog.device, host, {}, backlog.state, backlog.provisional, backlog.provisional_task)
-            for task in backlog.tasks:
-                slot.queues.setdefault(task.cell.firmware, deque()).append(task)
+            core.enqueue(slot, backlog.tasks)
             slot.searches, slot.must_decide = backlog.searches, not backlog.tasks
             slot.set_undecided(backlog.undecided)
             self.slots[slot.device.id] = slot
@@ -85,6 +89,7 @@ class Scheduler:
                 or slot.state.needs_reset
                 or slot.state.quarantine
                 or restoring
+                or has_job
             ):
                 core.acquire(slot)
         return self._settle(host)
@@ -125,8 +130,7 @@ class Scheduler:
         if not (slot.out or self._halt):
             kept = [task for queue in slot.queues.values() for task in queue if task.times and not task.searched]
             slot.queues, taken = {}, {task.cell.id for task in kept}
-            for task in (*kept, *(task for task in tasks if task.cell.id not in taken)):
-                slot.queues.setdefault(task.cell.firmware, deque()).append(task)
+            self._core.enqueue(slot, (*kept, *(task for task in tasks if task.cell.id not in taken)))
             slot.set_undecided(undecided)
         # A contradiction can send a search back to a build that its host has had.
         for label in slot.ran_on.intersection(slot.queues) - {slot.label}:
@@ -159,6 +163,11 @@ class Scheduler:
         self._core.now_s, slot = now_s, self.slots[device]
         slot.handed_over = slot.host.handing_over = True
         self._withdraw(slot, _handed_over(slot), at_once)
+        if (lead := slot.host.job) and lead is not slot:
+            if lead.phase is Phase.RUNNING:
+                self._core.outputs.append(Stop(lead.device.id, at_once, _handed_over(slot)))
+            elif lead.phase is Phase.WAITING and not lead.unsure:
+                self._core.enter(lead, Phase.PARKED)
         return self._settle(slot.host)
 
     def spare(self, host: str, device: str) -> None:
@@ -172,6 +181,10 @@ class Scheduler:
 
     def _settle(self, *hosts: HostState) -> list[Output]:
         for host in hosts:
+            if self._gathers:
+                self._gather(host)
+            if host.job and not host.active:
+                self._barrier.end_job(host)
             for slot in host.slots if host.handing_over and not host.disturbed else ():
                 if slot.phase is Phase.PARKED and self._confirming(slot):
                     self._core.acquire(slot)
@@ -180,6 +193,24 @@ class Scheduler:
             (self._unfinished.discard if ended else self._unfinished.add)(host)
         outputs, self._core.outputs = self._core.outputs, []
         return outputs
+
+    def _gather(self, host: HostState) -> None:
+        core = self._core
+        if host.alone and not host.alone.running:
+            host.alone = None
+        for slot in (slot for slot in host.slots if slot.phase is Phase.GATHERING and slot.ready):
+            if core.at_once:
+                core.release(slot)
+            elif slot.out or self._halt or host.recovering or not self._must_gather(slot, slot.ready):
+                self._next(slot)
+        group = next_group(core, host)
+        meeting = next((f"{task.cell.id}-{task.next_attempt}" for _, task in group), None)
+        for slot, task in group:
+            self._launch(slot, task, meeting, len(group))
+
+    def _must_gather(self, slot: Slot, task: Task | None) -> bool:
+        resting = slot.host.alone not in (None, slot)
+        return resting or (task is not None and self._core.company(task) in (Company.TOGETHER, Company.ALONE))
 
     def _withdraw(self, slot: Slot, reason: str, at_once: bool) -> None:
         self._core.take_out(slot, reason)
@@ -198,6 +229,8 @@ class Scheduler:
         elif slot.phase is Phase.RUNNING:
             slot.giving_way = True
             self._core.outputs.append(Stop(slot.device.id, reason="it gave way to a reset of its host"))
+        elif slot.phase is Phase.GATHERING:
+            pass  # its host is looked at next
         elif slot.host.recovering:
             self._core.enter(slot, Phase.PARKED)
         else:
@@ -222,6 +255,7 @@ class Scheduler:
     def _lost(self, slot: Slot, event: Lost) -> None:
         what = f"host {slot.host.name} was lost" if event.host_lost else "a process of gridsoak's own was lost"
         why, slot.unsure = f"{what}: {event.reason}", slot.unsure or slot.phase is not Phase.ACQUIRING
+        self._share_doubt(slot)
         if task := slot.running:
             guess = Outcome(task.cell.id, task.next_attempt - 1, Status.ERROR, why, host_lost=event.host_lost)
             outcome = slot.failure or replace(guess, iterations_done=slot.done)
@@ -236,8 +270,13 @@ class Scheduler:
         retry_s = min(max(LOST_RETRY_S[0], waited_s / 4), LOST_RETRY_S[1])
         self._wait(slot, why, limit_s if slot.acquired_before else min(limit_s, NEVER_REACHED_S), retry_s)
 
+    def _share_doubt(self, slot: Slot) -> None:
+        for each in slot.host.slots if slot.host.job is slot else ():
+            each.unsure = slot.unsure
+
     def _acquired(self, slot: Slot, event: Acquired) -> None:
         slot.unsure = False
+        self._share_doubt(slot)
         slot.acquired_before, slot.note, slot.last_flash = True, "", event.last_flash
         guess, kept = slot.provisional, event.kept
         if guess and kept and (kept.cell_id, kept.attempt) == (guess.cell_id, guess.attempt):
@@ -357,8 +396,7 @@ class Scheduler:
 
     def _next(self, slot: Slot) -> None:
         core, label = self._core, slot.label
-        # Where firmware is no axis, cells are queued under None and run on whatever is there.
-        queue = slot.queues.get(label if "firmware" in self._experiment.axes else None)
+        queue = core.queue(slot)
         searching = slot.searches and not (slot.out or self._halt or slot.host.recovering)
         while queue and not slot.host.recovering and not (searching and slot.must_decide):
             task = queue[0]
@@ -373,25 +411,42 @@ class Scheduler:
                 slot.was_reset_first, slot.precaution = True, self._reset_takes_host(slot)
                 self._reset(slot)
                 return
+            elif not self._holds_what_it_needs(slot, task):
+                break
+            elif self._gathers and self._must_gather(slot, task):
+                slot.ready, slot.away_since_s = task, None
+                core.enter(slot, Phase.GATHERING)
+                return
             else:
-                flash = slot.last_flash
-                ours = flash and (flash.run_id, flash.label) == (self._policy.run_id, label)
-                core.outputs.append(
-                    AttemptStarted(cell.id, task.next_attempt, flash.sha256 if flash and ours else None, task.short)
-                )
-                launch = Launch(slot.device.id, cell.id, task.next_attempt, cell.point, cell.repeat, task.iterations)
-                core.enter(slot, Phase.RUNNING, launch)
-                slot.running, slot.done, slot.failure = task, None, None
-                task.next_attempt += 1
+                self._launch(slot, task)
                 return
         if searching and slot.must_decide:
             core.enter(slot, Phase.DECIDING)
-            core.outputs.append(Decide(slot.device.id, label, slot.spent))
+            core.outputs.append(
+                Decide(slot.device.id, label, slot.spent, frozenset(slot.host.given_up) - slot.ran_on - {label})
+            )
         elif slot.unchecked and not slot.host.recovering:
             slot.closing = True
             core.enter(slot, Phase.CHECKING, Check(slot.device.id, slot.label))
         else:
             core.release(slot)
+
+    def _holds_what_it_needs(self, slot: Slot, task: Task) -> bool:
+        """A guard that has the whole host runs one job of the host, and nothing else."""
+        host, is_job = slot.host, self._core.company(task) is Company.HOST
+        return is_job == (host.job is slot) and not (is_job and (host.job_ran or host.handing_over))
+
+    def _launch(self, slot: Slot, task: Task, meeting: str | None = None, members: int = 1) -> None:
+        core, cell, flash, company = self._core, task.cell, slot.last_flash, self._core.company(task)
+        ours = flash and (flash.run_id, flash.label) == (self._policy.run_id, slot.label)
+        sha256 = flash.sha256 if flash and ours else None
+        core.outputs.append(AttemptStarted(cell.id, task.next_attempt, sha256, task.short))
+        point = (cell.point, cell.repeat, task.iterations)
+        core.enter(slot, Phase.RUNNING, Launch(slot.device.id, cell.id, task.next_attempt, *point, meeting, members))
+        slot.running, slot.done, slot.failure, slot.away_since_s = task, None, None, None
+        slot.host.alone = slot if company is Company.ALONE else None
+        slot.host.job_ran = company is Company.HOST
+        task.next_attempt += 1
 
 
 def _handed_over(slot: Slot) -> str:

@@ -43,6 +43,7 @@ class Decide:
     device: str
     label: str | None
     spent: frozenset[str] = frozenset()  # ids of the cells that this driver has stopped trying
+    out_of_reach: frozenset[str] = frozenset()  # labels whose flash was refused, or did not take
 
 
 @dataclass
@@ -57,6 +58,7 @@ class Backlog:
     unsure: bool = False
     searches: bool = False
     undecided: list[Cell] = field(default_factory=list)  # the cells that a search may yet choose
+    lacking: str | None = None  # a device that its host should have, and has not
 
 
 class Phase(Enum):
@@ -64,6 +66,7 @@ class Phase(Enum):
     ACQUIRING = auto()
     CHECKING = auto()
     DECIDING = auto()  # it waits for its search
+    GATHERING = auto()  # it waits for its host's other devices
     RUNNING = auto()
     RESETTING = auto()
     RESTING = auto()  # between two resets
@@ -112,6 +115,8 @@ class Slot:
     closing: bool = False  # its next check is the one before a release
     fault: str | None = None
     power_cycled: bool = False
+    ready: Task | None = None  # what it gathers for
+    away_since_s: float | None = None  # since when the others have waited for it to get over a trouble
     searches: bool = False
     must_decide: bool = False  # the tasks that its search chose may no longer hold
     spent: frozenset[str] = frozenset()
@@ -157,6 +162,10 @@ class HostState:
     busy_since_s: float | None = None
     wake_s: float | None = None
     finished: bool = False
+    lacking: str | None = None
+    alone: Slot | None = None  # whose attempt, for as long as it runs, has the others rest
+    job: Slot | None = None  # whose guard takes every device, for a job of the whole host
+    job_ran: bool = False  # all are checked before the next
 
     @property
     def recovering(self) -> bool:
@@ -165,4 +174,4 @@ class HostState:
 
     @property
     def disturbed(self) -> bool:
-        return any(slot.phase in HOST_WIDE for slot in self.active)
+        return self.job is not None or any(slot.phase in HOST_WIDE for slot in self.active)

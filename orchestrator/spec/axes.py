@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from orchestrator.model.columns import RESERVED
 from orchestrator.model.errors import suggest
-from orchestrator.model.experiment import Experiment
+from orchestrator.model.experiment import TRUTH, Experiment
 from orchestrator.model.grid import Grid
 from orchestrator.model.placeholders import names_in
 from orchestrator.spec.document import Document, Location
@@ -91,12 +91,29 @@ def _excluded(document: Document, here: Location, axis: str, text: str, axes: Ax
     return value
 
 
+def reads_together(experiment: Experiment) -> bool:
+    """Whether the user's own commands or functions read an axis of that name, which is older than ours."""
+    sources = (function_source(workload) for workload in experiment.workloads.values() if workload.function)
+    return "together" in _read(experiment) or any(re.search(r"""["']together["']""", s or "") for s in sources)
+
+
+def has_together_axis(experiment: Experiment) -> bool:
+    return "together" in experiment.axes and all(value.casefold() in TRUTH for value in experiment.axes["together"])
+
+
+def _read(experiment: Experiment) -> set[str]:
+    texts = [argument for command in experiment.commands() for argument in command.argv]
+    texts += [
+        *experiment.env.values(),
+        *(t for workload in experiment.workloads.values() for t in workload.env.values()),
+    ]
+    read = {*names_in(texts), *backend_words(experiment.lab.hosts.values(), "axis")}
+    return read | {text for host in experiment.lab.hosts.values() for text in host.options.values()}  # it may name one
+
+
 def check_axes_are_read(document: Document, experiment: Experiment) -> None:
     workloads = experiment.workloads.values()
-    texts = [argument for command in experiment.commands() for argument in command.argv]
-    texts += [*experiment.env.values(), *(text for workload in workloads for text in workload.env.values())]
-    read = {*names_in(texts), *backend_words(experiment.lab.hosts.values(), "axis")}
-    read.update(text for host in experiment.lab.hosts.values() for text in host.options.values())  # it may name one
+    read = _read(experiment) | ({"together"} if experiment.together_axis else set())
     if any(workload.builtin for workload in workloads):
         read |= matmul.PARSERS.keys()
         _check_settings(document, experiment)
@@ -104,6 +121,8 @@ def check_axes_are_read(document: Document, experiment: Experiment) -> None:
     for axis in experiment.further_axes:
         if axis in read or any(s is None or re.search(rf"\b{axis}\b", s) for s in sources):
             continue
+        if axis == "together" and not sources:
+            raise document.error(("matrix", axis), "give `true`, `false` or both.")
         near = difflib.get_close_matches(axis.casefold(), sorted({*_STANDARD, *read}), n=1, cutoff=0.7)
         if near or not sources:  # a function may hand its `params` on, so only a near miss is refused there
             hint = f"Did you mean {near[0]!r}?" if near else f"Use {{{axis}}} in a command or in `env`, or remove it."
@@ -120,17 +139,20 @@ def _check_settings(document: Document, experiment: Experiment) -> None:
                 raise document.error(("matrix", axis, index), str(error)) from None
 
 
+def check_search(document: Document, experiment: Experiment) -> None:
+    if experiment.search and not experiment.searched_axes:
+        message = "there is nothing to search along. Give several grids, or name an axis in `fails_when: {AXIS: high}`."
+        raise document.error(("search",), message)
+
+
 def check_order(document: Document, experiment: Experiment) -> None:
-    """`fails_when`, `search` and `frontier`."""
+    """`fails_when` and `frontier`."""
     ordered = [axis for axis in (*experiment.axes, "grid") if axis != "board"]
     for name in experiment.fails_when:
         if name not in ordered:
             raise document.error(
                 ("fails_when", name), f"{name!r} is no axis that a device can run along. {suggest(name, ordered)}"
             )
-    if experiment.search and not experiment.searched_axes:
-        message = "there is nothing to search along. Give several grids, or name an axis in `fails_when: {AXIS: high}`."
-        raise document.error(("search",), message)
     axis = experiment.frontier
     if axis is None or axis in experiment.fails_when:
         return

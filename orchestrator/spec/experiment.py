@@ -7,12 +7,18 @@ from pathlib import Path
 
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import Command, Experiment, Firmware, HostPath, Lab, OutlierRules, Timeouts
-from orchestrator.model.vocabulary import CELL_PLACEHOLDERS, DEVICE_PLACEHOLDERS, GRID_PLACEHOLDERS
+from orchestrator.model.vocabulary import (
+    CELL_PLACEHOLDERS,
+    DEVICE_PLACEHOLDERS,
+    FAILURE_PLACEHOLDERS,
+    GRID_PLACEHOLDERS,
+)
 from orchestrator.spec import axes as matrix
 from orchestrator.spec.document import Document, Location, read_document
 from orchestrator.spec.lab import backend_words, check_placeholders, implied_lab, read_lab, read_stack
-from orchestrator.spec.schema import ExperimentFile, OutliersSection, WorkloadSection, validate
+from orchestrator.spec.schema import ALL_BOARDS, ExperimentFile, OutliersSection, WorkloadSection, validate
 from orchestrator.spec.workload import (
+    BUILTINS,
     overlay_timeouts,
     package_files,
     preload_warning,
@@ -20,13 +26,20 @@ from orchestrator.spec.workload import (
     with_takes_iterations,
     workload_warning,
 )
-from orchestrator.workloads import matmul
+
+OWN_TOGETHER = (
+    "a workload reads the axis `together`, so it is an axis like any other. "
+    "To have it load a host's devices at once too, add `together: true`."
+)
 
 
 class Source:
     """An experiment with the documents that it came from, for errors that only the inventory shows."""
 
-    def __init__(self, path: Path, lab_path: Path | None, overrides: Sequence[str], *, joining: bool = False) -> None:
+    def __init__(
+        self, path: Path, lab_path: Path | None, overrides: Sequence[str], *, joining: bool = False, whole: bool = True
+    ) -> None:
+        """It is not `whole` where it is to be added to a run."""
         self.document = document = read_document(path)
         for assignment in overrides:
             document.override(assignment)
@@ -39,7 +52,7 @@ class Source:
             lab = replace(lab, source=os.path.abspath(self._lab_document.name))
         self._local = not joining and not any(host.ssh for host in lab.hosts.values())
 
-        axes = matrix.read_axes(document, file.matrix, [*file.workloads, *matmul.NAMES])
+        axes = matrix.read_axes(document, file.matrix, [*file.workloads, *BUILTINS])
         timeouts = overlay_timeouts(Timeouts(), file.timeouts)
         sections = {name: file.workloads.get(name) or WorkloadSection() for name in axes["workload"]}
         folder = str(document.folder)
@@ -63,6 +76,8 @@ class Source:
             fails_when=file.fails_when,
             search=file.search,
             budget_s=file.budget,
+            on_failure=Command(tuple(file.on_failure), folder) if file.on_failure else None,
+            on_finish=Command(tuple(file.on_finish), folder) if file.on_finish else None,
         )
         self.warnings = [
             text
@@ -70,8 +85,13 @@ class Source:
             if (text := workload_warning(each, sections[name], file))
         ]
         self.warnings += filter(None, (preload_warning(experiment, each) for each in experiment.workloads.values()))
+        if matrix.has_together_axis(experiment):
+            experiment = replace(experiment, together_axis=file.together or not matrix.reads_together(experiment))
+            self.warnings += [OWN_TOGETHER] * (not experiment.together_axis)
         self._check_placeholders(experiment)
         matrix.check_axes_are_read(document, experiment)
+        if whole:
+            matrix.check_search(document, experiment)
         workloads = {name: with_takes_iterations(experiment, each) for name, each in experiment.workloads.items()}
         self.experiment = replace(experiment, workloads=workloads, files=self._files(experiment))
 
@@ -110,26 +130,30 @@ class Source:
             message = f"{suspect:.0%} is above `slow` ({section.slow:.0%}). Raise `slow` too."
             raise self.document.error(("outliers", "suspect"), message)
         baseline = HostPath(section.baseline, str(self.document.folder)).on() if section.baseline else None
-        return OutlierRules(suspect, section.slow, section.floor, baseline, section.rule)
+        floor = {name: floors[ALL_BOARDS] for name, floors in section.floor.items() if ALL_BOARDS in floors}
+        by_board = {name: floors for name, floors in section.floor.items() if floors.keys() - {ALL_BOARDS}}
+        return OutlierRules(suspect, section.slow, floor, baseline, section.rule, by_board)
 
     def _check_placeholders(self, experiment: Experiment) -> None:
         common = {*experiment.axes, *DEVICE_PLACEHOLDERS, *CELL_PLACEHOLDERS}
-        common |= backend_words(experiment.lab.hosts.values(), "placeholder")
+        of_hosts = backend_words(experiment.lab.hosts.values(), "placeholder") | {"devices"}
         for name, workload in experiment.workloads.items():
             known = common | set(workload.params)
-            if "grid" in experiment.axes or workload.builtin:
+            if "grid" in experiment.axes or workload.takes_grid:
                 known |= {"grid", *GRID_PLACEHOLDERS}
-            commands: dict[Location, Command | None] = {
-                ("workloads", name, "command"): workload.command,
-                ("before",): experiment.before,
-                ("after",): experiment.after,
+            commands: dict[Location, tuple[Command | None, set[str]]] = {
+                ("workloads", name, "command"): (workload.command, known | of_hosts),
+                ("before",): (experiment.before, known | of_hosts),
+                ("after",): (experiment.after, known | of_hosts | {"status"}),
+                ("on_failure",): (experiment.on_failure, {*known, *FAILURE_PLACEHOLDERS}),
+                ("on_finish",): (experiment.on_finish, {"run"}),
             }
-            for location, command in commands.items():
+            for location, (command, names) in commands.items():
                 for index, argument in enumerate(command.argv if command else ()):
-                    check_placeholders(self.document, (*location, index), [argument], known)
+                    check_placeholders(self.document, (*location, index), [argument], names)
             for location, env in ((("env",), experiment.env), (("workloads", name, "env"), workload.env)):
                 for variable, text in env.items():
-                    check_placeholders(self.document, (*location, variable), [text], known)
+                    check_placeholders(self.document, (*location, variable), [text], known | of_hosts)
 
     def _files(self, experiment: Experiment) -> tuple[str, ...]:
         """What remote hosts need: `files`, functions, bundles, and each program named by a relative path."""

@@ -9,8 +9,7 @@ from orchestrator.model.experiment import Experiment, Firmware
 from orchestrator.spec.axes import read_axes
 from orchestrator.spec.document import Document
 from orchestrator.spec.schema import ExperimentFile, WorkloadSection, validate
-from orchestrator.spec.workload import overlay_timeouts, read_workload
-from orchestrator.workloads import matmul
+from orchestrator.spec.workload import BUILTINS, overlay_timeouts, read_workload
 
 _KEYS = ("matrix", "repeats", "iterations", "timeouts", "search", "budget", "fails_when")
 
@@ -23,7 +22,7 @@ def with_overrides(frozen: Experiment, overrides: Sequence[str]) -> tuple[Experi
     file = validate(ExperimentFile, document)
     if others := file.model_fields_set - set(_KEYS):
         raise InputError(f"--set {min(others)}: that needs the experiment's file. Give it: gridsoak extend RUN FILE.")
-    axes = read_axes(document, file.matrix, [*frozen.workloads, *matmul.NAMES])
+    axes = read_axes(document, file.matrix, [*frozen.workloads, *BUILTINS])
     workloads = dict(frozen.workloads)
     for name in (name for name in axes["workload"] if name not in workloads):  # a built-in, like those that it has
         like = next(iter(frozen.workloads.values()))

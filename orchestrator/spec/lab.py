@@ -51,7 +51,7 @@ def check_placeholders(document: Document, location: Location, texts: Iterable[s
 
 def read_stack(document: Document, location: Location, section: StackSection, hosts: Iterable[Host]) -> Stack:
     known = {*DEVICE_PLACEHOLDERS, *backend_words(hosts, "placeholder")}
-    further = {"flash": {"bundle", "firmware"}, "triage": {"pid", "cell_id", "attempt", "workload"}}
+    further = {"flash": {"bundle", "firmware"}, "triage": {"pid", "cell_id", "attempt", "workload", "out"}}
     folder, commands = str(document.folder), {}
     for name, argv in section.commands or ():
         if argv:

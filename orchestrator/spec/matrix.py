@@ -47,15 +47,21 @@ class Matrix:
         self._keys = [point_key(point) for point in self._points]
         self._by_grid: dict[Grid, list[dict[str, str]]] = {}
 
-    def cells(self, device: Device, unsupported: Unsupported) -> Iterator[Cell]:
-        """One whole pass of the matrix, then the next repeat, so that a run cut short has covered it."""
+    def cells(self, device: Device, unsupported: Unsupported, *, first: bool = True) -> Iterator[Cell]:
+        """One whole pass of the matrix, then the next repeat, so that a run cut short has covered it.
+
+        A job for a whole host is a cell of its `first` device.
+        """
+        others = () if first else self._experiment.host_jobs
         own = {"host": device.host, "device": device.id, "board": device.board}
         points = self._points_for(device)
         reasons = [unsupported(device, point) for point in points]
         for repeat in range(1, self._experiment.repeats + 1):
             exclusions = self._exclusions(own | {"repeat": str(repeat)})
             for point, key, reason in zip(points, self._keys, reasons, strict=True):
-                if not (exclusions and any(all(point[a] in v for a, v in each) for each in exclusions)):
+                if point["workload"] not in others and not (
+                    exclusions and any(all(point[a] in v for a, v in each) for each in exclusions)
+                ):
                     yield Cell(cell_id(device.id, key, repeat), device, point, repeat, reason)
 
     def _exclusions(self, own: Mapping[str, str]) -> list[list[tuple[str, tuple[str, ...]]]]:
@@ -74,6 +80,7 @@ class Matrix:
         grid, workloads = device.max_grid or DEFAULT_GRID, self._experiment.workloads
         if grid not in self._by_grid:
             self._by_grid[grid] = [
-                point | {"grid": str(grid)} if workloads[point["workload"]].builtin else point for point in self._points
+                point | {"grid": str(grid)} if workloads[point["workload"]].takes_grid else point
+                for point in self._points
             ]
         return self._by_grid[grid]

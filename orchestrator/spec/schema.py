@@ -53,6 +53,8 @@ class TimeoutsSection(AttemptTimeouts):
     """Silence between driver and host before either gives the other up. Default 30s."""
     lost: f.Duration | None = None
     """The wait for a lost host to come back. Default 15m."""
+    together: f.Duration | None = None
+    """The wait of a host's devices for one that is busy, lost, being reset or slow to start. Default 1m."""
 
 
 class CommandsSection(Section):
@@ -111,7 +113,7 @@ class WorkloadSection(Section):
     function: f.Text | None = None
     """FILE.py:NAME, a function that takes the job."""
     builtin: f.Name | None = None
-    """ff1, ff1_gelu or lm_head, under another name."""
+    """ff1, ff1_gelu, lm_head, memory or link, under another name."""
     progress: f.CounterPattern | None = None
     """Captures a command's counter."""
     alive: f.Pattern | None = None
@@ -122,6 +124,12 @@ class WorkloadSection(Section):
     """A line that matches makes the attempt an error: no fault of the device, and no pass."""
     success: f.Pattern | None = None
     """A line must match, or the attempt is an error."""
+    digest: f.Pattern | None = None
+    """Captures what must be the same on every device, such as a checksum."""
+    together: bool | None = None
+    """A host's devices take each point at the same time. Default: the experiment's."""
+    per: Annotated[Literal["device", "host"], BeforeValidator(f.folded)] = "device"
+    """With host, it runs once, and holds all of the host's devices."""
     metrics: dict[f.Name, Metric] = {}
     error_exit_codes: f.Many[f.Whole] = []
     """Exit codes that are no fault of the device."""
@@ -145,13 +153,23 @@ class WorkloadSection(Section):
     pulse: PulseSection | None = None
 
 
+def _for_all_boards(value: object) -> object:
+    return value if isinstance(value, dict) else {ALL_BOARDS: value}
+
+
+ALL_BOARDS = "*"
+Floor = Annotated[
+    dict[f.Name, f.Number], BeforeValidator(_for_all_boards, json_schema_input_type=f.Number | dict[f.Name, f.Number])
+]
+
+
 class OutliersSection(Section):
     suspect: f.Share | None = None
     """Worse than peers by more than this is suspect. Default 5%."""
     slow: f.Share = 0.10
     """Worse than peers or the baseline by more than this is slow. Default 10%."""
-    floor: dict[f.Name, f.Number] = {}
-    """By metric, the worst value that is not slow."""
+    floor: dict[f.Name, Floor] = {}
+    """By metric, or by board and metric, the worst value that is not slow."""
     baseline: f.Text | None = None
     """An earlier run's folder, or a table."""
     rule: Annotated[Literal["median", "dcgm"], BeforeValidator(f.folded)] = "median"
@@ -165,6 +183,10 @@ class FlawsSection(Section):
     resists_resets: f.Whole = 0
     noise_mv: f.Number | None = None
     weak_on: dict[f.Name, f.Number] = {}
+    wrong_bit: bool = False
+    bad_word: bool = False
+    pcie_width: f.Count = 16
+    fade: f.Share = 0
 
 
 class DeviceSection(Section):
@@ -228,11 +250,17 @@ class ExperimentFile(Section):
     iterations: f.Count | None = None
     """Default 1000; for a built-in or function with a `duration`, as many as fit."""
     repeats: f.Count = 1
+    together: bool = False
+    """A host's devices take each point at the same time."""
     env: f.Env = {}
     before: f.Argv | None = None
     """Runs before each attempt."""
     after: f.Argv | None = None
     """Runs after each attempt, even one that hung."""
+    on_failure: f.Argv | None = None
+    """Runs on the driver's machine after each attempt that failed."""
+    on_finish: f.Argv | None = None
+    """Runs on the driver's machine once the report is written."""
     files: f.Many[f.Text] = []
     """Files and folders to ship to remote hosts."""
     timeouts: TimeoutsSection | None = None
@@ -261,7 +289,7 @@ def validate(kind: type[S], document: Document) -> S:
 
 
 def _explain(document: Document, details: ErrorDetails) -> InputError:
-    location = tuple(part for part in details["loc"] if part != "[key]")
+    location = tuple(part for part in details["loc"] if part not in ("[key]", ALL_BOARDS))
     context, found = details.get("ctx", {}), f.describe(details["input"])
     match details["type"]:
         case "key":

@@ -16,8 +16,9 @@ from orchestrator.model.vocabulary import GRID_PLACEHOLDERS
 from orchestrator.spec.document import Document, Location
 from orchestrator.spec.schema import AttemptTimeouts, ExperimentFile, WorkloadSection
 from orchestrator.workloads import function as functions
-from orchestrator.workloads import matmul, units
+from orchestrator.workloads import matmul, memory, units
 
+BUILTINS = (*matmul.NAMES, *memory.NAMES)
 DEFAULT_ITERATIONS = 1000
 PATTERNLESS_TOTAL_S = 3600.0
 _KINDS = ("command", "function", "builtin")
@@ -68,6 +69,9 @@ def read_workload(
         alive=section.alive,
         error=section.error,
         success=section.success,
+        digest=section.digest,
+        together=file.together if section.together is None else section.together,
+        per_host=section.per == "host",
         duration_s=None if kind == "builtin" else _duration_s(document, (*here, "duration"), section, timeouts),
     )
     if section.command:
@@ -79,8 +83,15 @@ def read_workload(
     if kind == "function":
         return _with_function(document, (*here, "function"), workload, section, local)
     builtin = (section.builtin or name).casefold()
-    if builtin not in matmul.NAMES:
-        raise document.error((*here, "builtin"), f"{builtin!r} is not built in. {suggest(builtin, matmul.NAMES)}")
+    if builtin not in BUILTINS:
+        raise document.error((*here, "builtin"), f"{builtin!r} is not built in. {suggest(builtin, BUILTINS)}")
+    if workload.per_host:
+        raise document.error((*here, "per"), "a built-in runs on one device. To load them all, use `together: true`.")
+    if builtin in memory.NAMES:
+        for key in sorted(section.model_fields_set.intersection(_ONLY_FOR["builtin"])):
+            raise document.error((*here, key), f"only a matmul reads this, and {name} is the built-in {builtin}.")
+        if not (section.iterations or file.iterations or timed):
+            workload = replace(workload, iterations=memory.DEFAULT_ITERATIONS[builtin])
     return replace(workload, builtin=builtin, params=section.params | _settings(document, here, section))
 
 
@@ -149,7 +160,13 @@ def preload_warning(experiment: Experiment, workload: Workload) -> str | None:
         [name for kind in kinds if kind.preload for name in kind.packages] if workload.builtin else workload.preload
     )
     varying = {axis for axis, values in experiment.axes.items() if values[1:]} - {"firmware", "board", "workload"}
-    varying |= {"cell_id", "attempt", *["repeat"] * (experiment.repeats > 1), *GRID_PLACEHOLDERS * ("grid" in varying)}
+    varying |= {
+        "cell_id",
+        "attempt",
+        "out",
+        *["repeat"] * (experiment.repeats > 1),
+        *GRID_PLACEHOLDERS * ("grid" in varying),
+    }
     names = [name for name, text in (experiment.env | workload.env).items() if varying.intersection(names_in([text]))]
     if not (modules and names):
         return None
@@ -163,7 +180,7 @@ def preload_warning(experiment: Experiment, workload: Workload) -> str | None:
 
 
 def _kind(document: Document, here: Location, name: str, section: WorkloadSection) -> str:
-    kinds = [kind for kind in _KINDS if getattr(section, kind)] or (["builtin"] if name in matmul.NAMES else [])
+    kinds = [kind for kind in _KINDS if getattr(section, kind)] or (["builtin"] if name in BUILTINS else [])
     if len(kinds) != 1:
         raise document.error(here, "give exactly one of `command`, `function` and `builtin`.")
     for kind, keys in _ONLY_FOR.items():

@@ -24,6 +24,7 @@ from orchestrator.schedule.core import Output
 from orchestrator.schedule.scheduler import STOPPED, Scheduler
 from orchestrator.schedule.state import Decide, Policy
 from orchestrator.sweep.budget import Budget
+from orchestrator.sweep.hooks import Hooks
 from orchestrator.sweep.observer import Contained, Pace, describe
 from orchestrator.sweep.options import DriverOptions
 from orchestrator.sweep.signals import counted_interrupts
@@ -49,6 +50,7 @@ class Sweep:
     ) -> None:
         created = history.created
         self._recorder, self._history = Recorder(journal, history), history
+        self.hooks = Hooks(created.experiment, self._recorder.folder, observer.notice)
         self._planner, self._to_run = planner, to_run
         self._options, self._observer = options, observer
         self._scheduler = Scheduler(
@@ -136,6 +138,8 @@ class Sweep:
         match event:
             case events.Progress():
                 self._recorder.progress(event)
+            case events.Ended() | events.Acquired() if event.artifacts:
+                self._keep_artifacts(event.artifacts)
             case events.Checked() | events.Flashed() | events.PowerCycled() if event.log:
                 self._recorder.device_log(event.device, event.log)
             case events.Refused() if event.log:
@@ -146,6 +150,15 @@ class Sweep:
                 busy = isinstance(event, events.Busy)
                 what = f"busy, held by {event.holder}" if isinstance(event, events.Busy) else f"lost: {event.reason}"
                 self._observer.notice(f"{event.device} is {what}. {'Waiting for it' if busy else 'Trying again'}.")
+
+    def _keep_artifacts(self, found: events.Artifacts) -> None:
+        entry = self._history.cells.get(found.cell_id)
+        attempt = next((each for each in (entry.attempts if entry else ()) if each.number == found.attempt), None)
+        if attempt and not attempt.has_artifacts:
+            self._recorder.artifacts(found)
+            if found.left_out:
+                where = self._recorder.folder / attempt.artifacts / events.LEFT_OUT
+                self._observer.notice(f"warning: some files of {attempt.cell} did not come back: see {where}")
 
     def _carry_out(self, outputs: Sequence[Output], log: str = "") -> None:
         questions = [output for output in outputs if isinstance(output, Decide)]
@@ -166,7 +179,9 @@ class Sweep:
                 if (notice := describe(output)) and not self._repeats(output, notice):
                     self._observer.notice(notice)
         for question in questions:
-            decision, inferred = self._search.decide(question.device, question.label, question.spent)
+            decision, inferred = self._search.decide(
+                question.device, question.label, question.spent, question.out_of_reach
+            )
             self._carry_out(inferred)
             tasks, undecided = self._to_run.assignment(self._history, question.device, decision.steps)
             self._carry_out(self._scheduler.assign(question.device, tasks, undecided, time.monotonic()))
@@ -183,12 +198,14 @@ class Sweep:
         if log:
             self._recorder.attempt_log(outcome.cell_id, outcome.attempt, log)
         self._recorder.record(record)
-        cell = self._history.cells[outcome.cell_id].cell
+        self.hooks.attempt_ended(attempt := self._history.attempt(outcome.cell_id, outcome.attempt))
+        cell = attempt.cell
         if outcome.status is not Status.PASSED and self._history.created.experiment.search:
             self._carry_out(self._search.decide(cell.device.id)[1])  # now: a recovery may take long, or never end
         if not record.provisional:
             self._pace.ended(cell.device.id, outcome.status, time.monotonic())
-            self._observer.attempt_ended(cell, outcome)
+            tried = attempt.short and outcome.status is Status.PASSED
+            self._observer.attempt_ended(cell, replace(outcome, reason="a short try") if tried else outcome)
 
     def _host_found(self, found: Inventory) -> None:
         self._awaited.discard(found.host)
@@ -269,6 +286,7 @@ class Sweep:
     def _tick(self) -> None:
         now_s, folder = time.monotonic(), self._recorder.folder
         self._recorder.check()
+        self.hooks.poll()
         if (at_once := self._budget.due(now_s)) is not None and not self._interrupted:
             self._observer.notice(f"{self._budget.reason}: stopping {'at once' if at_once else 'at the next piece'}")
             self._end_work(at_once, self._budget.reason)

@@ -17,6 +17,7 @@ from orchestrator.schedule.state import Phase, Slot
 _ACTIVITIES = {
     Phase.ACQUIRING: "starting",
     Phase.CHECKING: "health check",
+    Phase.GATHERING: "waiting for its host's others",
     Phase.RESETTING: "resetting",
     Phase.RESETTING_HOST: "resetting its host",
     Phase.RESTING: "resetting",

@@ -97,3 +97,10 @@ def test_a_search_finds_the_largest_of_200_sizes_that_fits(tmp_path, gpu):
     print(f"{last.mib} of {total_mib} MiB fit, found in {len(attempts)} attempts")
     assert (last.status, beyond.status, len(attempts) <= 30) == ("passed", "crashed", True)
     assert "out of memory" in beyond.reason and total_mib - last.mib_num < 3 * step
+
+
+def test_digests_repeat_from_process_to_process(tmp_path, gpu):
+    assert run(tmp_path, gpu, matrix={"workload": ["ff1", "memory", "link"]}, iterations=3, repeats=2) == 0
+    digests = table(tmp_path, "attempts").groupby("workload")["digest"].agg(set)
+    print(digests.to_dict())
+    assert [len(found - {None}) for found in digests] == [1, 1, 1]

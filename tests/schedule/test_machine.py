@@ -7,7 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
-from orchestrator.model import records
+from orchestrator.model import orders, records
 from orchestrator.model.device import Device, Inventory
 from orchestrator.model.grid import Grid
 from orchestrator.model.release import FORMAT
@@ -46,6 +46,9 @@ class SearchedLab(machine.PlayedLab):
             fails_when={"firmware": "high"} if bisects else {},
             search=True,
         )
+        self.plan(frozen, coarse_first)
+
+    def plan(self, frozen, coarse_first):
         self.history = History(records.RunCreated(FORMAT, RUN_ID, frozen), 0)
         self.coarse_first, self.found, self.drivers = coarse_first, inventories(without={"a3"}), 0
         for inventory in self.found:
@@ -72,7 +75,9 @@ class SearchedLab(machine.PlayedLab):
             if isinstance(output, records.CellsInferred):
                 self.accounted.update(cell_id for inferred, ids in output.changes if inferred for cell_id in ids)
         for question in (output for output in outputs if isinstance(output, Decide)):
-            decision, inferred = self.search.decide(question.device, question.label, question.spent)
+            decision, inferred = self.search.decide(
+                question.device, question.label, question.spent, question.out_of_reach
+            )
             self.take(inferred)
             tasks, undecided = self.to_run.assignment(self.history, question.device, decision.steps)
             self.take(self.scheduler.assign(question.device, tasks, undecided, self.now_s))
@@ -100,12 +105,12 @@ class SearchedLab(machine.PlayedLab):
 
     def grown(self, growth):
         old = self.history.created.experiment
-        longer = replace(old.workloads["ff1"], iterations=2 * old.workloads["ff1"].iterations)
+        longer = {name: replace(each, iterations=2 * each.iterations) for name, each in old.workloads.items()}
         changes = {
             "grid": {"axes": old.axes | {"grid": ("2x8", "4x8", "6x8", "8x4", "8x8")}},
             "firmware": {"axes": old.axes | {"firmware": tuple(LABELS)}},
             "repeats": {"repeats": 2},
-            "iterations": {"workloads": {"ff1": longer}},
+            "iterations": {"workloads": longer},
         }
         return replace(old, **changes.get(growth, {}))
 
@@ -121,7 +126,10 @@ class SearchedLab(machine.PlayedLab):
             return list(LABELS).index(each.cell.firmware), Grid.parse(each.cell.point["grid"]).cores
 
         (build, cores), bisects = place(entry), "firmware" in self.history.created.experiment.fails_when
-        related = [(each, *place(each)) for each in entries if bisects or each.cell.firmware == entry.cell.firmware]
+        alike = [
+            e for e in entries if all(e.cell.point.get(a) == entry.cell.point.get(a) for a in ("workload", "together"))
+        ]
+        related = [(each, *place(each)) for each in alike if bisects or each.cell.firmware == entry.cell.firmware]
         if entry.status is Status.INFERRED_PASS:
             assert any(e.own_status is Status.PASSED and b >= build and c >= cores for e, b, c in related)
             assert not any(e.own_status in FAILED_CELL and b == build and c <= cores for e, b, c in related)
@@ -130,6 +138,42 @@ class SearchedLab(machine.PlayedLab):
                 e.counted() and e.own_status is not Status.PASSED and b <= build and c <= cores for e, b, c in related
             )
         assert entry.own_status in NO_VERDICT or entry.status is entry.own_status
+
+
+class LoadedLab(SearchedLab):
+    """Devices take points together or alone, and a job has the whole host."""
+
+    @initialize(lab=machine.LABS, search=st.booleans())
+    def begin(self, lab, search):
+        self.set_up(**lab)
+        workload = replace(self.frozen.workloads["ff1"], builtin=None)
+        axes = {
+            "workload": ("job", "ff1"),
+            "firmware": ("old", "new"),
+            "together": ("no", "yes"),
+            "grid": ("2x8", "8x8"),
+        }
+        workloads = {"ff1": workload, "job": replace(workload, name="job", per_host=True)}
+        self.whole = set()
+        self.plan(replace(self.frozen, axes=axes, workloads=workloads, together_axis=True, search=search), False)
+
+    def grown(self, growth):
+        return self.history.created.experiment if growth in ("grid", "firmware") else super().grown(growth)
+
+    def check_order(self, order):
+        super().check_order(order)
+        others = set(machine.HOSTS[machine.HOST_OF[order.device]]) - {order.device}
+        running = [each for d in others if isinstance(each := self.pending.get(d), orders.Launch)]
+        if isinstance(order, orders.Acquire):
+            (self.whole.add if order.whole_host else self.whole.discard)(order.device)
+            assert not (order.whole_host and others & {*self.leased, *self.pending})
+            assert not any(each.point["workload"] == "job" for each in running)
+        if isinstance(order, orders.Launch):
+            assert (order.point["workload"] == "job") == (order.device in self.whole)
+            assert all(each.meeting == order.meeting and each.point == order.point for each in running)
+            assert order.point["together"] == "yes" or not running
+            if order.device in self.whole:
+                assert not others & {*self.free, *self.quarantined}
 
 
 def play_to_the_end(lab, ending, **begin):
@@ -154,3 +198,5 @@ TestPlayedLab = machine.PlayedLab.TestCase
 TestPlayedLab.settings = settings(max_examples=150, stateful_step_count=60)
 TestSearchedLab = SearchedLab.TestCase
 TestSearchedLab.settings = settings(max_examples=60, stateful_step_count=40)
+TestLoadedLab = LoadedLab.TestCase
+TestLoadedLab.settings = TestSearchedLab.settings

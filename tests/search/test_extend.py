@@ -2,10 +2,14 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from orchestrator.model.errors import InputError
+from orchestrator.planning.extension import extended
 from tests.results.test_format import KEPT
+from tests.search.labs import study
 from tests.support import sh, shell_host
 
 WORK = {"w": {"command": sh("echo {device} {n} {iterations} >> ran; test {n} != 9")}}
@@ -87,3 +91,39 @@ def test_a_released_run_whose_file_is_gone(lab):
     assert set(cells.query("grid == '2x2'")["status"]) == {"passed"}
     assert cells.set_index("cell_id")["status"][before["cell_id"]].tolist() == before["status"].tolist()
     assert json.loads(lab("report", "run", "--format", "json").stdout)["exit_code"] == 1
+
+
+def grown(axis, old, new):
+    before, _ = study({axis: old}, {axis: "high"})
+    return " ".join(extended(before, replace(before, axes=before.axes | {axis: tuple(new)})).axes[axis])
+
+
+@pytest.mark.parametrize(
+    ("axis", "old", "new", "joined"),
+    [
+        ("firmware", "a e i m", "e f g i", "a e f g i m"),
+        ("firmware", "1.1 1.9 1.13", "1.10", "1.1 1.9 1.10 1.13"),
+        ("mode", "low high max", "min low", "min low high max"),
+        ("mv", "6 7", "6.0 6.5", "6 7 6.5"),
+        ("firmware", "a e i", "f", "List them all"),
+        ("mode", "low high max", "max mid low", "List them all"),
+        ("mv", "40 30", "40 30 auto", "must be a number"),
+    ],
+)
+def test_a_new_value_takes_its_place_along_a_direction_or_is_refused(axis, old, new, joined):
+    try:
+        assert grown(axis, old.split(), new.split()) == joined
+    except InputError as error:
+        assert joined in str(error)
+
+
+def test_longer_short_tries_find_a_hole_and_an_excluded_device_runs_no_more(lab):
+    hole = {"w": {"command": sh("echo {device} >> ran; test {n} -lt 7 -a '(' {n} != 3 -o {iterations} -lt 500 ')'")}}
+    keys = {"fails_when": {"n": "high"}, "search": True, "workloads": hole, "hosts": {"h": shell_host("A1", "A2")}}
+    lab.experiment(matrix={"n": {"from": 1, "to": 9}}, **keys)
+    assert "safe up to n=6" in lab.run("--set", "iterations=1000", code=1).stdout
+    ran(lab)
+    lab.experiment(matrix={"n": [6.5]}, exclude=[{"device": "A2"}], **keys)
+    said = lab("extend", "run", "--set", "iterations=100000", code=1).stdout
+    assert "safe up to n=2" in said and "`--set iterations=1000` from an earlier command" in said
+    assert set(ran(lab)) == {"A1"}

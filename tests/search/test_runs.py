@@ -188,3 +188,32 @@ def test_the_conclusion_of_a_shmoo_with_an_unsafe_row_gives_the_span_of_its_limi
     lab.run(code=1)
     said = "it is safe up to mhz=1 at mv=740, up to mhz=9 at mv=900, and has no safe mhz shown at 1 of the 10"
     assert any(said in claim["text"] for claim in report(lab)["claims"])
+
+
+def test_a_bisection_passes_over_a_build_that_does_not_take_and_names_each_devices_own(lab):
+    lab.write("now", "1")
+    commands = {"firmware": ["cat", "now"], "flash": sh("test {firmware} = 5 || echo {firmware} > now")}
+    lab.experiment(
+        hosts={"h": shell_host("A3", "A7", commands=commands)},
+        matrix={"firmware": {"from": 1, "to": 8}},
+        workloads={"w": {"command": sh("test A{firmware} '<' {device}")}},
+        fails_when={"firmware": "high"},
+        search=True,
+    )
+    lab.run("--flash", code=1)
+    assert [(each["firmware"], each["devices"]) for each in report(lab)["first_bad_builds"]] == [
+        ("3", ["A3"]),
+        ("7", ["A7"]),
+    ]
+
+
+def test_a_search_that_is_cut_short_says_how_far_its_short_tries_got_and_compare_counts_what_ran(lab):
+    work = {"w": {"command": sh("test {n} -lt $(cat edge) || exit 1; test {iterations} -lt 1000 || sleep $(cat slow)")}}
+    lab.experiment(matrix={"n": {"from": 1, "to": 9}}, workloads=work, fails_when={"n": "high"}, search=True)
+    lab.write("edge", "7"), lab.write("slow", "0")
+    lab("run", "e.yaml", "--out", "before", code=1)
+    lab.write("edge", "4"), lab.write("slow", "100")
+    lab.run("--budget", "15s", code=1)
+    assert "short tries have passed as far as A1 w n=3" in report(lab)["conclusion"]
+    counts = json.loads(lab("compare", "before", "run", "--json", code=1).stdout)["counts"]
+    assert (counts["new_failure"], counts["fails_in_both"], counts["inferred"]) == (1, 1, 4)

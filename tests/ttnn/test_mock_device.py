@@ -57,6 +57,16 @@ def test_one_card_one_chip_upstream_shapes_and_mitigations(lab, vendor_python):
     assert lab.column("status", ["card", "chip"])["2", "5"] == "unsupported"
 
 
+def test_memory_and_link_allocate_and_copy_on_every_chip(lab, vendor_python):
+    hosts = {b: {"python": vendor_python, "options": {"mock": b}, "backend": "tenstorrent"} for b in ("n150", "n300")}
+    lab.experiment(hosts=hosts, matrix={"workload": ["memory", "link"]}, iterations=2)
+    lab.run()
+    assert all(said["output"].startswith("not checked") for _, said in notes(lab))
+    tested_gb = lab.table("cells").query("workload == 'memory'").set_index("board")["tested_gb"]
+    assert tested_gb["n150"] > 0.9 * 12 and tested_gb["n300"] > 0.9 * 24
+    assert set(lab.table("metrics")["metric"]) == {"tested_gb"}
+
+
 def drive(vendor_python, folder, descriptor, *cases, **env):
     env |= {"TT_METAL_CACHE": str(folder), "TT_METAL_INSPECTOR_RPC": "0", "OMPI_MCA_btl": "self"}
     env |= {"TT_METAL_MOCK_CLUSTER_DESC_PATH": str(descriptor), "PYTHONPATH": str(REPO)}

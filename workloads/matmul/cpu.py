@@ -27,6 +27,12 @@ class CpuMatmul(TorchMatmul):
             if self.gelu:
                 torch.ops.aten.gelu_(self.output, approximate="tanh")
 
+    def digest(self) -> tuple[str, str]:
+        """Every CPU is the board `cpu`, but the order of a sum follows its model and its threads."""
+        with open("/proc/cpuinfo") as lines:
+            model = sorted({line.strip() for line in lines if line.startswith(("model", "CPU part", "cache size"))})
+        return self.first_hash(), f"{model} {torch.backends.cpu.get_cpu_capability()} {torch.get_num_threads()}"
+
 
 @contextmanager
 def open_engine(settings: Settings, options: dict[str, Any], job: Job) -> Iterator[Engine]:

@@ -67,23 +67,22 @@ class CudaMatmul(TorchMatmul):
         constants = tiling.constants(self._block, bits, self.gelu)
         options = {**constants, "num_warps": tiling.warps, "num_stages": tiling.stages}
         grid = (len(self._sm_ids), 1, 1)
-        torch.cuda.synchronize()  # so that an earlier fault of the GPU is not taken for the compiler's
-        try:
-            matmul.warmup(*arguments, grid=grid, **options)[grid]  # indexing loads it
-        except OutOfResources:
-            return None
-        except Exception as error:
-            if "[CUDA]" in str(error):  # the driver's, not the compiler's
-                raise
-            raise SetupError(
-                f"Triton could not build the kernel (it needs a C compiler and Python's headers): {error}"
-            ) from error
+        with compiling():
+            try:
+                matmul.warmup(*arguments, grid=grid, **options)[grid]  # indexing loads it
+            except OutOfResources:
+                return None
         return partial(matmul[grid], *arguments, **options)
 
     def run(self, iterations: int) -> None:
         for _ in range(iterations):
             self.launch()
         torch.cuda.synchronize()
+
+    def digest(self) -> tuple[str, str]:
+        """torch's random inputs depend on the number of SMs."""
+        gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
+        return self.first_hash(), f"{gpu.name} {gpu.multi_processor_count} {self.tiling}"
 
     def piece_s(self) -> float:
         return PIECE_S
@@ -134,19 +133,38 @@ def _select_gpu(uuid: str) -> None:
 
 
 @contextmanager
+def on_gpu(uuid: str) -> Iterator[None]:
+    """For every built-in. A fault of the lab inside it becomes a SetupError."""
+    try:
+        _select_gpu(uuid)
+        if importlib.util.find_spec("triton") is None:
+            raise SetupError("the built-in workloads need Triton on a GPU: pip install triton")
+        yield
+    except RuntimeError as error:
+        if _LAB_FAULTS.search(str(error)):
+            raise SetupError(str(error).splitlines()[0]) from error
+        raise
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    torch.cuda.synchronize()  # so that an earlier fault of the GPU is not taken for the compiler's
+    try:
+        yield
+    except Exception as error:
+        if "[CUDA]" in str(error) or "CUDA error" in str(error):  # the driver's, not the compiler's
+            raise
+        message = f"Triton could not build the kernel (it needs a C compiler and Python's headers): {error}"
+        raise SetupError(message) from error
+
+
+@contextmanager
 def open_engine(settings: Settings, options: dict[str, Any], job: Job) -> Iterator[Engine]:
     dtype = settings.dtype or "bf16"
     job.note("dtype", dtype)
-    try:
-        _select_gpu(options["uuid"])
-        if importlib.util.find_spec("triton") is None:
-            raise SetupError("the built-in workloads need Triton on a GPU: pip install triton")
+    with on_gpu(options["uuid"]):
         engine = CudaMatmul(settings, dtype)
         job.note("tiling", str(engine.tiling))
         yield engine
         job.note("sms", str(len(engine.sm_ids())))
         print(f"the last iteration ran on SMs {sorted(engine.sm_ids())}", flush=True)
-    except RuntimeError as error:
-        if _LAB_FAULTS.search(str(error)):
-            raise SetupError(str(error).splitlines()[0]) from error
-        raise

@@ -37,6 +37,10 @@ class Engine(ABC):
         An engine that can tell may also name those where an output since the last call did.
         """
 
+    def digest(self) -> tuple[str, str] | None:
+        """A hash of the first output, and a name for all that it depends on beside the cell and the software."""
+        return None
+
     def now_s(self) -> float:
         return time.perf_counter()
 
@@ -56,12 +60,18 @@ def soak(engine: Engine, settings: Settings, job: Job) -> None:
     engine.run(1)  # the warm-up: it compiles, and is not timed
     if engine.computes:
         _check_reference(engine, job)
+        if digest := engine.digest():
+            job.send("digest", *digest)
     else:
         job.note("output", "not checked: the device computes nothing")
     checks = _Checks(engine, settings, job)
+    since_start_s = job.meet()
+    start_s = time.perf_counter() - since_start_s
     job.progress(1)
+    time.sleep(max(0.0, start_s - time.perf_counter()))
 
     began_s = engine.now_s()
+    pulses_s = began_s - (time.perf_counter() - start_s) * job.meets  # where the host's common clock began
     done, busy_s, estimated_at = 1, 0.0, 1
     traced = (done, busy_s)
 
@@ -74,7 +84,7 @@ def soak(engine: Engine, settings: Settings, job: Job) -> None:
             job.metric("tflops", tflops())
 
     while done < job.iterations and engine.now_s() - began_s < (settings.duration_s or math.inf):
-        load_s = _wait_for_load(engine, settings, began_s)
+        load_s = _wait_for_load(engine, settings, began_s, pulses_s)
         # The first timings are rough, so a piece is at most a few times all that has been timed.
         piece = min(4 * (done - 1), round(load_s * (done - 1) / max(busy_s, 1e-9)))
         count = min(max(1, piece), job.iterations - done, checks.iterations_to_next(done))
@@ -97,7 +107,7 @@ def soak(engine: Engine, settings: Settings, job: Job) -> None:
     conclude()
 
 
-def _wait_for_load(engine: Engine, settings: Settings, began_s: float) -> float:
+def _wait_for_load(engine: Engine, settings: Settings, began_s: float, pulses_s: float) -> float:
     """Sit out the idle part of a pulse, and return how long the next piece may last."""
     elapsed_s = engine.now_s() - began_s
     left_s = max(0.0, (settings.duration_s or math.inf) - elapsed_s)
@@ -105,7 +115,7 @@ def _wait_for_load(engine: Engine, settings: Settings, began_s: float) -> float:
     if period_s is None:
         return min(engine.piece_s(), left_s)
     on_s = period_s * settings.pulse_duty
-    phase_s = elapsed_s % period_s
+    phase_s = (elapsed_s + began_s - pulses_s) % period_s
     if phase_s < on_s:
         return min(engine.piece_s(), left_s, on_s - phase_s)
     off_s = period_s - phase_s

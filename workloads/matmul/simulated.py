@@ -1,5 +1,6 @@
 """The simulated back end's engine. Its clock is the model's, but its hang is a process that really stops."""
 
+import hashlib
 import math
 import os
 import random
@@ -17,6 +18,7 @@ from .shapes import shape_for
 from .tenstorrent_plan import FF1_BLOCK, LM_HEAD_BLOCK
 
 PIECES = 20
+FADES_AFTER = 0.6  # of an attempt
 
 
 class SimulatedMatmul(Engine):
@@ -32,7 +34,7 @@ class SimulatedMatmul(Engine):
         self._corrupts_after = self._iterations_until(options["corrupt_rate"])
         tflops = options["tflops_per_chip"] * self._random.uniform(0.998, 1.002)
         self._iteration_s: float = self.shape.flop / (tflops * 1e12)
-        self._done = 0
+        self._done, self._duration_s = 0, settings.duration_s
         self._clock_s = 0.0
 
     def _iterations_until(self, rate: float) -> float:
@@ -41,8 +43,10 @@ class SimulatedMatmul(Engine):
     def run(self, iterations: int) -> None:
         if self._done + iterations > self._hangs_after:
             self._hang()
+        duration_s = self._duration_s or math.inf
+        late = max(self._done / self._job.iterations, self._clock_s / duration_s) > FADES_AFTER
         self._done += iterations
-        self._clock_s += iterations * self._iteration_s
+        self._clock_s += iterations * self._iteration_s / max(1e-3, 1 - self._options["fade"] * late)
         time.sleep(self._options["cell_s"] * iterations / self._job.iterations)
 
     def _hang(self) -> None:
@@ -62,6 +66,10 @@ class SimulatedMatmul(Engine):
         self._corrupts_after = self._done + self._iterations_until(self._options["corrupt_rate"])
         return [self.chips - 1]
 
+    def digest(self) -> tuple[str, str]:
+        output = f"{self.shape} {self._options['wrong_bit']}"
+        return hashlib.sha256(output.encode()).hexdigest()[:32], ""
+
     def now_s(self) -> float:
         return self._clock_s
 
@@ -69,7 +77,7 @@ class SimulatedMatmul(Engine):
         self._clock_s += seconds
 
     def piece_s(self) -> float:
-        return self._iteration_s * self._job.iterations / PIECES
+        return min(self._iteration_s * self._job.iterations, self._duration_s or math.inf) / PIECES
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Inputs and checks of the engines that keep their matrices in torch tensors."""
 
+import hashlib
+
 import torch
 
 from .loop import Engine
@@ -66,6 +68,9 @@ class TorchMatmul(Engine):
             self._log_change()
         self.output.fill_(torch.nan)  # so that the next check sees an element that was not written
         return [] if same else [0]
+
+    def first_hash(self) -> str:
+        return hashlib.sha256(self._first.view(torch.uint8).cpu().numpy().data).hexdigest()[:32]
 
     def _log_change(self) -> None:
         """Put in the log where the output differs: one flipped bit and a lost tile are different faults."""

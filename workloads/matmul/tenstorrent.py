@@ -81,6 +81,11 @@ class TenstorrentMatmul(Engine):
         self._next_set()
         return changed
 
+    def digest(self) -> tuple[str, str]:
+        """Chips that agree count once, since ttnn may number them otherwise on another device."""
+        outputs = [sorted(set(by_chip.values())) for by_chip in self._first_digests]
+        return hashlib.sha256(repr(outputs).encode()).hexdigest()[:32], ""
+
     def _outputs(self) -> Iterator[tuple[int, Matrix]]:
         return ((chip, to_matrix(part)) for chip, part in self._op.parts(self._output).items())
 
@@ -125,10 +130,11 @@ def open_engine(settings: Settings, options: dict[str, Any], job: Job) -> Iterat
     job.note("scaling", settings.scaling)
     job.note("dispatch", "ethernet" if options["ethernet_dispatch"] else "worker")
     job.note("cards", ",".join(options["cards"]))
-    mesh = _open_mesh(options)
+    mesh = open_mesh(options)
     try:
         job.note("chips", ",".join(map(str, sorted(mesh.get_device_ids()))))
-        _require_fit(mesh, settings, options)
+        require_all_chips(mesh, options)
+        _require_fit(mesh, settings)
         # Off by default until mid-2025. Without it the host builds each iteration anew, and the chips mostly wait.
         mesh.enable_program_cache()
         yield TenstorrentMatmul(mesh, plan, settings, computes=not options["mock"])
@@ -140,7 +146,7 @@ def open_engine(settings: Settings, options: dict[str, Any], job: Job) -> Iterat
         ttnn.close_mesh_device(mesh)
 
 
-def _open_mesh(options: dict[str, Any]) -> Any:
+def open_mesh(options: dict[str, Any]) -> Any:
     _require_pin(options)
     if not options["mock"] and (fake := FAKE_DEVICE_VARIABLES & os.environ.keys()):
         raise SetupError(f"{min(fake)} is set, so ttnn would not run on the card. Unset it.")
@@ -178,12 +184,15 @@ def _require_pin(options: dict[str, Any]) -> None:
     os.environ.pop("TT_VISIBLE_DEVICES", None)
 
 
-def _require_fit(mesh: Any, settings: Settings, options: dict[str, Any]) -> None:
+def require_all_chips(mesh: Any, options: dict[str, Any]) -> None:
     wanted = options["chips"] if options["chip"] is None else 1
     if mesh.get_num_devices() != wanted:
         raise SetupError(
             f"ttnn's mesh holds {mesh.get_num_devices()} of the {wanted} chips: check the cables, and run tt-topology"
         )
+
+
+def _require_fit(mesh: Any, settings: Settings) -> None:
     cores = mesh.compute_with_storage_grid_size()
     if settings.grid_x > cores.x or settings.grid_y > cores.y:
         raise SetupError(f"ttnn offers {cores.x}x{cores.y} cores, too few for {settings.grid_x}x{settings.grid_y}")

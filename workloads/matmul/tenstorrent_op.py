@@ -11,7 +11,7 @@ from .tenstorrent_plan import TILE, Plan
 
 Matrix = NDArray[np.float32]
 # Every ttnn converts torch's tensors, but only recent ones convert numpy's.
-_HAS_TORCH = importlib.util.find_spec("torch") is not None
+HAS_TORCH = importlib.util.find_spec("torch") is not None
 
 
 class Op:
@@ -69,7 +69,7 @@ class Op:
     def upload(self, matrix: Matrix, dtype: str) -> Any:
         """To the DRAM of every chip. Converted on the host: on the chip, that takes L1 which FF1 needs."""
         data, form, layout = matrix[None, None], getattr(ttnn, dtype), ttnn.TILE_LAYOUT
-        if _HAS_TORCH:
+        if HAS_TORCH:
             import torch
 
             mapper = ttnn.ReplicateTensorToMesh(self._mesh)
@@ -89,5 +89,5 @@ class Op:
 
 def to_matrix(part: Any) -> Matrix:
     """Widening to float32 loses no bit."""
-    wide = ttnn.to_torch(part).float().numpy() if _HAS_TORCH else ttnn.to_dtype(part, ttnn.float32).to_numpy()
+    wide = ttnn.to_torch(part).float().numpy() if HAS_TORCH else ttnn.to_dtype(part, ttnn.float32).to_numpy()
     return np.ascontiguousarray(wide[0, 0])

@@ -34,6 +34,7 @@ class TenstorrentBackend(Backend):
     placeholder_names = ("bdf", "node", "mesh", "inspector_port", "arch_yaml")
     axis_names = ("card", "chip")
     engine = "tenstorrent"
+    further_builtins = ("memory", "link")
     packages = ("ttnn",)  # not preloaded: it reads the pin from the environment, and must not be forked
     reset_after_crash = True  # cores that a dead workload left running pass every check
     phrases = PHRASES
@@ -114,6 +115,11 @@ class TenstorrentBackend(Backend):
         # Beside the runs' folders, so that a later run finds its kernels built.
         folder = Path(self.scratch).parent / "tenstorrent" / file_name(device.id)
         return make_pin(target, addresses, folder, self._sysfs.dev, self._options.mock)
+
+    def pin_all(self, devices: Sequence[Device], params: Mapping[str, str]) -> Pin:
+        """With the first device's cache, logs and inspector."""
+        cards = super().pin_all(devices, params).env["TT_VISIBLE_DEVICES"]
+        return Pin(self.pin(devices[0], params).env | {"TT_VISIBLE_DEVICES": cards})
 
     def holders(self, device: Device) -> list[str]:
         if device.simulated:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from orchestrator.backends.base import Phrases
 from orchestrator.host.attempt.capture import Capture, chip_number, chip_of, read_capture
+from orchestrator.host.attempt.digests import Digests
 from orchestrator.host.attempt.metric import MIN_MISSES, PatternMetric
 from orchestrator.host.attempt.pattern import Pattern
 from orchestrator.host.attempt.series import MIN_CLOCKED_S, Series, pace_trace
@@ -25,7 +26,7 @@ MAX_TRACES = 64
 MAX_NOTES = 100
 MAX_EXAMPLE_CHARS = 120
 SKEWING_PAUSE_S = 2.0
-_KEYS = ("progress", "alive", "mismatch", "error", "success")
+_KEYS = ("progress", "alive", "mismatch", "error", "success", "digest")
 _PHRASES = ("hang", "unopened")
 _Found = dict[str, list[re.Match[str]]]  # by a pattern's key, its matches in one line
 
@@ -37,10 +38,12 @@ class OutputParser:
         self.mismatch_at: int | None = None
         self.error: str | None = None  # the first line that the `error` pattern matched
         self.succeeded = False
+        self.ready = False  # a job is warm, and waits for its host's others
         self.hang: str | None = None  # the line in which the runtime gave up waiting for the device
         self.worked_since_hang = False
         self.unopened: str | None = None  # the line in which it could not open the device
         self.faulty_chips: set[int] = set()
+        self.digests = Digests()
         self.notes: dict[str, str] = {}
         self.job_state: tuple[str, ...] = ()  # of a job: began, finished, stopped, crashed or error
         self._rules, self._watchdog = workload.metrics, watchdog
@@ -200,6 +203,8 @@ class OutputParser:
             if (chip := chip_number(text := chip_of(match))) is None and text:
                 self._problems.setdefault(("mismatch", Problem.NO_CHIP_NUMBER), text)
             self._note_mismatch(_quote(line), chip)
+        for match in found.get("digest", ()):
+            self.digests.add(" ".join(filter(None, match.groups())) or match[0])
         self.succeeded |= "success" in found
         for metric in self._metrics:
             metric.read(line, found.get(metric.key, ()), CLOCK.now_s() - self._began_s, advanced)
@@ -236,6 +241,13 @@ class OutputParser:
             case "mismatch", str(text), int() | None as chip:
                 self.log.add(f"mismatch: {_of_chip(text, chip)}\n")
                 self._note_mismatch(text, chip_or_none(chip))
+            case ("ready",):
+                self.ready = True
+            case ("alive",):
+                self._watchdog.alive(CLOCK.now_s())
+            case "digest", str(text), str(scope):
+                self.digests.add(text)
+                self.digests.scope = scope
             case "note", str(name), str(text) if name in self.notes or len(self.notes) < MAX_NOTES:
                 self.notes[name] = text
             case "began" | "finished" | "stopped" | "crashed" | "error", *_:

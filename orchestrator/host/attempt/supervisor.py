@@ -10,6 +10,7 @@ from dataclasses import replace
 from orchestrator.backends import plug_ins, source_of
 from orchestrator.backends.base import BackendError
 from orchestrator.host.attempt.capture import chip_number
+from orchestrator.host.attempt.meeting import Meeting
 from orchestrator.host.attempt.output_parser import OutputParser
 from orchestrator.host.attempt.sampler import Sampler
 from orchestrator.host.attempt.verdict import StatusAndReason, has_begun, judge, never_opened
@@ -25,9 +26,8 @@ from orchestrator.model.device import Device
 from orchestrator.model.errors import own_fault
 from orchestrator.model.events import Ended, Progress
 from orchestrator.model.experiment import Command
-from orchestrator.model.grid import Grid
 from orchestrator.model.orders import Launch
-from orchestrator.model.placeholders import fill
+from orchestrator.model.placeholders import fill, names_in
 from orchestrator.model.status import FAILURES, Status
 from orchestrator.model.untrusted import checked, plain_text
 from orchestrator.workloads import units
@@ -49,6 +49,7 @@ class Launcher:
     def __init__(self, context: HostContext, device: Device) -> None:
         self.context, self.device = context, device
         self.sampler = Sampler(context.backend, device)
+        self.has_out = True  # an earlier attempt may have left its `{out}` folder
         self._template: Template | None = None
         # A host's own Python need not have a plug-in installed, so it is told where the engine's package lies.
         backend = context.backend
@@ -72,6 +73,9 @@ class Supervisor:
         self._launcher, self._order, self._sampler = launcher, order, launcher.sampler
         self._context, self._device, self._channel = launcher.context, launcher.device, launcher.context.channel
         self._workload = workload = self._context.experiment.workloads[order.point["workload"]]
+        self._devices = self._context.devices if workload.per_host else [self._device]
+        folder = self._context.scratch.path / f"{order.meeting}.meeting"
+        self._meeting = Meeting(folder, self._device.id, order.members) if order.members > 1 else None
         self._params = self._gather_params()
         self._started_at = time.time()
         self._watchdog = Watchdog(workload.timeouts, counts=workload.shows_life, duration_s=workload.duration_s)
@@ -81,13 +85,24 @@ class Supervisor:
         self._process: Process | None = None
         self._stop_asked_s: float | None = None
         self._pieces_since_stop = 0
+        self._out = self._context.scratch.out(self._device.id)
+        self._has_out = False
         self._tail_sent = (0, 0.0)  # the log's length then, and when
 
     def run(self) -> Ended:
+        try:
+            return self._run()
+        finally:
+            if self._meeting:
+                self._meeting.leave()
+
+    def _run(self) -> Ended:
         context, experiment = self._context, self._context.experiment
         context.label = self._order.point.get("firmware")
         self._channel.on_poll = self._send_progress
         self._sampler.clear()
+        if self._launcher.has_out:
+            self._out.clear()  # the driver has had those files, or it would not have given this order
         # For what `before` leaves running, such as a power logger, which lives until `after` has run.
         hooks = Process(self._channel, lambda text: None) if experiment.before else None
         try:
@@ -107,7 +122,7 @@ class Supervisor:
         if experiment.after:
             context.scratch.keep(self._device.id, outcome, self._log(outcome))
             try:
-                self._hook("after", experiment.after)
+                self._hook("after", experiment.after, status=outcome.status.value)
             except BackendError as error:
                 outcome = replace(outcome, reason="; ".join(filter(None, (outcome.reason, str(error)))))
             if not self._sampler.events.faulty:
@@ -125,7 +140,7 @@ class Supervisor:
             reason = f"the device is held by {holder}"  # a second user blocks at its lock, or is turned away
             outcome = replace(outcome, status=Status.ERROR, reason=reason, needs_reset=False, unopened=False)
         outcome = checked(outcome)
-        context.owe_reset(self._device, outcome.needs_reset, sync=outcome.needs_reset)
+        self._owe_reset(outcome.needs_reset, sync=outcome.needs_reset)
         log = self._log(outcome)
         context.scratch.keep(self._device.id, outcome, log)
         if outcome.status is Status.PASSED and not (holder or outcome.needs_reset or self._channel.stop):
@@ -133,7 +148,20 @@ class Supervisor:
             context.take_log()
         if samples := self._sampler.take():
             self._channel.send(replace(self._progress(), samples=samples))
-        return Ended(self._device.id, outcome, log, holder, context.unkillable, self._channel.abandoned)
+        self._launcher.has_out = self._has_out
+        artifacts = self._out.collect(self._order.cell_id, self._order.attempt) if self._has_out else None
+        return Ended(self._device.id, outcome, log, holder, context.unkillable, self._channel.abandoned, artifacts)
+
+    def _owe_reset(self, owed: bool, *, sync: bool = False) -> None:
+        for device in self._devices:
+            self._context.owe_reset(device, owed, sync=sync)
+
+    def _meet(self, meeting: Meeting) -> float:
+        def wait(seconds: float) -> bool:
+            self._channel.wait([], seconds)
+            return not (self._channel.stop or self._channel.abandoned)
+
+        return meeting.attend(self._context.timeouts.together_s, wait)
 
     def _after_own_fault(self, error: Exception) -> Outcome:
         self._sections.append(traceback.format_exc())
@@ -144,33 +172,55 @@ class Supervisor:
 
     def _gather_params(self) -> dict[str, str]:
         order, workload = self._order, self._workload
-        params = {**workload.params, **order.point, "iterations": str(order.iterations)}
-        params |= {"repeat": str(order.repeat), "attempt": str(order.attempt), "cell_id": order.cell_id}
-        if "grid" in params:
-            grid = Grid.parse(params["grid"])
-            params |= {"grid_x": str(grid.x), "grid_y": str(grid.y), "cores": str(grid.cores)}
+        counts = {name: getattr(order, name) for name in ("iterations", "repeat", "attempt", "cell_id")}
+        params = workload.params_of(order.point, **counts)
         if workload.builtin:
             params["builtin"] = workload.builtin
+        if workload.per_host:
+            chips = sum(device.chips for device in self._devices)
+            params = {"devices": ",".join(device.id for device in self._devices), "chips": str(chips)} | params
         return self._context.values(self._device, params, ())
+
+    @property
+    def _load(self) -> dict[str, str]:
+        """For a back end that models its host's supply."""
+        return {"host.full_load": "true"} if self._order.members == len(self._context.devices) > 1 else {}
 
     def _program(self, argv: list[str], cwd: str) -> tuple[Program, dict[str, object]]:
         """With the cell's environment and pin. Also the pin's options for an engine."""
         context = self._context
         texts = context.experiment.attempt_env(context.host.name, context.label, self._workload)
         values = self._values(*texts.values())
-        pin = context.backend.pin(self._device, self._params)
+        if self._workload.per_host:
+            pin = context.backend.pin_all(self._devices, self._params)
+        else:
+            pin = context.backend.pin(self._device, self._params | self._load)
         env = context.environ | {name: fill(text, values) for name, text in texts.items()} | pin.env
         return Program(argv, env, cwd, context.lease.fds if context.lease else (), pin.cpus), pin.engine_options
 
-    def _values(self, *texts: str) -> dict[str, str]:
-        return self._context.values(self._device, self._params, texts)
+    def _values(self, *texts: str, **more: str) -> dict[str, str]:
+        """A param of the user's own wins over `out` and `status`, which came later."""
+        later = {"status": more.pop("status")} if "status" in more else {}
+        later |= {"out": self._out_folder()} if "out" in names_in(texts) else {}
+        params = {"devices": self._device.id} | later | self._params | more
+        each = [self._context.values(device, params, texts) for device in self._devices]
+        # A host's job gets a back end's own, such as `{uuid}`, for all its devices.
+        return each[0] | {n: ",".join(v.get(n, "") for v in each) for n in names_in(texts) if n not in params}
+
+    def _out_folder(self) -> str:
+        """Made only where something can use it: most cells are too short to pay for one."""
+        self._has_out = self._launcher.has_out = True
+        try:
+            return self._out.create(self._order.cell_id, self._order.attempt)
+        except OSError as error:
+            raise BackendError(f"cannot make the folder {error.filename}: {error.strerror}") from None
 
     def _hook(self, name: str, command: Command | None, **more: str) -> None:
         if command is None:
             return
         context, limits = self._context, self._workload.timeouts
         try:
-            argv = context.argv(command, context.values(self._device, self._params | more, command.argv))
+            argv = context.argv(command, self._values(*command.argv, **more))
             program, _ = self._program(argv, context.root + command.folder)
             limit_s = limits.triage_s if name == "triage" else limits.command_s
             done = context.run(program, limit_s, leave_children=name == "before", urgent=name != "triage")
@@ -191,6 +241,8 @@ class Supervisor:
         if workload.builtin and not os.path.isdir(cwd):  # the run may be resumed far from its experiment
             cwd = "/"
         program, engine_options = self._program([*prefix, *argv], cwd)
+        if self._meeting and workload.command:
+            time.sleep(max(0.0, self._meet(self._meeting) - time.time()))
         try:
             if workload.command:
                 self._sections.append(f"$ {' '.join(program.argv)}\n")
@@ -221,12 +273,14 @@ class Supervisor:
             "file": workload.file and workload.file.on(self._context.root),
             "function": workload.function,
             "params": self._params,
+            "meets": self._meeting is not None,
+            "out": self._out_folder() if workload.function else None,
             "iterations": self._order.iterations,
         }
         return json.dumps(request)
 
     def _supervise(self) -> Outcome:
-        self._context.owe_reset(self._device, True)  # until this guard has seen it end, nobody knows that it ended well
+        self._owe_reset(True)  # until this guard has seen it end, nobody knows that it ended well
         self._process = process = self._start()
         self._watchdog.start(CLOCK.now_s())
         self._sections.append(self._parser.log)
@@ -271,6 +325,11 @@ class Supervisor:
                 self._parser.peek(process.unfinished_line)
             if process.code is not None:
                 return self._ended_unasked(process)
+            if self._parser.ready and self._meeting:
+                self._parser.ready, began_s = False, CLOCK.now_s()
+                process.tell(str(self._meet(self._meeting)))
+                watchdog.excuse(CLOCK.now_s() - began_s)
+                advanced_s = watchdog.advanced_at_s
             if self._parser.too_slow_pattern:
                 return Status.ERROR, None
             if self._parser.mismatch and not self._failure:
@@ -360,7 +419,7 @@ class Supervisor:
     def _keep_failure(self, cut: StatusAndReason | None) -> None:
         """The verdict is certain. Store it and send it now, in case the host dies before the attempt is over."""
         self._failure = self._outcome(self._judge(cut, None), None, needs_reset=True)
-        self._context.owe_reset(self._device, True, sync=True)
+        self._owe_reset(True, sync=True)
         self._context.scratch.keep(self._device.id, self._failure, self._log(self._failure))
         self._channel.send(self._progress())
 
@@ -370,7 +429,7 @@ class Supervisor:
         if self._failure and self._failure.status is Status.HUNG:
             done = self._failure.iterations_done  # whatever it printed while it was being killed
         # An axis may hold it to one of the chips.
-        chips = 1 if self._params.keys() & {"chip", "card"} else self._device.chips
+        chips = 1 if self._params.keys() & {"chip", "card"} else sum(device.chips for device in self._devices)
         failed_at = parser.mismatch_at if status is Status.MISMATCH else done
         outcome = Outcome(
             cell_id=self._order.cell_id,
@@ -388,6 +447,9 @@ class Supervisor:
             needs_reset=needs_reset,
             traces=parser.traces(),
             pattern_problems=parser.problems(status, chips),
+            beside=self._meeting.beside if self._meeting else None,
+            digests=parser.digests.values(),
+            digest_scope=parser.digests.scope,
             links=self._sampler.events.links(),
         )
         return checked(outcome)

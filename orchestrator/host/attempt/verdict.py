@@ -58,6 +58,8 @@ def _missing_evidence(workload: Workload, parser: OutputParser, watchdog: Watchd
         return f"the counter{'' if idle[0] is None else f' of chip {idle[0]}'} never left 0: no work was done"
     if workload.success and not parser.succeeded:
         return f"no line matched the success pattern {workload.success}"
+    if workload.digest and not parser.digests.values():
+        return f"no line matched the digest pattern {workload.digest}"
     if workload.command and workload.alive and watchdog.advanced_at_s is None and not parser.succeeded:
         return f"no line matched the alive pattern {workload.alive}"
     return None

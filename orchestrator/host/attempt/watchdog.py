@@ -56,6 +56,12 @@ class Watchdog:
         self._began_s = now_s
         self.start_duration(now_s)
 
+    def excuse(self, waited_s: float) -> None:
+        """A wait for other devices is not held against this one."""
+        self._began_s += waited_s
+        if self.advanced_at_s is not None:
+            self.advanced_at_s += waited_s
+
     def start_duration(self, now_s: float) -> None:
         self._ends_s = now_s + (self._duration_s or math.inf)
 

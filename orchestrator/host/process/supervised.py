@@ -68,9 +68,13 @@ class Process:
             self._output_fds, self._stop_fd, self._open = [ours], stop_fd if stoppable else None, kept.pop_all()
 
     def ask_to_stop(self) -> None:
+        self.tell("stop")
+
+    def tell(self, word: str) -> None:
+        """A job, on its standard input."""
         if self._stop_fd is not None:
             with contextlib.suppress(BrokenPipeError):
-                os.write(self._stop_fd, b"stop\n")
+                os.write(self._stop_fd, f"{word}\n".encode())
 
     @property
     def unfinished_line(self) -> str:

@@ -25,7 +25,7 @@ class RunSearch:
         self._spent: set[str] = set()
 
     def decide(
-        self, device: str, running: str | None = None, spent: Collection[str] = ()
+        self, device: str, running: str | None = None, spent: Collection[str] = (), out_of_reach: Collection[str] = ()
     ) -> tuple[Decision, list[CellsInferred]]:
         """Also the record, if one is needed, that brings the journal's inferences up to the decision's."""
         history, experiment = self._history, self._history.created.experiment
@@ -40,7 +40,7 @@ class RunSearch:
                 evidence,
                 running,
                 coarse_first=self._coarse_first,
-                may_run=lambda cell: self._may_run(history.cells[cell.id]),
+                may_run=lambda cell: cell.firmware not in out_of_reach and self._may_run(history.cells[cell.id]),
             )
         changed: dict[Inferred | None, list[str]] = defaultdict(list)
         worded: dict[int, Inferred] = {}  # by identity: many cells share one inference
@@ -74,7 +74,8 @@ def _known(entry: CellHistory, driver_number: int) -> Known | None:
         return Known.STUCK
     if any(not attempt.short and outcome.status is not Status.INTERRUPTED for attempt, outcome in counted):
         return Known.OWED
-    return Known.TRIED if any(outcome.status is Status.PASSED for _, outcome in counted) else None
+    tried = any(outcome.status is Status.PASSED and attempt.length >= entry.length for attempt, outcome in counted)
+    return Known.TRIED if tried else None
 
 
 def _word(inference: Inference, history: History) -> Inferred:

@@ -10,7 +10,9 @@ from orchestrator.analysis.axes import Row, records
 from orchestrator.analysis.cost import Cost
 from orchestrator.analysis.frontier import Frontier, device_table, lab_limit
 from orchestrator.report.findings import Findings
+from orchestrator.report.outputs import odd_record
 from orchestrator.report.sections import claims, summary
+from orchestrator.report.sections.machines import machine_verdicts
 from orchestrator.report.sections.patterns import pattern_problems
 from orchestrator.report.sections.slowness import slow_hosts
 from orchestrator.report.speeds import peer_axes
@@ -36,6 +38,7 @@ def _frontiers(frontiers: Sequence[Frontier], costs: Sequence[Sequence[Cost]]) -
 def to_json(run: Run, findings: Findings) -> str:
     cell = ["cell_id", "host", "device", "board", *peer_axes(run), "repeat", "status", "reason"]
     grids, conclusions = findings.grid_frontiers, claims.conclusions(findings)
+    hosts, devices = machine_verdicts(findings)
     return dumps(
         {
             "name": run.experiment.name,
@@ -43,6 +46,8 @@ def to_json(run: Run, findings: Findings) -> str:
             "exit_code": int(findings.exit_code()),
             "conclusion": " ".join([summary.headline(findings), *(claim.text for claim in conclusions)]),
             "claims": [claim.as_dict() for claim in (*conclusions, *claims.group_claims(findings))],
+            "hosts": [{"host": each.host, **each.as_dict()} for each in hosts],
+            "device_verdicts": [{"device": each.device, "host": each.host, **each.as_dict()} for each in devices],
             "untested": [block.as_dict() for block in findings.untested],
             "counts": findings.rates.counts,
             "rates": {"of_ran": findings.rates.of_ran, "of_all": findings.rates.of_all},
@@ -57,11 +62,12 @@ def to_json(run: Run, findings: Findings) -> str:
             "pattern_problems": pattern_problems(run),
             "failures": records(findings.failed_cells[[*cell, "failed_at_iteration", "device_lost", "log"]]),
             "lone_failures": records(findings.lone_failures[["cell_id", "device", "peers", "peers_passed"]]),
+            "odd_outputs": list(map(odd_record, findings.odd_outputs)),
             "faulty_chips": records(findings.faulty_chips),
             "sensor_alarms": records(findings.sensor_alarms),
             "hardware": [asdict(remark) | {"finding": remark.is_finding} for remark in findings.remarks],
             "quarantined": list(run.devices.loc[run.devices["health"] == "quarantined", "device"]),
-            "gaps": [*run.gaps, *findings.unchecked],
+            "gaps": findings.gaps,
             "firmware_notes": run.firmware_notes,
         }
     )

@@ -7,6 +7,7 @@ from orchestrator.analysis.axes import records
 from orchestrator.analysis.outliers import WHOLE_HOST, Verdict
 from orchestrator.model.status import FAILED_CELL, INFERRED, NO_VERDICT, Status
 from orchestrator.report.findings import Findings
+from orchestrator.report.outputs import odd_sentence
 from orchestrator.report.sections import summary
 from orchestrator.report.sections.slowness import flagged_sentence, host_sentence, slow_hosts
 from orchestrator.report.speeds import peer_axes
@@ -54,7 +55,11 @@ def to_junit(run: Run, findings: Findings) -> str:
             add(row["device"], name, "error", row["verdict"], f"no {row['metric']} to judge by")
     for remark in findings.hardware:
         add(remark.device, f"hardware: {remark.kind}", "failure", remark.kind, remark.text)
-    gaps = [*run.gaps, *findings.unchecked] or ["no cell was planned"] * run.cells.empty
+    for odd in findings.odd_outputs:
+        add(odd.cell.device.id, f"output: {odd.cell}", "failure", "odd_output", odd_sentence(odd))
+    for number, loaded in enumerate(findings.full_load, 1):
+        add(loaded.host, f"full load {number}", "failure", "full_load", loaded.text)
+    gaps = findings.gaps or ["no cell was planned"] * run.cells.empty
     for number, gap in enumerate(gaps, 1):
         add("lab", f"gap {number}", "error", "incomplete", gap)
 

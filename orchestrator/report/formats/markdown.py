@@ -72,7 +72,7 @@ def to_markdown(run: Run, findings: Findings) -> str:
         *summary.detail_sections(findings),
         *summary.closing_sections(run),
     ]
-    leading = cut_all(summary.leading_sections(findings), POINTS)
+    leading = cut_all([*summary.opening_sections(findings), *summary.leading_sections(findings)], POINTS)
     for section in (*leading, *filter(None, _cell_tables(findings)), *cut_all(sections, POINTS)):
         blocks += _section(section)
     blocks.append(_commands(next_steps(findings, str(run.path))))

@@ -26,9 +26,9 @@ MAX_WIDTH = 110
 _GAP = "  "
 HEADLINE_STYLES = {ExitCode.CLEAN: "bold green", ExitCode.FINDING: "bold red", ExitCode.INCOMPLETE: "bold yellow"}
 _ENTRY_STYLES = {
-    re.compile(r"ok"): "green",
-    re.compile(r"[MHCF]( \d.*)?|slow|missing"): "bold red",
-    re.compile(r"\?( \d+/\d+.*)?|suspect|no_data"): "yellow",
+    re.compile(r"ok|pass"): "green",
+    re.compile(r"[MHCF]( \d.*)?|slow|missing|fail"): "bold red",
+    re.compile(r"\?( \d+/\d+.*)?|suspect|no_data|incomplete"): "yellow",
     re.compile(r"-|out|unassessed|\((ok|x)\).*"): "dim",
 }
 
@@ -59,6 +59,7 @@ def _print_report(run: Run, findings: Findings, console: Console, brief: bool) -
     for sentence in (*summary.conclusions(findings), summary.tally(findings)):
         print_paragraph(console, sentence)
     sections = [
+        *summary.opening_sections(findings),
         overview(findings),
         *summary.leading_sections(findings),
         summary.failure_section(findings, SUMMARY_FAILURES if brief else REPORT_POINTS),

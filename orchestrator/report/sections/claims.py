@@ -4,22 +4,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from orchestrator.analysis.axes import Row
+from orchestrator.analysis.axes import Row, records
 from orchestrator.analysis.coverage import Coverage, coverage
 from orchestrator.analysis.first_bad import FirstBadBuild
 from orchestrator.analysis.frontier import Bound, Frontier, lab_limit
 from orchestrator.analysis.outliers import FLAGGED
 from orchestrator.analysis.untested import Untested
 from orchestrator.model.plural import count
-from orchestrator.model.status import FAILED_CELL, INFERRED
+from orchestrator.model.status import FAILED_CELL, INFERRED, NO_VERDICT, Status
 from orchestrator.report.findings import Findings
-from orchestrator.report.sections import safety, slowness
-from orchestrator.report.words import listing, one_in
+from orchestrator.report.sections import machines, safety, slowness
+from orchestrator.report.speeds import peer_axes
+from orchestrator.report.words import listing, one_in, point
 
 LUCK = 0.05  # an answer that luck would give more often than this is weak
 
 
 class Kind(StrEnum):
+    VERDICT = "verdict"
     SAFE = "safe"
     PASSED = "passed"  # all that was tried, along an axis that has no direction
     FAILED = "failed"  # nothing is safe: the easiest level failed
@@ -50,15 +52,17 @@ class Claim:
 def conclusions(findings: Findings) -> list[Claim]:
     """The sentences under the headline."""
     claims = [
-        *map(_first_bad, findings.first_bad_builds),
+        *(_first_bad(each, findings.first_bad_builds) for each in findings.first_bad_builds),
         *(_lab_claim(findings, each) for each in findings.frontiers[findings.told]),
     ]
     if findings.untested and not claims:
         text = f"Not tested: {'; '.join(findings.untested_words.some(findings.untested))}."
         claims.append(Claim(Kind.UNTESTED, text, untested=findings.untested))
-    claims += [*_inferred(findings), *_confounded(findings)]
+    claims += [*_coarse(findings), *_inferred(findings), *_confounded(findings)]
     if text := slowness.speed_sentence(findings.outliers):
         claims.append(Claim(Kind.SPEED, text, sorted(set[str]().union(*map(findings.flagged_cells, FLAGGED)))))
+    if not findings.run.experiment.seeks_an_edge:
+        claims.insert(0, Claim(Kind.VERDICT, machines.verdict_sentence(findings)))
     return claims
 
 
@@ -103,7 +107,8 @@ def _claim(
     return Claim(Kind.FAILED if failed else Kind.UNKNOWN, text, failed, {}, left_out, *about)
 
 
-def _first_bad(found: FirstBadBuild) -> Claim:
+def _first_bad(found: FirstBadBuild, every: Sequence[FirstBadBuild]) -> Claim:
+    who = found.board if [each.board for each in every].count(found.board) == 1 else listing(found.devices)
     which = f"is {found.firmware}" if found.adjacent else f"is {found.firmware}, or an undecided one just before it"
     luck = (
         f"{found.by_chance:.0%} of the time"
@@ -112,7 +117,7 @@ def _first_bad(found: FirstBadBuild) -> Claim:
     )
     advice = " More `repeats` or `iterations` would lower that." * (found.by_chance > LUCK)
     text = (
-        f"The first bad build on {found.board} {which}: it fails on {listing(found.devices)} where {found.last_good} "
+        f"The first bad build on {who} {which}: it fails on {listing(found.devices)} where {found.last_good} "
         f"passes. Luck alone would give that answer {luck}.{advice}"
     )
     return Claim(
@@ -128,6 +133,21 @@ def _inferred(findings: Findings) -> Iterator[Claim]:
             f"{rates.inferred_pass:,} pass and {rates.inferred_fail:,} fail."
         )
         yield Claim(Kind.INFERRED, text, list(cells.loc[cells["status"].isin(INFERRED), "cell_id"]))
+
+
+def _coarse(findings: Findings) -> Iterator[Claim]:
+    """Of a search that was cut short. It climbs, so its last short try that passed is a hard one."""
+    run = findings.run
+    if not run.experiment.search or "short_try" in run.experiment.axes:
+        return
+    open_ids = run.cells.loc[run.cells["status"].isin(NO_VERDICT), "cell_id"]
+    attempts = run.attempts[run.attempts["short_try"] & ~run.attempts["void"]]
+    tried = attempts[attempts["cell_id"].isin(open_ids) & (attempts["status"] == Status.PASSED)]
+    if len(tried):
+        last = records(tried.drop_duplicates(["device", "workload"], keep="last"))
+        reached = listing((f"{row['device']} {point(row, peer_axes(run))}" for row in last), 6)
+        text = f"Not yet confirmed by a full run: short tries have passed as far as {reached}."
+        yield Claim(Kind.UNKNOWN, text, list(tried["cell_id"].unique()))
 
 
 def _confounded(findings: Findings) -> Iterator[Claim]:

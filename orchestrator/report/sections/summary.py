@@ -11,7 +11,8 @@ from orchestrator.model.plural import count
 from orchestrator.model.status import NO_VERDICT, REPEATED_HOST_LOSS, Status
 from orchestrator.report.findings import Findings
 from orchestrator.report.hardware import alarm_sentence
-from orchestrator.report.sections import claims, safety_tables, slowness
+from orchestrator.report.outputs import odd_sentence
+from orchestrator.report.sections import claims, machines, safety_tables, slowness
 from orchestrator.report.sections.patterns import pattern_section
 from orchestrator.report.sections.section import Section
 from orchestrator.report.speeds import peer_axes
@@ -58,6 +59,12 @@ def headline(findings: Findings) -> str:
     ):
         if amount := len({remark.device for remark in findings.hardware if remark.kind == kind}):
             troubles.append(f"{count(amount, 'device')} {one if amount == 1 else many}")
+    if odd := len({each.cell.device.id for each in findings.odd_outputs}):
+        troubles.append(f"{count(odd, 'device')} {'gives an odd output' if odd == 1 else 'give odd outputs'}")
+    if loaded := len({each.host for each in findings.full_load}):
+        troubles.append(f"{count(loaded, 'host')} {'suffers' if loaded == 1 else 'suffer'} under full load")
+    troubles += ["full load was not reached"] * bool(findings.partial_loads)
+    troubles += ["outputs differ with no majority"] * bool(findings.disputes)
     troubles += ["a host died again and again"] * bool(len(_host_killers(findings.run)))
     troubles += ["part of the lab is missing"] * bool(findings.run.gaps)
     troubles += ["a speed limit was not checked"] * bool(findings.unchecked)
@@ -123,6 +130,8 @@ def failure_section(findings: Findings, limit: int) -> Section:
 
 def odd_device_section(findings: Findings) -> Section:
     run, points = findings.run, [f"{remark.text}." for remark in findings.hardware]
+    points += [f"{each.text}." for each in findings.full_load]
+    points += [f"{odd_sentence(each)}." for each in findings.odd_outputs]
     axes = peer_axes(run)
     for row in records(run.devices[run.devices["health"].isin(["quarantined", "faulty"])]):
         points.append(f"{row['device']} on {row['host']} is {row['health']}: {one_line(row['reason'], MAX_REASON)}")
@@ -156,7 +165,7 @@ def odd_device_section(findings: Findings) -> Section:
 
 def open_section(findings: Findings) -> Section:
     run = findings.run
-    points = [*(one_line(gap) for gap in run.gaps), *findings.unchecked]
+    points = list(map(one_line, findings.gaps))
     return Section("Still unknown", [*points, *_by_reason(run.cells[run.cells["status"].isin(NO_VERDICT)])])
 
 
@@ -169,6 +178,11 @@ def _by_reason(cells: pd.DataFrame) -> list[str]:
         + one_line(reason or "no reason given", 2 * MAX_REASON)
         for (status, reason), devices in sorted(groups.items(), key=lambda item: -len(item[1]))
     ]
+
+
+def opening_sections(findings: Findings) -> list[Section]:
+    """Before any map of the cells."""
+    return [] if findings.run.experiment.seeks_an_edge else [machines.verdict_section(findings)]
 
 
 def leading_sections(findings: Findings) -> list[Section]:

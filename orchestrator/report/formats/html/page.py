@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import jinja2
+import pandas as pd
 from markupsafe import Markup
 
 from orchestrator.analysis.axes import Row, records
@@ -63,11 +64,25 @@ def _evidence(run: Run) -> tuple[list[Row], dict[str, str]]:
             | {
                 "name": summary.cell_name(row, axes),
                 "outcome": summary.outcome(row),
+                "artifacts": run.artifacts.get(row["cell_id"], []),
                 "tail": log_tail(run.path / row["log"]) if row["log"] else "",
                 "repeat": command("rerun", _RUN, "--status", "any", "-k", row["cell_id"], *flags),
             }
         )
     return evidence, links
+
+
+def _artifacts(run: Run) -> list[Row]:
+    """Those of the cells that did not pass come first."""
+    cells = run.cells[run.cells["cell_id"].isin(run.artifacts)]
+    rows, axes = (
+        records(pd.concat([cells[cells["status"] != Status.PASSED], cells]).drop_duplicates("cell_id")),
+        peer_axes(run),
+    )
+    return [
+        {"device": row["device"], "name": summary.cell_name(row, axes), "folders": run.artifacts[row["cell_id"]]}
+        for row in rows[:MAX_LOGS]
+    ]
 
 
 def to_html(run: Run, findings: Findings) -> str:
@@ -103,6 +118,7 @@ def to_html(run: Run, findings: Findings) -> str:
         headline=summary.headline(findings),
         conclusions=summary.conclusions(findings),
         tally=summary.tally(findings),
+        opening=cut_all(summary.opening_sections(findings), POINTS),
         leading=cut_all(summary.leading_sections(findings), POINTS),
         details=cut_all([*summary.detail_sections(findings), *summary.closing_sections(run)], POINTS),
         cards=next(filter(None, cards), []),
@@ -115,6 +131,7 @@ def to_html(run: Run, findings: Findings) -> str:
         core_charts=charts.core_charts(findings),
         time_charts=charts.time_charts(findings),
         evidence=evidence,
+        artifacts=_artifacts(run),
         steps=next_steps(findings, _RUN),
     )
     return printable(page)

@@ -1,0 +1,52 @@
+"""Outputs against their peers'. A device that is always wrong in the same way agrees with itself."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestrator.model.cell import Cell, Digest, point_key
+
+
+@dataclass(frozen=True)
+class OddOutput:
+    cell: Cell
+    digest: str  # the first of its values that differs
+    expected: str
+    peers: int  # that agree on `expected`
+
+
+@dataclass(frozen=True)
+class Dispute:
+    """Outputs that differ, with no majority."""
+
+    cells: tuple[Cell, ...]
+    outputs: int
+
+
+def compare_digests(digests: Iterable[Digest]) -> tuple[list[OddOutput], list[Dispute]]:
+    groups: dict[object, list[Digest]] = defaultdict(list)
+    for each in digests:  # a workload may take its seed from the repeat
+        groups[each.cell.device.board, point_key(each.cell.point), each.cell.repeat, each.conditions].append(each)
+    found = [each for group in groups.values() for each in _compare(group)]
+    return [each for each in found if isinstance(each, OddOutput)], [e for e in found if isinstance(e, Dispute)]
+
+
+def _compare(group: Sequence[Digest]) -> Iterator[OddOutput | Dispute]:
+    shortest = min(len(each.values) for each in group)
+    end = shortest if group[0].timed and shortest > 1 else None
+    cells = {each.cell.id: each.cell for each in group}  # one a device, however often it ran
+    outputs: dict[str, dict[tuple[str, ...], None]] = defaultdict(dict)
+    for each in group:
+        outputs[each.cell.id][each.values[:end]] = None
+    distinct = dict.fromkeys(values for own in outputs.values() for values in own)
+    if len(distinct) == 1:
+        return
+    votes = {values: sum(list(own) == [values] for own in outputs.values()) for values in distinct}
+    usual = max(votes, key=votes.__getitem__)
+    if votes[usual] < 2 or 2 * votes[usual] <= len(cells):
+        yield Dispute(tuple(cells.values()), len(distinct))
+        return
+    for cell_id, own in outputs.items():
+        if odd := next((values for values in own if values != usual), None):
+            pairs = zip((*odd, "nothing more"), (*usual, "nothing more"), strict=False)
+            yield OddOutput(cells[cell_id], *next((a, b) for a, b in pairs if a != b), votes[usual])

@@ -1,0 +1,120 @@
+"""A verdict for each machine, and the digests and floors that go into it."""
+
+import csv
+import json
+
+import pytest
+
+from tests.acceptance.machines import report, verdicts
+from tests.support import ROOT, sh, shell_host
+
+FLEET = ROOT.parent / "shared/data/fleet"
+needs_data = pytest.mark.skipif(not FLEET.exists(), reason="needs the public fleet data")
+
+
+def simulated(options=None, **flaws):
+    devices = [{"id": name, "board": "n150", "flaws": {"margin_mv": 20} | own} for name, own in flaws.items()]
+    return {"backend": "simulated", "options": options or {}, "devices": devices}
+
+
+def test_the_ready_acceptance_names_exactly_the_planted_faults(lab):
+    hosts = {
+        "good": simulated(g0={}, g1={}, g2={}),
+        "mixed": simulated(
+            word={"bad_word": True}, narrow={"pcie_width": 8}, bit={"wrong_bit": True}, fading={"fade": "30%"}
+        ),
+        "sags": simulated({"sag_mv": 30}, s0={}, s1={}),
+        "slows": simulated({"sag_speed": 0.8}, t0={}, t1={}),
+    }
+    lab.write("lab.yaml", json.dumps({"hosts": hosts}))
+    lab("init", "acceptance")
+    done = lab("run", "acceptance.yaml", "--lab", "lab.yaml", "--set", "timeouts.stall=4s", "--out", "run", code=1)
+    assert "Verdict: mixed, sags and slows fail; good passes." in done.stdout
+    found = verdicts(lab)
+    failing = {"mixed", "word", "narrow", "bit", "fading", "sags", "slows"}
+    assert {name for name, verdict in found.items() if verdict == "fail"} == failing
+    assert {name for name, verdict in found.items() if verdict == "pass"} == {"good", "g0", "g1", "g2"}
+    said = {each.get("device", each["host"]): " ".join(each["reasons"]) for each in report(lab)["device_verdicts"]}
+    assert "offset 0x91a0" in said["word"] and "bit 17" in said["word"] and "x8" in said["narrow"]
+    assert {each["device"] for each in report(lab)["odd_outputs"]} == {"bit"}
+    page = (lab.run_folder / "report.html").read_text()
+    assert page.index("<h2>Machines") < page.index("<h2>Every cell")
+
+
+def test_a_fault_of_the_set_up_is_incomplete_and_a_sick_device_fails(lab):
+    hosts = {
+        "no-tool": shell_host("A", env={"TOOL": "missing-tool"}),
+        "no-check": shell_host("B", commands={"health": ["missing-check"]}),
+        "short": shell_host("C", expect={"n300": 2}),
+        "sick": shell_host("D", commands={"health": sh("echo 0 of 2 chips; false")}),
+        "fine": shell_host("E"),
+    }
+    lab.experiment(hosts=hosts, workloads={"w": {"command": sh("${TOOL:-true}")}})
+    lab.run(code=3)
+    assert {name: verdict for name, verdict in verdicts(lab).items() if verdict != "incomplete"} == {
+        "sick": "fail", "D": "fail", "C": "pass", "fine": "pass", "E": "pass",
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("floor", "code", "expected"),
+    [
+        ({"n300": {"speed": 60}, "N150": {"speed": 40}, "t3k": {"speed": 90}}, 1, ["fail", "pass"]),
+        ({"speed": {"n300": 40, "n150": 60}}, 1, ["pass", "fail"]),
+        ({"speed": 60, "n150": {"speed": 40}}, 1, ["fail", "pass"]),
+        ({"n300": {"speed": 40}, "n15": {"speed": 60}}, 3, ["incomplete", "incomplete"]),
+    ],
+)
+def test_floors_by_board(lab, floor, code, expected):
+    host = {"backend": "shell", "devices": [{"id": "A", "board": "n300"}, {"id": "B", "board": "n150"}]}
+    work = {"w": {"command": ["echo", "50"], "metrics": {"speed": r"(\d+)"}}}
+    lab.experiment(hosts={"h": host}, workloads=work, outliers={"floor": floor})
+    lab.run(code=code)
+    assert list(map(verdicts(lab).get, "AB")) == expected
+
+
+@needs_data
+def test_the_real_odd_checksum_and_the_real_throttled_gpu_fail(lab):
+    hosts = {"h": shell_host(*(f"gpu{n}" for n in range(8)))}
+    sums, times = (FLEET / f"cpbench_{name}.csv" for name in ("sdc_checksums", "throttled_x8"))
+    workloads = {
+        "sums": {"command": ["grep", "{device}", str(sums)], "digest": r",([\d.]+)$"},
+        "time": {
+            "command": ["grep", "{device}", str(times)],
+            "metrics": {"s": {"pattern": r",([\d.]+)$", "better": "lower"}},
+        },
+    }
+    lab.experiment(hosts=hosts, workloads=workloads, outliers={"slow": "3%"})
+    lab.run(code=1)
+    rows = list(csv.DictReader(sums.read_text().splitlines()))
+    odd = {row["device"] for row in rows if [each["checksum"] for each in rows].count(row["checksum"]) == 1}
+    assert len(odd) == 1 and {each["device"] for each in report(lab)["odd_outputs"]} == odd
+    assert {name for name, verdict in verdicts(lab).items() if verdict == "fail"} == {"h", "gpu3", *odd}
+
+
+def test_with_no_majority_none_is_blamed_and_other_software_is_no_peer(lab):
+    lab.write("w.py", "import numpy\ndef w(job):\n    job.digest(numpy.full(5000, ord(job.params['device'][0])))")
+    host = shell_host("A1", "A2", "B1", "B2", "C1")
+    host["devices"][-1]["versions"] = {"driver": "2"}
+    lab.experiment(hosts={"h": host}, workloads={"w": {"function": "w.py:w"}})
+    assert "no majority" in lab.run(code=3).stdout
+    assert report(lab)["odd_outputs"] == []
+    assert [name for name, verdict in verdicts(lab).items() if verdict != "incomplete"] == ["C1"]
+
+
+def test_a_timed_program_is_compared_as_far_as_all_got(lab):
+    script = "echo sum 0; test {device} != 5 || echo sum wrong; echo sum 9; seq -f 'sum %g' {device}"
+    work = {"command": sh(script), "duration": "1m"}
+    lab.experiment(hosts={"h": shell_host("3", "4", "5")}, workloads={"w": work | {"digest": r"sum (\w+)"}})
+    lab.run(code=1)
+    assert [(e["device"], e["digest"], e["expected"]) for e in report(lab)["odd_outputs"]] == [("5", "wrong", "9")]
+
+
+def test_memory_runs_on_a_cpu_and_link_does_not(lab):
+    hosts = {"c": {"backend": "cpu"}, "s": shell_host("A")}
+    lab.experiment(hosts=hosts, matrix={"workload": ["memory", "link"]}, iterations=2, outliers={"slow": "90%"})
+    lab.run()
+    cells = lab.table("cells")
+    assert set(cells.query("status == 'passed'")[["board", "workload"]].sum(axis=1)) == {"cpumemory"}
+    assert set(cells["status"]) == {"passed", "unsupported"} and 0 < cells["tested_gb"].max() < 0.27
+    assert verdicts(lab)["s"] == "incomplete"

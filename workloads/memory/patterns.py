@@ -1,0 +1,88 @@
+"""What each 64-bit word should hold, as a function of its place, so that no copy of it has to be kept."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Words = NDArray[np.int64]
+WORD_BYTES = 8
+# An odd multiplier spreads low bits upwards, and the shifts bring high ones down.
+MULTIPLIER, SHIFTS = -0x61C8864680B583EB, (31, 29)
+MAX_NAMED = 8  # bad words of one sweep
+
+
+@dataclass(frozen=True)
+class Pattern:
+    name: str
+    step: int
+    offset: int
+    mixed: bool = False
+
+    def inverted(self) -> "Pattern":
+        return Pattern(self.name, -self.step, ~self.offset)
+
+    def words(self, first: int, count: int) -> Words:
+        words = np.arange(first, first + count, dtype=np.int64)
+        words *= self.step
+        words += self.offset
+        for shift in SHIFTS if self.mixed else ():
+            words *= MULTIPLIER
+            words ^= words >> shift
+        return words
+
+
+@dataclass(frozen=True)
+class BadWord:
+    index: int
+    found: int
+    address: int | None = None  # as the process sees it
+    chip: int | None = None
+
+    def describe(self, pattern: Pattern) -> str:
+        found, expected = (word % 2**64 for word in (self.found, int(pattern.words(self.index, 1)[0])))
+        bits = [str(bit) for bit in range(64) if (found ^ expected) >> bit & 1]
+        where = f"offset {self.index * WORD_BYTES:#x}" + (
+            "" if self.address is None else f" (address {self.address:#x})"
+        )
+        return (
+            f"the word at {where} reads {found:#018x} and should read {expected:#018x}: "
+            f"bit{'s' * (len(bits) > 1)} {', '.join(bits)}"
+        )
+
+
+@dataclass(frozen=True)
+class Faults:
+    count: int = 0
+    first: tuple[BadWord, ...] = ()
+
+    def __add__(self, other: "Faults") -> "Faults":
+        return Faults(self.count + other.count, (*self.first, *other.first)[:MAX_NAMED])
+
+
+def compare(found: Words, expected: Words, first: int, address: int | None = None, chip: int | None = None) -> Faults:
+    """`first` and `address` are those of the first word."""
+    if np.array_equal(found, expected):
+        return Faults()
+    bad = np.flatnonzero(found != expected)
+    places = bad[:MAX_NAMED].tolist()
+    named = (BadWord(first + i, int(found[i]), address and address + i * WORD_BYTES, chip) for i in places)
+    return Faults(len(bad), tuple(named))
+
+
+def random_pattern(seed: int) -> Pattern:
+    return Pattern("random", 1, (seed + 1) % 2**22 << 40, mixed=True)
+
+
+def sweeps(iteration: int) -> Iterator[tuple[Pattern | None, Pattern | None, bool]]:
+    """Of one iteration: what to check, what to write in its place, and whether from the top down."""
+    address = Pattern("own address", WORD_BYTES, 0)
+    address = address.inverted() if iteration % 2 else address
+    walking = Pattern("moving inversions", 0, int.from_bytes([1 << iteration % 8] * WORD_BYTES, "little", signed=True))
+    yield None, address, False
+    yield address, walking, False
+    yield walking, walking.inverted(), False
+    yield walking.inverted(), walking, True
+    yield walking, random_pattern(iteration), False
+    yield random_pattern(iteration), None, False
