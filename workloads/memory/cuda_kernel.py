@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
-from .patterns import MAX_NAMED, MULTIPLIER, SHIFTS
+from .patterns import MAX_NAMED, MULTIPLIER, SHIFT
 
 _MULTIPLIER, _MAX_NAMED = tl.constexpr(MULTIPLIER), tl.constexpr(MAX_NAMED)
-_FIRST_SHIFT, _SECOND_SHIFT = map(tl.constexpr, SHIFTS)
+_SHIFT = tl.constexpr(SHIFT)
 NONE, PLAIN, MIXED = range(3)  # for CHECK and WRITE
 
 
@@ -15,9 +15,8 @@ def _words(index, step, offset, KIND: tl.constexpr):
     words = index * step + offset
     if KIND == 2:
         words *= _MULTIPLIER
-        words ^= words >> _FIRST_SHIFT
+        words ^= words >> _SHIFT
         words *= _MULTIPLIER
-        words ^= words >> _SECOND_SHIFT
     return words
 
 

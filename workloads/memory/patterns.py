@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 Words = NDArray[np.int64]
 WORD_BYTES = 8
-# An odd multiplier spreads low bits upwards, and the shifts bring high ones down.
-MULTIPLIER, SHIFTS = -0x61C8864680B583EB, (31, 29)
+# An odd multiplier spreads low bits upwards, and the shift brings high ones down. It clears the sign, so it is not last.
+MULTIPLIER, SHIFT = -0x61C8864680B583EB, 31
 MAX_NAMED = 8  # bad words of one sweep
 
 
@@ -27,9 +27,10 @@ class Pattern:
         words = np.arange(first, first + count, dtype=np.int64)
         words *= self.step
         words += self.offset
-        for shift in SHIFTS if self.mixed else ():
+        if self.mixed:
             words *= MULTIPLIER
-            words ^= words >> shift
+            words ^= words >> SHIFT
+            words *= MULTIPLIER
         return words
 
 
