@@ -10,6 +10,7 @@ import os
 import select
 import sys
 import time
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # it is slow to import, and every attempt behind a wrap imports this
@@ -40,13 +41,17 @@ class Job:
         self._output_fd = output_fd
         self._stop_fds = [stop_fd]
 
-    @property
+    @cached_property
     def out(self) -> "Path":
         """An empty folder. What is written there comes back into the run."""
         from pathlib import Path
 
         if self._out is None:
             raise SetupError("only a function workload has `job.out`")
+        try:
+            os.makedirs(self._out, exist_ok=True)
+        except OSError as error:
+            raise SetupError(f"cannot make `job.out`: {error}") from None
         return Path(self._out)
 
     def progress(self, done: int) -> None:

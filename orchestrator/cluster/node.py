@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-OBJECT_STORE_BYTES = 400 * 1024**2  # reserved, not used: only shipped files and long logs pass through
+OBJECT_STORE_BYTES = 400 * 1024**2  # reserved, not used: only files and long logs pass through
 MAX_WORKERS_STARTING = 8
 # The raylet's two agents serve dashboards and runtime environments, cost a second each, and open ports.
 # It insists on a process for each, which ends with its input, and waits for their ports unless given some.

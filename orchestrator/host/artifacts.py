@@ -15,16 +15,16 @@ class OutFolder:
     def __init__(self, path: Path) -> None:
         self._path = path  # one device's. It holds the folder of its last attempt
 
-    def create(self, cell_id: str, attempt: int) -> str:
-        (folder := self._path / f"{cell_id}-{attempt}").mkdir(parents=True, exist_ok=True)
-        return str(folder)
+    def path(self, cell_id: str, attempt: int) -> str:
+        """It is made by whoever first uses it: most cells are too short to pay for one."""
+        return f"{self._path}/{cell_id}-{attempt}"
 
     def clear(self) -> None:
-        shutil.rmtree(self._path, ignore_errors=True)
+        if os.path.lexists(self._path):
+            shutil.rmtree(self._path, ignore_errors=True)
 
-    def collect(self, cell_id: str | None = None, attempt: int | None = None) -> Artifacts | None:
-        """Of that attempt, or of whichever was the last."""
-        for folder in self._path.glob(f"{cell_id}-{attempt}" if cell_id else "?" * 16 + "-[0-9]*"):
+    def collect(self) -> Artifacts | None:
+        for folder in self._path.glob("?" * 16 + "-[0-9]*") if os.path.isdir(self._path) else ():
             name, _, number = folder.name.partition("-")
             if number.isdecimal() and not folder.is_symlink():
                 files, left_out = _read(folder)

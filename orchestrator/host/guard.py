@@ -9,7 +9,8 @@ from multiprocessing.connection import Connection
 from orchestrator.backends.base import BackendError
 from orchestrator.host import whole_host
 from orchestrator.host.assignment import Assignment, TakeInventory
-from orchestrator.host.attempt.supervisor import Launcher, Supervisor
+from orchestrator.host.attempt.launcher import Launcher
+from orchestrator.host.attempt.supervisor import Supervisor
 from orchestrator.host.channel import Channel
 from orchestrator.host.context import HostContext
 from orchestrator.host.flash.notes import FlashNotes

@@ -106,8 +106,11 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
 def _digest(history: History, attempt: Attempt, outcome: Outcome) -> Digest:
     workload = history.created.experiment.workloads[attempt.cell.workload]
     versions = tuple(sorted(attempt.checked.versions.items())) if attempt.checked else ()
-    length = None if workload.builtin else (attempt.length, attempt.short)  # a built-in's is of its first output
-    return Digest(attempt.cell, outcome.digests, (versions, outcome.digest_scope, length), bool(workload.duration_s))
+    # A built-in's is of its first output, which no firmware should change.
+    setting = (
+        None if workload.builtin else (attempt.length, attempt.short, attempt.checked and attempt.checked.firmware)
+    )
+    return Digest(attempt.cell, outcome.digests, (versions, outcome.digest_scope, setting), bool(workload.duration_s))
 
 
 def _artifacts(history: History) -> dict[str, list[str]]:

@@ -70,6 +70,15 @@ def test_a_remote_process_that_dies_is_no_lost_host(lab, stand_in, victim, blow)
     assert (list(attempts.status), attempts.host_lost.any()) == (["error", "error", "passed"], False)
 
 
+def test_a_remote_hosts_files_come_back_at_the_limit_from_several_devices_at_once(lab, stand_in):
+    stand_in()
+    work = {"w": {"command": sh("head -c 64M /dev/zero > {out}/dump")}}
+    lab.experiment(hosts={"h": shell_host("A", "B", "C", ssh="h")}, workloads=work, together=True, repeats=2)
+    lab.run()
+    sizes = [(lab.run_folder / path / "dump").stat().st_size for path in lab.table("attempts")["artifacts"]]
+    assert sizes == [2**26] * 6
+
+
 def test_shipped_files_stay_while_a_flash_has_them():
     scratch = Scratch("run", "h")
     scratch.unpack({"/lab/fw.bundle": (b"2.0", 0o644)})

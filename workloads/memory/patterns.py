@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Words = NDArray[np.int64]
 WORD_BYTES = 8
-# An odd multiplier spreads low bits upwards, and the shift brings high ones down. It clears the sign, so it is not last.
+# An odd multiplier spreads low bits upwards. The shift brings high ones down, but clears the sign, so is not last.
 MULTIPLIER, SHIFT = -0x61C8864680B583EB, 31
 MAX_NAMED = 8  # bad words of one sweep
 

@@ -1,33 +1,27 @@
 """One attempt, from `before` to `after`."""
 
-import json
-import os
 import signal
 import time
 import traceback
 from dataclasses import replace
 
-from orchestrator.backends import plug_ins, source_of
 from orchestrator.backends.base import BackendError
 from orchestrator.host.attempt.capture import chip_number
+from orchestrator.host.attempt.launcher import Invocation, Launcher
 from orchestrator.host.attempt.meeting import Meeting
 from orchestrator.host.attempt.output_parser import OutputParser
-from orchestrator.host.attempt.sampler import Sampler
 from orchestrator.host.attempt.verdict import StatusAndReason, has_begun, judge, never_opened
 from orchestrator.host.attempt.watchdog import Watchdog
 from orchestrator.host.clock import CLOCK
-from orchestrator.host.context import HostContext, cannot_start, require_success
+from orchestrator.host.context import require_success
 from orchestrator.host.process.output import BoundedLog
 from orchestrator.host.process.program import Program
 from orchestrator.host.process.supervised import Process, describe_exit
-from orchestrator.host.process.template import Template
 from orchestrator.model.cell import Outcome
-from orchestrator.model.device import Device
 from orchestrator.model.errors import own_fault
 from orchestrator.model.events import Ended, Progress
 from orchestrator.model.experiment import Command
 from orchestrator.model.orders import Launch
-from orchestrator.model.placeholders import fill, names_in
 from orchestrator.model.status import FAILURES, Status
 from orchestrator.model.untrusted import checked, plain_text
 from orchestrator.workloads import units
@@ -43,40 +37,14 @@ _TAIL_CHARS = 4096
 _TAIL_PERIOD_S = 1.0
 
 
-class Launcher:
-    """What the attempts on one device share."""
-
-    def __init__(self, context: HostContext, device: Device) -> None:
-        self.context, self.device = context, device
-        self.sampler = Sampler(context.backend, device)
-        self.has_out = True  # an earlier attempt may have left its `{out}` folder
-        self._template: Template | None = None
-        # A host's own Python need not have a plug-in installed, so it is told where the engine's package lies.
-        backend = context.backend
-        package = (backend.engine or "").partition(".")[0] if backend.name in plug_ins() else None
-        self.engine_folders = {package: str(path.parent)} if package and (path := source_of(package)) else {}
-
-    def template(self, program: Program, preload: tuple[str, ...]) -> Template:
-        if not (self._template and self._template.serves(program, preload)):
-            self.close()
-            self._template = Template(program, preload)
-        return self._template
-
-    def close(self) -> None:
-        if self._template:
-            self._template.close()
-            self._template = None
-
-
 class Supervisor:
     def __init__(self, launcher: Launcher, order: Launch) -> None:
         self._launcher, self._order, self._sampler = launcher, order, launcher.sampler
         self._context, self._device, self._channel = launcher.context, launcher.device, launcher.context.channel
         self._workload = workload = self._context.experiment.workloads[order.point["workload"]]
-        self._devices = self._context.devices if workload.per_host else [self._device]
+        self._invocation = Invocation(launcher, order)
         folder = self._context.scratch.path / f"{order.meeting}.meeting"
         self._meeting = Meeting(folder, self._device.id, order.members) if order.members > 1 else None
-        self._params = self._gather_params()
         self._started_at = time.time()
         self._watchdog = Watchdog(workload.timeouts, counts=workload.shows_life, duration_s=workload.duration_s)
         self._parser = OutputParser(workload, self._watchdog, self._context.backend.phrases)
@@ -85,8 +53,6 @@ class Supervisor:
         self._process: Process | None = None
         self._stop_asked_s: float | None = None
         self._pieces_since_stop = 0
-        self._out = self._context.scratch.out(self._device.id)
-        self._has_out = False
         self._tail_sent = (0, 0.0)  # the log's length then, and when
 
     def run(self) -> Ended:
@@ -101,8 +67,7 @@ class Supervisor:
         context.label = self._order.point.get("firmware")
         self._channel.on_poll = self._send_progress
         self._sampler.clear()
-        if self._launcher.has_out:
-            self._out.clear()  # the driver has had those files, or it would not have given this order
+        self._launcher.out.clear()  # the driver has had those files, or it would not have given this order
         # For what `before` leaves running, such as a power logger, which lives until `after` has run.
         hooks = Process(self._channel, lambda text: None) if experiment.before else None
         try:
@@ -148,12 +113,11 @@ class Supervisor:
             context.take_log()
         if samples := self._sampler.take():
             self._channel.send(replace(self._progress(), samples=samples))
-        self._launcher.has_out = self._has_out
-        artifacts = self._out.collect(self._order.cell_id, self._order.attempt) if self._has_out else None
+        artifacts = self._launcher.out.collect()
         return Ended(self._device.id, outcome, log, holder, context.unkillable, self._channel.abandoned, artifacts)
 
     def _owe_reset(self, owed: bool, *, sync: bool = False) -> None:
-        for device in self._devices:
+        for device in self._invocation.devices:
             self._context.owe_reset(device, owed, sync=sync)
 
     def _meet(self, meeting: Meeting) -> float:
@@ -170,58 +134,12 @@ class Supervisor:
             self._context.end(self._process, self._workload.timeouts.grace_s)
         return self._failure or self._outcome((Status.ERROR, own_fault(error)), needs_reset=bool(self._process))
 
-    def _gather_params(self) -> dict[str, str]:
-        order, workload = self._order, self._workload
-        counts = {name: getattr(order, name) for name in ("iterations", "repeat", "attempt", "cell_id")}
-        params = workload.params_of(order.point, **counts)
-        if workload.builtin:
-            params["builtin"] = workload.builtin
-        if workload.per_host:
-            chips = sum(device.chips for device in self._devices)
-            params = {"devices": ",".join(device.id for device in self._devices), "chips": str(chips)} | params
-        return self._context.values(self._device, params, ())
-
-    @property
-    def _load(self) -> dict[str, str]:
-        """For a back end that models its host's supply."""
-        return {"host.full_load": "true"} if self._order.members == len(self._context.devices) > 1 else {}
-
-    def _program(self, argv: list[str], cwd: str) -> tuple[Program, dict[str, object]]:
-        """With the cell's environment and pin. Also the pin's options for an engine."""
-        context = self._context
-        texts = context.experiment.attempt_env(context.host.name, context.label, self._workload)
-        values = self._values(*texts.values())
-        if self._workload.per_host:
-            pin = context.backend.pin_all(self._devices, self._params)
-        else:
-            pin = context.backend.pin(self._device, self._params | self._load)
-        env = context.environ | {name: fill(text, values) for name, text in texts.items()} | pin.env
-        return Program(argv, env, cwd, context.lease.fds if context.lease else (), pin.cpus), pin.engine_options
-
-    def _values(self, *texts: str, **more: str) -> dict[str, str]:
-        """A param of the user's own wins over `out` and `status`, which came later."""
-        later = {"status": more.pop("status")} if "status" in more else {}
-        later |= {"out": self._out_folder()} if "out" in names_in(texts) else {}
-        params = {"devices": self._device.id} | later | self._params | more
-        each = [self._context.values(device, params, texts) for device in self._devices]
-        # A host's job gets a back end's own, such as `{uuid}`, for all its devices.
-        return each[0] | {n: ",".join(v.get(n, "") for v in each) for n in names_in(texts) if n not in params}
-
-    def _out_folder(self) -> str:
-        """Made only where something can use it: most cells are too short to pay for one."""
-        self._has_out = self._launcher.has_out = True
-        try:
-            return self._out.create(self._order.cell_id, self._order.attempt)
-        except OSError as error:
-            raise BackendError(f"cannot make the folder {error.filename}: {error.strerror}") from None
-
     def _hook(self, name: str, command: Command | None, **more: str) -> None:
         if command is None:
             return
         context, limits = self._context, self._workload.timeouts
         try:
-            argv = context.argv(command, self._values(*command.argv, **more))
-            program, _ = self._program(argv, context.root + command.folder)
+            program = self._invocation.hook(command, **more)
             limit_s = limits.triage_s if name == "triage" else limits.command_s
             done = context.run(program, limit_s, leave_children=name == "before", urgent=name != "triage")
             output = require_success(f"`{name}`", done)
@@ -230,58 +148,14 @@ class Supervisor:
         finally:
             self._sections.append(f"--- {name}\n{context.take_log()}")
 
-    def _start(self) -> Process:
-        context, workload, wrap = self._context, self._workload, self._context.stack.wrap
-        prefix = context.argv(wrap, self._values(*wrap.argv)) if wrap else []
-        if workload.command:
-            argv = context.argv(workload.command, self._values(*workload.command.argv))
-        else:
-            argv = context.python_argv(self._params)
-        cwd = workload.cwd.on(context.root)
-        if workload.builtin and not os.path.isdir(cwd):  # the run may be resumed far from its experiment
-            cwd = "/"
-        program, engine_options = self._program([*prefix, *argv], cwd)
-        if self._meeting and workload.command:
+    def _before_command(self, program: Program) -> None:
+        self._sections.append(f"$ {' '.join(program.argv)}\n")
+        if self._meeting:
             time.sleep(max(0.0, self._meet(self._meeting) - time.time()))
-        try:
-            if workload.command:
-                self._sections.append(f"$ {' '.join(program.argv)}\n")
-                process = Process(self._channel, self._parser.feed)
-                process.start(program)
-            elif wrap:  # no socket reaches through a wrap, so there is no template behind one
-                process = Process(self._channel, self._parser.feed)
-                argv = [*program.argv, "job", self._request(engine_options)]
-                process.start(replace(program, argv=argv), stoppable=True)
-            else:
-                preload = context.backend.preload if workload.builtin else workload.preload
-                if workload.file and set(preload) - {"torch"}:  # else functions of different files share a template
-                    preload = (workload.file.on(context.root), *preload)
-                template = self._launcher.template(program, preload)
-                process = Process(self._channel, self._parser.feed)
-                process.fork(template, self._request(engine_options))
-        except (OSError, ValueError) as error:
-            raise BackendError(cannot_start(program, error)) from None
-        return process
-
-    def _request(self, engine_options: dict[str, object]) -> str:
-        workload = self._workload
-        request = {
-            "builtin": workload.builtin,
-            "engine": self._context.backend.engine,
-            "engine_folders": self._launcher.engine_folders,
-            "engine_options": engine_options,
-            "file": workload.file and workload.file.on(self._context.root),
-            "function": workload.function,
-            "params": self._params,
-            "meets": self._meeting is not None,
-            "out": self._out_folder() if workload.function else None,
-            "iterations": self._order.iterations,
-        }
-        return json.dumps(request)
 
     def _supervise(self) -> Outcome:
         self._owe_reset(True)  # until this guard has seen it end, nobody knows that it ended well
-        self._process = process = self._start()
+        self._process = process = self._invocation.start(self._parser.feed, self._before_command)
         self._watchdog.start(CLOCK.now_s())
         self._sections.append(self._parser.log)
         self._sampler.start()
@@ -429,7 +303,11 @@ class Supervisor:
         if self._failure and self._failure.status is Status.HUNG:
             done = self._failure.iterations_done  # whatever it printed while it was being killed
         # An axis may hold it to one of the chips.
-        chips = 1 if self._params.keys() & {"chip", "card"} else sum(device.chips for device in self._devices)
+        chips = (
+            1
+            if self._invocation.params.keys() & {"chip", "card"}
+            else sum(device.chips for device in self._invocation.devices)
+        )
         failed_at = parser.mismatch_at if status is Status.MISMATCH else done
         outcome = Outcome(
             cell_id=self._order.cell_id,

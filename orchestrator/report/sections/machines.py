@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from orchestrator.analysis.axes import Row, records
 from orchestrator.analysis.outliers import WHOLE_HOST, Verdict
@@ -49,7 +48,6 @@ class Machine:
         return {"verdict": self.verdict, "reasons": self.reasons}
 
 
-@lru_cache(maxsize=1)
 def machine_verdicts(findings: Findings) -> tuple[list[Machine], list[Machine]]:
     """Hosts, and devices."""
     lab = _Lab(findings)

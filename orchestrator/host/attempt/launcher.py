@@ -1,0 +1,143 @@
+"""Starts an attempt's programs, with its values, environment and pin."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import replace
+
+from orchestrator.backends import plug_ins, source_of
+from orchestrator.backends.base import BackendError
+from orchestrator.host.attempt.sampler import Sampler
+from orchestrator.host.context import HostContext, cannot_start
+from orchestrator.host.process.program import Program
+from orchestrator.host.process.supervised import Process
+from orchestrator.host.process.template import Template
+from orchestrator.model.device import Device
+from orchestrator.model.experiment import Command
+from orchestrator.model.orders import Launch
+from orchestrator.model.placeholders import fill, names_in
+
+
+class Launcher:
+    """What the attempts on one device share."""
+
+    def __init__(self, context: HostContext, device: Device) -> None:
+        self.context, self.device = context, device
+        self.sampler = Sampler(context.backend, device)
+        self.out = context.scratch.out(device.id)
+        self._template: Template | None = None
+        # A host's own Python need not have a plug-in installed, so it is told where the engine's package lies.
+        backend = context.backend
+        package = (backend.engine or "").partition(".")[0] if backend.name in plug_ins() else None
+        self.engine_folders = {package: str(path.parent)} if package and (path := source_of(package)) else {}
+
+    def template(self, program: Program, preload: tuple[str, ...]) -> Template:
+        if not (self._template and self._template.serves(program, preload)):
+            self.close()
+            self._template = Template(program, preload)
+        return self._template
+
+    def close(self) -> None:
+        if self._template:
+            self._template.close()
+            self._template = None
+
+
+class Invocation:
+    """One attempt's values, and the programs that they fill in."""
+
+    def __init__(self, launcher: Launcher, order: Launch) -> None:
+        self._launcher, self._order, self._context, self._device = launcher, order, launcher.context, launcher.device
+        self._workload = workload = self._context.experiment.workloads[order.point["workload"]]
+        self.devices = self._context.devices if workload.per_host else [self._device]
+        counts = {name: getattr(order, name) for name in ("iterations", "repeat", "attempt", "cell_id")}
+        params = workload.params_of(order.point, **counts)
+        if workload.builtin:
+            params["builtin"] = workload.builtin
+        if workload.per_host:
+            chips = sum(device.chips for device in self.devices)
+            params = {"devices": ",".join(device.id for device in self.devices), "chips": str(chips)} | params
+        self.params = self._context.values(self._device, params, ())
+
+    def hook(self, command: Command, **more: str) -> Program:
+        argv = self._context.argv(command, self._values(*command.argv, **more))
+        return self._program(argv, self._context.root + command.folder)[0]
+
+    def start(self, feed: Callable[[str], None], before_command: Callable[[Program], None]) -> Process:
+        context, workload, wrap = self._context, self._workload, self._context.stack.wrap
+        prefix = context.argv(wrap, self._values(*wrap.argv)) if wrap else []
+        if workload.command:
+            argv = context.argv(workload.command, self._values(*workload.command.argv))
+        else:
+            argv = context.python_argv(self.params)
+        cwd = workload.cwd.on(context.root)
+        if workload.builtin and not os.path.isdir(cwd):  # the run may be resumed far from its experiment
+            cwd = "/"
+        program, engine_options = self._program([*prefix, *argv], cwd)
+        if workload.command:
+            before_command(program)
+        process = Process(context.channel, feed)
+        try:
+            if workload.command:
+                process.start(program)
+            elif wrap:  # no socket reaches through a wrap, so there is no template behind one
+                argv = [*program.argv, "job", self._request(engine_options)]
+                process.start(replace(program, argv=argv), stoppable=True)
+            else:
+                preload = context.backend.preload if workload.builtin else workload.preload
+                if workload.file and set(preload) - {"torch"}:  # else functions of different files share a template
+                    preload = (workload.file.on(context.root), *preload)
+                template = self._launcher.template(program, preload)
+                process.fork(template, self._request(engine_options))
+        except (OSError, ValueError) as error:
+            raise BackendError(cannot_start(program, error)) from None
+        return process
+
+    def _request(self, engine_options: dict[str, object]) -> str:
+        workload = self._workload
+        request = {
+            "builtin": workload.builtin,
+            "engine": self._context.backend.engine,
+            "engine_folders": self._launcher.engine_folders,
+            "engine_options": engine_options,
+            "file": workload.file and workload.file.on(self._context.root),
+            "function": workload.function,
+            "params": self.params,
+            "meets": self._order.members > 1,
+            "out": self._launcher.out.path(self._order.cell_id, self._order.attempt) if workload.function else None,
+            "iterations": self._order.iterations,
+        }
+        return json.dumps(request)
+
+    @property
+    def _load(self) -> dict[str, str]:
+        """For a back end that models its host's supply."""
+        return {"host.full_load": "true"} if self._order.members == len(self._context.devices) > 1 else {}
+
+    def _program(self, argv: list[str], cwd: str) -> tuple[Program, dict[str, object]]:
+        """With the cell's environment and pin. Also the pin's options for an engine."""
+        context = self._context
+        texts = context.experiment.attempt_env(context.host.name, context.label, self._workload)
+        values = self._values(*texts.values())
+        if self._workload.per_host:
+            pin = context.backend.pin_all(self.devices, self.params)
+        else:
+            pin = context.backend.pin(self._device, self.params | self._load)
+        env = context.environ | {name: fill(text, values) for name, text in texts.items()} | pin.env
+        return Program(argv, env, cwd, context.lease.fds if context.lease else (), pin.cpus), pin.engine_options
+
+    def _values(self, *texts: str, **more: str) -> dict[str, str]:
+        """A param of the user's own wins over `out` and `status`, which came later."""
+        later = {"status": more.pop("status")} if "status" in more else {}
+        later |= {"out": self._out_folder()} if "out" in names_in(texts) else {}
+        params = {"devices": self._device.id} | later | self.params | more
+        each = [self._context.values(device, params, texts) for device in self.devices]
+        # A host's job gets a back end's own, such as `{uuid}`, for all its devices.
+        return each[0] | {n: ",".join(v.get(n, "") for v in each) for n in names_in(texts) if n not in params}
+
+    def _out_folder(self) -> str:
+        try:
+            os.makedirs(path := self._launcher.out.path(self._order.cell_id, self._order.attempt), exist_ok=True)
+        except OSError as error:
+            raise BackendError(f"cannot make the folder {error.filename}: {error.strerror}") from None
+        return path
