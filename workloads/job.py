@@ -81,11 +81,7 @@ class Job:
         elif isinstance(output, str | int):
             text = str(output)
         else:
-            try:  # never its `str`, which rounds an array and leaves most of it out
-                text = hashlib.sha256(memoryview(output).tobytes()).hexdigest()  # type: ignore[arg-type]
-            except TypeError:
-                kind = type(output).__name__
-                raise SetupError(f"job.digest takes text, a number, bytes or a numpy array, not a {kind}") from None
+            text = hashlib.sha256(_bytes_of(output)).hexdigest()
         too_long = len(text) > MAX_TEXT or not text.isprintable()
         self.send(
             "digest", hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest() if too_long else text, ""
@@ -108,6 +104,16 @@ class Job:
     def send(self, *message: Any) -> None:
         # One write, so that no other thread's output lands inside the line.
         os.write(self._output_fd, f"{MARK}{json.dumps(message)}\n".encode())
+
+
+def _bytes_of(output: Any) -> bytes:
+    """Never its `str`, which rounds an array and leaves most of it out. Nor the addresses in an array of objects."""
+    try:
+        if "O" not in (view := memoryview(output)).format:
+            return view.tobytes()
+    except (TypeError, ValueError):
+        pass
+    raise SetupError(f"job.digest takes text, a number, bytes or a numpy array of numbers, not this {type(output)}")
 
 
 def _optional_int(value: int | None) -> int | None:

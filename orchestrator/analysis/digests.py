@@ -1,5 +1,6 @@
 """Outputs against their peers'. A device that is always wrong in the same way agrees with itself."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,14 +11,14 @@ from orchestrator.model.cell import Cell, Digest, point_key
 @dataclass(frozen=True)
 class OddOutput:
     cell: Cell
-    digest: str  # the first of its values that differs
-    expected: str
+    digest: str | None  # the first of its values that differs. None where that side had ended
+    expected: str | None
     peers: int  # that agree on `expected`
 
 
 @dataclass(frozen=True)
 class Dispute:
-    """Outputs that differ, with no majority."""
+    """Outputs that differ, with no majority; or, where there are 0, devices that gave none beside peers that did."""
 
     cells: tuple[Cell, ...]
     outputs: int
@@ -32,6 +33,11 @@ def compare_digests(digests: Iterable[Digest]) -> tuple[list[OddOutput], list[Di
 
 
 def _compare(group: Sequence[Digest]) -> Iterator[OddOutput | Dispute]:
+    given = {each.cell.id for each in group if each.values}
+    if given and (silent := {each.cell.id: each.cell for each in group if each.cell.id not in given}):
+        yield Dispute(tuple(silent.values()), 0)
+    if not (group := [each for each in group if each.values]):
+        return
     shortest = min(len(each.values) for each in group)
     end = shortest if group[0].timed and shortest > 1 else None
     cells = {each.cell.id: each.cell for each in group}  # one a device, however often it ran
@@ -48,5 +54,5 @@ def _compare(group: Sequence[Digest]) -> Iterator[OddOutput | Dispute]:
         return
     for cell_id, own in outputs.items():
         if odd := next((values for values in own if values != usual), None):
-            pairs = zip((*odd, "nothing more"), (*usual, "nothing more"), strict=False)
+            pairs = itertools.zip_longest(odd, usual)
             yield OddOutput(cells[cell_id], *next((a, b) for a, b in pairs if a != b), votes[usual])

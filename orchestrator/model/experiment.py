@@ -285,6 +285,11 @@ class Experiment:
         return [axis for axis, values in self.axes.items() if values[1:] and axis in (*self.fails_when, "grid")]
 
     @property
+    def gathers(self) -> bool:
+        """Some devices have to wait for their host's others."""
+        return self.together_axis or any(workload.together for workload in self.workloads.values())
+
+    @property
     def host_jobs(self) -> list[str]:
         return [name for name, workload in self.workloads.items() if workload.per_host]
 

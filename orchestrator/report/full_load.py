@@ -8,7 +8,7 @@ import pandas as pd
 from orchestrator.analysis.axes import group_numbers, records
 from orchestrator.model.experiment import TRUTH, Company
 from orchestrator.model.plural import count
-from orchestrator.model.status import FAILED_CELL, INFERRED, Status
+from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 from orchestrator.report.speeds import peer_axes
 from orchestrator.report.words import listing, point
 from orchestrator.results.run import Run
@@ -69,15 +69,15 @@ def _slowdowns(run: Run, outliers: pd.DataFrame, axes: list[str]) -> Iterator[Ho
 def partial_loads(run: Run) -> Iterator[HostRemark]:
     """A pass beside fewer devices than were meant to run says nothing of the full load."""
     experiment, cells, axes = run.experiment, run.cells, peer_axes(run)
-    if "beside" in experiment.axes or not (
-        experiment.together_axis or any(each.together for each in experiment.workloads.values())
-    ):
+    if "beside" in experiment.axes or not experiment.gathers:
         return
     named = records(cells[["workload", *["together"] * experiment.together_axis]])
     cells = cells[pd.Series([experiment.company(row) is Company.TOGETHER for row in named], cells.index, bool)]
-    cells = cells[~cells["status"].isin([Status.UNSUPPORTED, *INFERRED])]
+    cells = cells[cells["status"] != Status.UNSUPPORTED]
     keys = ["host", "repeat", *(axis for axis in axes if axis != "grid" or "grid" in experiment.axes)]
-    meant = cells.groupby(group_numbers(cells, keys))["device"].transform("size") - 1
+    place = group_numbers(cells, keys)
+    troubled = place.isin(place[cells["status"].isin(FAILED_CELL | NO_VERDICT)])  # which is said already
+    meant = (cells.groupby(place)["device"].transform("size") - 1).mask(troubled, 0)
     passes = run.attempts[(run.attempts["status"] == Status.PASSED) & ~run.attempts["void"]]
     beside = cells["cell_id"].map(passes.groupby("cell_id")["beside"].max()).astype(float)
     for host, own in cells[(cells["status"] == Status.PASSED) & (beside < meant)].groupby("host"):

@@ -8,14 +8,17 @@ from orchestrator.report.words import listing
 
 def odd_sentence(odd: OddOutput) -> str:
     device = odd.cell.device
+    who = f"Host {device.host}" if device.id == device.host else f"{device.id} on {device.host}"
     return (
-        f"{device.id} on {device.host} gives another output on {odd.cell}: {odd.digest}, where "
-        f"{count(odd.peers, 'peer')} agree on {odd.expected}"
+        f"{who} gives another output on {odd.cell}: {odd.digest or 'no further digest'}, where "
+        f"{count(odd.peers, 'peer')} give {odd.expected or 'no further digest'}"
     )
 
 
 def dispute_sentence(dispute: Dispute) -> str:
     devices = listing((cell.device.id for cell in dispute.cells), 4)
+    if not dispute.outputs:
+        return f"{dispute.cells[0]} gave no digest on {devices}, though it did on peers"
     return (
         f"{dispute.cells[0]} gave {dispute.outputs} different outputs on {devices}, with no majority, so none is "
         "blamed. Add peers, or check that its output repeats"

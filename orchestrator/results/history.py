@@ -30,6 +30,7 @@ class Attempt:
     device_lost: bool = False
     void_reason: str | None = None
     left_sick: str | None = None  # a fault that was found between attempts, with no failure to explain it
+    others_sick: tuple[tuple[str, str], ...] = ()  # after a job of the host: each other device, and its fault
     has_artifacts: bool = False
     most_beside: int = 0  # of this run's attempts on its host, at one time
 
@@ -97,6 +98,7 @@ class DeviceHistory:
     last_attempt: Attempt | None = None
     state: DeviceState = field(default_factory=DeviceState)
     unchecked: Attempt | None = None  # did not pass, and no health check has followed yet
+    lent_to: Attempt | None = None  # a job of its host, likewise
 
     @property
     def firmware(self) -> str | None:
@@ -225,6 +227,9 @@ class History:
         device.last_attempt, device.unchecked = attempt, None
         self.attempts.append(attempt)
         host = device.device.host
+        if self.created.experiment.workloads[entry.cell.workload].per_host:
+            for other in (each for each in self.inventories[host].devices if each.id != device.device.id):
+                self.devices[other.id].lent_to = attempt
         self._running[host] = running = [*(a for a in self._running.get(host, ()) if a.outcome is None), attempt]
         for each in running:
             each.most_beside = max(each.most_beside, len(running) - 1)
@@ -245,6 +250,9 @@ class History:
         device.state = device.state.after(record)
         if record.closing and device.last_attempt:
             device.last_attempt.left_sick = record.fault or device.last_attempt.left_sick
+        if device.lent_to and record.fault:
+            device.lent_to.others_sick += ((record.device, record.fault),)
+        device.lent_to = None
         if device.unchecked:
             device.unchecked.device_lost = record.fault is not None
             device.unchecked = None

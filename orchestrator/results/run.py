@@ -1,6 +1,6 @@
 """A run, opened for reading. Imports neither Ray nor torch."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -80,6 +80,7 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
     labels = _running_labels(history, history.assumed_firmware)
     by_host = _gaps(history)
     counted = [(a, a.outcome) for a in history.attempts if a.outcome and a.void_reason is None]
+    digested = {attempt.cell.workload for attempt, outcome in counted if outcome.digests}
     return Run(
         path=folder,
         experiment=history.created.experiment,
@@ -92,8 +93,11 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
         selection=history.created.selection,
         pattern_problems=tuple((a.cell, problem) for a, outcome in counted for problem in outcome.pattern_problems),
         links=tuple(dict.fromkeys((a.cell.device.id, link) for a, outcome in counted for link in outcome.links)),
-        fell_sick={a.cell.device.id: a.left_sick for a, _ in counted if a.left_sick},
-        digests=tuple(_digest(history, a, o) for a, o in counted if o.digests and o.status is Status.PASSED),
+        fell_sick={a.cell.device.id: a.left_sick for a, _ in counted if a.left_sick}
+        | dict(pair for a, _ in counted for pair in a.others_sick),
+        digests=tuple(
+            _digest(history, a, o) for a, o in counted if a.cell.workload in digested and o.status is Status.PASSED
+        ),
         artifacts=_artifacts(history),
         running_labels=labels,
         assumed_firmware=history.assumed_firmware if labels != _running_labels(history, None) else None,
@@ -110,7 +114,11 @@ def _digest(history: History, attempt: Attempt, outcome: Outcome) -> Digest:
     setting = (
         None if workload.builtin else (attempt.length, attempt.short, attempt.checked and attempt.checked.firmware)
     )
-    return Digest(attempt.cell, outcome.digests, (versions, outcome.digest_scope, setting), bool(workload.duration_s))
+    cell, size = attempt.cell, None
+    if workload.per_host:  # then the host is what is compared
+        size = len(history.inventories[cell.device.host].devices)
+        cell = replace(cell, device=replace(cell.device, id=cell.device.host))
+    return Digest(cell, outcome.digests, (versions, outcome.digest_scope, setting, size), bool(workload.duration_s))
 
 
 def _artifacts(history: History) -> dict[str, list[str]]:

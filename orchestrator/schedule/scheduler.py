@@ -37,7 +37,7 @@ class Scheduler:
         self._failures = 0
         self._halt: str | None = None  # why no further attempt starts
         self._hosts: dict[str, HostState] = {}
-        self._gathers = policy.experiment.together_axis or any(w.together for w in policy.experiment.workloads.values())
+        self._gathers = policy.experiment.gathers
 
     @property
     def finished(self) -> bool:
@@ -201,12 +201,17 @@ class Scheduler:
         for slot in (slot for slot in host.slots if slot.phase is Phase.GATHERING and slot.ready):
             if core.at_once:
                 core.release(slot)
-            elif slot.out or self._halt or host.recovering or not self._must_gather(slot, slot.ready):
+            elif self._has_moved_on(slot):
                 self._next(slot)
         group = next_group(core, host)
         meeting = next((f"{task.cell.id}-{task.next_attempt}" for _, task in group), None)
         for slot, task in group:
             self._launch(slot, task, meeting, len(group))
+
+    def _has_moved_on(self, slot: Slot) -> bool:
+        """What it gathered for no longer holds."""
+        stopped = slot.out or self._halt or slot.host.recovering
+        return bool(stopped or (slot.searches and slot.must_decide) or not self._must_gather(slot, slot.ready))
 
     def _must_gather(self, slot: Slot, task: Task | None) -> bool:
         resting = slot.host.alone not in (None, slot)
@@ -387,6 +392,9 @@ class Scheduler:
         elif not unfinished:
             task.times, task.iterations = max(0, task.times - 1), workload.iterations
         slot.must_decide |= not task.times and outcome.status is not Status.PASSED
+        if outcome.status in FAILURES and self._core.company(task) is Company.TOGETHER:
+            for each in slot.host.slots:
+                each.must_decide = True
         self._failures += outcome.status in FAILURES
         limit = self._policy.max_failures
         if limit and self._failures >= limit and not self._halt:

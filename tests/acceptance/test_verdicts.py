@@ -1,7 +1,6 @@
 """A verdict for each machine, and the digests and floors that go into it."""
 
 import csv
-import json
 
 import pytest
 
@@ -12,23 +11,11 @@ FLEET = ROOT.parent / "shared/data/fleet"
 needs_data = pytest.mark.skipif(not FLEET.exists(), reason="needs the public fleet data")
 
 
-def simulated(options=None, **flaws):
-    devices = [{"id": name, "board": "n150", "flaws": {"margin_mv": 20} | own} for name, own in flaws.items()]
-    return {"backend": "simulated", "options": options or {}, "devices": devices}
-
-
 def test_the_ready_acceptance_names_exactly_the_planted_faults(lab):
-    hosts = {
-        "good": simulated(g0={}, g1={}, g2={}),
-        "mixed": simulated(
-            word={"bad_word": True}, narrow={"pcie_width": 8}, bit={"wrong_bit": True}, fading={"fade": "30%"}
-        ),
-        "sags": simulated({"sag_mv": 30}, s0={}, s1={}),
-        "slows": simulated({"sag_speed": 0.8}, t0={}, t1={}),
-    }
-    lab.write("lab.yaml", json.dumps({"hosts": hosts}))
     lab("init", "acceptance")
-    done = lab("run", "acceptance.yaml", "--lab", "lab.yaml", "--set", "timeouts.stall=4s", "--out", "run", code=1)
+    lab("init", "simulated-delivery")
+    flags = ["--lab", "simulated-delivery.yaml", "--set", "timeouts.stall=4s", "--out", "run"]
+    done = lab("run", "acceptance.yaml", *flags, code=1)
     assert "Verdict: mixed, sags and slows fail; good passes." in done.stdout
     found = verdicts(lab)
     failing = {"mixed", "word", "narrow", "bit", "fading", "sags", "slows"}
@@ -118,3 +105,24 @@ def test_memory_runs_on_a_cpu_and_link_does_not(lab):
     assert set(cells.query("status == 'passed'")[["board", "workload"]].sum(axis=1)) == {"cpumemory"}
     assert set(cells["status"]) == {"passed", "unsupported"} and 0 < cells["tested_gb"].max() < 0.27
     assert verdicts(lab)["s"] == "incomplete"
+
+
+def test_a_machine_that_missed_a_test_a_floor_or_a_digest_does_not_pass(lab):
+    lab.write(
+        "w.py",
+        """
+        def w(job):
+            if job.params["device"] != "silent":
+                job.digest("same")
+            if job.params["device"] != "unfloored":
+                job.metric("speed", 60)
+        """,
+    )
+    host = shell_host("fine", "peer", "old", "silent", "unfloored")
+    for device in host["devices"]:
+        device["versions"] = {"driver": "1" if device["id"] == "old" else "2"}
+    host["devices"][-1]["board"] = "other"
+    workloads = {"w": {"function": "w.py:w"}, "burn": {"command": ["true"], "requires": {"driver": ">=2"}}}
+    lab.experiment(hosts={"h": host}, workloads=workloads, outliers={"floor": {"speed": 50}})
+    lab.run(code=3)
+    assert [name for name, verdict in verdicts(lab).items() if verdict != "incomplete"] == ["fine", "peer"]

@@ -83,3 +83,29 @@ def test_freeing_any_device_ends_its_hosts_job_first(lab):
     Lease(shared_folder(), ["B"], "its next user").release()
     lab.finish(driver, code=3)
     assert list(lab.table("attempts")["status"]) == ["interrupted"]
+
+
+def test_any_device_that_a_hosts_job_leaves_sick_is_a_finding_and_an_odd_output_is_the_hosts(lab):
+    commands = {"health": sh("! test -e bad-{device}"), "reset": sh("rm -f bad-{device}")}
+    script = "test {host} = a && touch bad-a1; test {host} = c && echo sum 2 || echo sum 1"
+    hosts = {name: pinned(f"{name}0", f"{name}1", commands=commands) for name in "abc"}
+    lab.experiment(hosts=hosts, workloads={"job": {"command": sh(script), "per": "host", "digest": r"sum (\d)"}})
+    lab.run(code=1)
+    assert [(each["kind"], each["device"]) for each in report(lab)["hardware"]] == [("fell_sick", "a1")]
+    assert [each["device"] for each in report(lab)["odd_outputs"]] == ["c"]
+    assert {name for name, verdict in verdicts(lab).items() if verdict == "fail"} == {"a", "a1", "c"}
+
+
+def test_a_search_keeps_a_hosts_devices_together_up_to_their_one_edge(lab):
+    lab.experiment(
+        hosts={"h": shell_host("5", "12", "17")},
+        matrix={"n": {"from": 1, "to": 20}},
+        workloads={"w": {"command": sh("test {n} -lt {device}")}},
+        together=True,
+        search=True,
+        fails_when={"n": "high"},
+    )
+    assert "safe up to n=4" in lab.run(code=1).stdout
+    assert set(lab.table("attempts")["beside"]) == {2}
+    assert verdicts(lab) == {"h": "fail", "5": "fail", "12": "pass", "17": "pass"}
+    assert "not_run" not in set(lab.table("cells")["status"])

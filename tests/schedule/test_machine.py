@@ -133,7 +133,7 @@ class SearchedLab(machine.PlayedLab):
         if entry.status is Status.INFERRED_PASS:
             assert any(e.own_status is Status.PASSED and b >= build and c >= cores for e, b, c in related)
             assert not any(e.own_status in FAILED_CELL and b == build and c <= cores for e, b, c in related)
-        if entry.status is Status.INFERRED_FAIL:
+        if entry.status is Status.INFERRED_FAIL and "host's search" not in entry.inferred.reason:
             assert any(
                 e.counted() and e.own_status is not Status.PASSED and b <= build and c <= cores for e, b, c in related
             )

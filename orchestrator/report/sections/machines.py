@@ -4,8 +4,10 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+import pandas as pd
+
 from orchestrator.analysis.axes import Row, records
-from orchestrator.analysis.outliers import WHOLE_HOST, Verdict
+from orchestrator.analysis.outliers import WHOLE_HOST, Verdict, floors_by_board
 from orchestrator.model.experiment import TRUTH
 from orchestrator.model.plural import count
 from orchestrator.model.status import NO_VERDICT, REPEATED_HOST_LOSS, Status
@@ -54,10 +56,14 @@ def machine_verdicts(findings: Findings) -> tuple[list[Machine], list[Machine]]:
     lab.weigh_cells()
     lab.weigh_devices()
     lab.weigh_speeds()
+    lab.weigh_untested()
     lab.weigh_gaps()
     for device in lab.devices.values():
         if (verdict := device.verdict) != PASS and device.said[verdict][0] != lab.SHARES:
-            lab.hosts[device.host].said[verdict].append(f"{device.device}: {device.said[verdict][0]}")
+            reason, name = device.said[verdict][0], str(device.device)
+            lab.hosts[device.host].said[verdict].append(
+                reason if reason.startswith(f"{name} ") else f"{name}: {reason}"
+            )
     return list(lab.hosts.values()), list(lab.devices.values())
 
 
@@ -118,6 +124,23 @@ class _Lab:
                 self._fail_host(row["host"], text)
             else:
                 self._say(row, FAIL if row["verdict"] == Verdict.SLOW else PASS, text)
+
+    def weigh_untested(self) -> None:
+        """A test that its peers got, or a floor that was set for it."""
+        cells, outliers = self._run.cells, self._findings.outliers
+        tried = cells[cells["status"] != Status.UNSUPPORTED]
+        own, usual = (set(tried[[key, "workload"]].itertuples(index=False)) for key in ("device", "board"))
+        for row in records(cells[cells["status"] == Status.UNSUPPORTED].drop_duplicates(["device", "workload"])):
+            if (row["device"], row["workload"]) not in own:
+                missed = (row["board"], row["workload"]) in usual or row["reason"].startswith("requires")
+                self._say(row, INCOMPLETE if missed else PASS, f"{row['workload']} did not run: {row['reason']}")
+        rules, measured = self._run.experiment.outliers, set(outliers[["device", "metric"]].itertuples(index=False))
+        metrics = pd.DataFrame({"metric": outliers["metric"].unique()})
+        owed = cells[["host", "device", "board"]].drop_duplicates().merge(metrics, how="cross")
+        plain = owed["metric"].astype("string").str.casefold().isin(list(map(str.casefold, rules.floor)))
+        for row in records(owed[plain | floors_by_board(owed, rules).notna()]):
+            if not measured & {(row["device"], row["metric"]), (row["host"], row["metric"])}:
+                self.devices[row["device"]].said[INCOMPLETE].append(f"it gave no {row['metric']} for its floor")
 
     def weigh_gaps(self) -> None:
         for remark in self._findings.partial_loads:

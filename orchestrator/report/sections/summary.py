@@ -60,11 +60,14 @@ def headline(findings: Findings) -> str:
         if amount := len({remark.device for remark in findings.hardware if remark.kind == kind}):
             troubles.append(f"{count(amount, 'device')} {one if amount == 1 else many}")
     if odd := len({each.cell.device.id for each in findings.odd_outputs}):
-        troubles.append(f"{count(odd, 'device')} {'gives an odd output' if odd == 1 else 'give odd outputs'}")
+        troubles.append(
+            f"{count(odd, 'machine' if findings.run.experiment.host_jobs else 'device')}"
+            f" {'gives an odd output' if odd == 1 else 'give odd outputs'}"
+        )
     if loaded := len({each.host for each in findings.full_load}):
         troubles.append(f"{count(loaded, 'host')} {'suffers' if loaded == 1 else 'suffer'} under full load")
     troubles += ["full load was not reached"] * bool(findings.partial_loads)
-    troubles += ["outputs differ with no majority"] * bool(findings.disputes)
+    troubles += ["some outputs could not be judged"] * bool(findings.disputes)
     troubles += ["a host died again and again"] * bool(len(_host_killers(findings.run)))
     troubles += ["part of the lab is missing"] * bool(findings.run.gaps)
     troubles += ["a speed limit was not checked"] * bool(findings.unchecked)
@@ -141,6 +144,7 @@ def odd_device_section(findings: Findings) -> Section:
             f"{row['device']}, so that cell is not safe."
         )
     lone = findings.lone_failures
+    lone = lone[~lone["cell_id"].isin({cell_id for each in findings.full_load for cell_id in each.cell_ids})]
     by_device = defaultdict(list)
     for row in records(lone):
         by_device[row["device"]].append(row)
