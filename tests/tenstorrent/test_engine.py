@@ -106,7 +106,7 @@ def bench(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "ttnn", bench.ttnn)
     monkeypatch.setenv("OMPI_MCA_btl", "self")
     monkeypatch.setenv("TT_VISIBLE_DEVICES", "0000:01:00.0")
-    importlib.import_module("workloads.matmul.tenstorrent_op")._HAS_TORCH = False
+    importlib.import_module("workloads.matmul.tenstorrent_op").HAS_TORCH = False
     yield bench
     for name in ("tenstorrent", "tenstorrent_op"):
         sys.modules.pop(f"workloads.matmul.{name}", None)
