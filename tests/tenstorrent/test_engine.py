@@ -95,7 +95,7 @@ class Bench:
     def run(self, workload="lm_head", grid_x=2):
         self.gelu = workload == "ff1_gelu"
         params = {"grid_x": str(grid_x), "grid_y": "1", "check_every": "3"}
-        self.job = MagicMock(params=params, iterations=9)
+        self.job = MagicMock(params=params, iterations=9, meets=False, meet=lambda: 0.0)
         matmul.run(workload, "tenstorrent", self.options, self.job)
         return sorted({call.args[1] for call in self.job.mismatch.call_args_list})
 
