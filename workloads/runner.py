@@ -44,7 +44,7 @@ def _summary(error: BaseException) -> str:
 def _load(request: dict[str, Any]) -> Callable[[Job], object]:
     if not request["builtin"]:
         return partial(_call, load(request["file"], request["function"]))
-    FOLDERS.update(request["engine_folders"])
+    FOLDERS.update(request.get("engine_folders", {}))
     if request["builtin"] in MEMORY_NAMES:
         return partial(run_memory, request["builtin"], request["engine"], request["engine_options"])
     from .matmul import run as run_matmul
