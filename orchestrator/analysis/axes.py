@@ -41,6 +41,13 @@ def _by_position(names: list[str]) -> list[str]:
     return further
 
 
+def known_of(cells: pd.DataFrame) -> "pd.Series[Any]":
+    """The reason of each cell that `known` names. A table of 0.1.0 has none, and may have a metric of that name."""
+    name = columns.own_name(columns.KNOWN, cells)
+    ours = name in cells and columns.own_name(columns.RUN_ID, cells) in cells
+    return cells[name] if ours else pd.Series(None, index=cells.index, dtype="string")
+
+
 def column_of(axis: str) -> str:
     return f"axis_{axis}" if axis in _TAKEN else axis
 

@@ -8,10 +8,12 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
-from orchestrator.analysis.axes import axes_of, records, with_axes
+from orchestrator.analysis.axes import axes_of, group_numbers, known_of, records, with_axes
+from orchestrator.analysis.rate_ratio import RATIO_COLUMNS, beyond_luck, exposures, rate_ratios, strata_of
 from orchestrator.analysis.speeds import device_speeds
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 
+FAR_BEYOND = 10  # times all of A's exposure, for each of B's failures
 _FAILS, _PASSES = [*FAILED_CELL, Status.INFERRED_FAIL], [Status.PASSED, Status.INFERRED_PASS]
 
 
@@ -20,7 +22,7 @@ class Change(StrEnum):
     FIXED = "fixed"
     FAILS_IN_BOTH = "fails_in_both"
     PASSES_IN_BOTH = "passes_in_both"
-    UNDECIDED = "undecided"  # a run has no verdict, or the second stopped short of where the first failed
+    UNDECIDED = "undecided"  # a run has no verdict, or ran too little to show a difference
     INFERRED = "inferred"  # a search infers a failure, and neither run saw one
     UNSUPPORTED = "unsupported"
     ONLY_IN_A = "only_in_a"
@@ -40,46 +42,63 @@ def _keyed(frame: pd.DataFrame, keys: Sequence[str]) -> tuple[pd.DataFrame, list
 def compare_cells(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None = None) -> pd.DataFrame:
     """A row, with its `change`, per combination of `keys`: by default the device and every axis.
 
-    Repeats are taken together, and one failure among them is a failure. For a fixed cell, `by_chance` is
-    how likely it is that equal failure rates would have put every failure in the first run.
+    Repeats are taken together, and one failure among them is a failure. `rate_ratio` is B's failure rate over A's.
+    `by_chance` is how often equal rates would look as different; it is given where a failure came or went, and
+    where the rate rose or fell.
     """
     keys = keys or _default_keys(a, b)
     (a, _), (b, keys) = _keyed(a, keys), _keyed(b, keys)
     both = _verdicts(a, keys).merge(_verdicts(b, keys), on=keys, how="outer", suffixes=("_a", "_b"))
+    rates = _rates(a, b, both[keys])
+    rose, fell = (beyond_luck(rates[f"luck_{way}"]) for way in ("higher", "lower"))
     first, second = both["status_a"], both["status_b"]
     failed_a, failed_b = first.isin(_FAILS), second.isin(_FAILS)
     passed_a, passed_b = first.isin(_PASSES), second.isin(_PASSES)
     decided = (failed_a | passed_a) & (failed_b | passed_b)
     too_short = both["iterations_b"] < both["failed_at_iteration_a"]
+    beyond_a = (both["failed_at_iteration_b"] > both["iterations_a"] + 1) & first.isin([Status.PASSED])
+    beyond_a |= rates["exposure_b"] > FAR_BEYOND * rates["exposure_a"] * rates["failures_b"]
     changes = {
         Change.ONLY_IN_A: second.isna(),
         Change.ONLY_IN_B: first.isna(),
         Change.INFERRED: decided & (failed_a | failed_b) & ~(first.isin(FAILED_CELL) | second.isin(FAILED_CELL)),
-        Change.NEW_FAILURE: passed_a & failed_b,
-        Change.FIXED: failed_a & second.isin([Status.PASSED]) & ~too_short,
+        Change.NEW_FAILURE: (passed_a & failed_b & ~beyond_a) | (failed_a & rose),
+        Change.FIXED: failed_a & second.isin([Status.PASSED]) & ~too_short & fell,
         Change.FAILS_IN_BOTH: failed_a & failed_b,
         Change.PASSES_IN_BOTH: passed_a & passed_b,
         Change.UNSUPPORTED: second.isin([Status.UNSUPPORTED]) & ~failed_a | first.isin([Status.UNSUPPORTED]) & passed_b,
     }
     change = np.select(list(changes.values()), [c.value for c in changes], Change.UNDECIDED.value)
-    exposure_a = both["iterations_a"].where(both["iterations_a"] > 0)
-    by_chance = (exposure_a / (exposure_a + both["iterations_b"])) ** both["failures_a"]
-    return both.assign(change=change, by_chance=by_chance.where(change == Change.FIXED.value))
+    luck = rates["luck_higher"].where(rose | passed_a, rates["luck_lower"].where(fell | passed_b))
+    later = {name: rates[name] for name in RATIO_COLUMNS if name not in keys}  # an axis keeps its name
+    return both.assign(change=change, by_chance=luck, **later)
+
+
+def _rates(a: pd.DataFrame, b: pd.DataFrame, keyed: pd.DataFrame) -> pd.DataFrame:
+    """A row for each of `keyed`: nulls, unless a run failed there and both ran."""
+    keys = list(keyed.columns)
+    number = group_numbers(pd.concat([keyed, a[keys], b[keys]], ignore_index=True), keys)
+    place = pd.Series(keyed.index, index=number[: len(keyed)])
+    found = pd.concat([exposures(a), exposures(b)], ignore_index=True)
+    stratum = number[len(keyed) :].map(place).reset_index(drop=True)
+    return rate_ratios(strata_of(found, stratum, pd.Series(found.index >= len(a)))).reindex(keyed.index)
 
 
 def _verdicts(cells: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     # Sorted so that the first of each group is the one that decides: a failure, else an open cell.
     precedence = dict.fromkeys(FAILED_CELL, 0) | {Status.INFERRED_FAIL: 0.5} | dict.fromkeys(NO_VERDICT, 1)
     precedence |= {Status.PASSED: 2, Status.INFERRED_PASS: 2.5}
-    ranked = cells.assign(_rank=cells["status"].astype(object).map(precedence).fillna(3))
+    rank = cells["status"].astype(object).map(precedence).fillna(3).astype(float)
+    ranked = cells.assign(_rank=rank + 0.1 * known_of(cells).notna())
     ranked = ranked.astype(dict.fromkeys(["iterations_done", "failed_at_iteration", "failures"], float))
     ranked = ranked.sort_values(["_rank", "failed_at_iteration"], kind="stable")
     grouped = ranked.groupby(keys, dropna=False, sort=False)
     totals = ranked.assign(
         iterations=grouped["iterations_done"].transform("sum", min_count=1),
         failures=grouped["failures"].transform("sum"),
+        attempts=grouped["attempts"].transform("sum"),
     )
-    kept = ["cell_id", "status", "reason", "failures", "failed_at_iteration", "iterations"]
+    kept = ["cell_id", "status", "reason", "failures", "failed_at_iteration", "iterations", "attempts"]
     return totals.drop_duplicates(keys)[[*keys, *kept]]
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from orchestrator.analysis.axes import Row, axes_of, values_of
+from orchestrator.analysis.axes import Row, axes_of, known_of, values_of
 from orchestrator.analysis.direction import infer_direction
 from orchestrator.analysis.rates import NO_HANG_BOUND
 from orchestrator.analysis.untested import LEFT_OUT, Untested, in_blocks
@@ -25,6 +25,7 @@ class Bound(StrEnum):
 
     FAILED = "failed"
     NO_VERDICT = "no_verdict"
+    KNOWN = "known"  # it passed, but is known to fail
     LEFT_OUT = "left_out"
     UNSUPPORTED = "unsupported"
     HARDEST_TRIED = "hardest_tried"
@@ -181,7 +182,7 @@ def find_frontiers(
         *(cells[name] for name in ("cell_id", "host", "device")),
         pd.Series("", index=cells.index) if axis == "workload" else cells["workload"],
         *(cells[name] for name in ("status", "reason", "iterations_done")),
-        cells["status"].isin([Status.PASSED, Status.INFERRED_PASS]) & ~killed_host,
+        cells["status"].isin([Status.PASSED, Status.INFERRED_PASS]) & ~killed_host & known_of(cells).isna(),
         cells["status"].isin([*FAILED_CELL, Status.INFERRED_FAIL]) | killed_host,
         cells["device_lost"] & ~killed_host,
         cells["quarantined"] & cells["device"].isin(cells.loc[cells["device_lost"], "device"]),
@@ -247,7 +248,7 @@ class _Walk:
         if any(cell.failed for cell in cells):
             return Bound.FAILED
         if not all(cell.passed for cell in cells):
-            return Bound.NO_VERDICT
+            return Bound.NO_VERDICT if any(cell.status in NO_VERDICT for cell in cells) else Bound.KNOWN
         return Bound.LEFT_OUT if any(cell.label in self._holed for cell in cells) else Bound.UNSUPPORTED
 
     def clean_labels(self, cells: Iterable[LevelCell]) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,19 @@ import pyarrow.parquet as pq
 
 from orchestrator.analysis.axes import NAMED_AXES, axes_of, values_of
 from orchestrator.analysis.numbers import Decimal, NumberError, parse_numbers
-from orchestrator.analysis.table_layout import SUMMARY, Columns, Layout, LayoutError, find_columns, without_unit
+from orchestrator.analysis.table_layout import (
+    CONDITIONS,
+    SUMMARY,
+    TEMPERATURE,
+    WHEN,
+    Columns,
+    Layout,
+    LayoutError,
+    find_columns,
+    without_unit,
+)
 from orchestrator.analysis.table_text import Row, Text, split
+from orchestrator.analysis.times import parse_times
 from orchestrator.model.errors import InputError
 from orchestrator.model.quantity import parse_quantity
 from orchestrator.model.versions import known_version
@@ -25,6 +36,7 @@ MAX_BYTES = 64 * 2**20
 MAX_ROWS = 1_000_000
 MAX_COLUMNS_NAMED = 30
 _LOST_GPU = re.compile("Unable to determine the device handle")  # nvidia-smi, in place of that GPU's row
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _TIME = re.compile(r"\d\s*([mun\N{MICRO SIGN}]?s|secs?)$")
 
 
@@ -49,9 +61,9 @@ def read_table(
         raise InputError(f"{path} is larger than {MAX_BYTES // 2**20} MiB. Keep a row per device and metric.")
     if data.startswith(b"PAR1"):
         frame = _read_parquet(path, data)
-        if {"cell_id", "void", "metric", "value"} <= set(
-            frame.columns
-        ) and layout == Layout():  # a run's own metrics.parquet
+        if {"cell_id", "void", "metric", "value"} <= set(frame.columns) and replace(
+            layout, dated=False
+        ) == Layout():  # a run's own metrics.parquet
             return Table(frame, axes_of(frame), [])
         fields = zip(*(values_of(frame[name]) for name in frame.columns), strict=True)
         rows = ((n, ["" if v is None else str(v).strip() for v in row]) for n, row in enumerate(fields, 1))
@@ -155,7 +167,9 @@ class _Reader:
             column = [fields[place] for _, fields in rows]
             if name != "device" and not any(column):
                 continue
-            if "" in column and name not in NAMED_AXES:
+            if name == "host" and self._layout.dated:  # there it is no part of a device's name
+                column = [text or None for text in column]  # type: ignore[misc]
+            elif "" in column and name not in NAMED_AXES:
                 raise self._error(rows[column.index("")][0], f"the {name} is empty. Fill it in on every row.")
             frame[name] = column
         for name in frame.columns.intersection(["board", "better", "grid"]):
@@ -170,7 +184,22 @@ class _Reader:
         for name, place in columns.facts.items():
             quantities = (parse_quantity(fields[place]) for _, fields in rows)
             frame[name] = pd.Series([quantity and quantity.value for quantity in quantities], dtype=float)
-        return frame
+        return frame.assign(**self._history(rows, columns)) if self._layout.dated else frame
+
+    def _history(self, rows: list[Row], columns: Columns) -> dict[str, Any]:
+        texts, *more = ([fields[place] for _, fields in rows] for place in columns.when)
+        if more and all(map(_TIME_OF_DAY.match, more[0])):
+            texts = list(map(" ".join, zip(texts, more[0], strict=True)))
+        else:
+            del columns.when[1:]  # beside a date, `time` may be how long it took
+        try:
+            found: dict[str, Any] = {WHEN: parse_times(texts)}
+        except NumberError as error:
+            raise self._error(rows[error.index][0], str(error)) from None
+        for name, place in columns.conditions.items():
+            read = _degrees if name == TEMPERATURE else known_version
+            found[CONDITIONS + name] = pd.Series([read(fields[place]) for _, fields in rows])
+        return found
 
     def _long(
         self, keys: pd.DataFrame, rows: list[Row], columns: Columns, place: int, decimal: Decimal | None
@@ -218,8 +247,12 @@ class _Reader:
         self._notes += [f"{self._path}: {note}" for note in notes]
 
     def _unused(self, columns: Columns) -> list[int]:
-        used = {*columns.keys.values(), *columns.values, *columns.facts.values()}
-        return [place for place in range(len(self._header)) if place not in used]
+        return sorted(set(range(len(self._header))) - columns.taken)
+
+
+def _degrees(text: str) -> float:
+    match = re.match(r"-?\d+(\.\d+)?", text.replace(",", "."))
+    return float(match[0]) if match else np.nan
 
 
 def _same(one: str, other: str) -> bool:

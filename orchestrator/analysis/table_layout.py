@@ -17,6 +17,14 @@ _FACTS = {
     CORES_HELD: ("cores", "sms"),
     POWER_LIMIT: ("enforced.power.limit", "power.limit", "power_limit", "power_limit_w", "power limit"),
 }
+# A history's further columns. No axis has a dot in its name.
+WHEN, CONDITIONS, TEMPERATURE = "history.when", "condition.", "temperature"
+_DATES, _TIMES = ("date", "day", "night"), ("time", "timestamp", "datetime")
+_CONDITIONS = {
+    "driver": ("driver", "driver_version"),
+    "firmware": ("firmware", "vbios_version"),
+    TEMPERATURE: ("temperature", "temperature_c", "temperature.gpu", "temp"),
+}
 # Of `nvidia-smi --query-gpu`. Its clocks alone say how fast a GPU runs, and which way is better.
 _SMI_IDS = ("uuid", "index", "pci.bus_id", "serial")
 _SMI_SPEED = re.compile(r"clocks\.(current\.)?(sm|graphics|gr|memory|mem)")
@@ -39,6 +47,7 @@ class Layout:
     board: str | None = None
     values: tuple[str, ...] = ()
     wide: bool = False  # a column for each device
+    dated: bool = False  # its rows are a history
 
     def fit(self, header: Sequence[str]) -> int:
         """How many of its two needs a header meets: the devices, and the values."""
@@ -57,6 +66,12 @@ class Columns:
     axes: list[str]
     facts: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    when: list[int] = field(default_factory=list)  # a date, a time, or both
+    conditions: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def taken(self) -> set[int]:
+        return {*self.keys.values(), *self.values, *self.facts.values(), *self.when, *self.conditions.values()}
 
 
 def without_unit(name: str) -> str:
@@ -83,13 +98,15 @@ def find_columns(header: Sequence[str], rows: Sequence[Sequence[str]], layout: L
             _require(header, header[place])
             keys[key] = place
     columns = Columns(keys, values, [key for key in keys if key not in _OWN])
+    if layout.dated:
+        _find_history(columns, header, asked)
     if layout.wide:
         _find_wide(columns, header, rows)
         return columns
     if "device" not in keys:
         keys["device"] = _require(header, _smi_id(names) or "device")
     columns.values = values or _default_values(header, names)
-    free = [place for place in range(len(header)) if place not in (*keys.values(), *columns.values)]
+    free = [place for place in range(len(header)) if place not in columns.taken]
     of_devices = [place for place in free if _describes_devices(keys, place, rows)]
     columns.facts = {fact: place for fact, known in _FACTS.items() for place in of_devices if names[place] in known}
     for place in (
@@ -102,6 +119,21 @@ def find_columns(header: Sequence[str], rows: Sequence[Sequence[str]], layout: L
             keys["board"] = place
             columns.notes.append(f"{header[place]!r} is taken as the board.")
     return columns
+
+
+def _find_history(columns: Columns, header: Sequence[str], asked: Sequence[str]) -> None:
+    if "firmware" in columns.axes and "firmware" not in asked:  # another one is a change in the device
+        columns.axes.remove("firmware")
+        del columns.keys["firmware"]
+
+    def first_of(names: Sequence[str]) -> list[int]:
+        places = (_place(header, name) for name in names)
+        return [place for place in places if place is not None and place not in columns.taken][:1]
+
+    columns.when = first_of(_DATES) + first_of(_TIMES)
+    if not columns.when:
+        raise LayoutError("has no column `time`, `date` or `day`. Give each row the time of its measurement.")
+    columns.conditions = {name: place for name, spellings in _CONDITIONS.items() for place in first_of(spellings)}
 
 
 def _as_queried(name: str) -> str:
@@ -158,7 +190,7 @@ def _holds_words(texts: Sequence[str]) -> bool:
 
 def _find_wide(columns: Columns, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     columns.keys.pop("device", None)
-    free = [place for place in range(len(header)) if place not in columns.keys.values()]
+    free = [place for place in range(len(header)) if place not in columns.taken]
     names = {place: without_unit(header[place]).casefold() for place in free}
     devices = [
         p for p, name in names.items() if name and not any(k.fullmatch(name) for k in (SUMMARY, _REPEAT, _NOT_A_DEVICE))

@@ -53,6 +53,7 @@ def run(
     observer: Observer | None = None,
     budget: str | float | None = None,
     search: bool = False,
+    fail_on: str = "slow",
 ) -> "Result":
     """Run an experiment file into the new folder `out`. `overrides` is `--set`, and `select` is `-k`."""
     options, watcher = DriverOptions.among(locals()), Contained(observer or Observer())
@@ -101,7 +102,7 @@ def run(
             interrupted = sweep.run("run", contact)
         if not history.cells and len(history.inventories) == len(frozen.lab.hosts):
             planner.check_whole([], source.document)  # of remote hosts, this is known only now
-        result = _finish(folder, history, interrupted)
+        result = _finish(folder, history, options, interrupted)
     sweep.hooks.finish()
     return result
 
@@ -116,6 +117,7 @@ def resume(
     address: str | None = None,
     observer: Observer | None = None,
     budget: str | float | None = None,
+    fail_on: str = "slow",
 ) -> "Result":
     """Run the cells that have no verdict."""
     return _go_on("resume", Path(run), partial(_owed, select), DriverOptions.among(locals()), observer)
@@ -135,6 +137,7 @@ def extend(
     address: str | None = None,
     observer: Observer | None = None,
     budget: str | float | None = None,
+    fail_on: str = "slow",
 ) -> "Result":
     """Take in new devices, hosts, axis values, repeats, iterations and timeouts, and run what is then owed."""
 
@@ -170,6 +173,7 @@ def rerun(
     address: str | None = None,
     observer: Observer | None = None,
     budget: str | float | None = None,
+    fail_on: str = "slow",
 ) -> "Result":
     """Give cells `times` more attempts: by default the failed, flaky, `error` and `timed_out` ones."""
     words = _status_words(status)
@@ -237,7 +241,7 @@ def _go_on(
         ]
         if not hosts:
             watcher.notice("nothing new is owed" if grow else f"there is nothing to {verb}")
-            return _finish(folder, history, interrupted=False)
+            return _finish(folder, history, options, interrupted=False)
         with open_cluster(new_settings(created.run_id, folder, frozen, options.address or created.address)) as (
             settings,
             cluster,
@@ -249,7 +253,7 @@ def _go_on(
             planner = Planner(frozen, created.selection, list(history.inventories.values()))
             sweep = Sweep(journal, history, planner, to_run, options, watcher, time_limit)
             interrupted = sweep.run(verb, contact)
-        result = _finish(folder, history, interrupted)
+        result = _finish(folder, history, options, interrupted)
     sweep.hooks.finish()
     return result
 
@@ -270,10 +274,10 @@ def _changed_files(created: records.RunCreated, folder: Path) -> Iterator[str]:
         yield f"{path} has changed since the run began; {effect}"
 
 
-def _finish(folder: Path, history: History, interrupted: bool) -> "Result":
+def _finish(folder: Path, history: History, options: DriverOptions, interrupted: bool) -> "Result":
     from orchestrator.api.result import publish
 
-    return publish(folder, history, interrupted=interrupted)
+    return publish(folder, history, interrupted=interrupted, fail_on_suspect=options.fail_on_suspect)
 
 
 def assignments_of(overrides: Mapping[str, object] | Sequence[str], search: bool = False) -> tuple[str, ...]:

@@ -1,18 +1,29 @@
 """A run with its findings."""
 
 import os
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
+
+from orchestrator.analysis.axes import records
 from orchestrator.files import replace_file
+from orchestrator.model.cell import Cell
+from orchestrator.model.device import Device
 from orchestrator.model.errors import ExitCode
 from orchestrator.report import Findings, assess, render
 from orchestrator.results.history import History
 from orchestrator.results.journal import writing
+from orchestrator.results.many import Runs, open_runs
+from orchestrator.results.page import PAGE
 from orchestrator.results.run import Run, open_run
+from orchestrator.results.stored import store_facts
 from orchestrator.results.tables import build_tables, write_table
 from orchestrator.results.telemetry import count_parts, store_summary
+from orchestrator.spec.selection import Selection
 
 SMALL_TELEMETRY_PARTS = 4
 PathLike = str | os.PathLike[str]
@@ -21,6 +32,7 @@ PathLike = str | os.PathLike[str]
 @dataclass(frozen=True, repr=False, eq=False)
 class Result(Run):
     interrupted: bool = False
+    fail_on_suspect: bool = False
 
     @cached_property
     def findings(self) -> Findings:
@@ -29,31 +41,67 @@ class Result(Run):
     @property
     def exit_code(self) -> ExitCode:
         """As the command line would give it."""
-        return ExitCode.INTERRUPTED if self.interrupted else self.findings.exit_code()
+        return ExitCode.INTERRUPTED if self.interrupted else self.findings.exit_code(self.fail_on_suspect)
 
     def __fspath__(self) -> str:
         return str(self.path)
 
 
-def publish(folder: Path, history: History, *, interrupted: bool = False) -> Result:
+@dataclass(frozen=True, repr=False, eq=False)
+class Results(Runs, Result):
+    """Of several runs."""
+
+    @cached_property
+    def findings(self) -> Findings:
+        return assess(self.as_one())
+
+
+def publish(folder: Path, history: History, *, interrupted: bool = False, fail_on_suspect: bool = False) -> Result:
     """Bring the tables and report.html up to the journal. Only the run's one writer may."""
     tables = build_tables(history)
     with writing(folder):
         if count_parts(folder) > SMALL_TELEMETRY_PARTS:
             store_summary(folder)
-        result = _with_small_telemetry(Result(**vars(open_run(folder, history, tables)), interrupted=interrupted))
+        run = open_run(folder, history, tables)
+        result = _with_small_telemetry(Result(**vars(run), interrupted=interrupted, fail_on_suspect=fail_on_suspect))
         for name, table in tables.items():
             write_table(table, folder / f"{name}.parquet")
-        replace_file(folder / "report.html", render(result, result.findings, "html").encode(), 0o644)
+        store_facts(result)
+        replace_file(folder / PAGE, render(result, result.findings, "html").encode(), 0o644)
     return result
 
 
-def load(run: PathLike) -> Result:
+def load(run: PathLike | Iterable[PathLike]) -> Result:
     """A run's tables as pandas frames: `cells`, `attempts`, `metrics`, `telemetry` and `devices`.
 
-    It reads the journal's latest, so it works during a run and after a crash.
+    It reads the journal's latest, so it works during a run and after a crash. Of several runs, it stacks the tables.
     """
-    return _with_small_telemetry(Result(**vars(open_run(Path(run)))))
+    if isinstance(run, str | os.PathLike):
+        return _with_small_telemetry(Result(**vars(open_run(Path(run)))))
+    results = Results(**vars(open_runs(list(map(Path, run)))))
+    for note in results.notes:
+        warnings.warn(note, stacklevel=2)
+    return results
+
+
+def chosen_cells(run: Run, select: str | None) -> pd.DataFrame:
+    """Those that `-k` selects."""
+    if select is None:
+        return run.cells
+    axes = [axis for axis in dict.fromkeys([*run.experiment.axes, "grid"]) if axis != "board"]
+    cells = [
+        Cell(
+            row["cell_id"],
+            Device(id=row["device"], host=row["host"], board=row["board"], backend=""),
+            {axis: row[axis] for axis in axes if row[axis] is not None},
+            row["repeat"],
+        )
+        for row in records(run.cells[["cell_id", "host", "device", "board", "repeat", *axes]])
+    ]
+    selection = Selection(select, run.experiment.axes)
+    if not any(chosen := list(map(selection.matches, cells))):
+        raise selection.nothing_selected(cells)
+    return run.cells[chosen]
 
 
 def _with_small_telemetry(result: Result) -> Result:

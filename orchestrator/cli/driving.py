@@ -10,7 +10,6 @@ import typer
 
 import orchestrator
 from orchestrator.cli import options as o
-from orchestrator.model.errors import ExitCode
 
 if TYPE_CHECKING:
     from orchestrator.api.result import Result
@@ -129,9 +128,4 @@ def _drive(call: Callable[..., "Result"], arguments: Mapping[str, Any]) -> None:
 
     with contextlib.suppress(OSError):  # its terminal may have gone
         print_summary(result, result.findings, live.console())
-    code = (
-        ExitCode.INTERRUPTED
-        if result.interrupted
-        else result.findings.exit_code(arguments["fail_on"] is o.Level.SUSPECT)
-    )
-    raise typer.Exit(code)
+    raise typer.Exit(result.exit_code)

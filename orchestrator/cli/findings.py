@@ -19,12 +19,19 @@ class Format(StrEnum):
     HTML = "html"
     JSON = "json"
     JUNIT = "junit"
+    PROMETHEUS = "prometheus"
 
 
 class TableFormat(StrEnum):
     TEXT = "text"
     MD = "md"
     CSV = "csv"
+
+
+class TrendFormat(StrEnum):
+    TEXT = "text"
+    HTML = "html"
+    JSON = "json"
 
 
 class Rule(StrEnum):
@@ -43,10 +50,19 @@ class DecimalMark(StrEnum):
 
 
 _MARKS: dict[DecimalMark | None, Literal[".", ","]] = {DecimalMark.POINT: ".", DecimalMark.COMMA: ","}
+Lower = Annotated[list[str] | None, typer.Option(metavar="METRIC", help="Lower is better for this metric, or `all`.")]
+Axes = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="A table's column that is a setting.")]
+Decimal = Annotated[DecimalMark | None, typer.Option(help="A table's decimal mark, where its numbers leave it open.")]
+DeviceColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of devices.")]
+BoardColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of device types.")]
+ValueColumns = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="A table's column of measurements. May repeat.")
+]
+Wide = Annotated[bool, typer.Option("--wide", help="The table has a column for each device.")]
 
 
 def report(
-    run: o.RunFolder,
+    runs: o.RunFolders,
     format: Annotated[Format, typer.Option(case_sensitive=False, help="md is for an issue.")] = Format.TEXT,
 ) -> None:
     """Print a run's findings: safe grids, failures, slow devices and what is still unknown.
@@ -54,15 +70,16 @@ def report(
     Example: gridsoak report runs/sweep --format md
     """
     from orchestrator.report import assess, render
+    from orchestrator.results.many import open_runs
     from orchestrator.results.run import open_run
 
-    opened = open_run(run)
+    opened = open_runs(runs).as_one() if runs[1:] else open_run(runs[0])
     text = render(opened, assess(opened), format)
     sys.stdout.buffer.write(text.encode())  # UTF-8 in any locale: the page says that it is
 
 
 def table(
-    run: o.RunFolder,
+    runs: o.RunFolders,
     rows: Annotated[list[str] | None, typer.Option(metavar="AXIS", help="Down the side. Default: device.")] = None,
     cols: Annotated[list[str] | None, typer.Option(metavar="AXIS", help="Across the top. Default: grid.")] = None,
     select: o.Select = None,
@@ -73,14 +90,15 @@ def table(
 
     Example: gridsoak table runs/shmoo --rows mv --cols mhz -k n300-07 --format md
     """
-    from orchestrator.api.drive import selected_cells
+    from orchestrator.api.result import chosen_cells
     from orchestrator.report.table import render_table
-    from orchestrator.results.history import read_history
+    from orchestrator.results.many import open_runs
     from orchestrator.results.run import open_run
 
-    history = read_history(run)
-    chosen, opened = selected_cells(history, select), open_run(run, history)
-    cells = opened.cells[opened.cells["cell_id"].isin(chosen)]
+    opened = open_runs(runs) if runs[1:] else open_run(runs[0])
+    cells = chosen_cells(opened, select)
+    for note in opened.notes if format is TableFormat.CSV else ():
+        print(f"warning: {note}", file=sys.stderr)
     sys.stdout.buffer.write(render_table(opened, cells, _names(rows), _names(cols), value, format).encode())
 
 
@@ -107,23 +125,15 @@ def outliers(
     rule: Annotated[
         Rule | None, typer.Option(case_sensitive=False, help="dcgm: slow is --slow below the mean.")
     ] = None,
-    lower: Annotated[
-        list[str] | None, typer.Option(metavar="METRIC", help="Lower is better for this metric, or `all`.")
-    ] = None,
-    axis: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="A table's column that peers must share.")
-    ] = None,
-    decimal: Annotated[
-        DecimalMark | None, typer.Option(help="A table's decimal mark, where its numbers leave it open.")
-    ] = None,
+    lower: Lower = None,
+    axis: Axes = None,
+    decimal: Decimal = None,
     fail_on: o.FailOn = o.Level.SLOW,
     as_json: o.Json = False,
-    device: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of devices.")] = None,
-    board: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of device types.")] = None,
-    value: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="A table's column of measurements. May repeat.")
-    ] = None,
-    wide: Annotated[bool, typer.Option("--wide", help="The table has a column for each device.")] = False,
+    device: DeviceColumn = None,
+    board: BoardColumn = None,
+    value: ValueColumns = None,
+    wide: Wide = False,
 ) -> None:
     """Find the slow devices of a run, or of another tool's table.
 
@@ -179,6 +189,45 @@ def compare(
     else:
         print_comparison(comparison, Console(), fail_on is FailOnChange.SLOW)
     raise typer.Exit(comparison.exit_code(fail_on is FailOnChange.SLOW))
+
+
+def trend(
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="RUN...|TABLE...", help="Runs' folders, or tables with a time, date or day.")
+    ],
+    format: Annotated[TrendFormat, typer.Option(case_sensitive=False, help="html has plots.")] = TrendFormat.TEXT,
+    as_json: o.Json = False,
+    lower: Lower = None,
+    axis: Axes = None,
+    decimal: Decimal = None,
+    device: DeviceColumn = None,
+    board: BoardColumn = None,
+    value: ValueColumns = None,
+    wide: Wide = False,
+) -> None:
+    """Hold each device against its own past: slower, faster or flakier, since when, and what changed then.
+
+    Example: gridsoak trend runs/nightly-* --format html > trend.html
+    """
+    from rich.console import Console
+
+    from orchestrator.analysis.table_layout import Layout
+    from orchestrator.report.formats.json import dumps
+    from orchestrator.report.formats.terminal import print_paragraph
+    from orchestrator.report.past import read_past
+    from orchestrator.report.trend import assess_trends, print_trends, trends_html
+
+    format = TrendFormat.JSON if as_json else format
+    layout = Layout(device, board, tuple(value or ()), wide, dated=True)
+    found = assess_trends(read_past(sources, axis or [], _MARKS.get(decimal), layout), lower or [])
+    for note in found.notes:
+        print_paragraph(Console(stderr=format is not TrendFormat.TEXT), note, "yellow")
+    if format is TrendFormat.TEXT:
+        print_trends(found, Console())
+    else:
+        text = trends_html(found) if format is TrendFormat.HTML else dumps(found.as_records())
+        sys.stdout.buffer.write(text.encode())
+    raise typer.Exit(found.exit_code)
 
 
 def _share(option: str, text: str) -> float:

@@ -14,6 +14,7 @@ class Level(StrEnum):
 
 FailOn = Annotated[Level, typer.Option(case_sensitive=False, help="The mildest outlier that makes the exit code 1.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+RunFolders = Annotated[list[Path], typer.Argument(metavar="RUN...", help="A run's folder, or several.")]
 ExperimentFile = Annotated[Path, typer.Argument(metavar="EXPERIMENT", help="An experiment file.")]
 LabFile = Annotated[Path | None, typer.Option("--lab", metavar="FILE", help="A lab file.")]
 Overrides = Annotated[

@@ -17,7 +17,9 @@ MAX_NEW_TELEMETRY_PARTS = 4
 
 
 def status(
-    folder: o.RunFolder, watch: Annotated[bool, typer.Option("--watch", help="Follow the run until it ends.")] = False
+    folder: o.RunFolder,
+    watch: Annotated[bool, typer.Option("--watch", help="Follow the run until it ends.")] = False,
+    as_json: o.Json = False,
 ) -> None:
     """Show how a run stands, while it runs or after.
 
@@ -30,6 +32,14 @@ def status(
     from orchestrator.results.run import open_run
 
     require_run(folder)
+    if as_json:
+        from orchestrator.api import standing
+        from orchestrator.report.formats.json import dumps
+
+        if watch:
+            standing.wait_for_end(folder)
+        sys.stdout.write(dumps(standing.standing(folder)))
+        return
     if watch:
         with live.view() as view:
             while writer_of(folder):
@@ -46,6 +56,22 @@ def status(
         console.print(f"\nStill running, as {writer}.", style="bold")
         if snapshot := read_snapshot(folder):
             console.print(live.picture(snapshot, sys.maxsize))
+
+
+def wait(folder: o.RunFolder) -> None:
+    """Wait for a run to end, and exit as it did.
+
+    Example: gridsoak wait runs/monday
+    """
+    from orchestrator.api import standing
+    from orchestrator.model.untrusted import plain_text
+
+    found = {"running": True}
+    while found["running"]:  # another driver may have taken it up at once
+        standing.wait_for_end(folder)
+        found = standing.standing(folder)
+    print(plain_text(str(found["headline"])))
+    raise typer.Exit(found["exit_code"])
 
 
 def logs(

@@ -1,7 +1,7 @@
 """A cell, and what one attempt at it came to."""
 
 import hashlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -9,6 +9,7 @@ from orchestrator.model.device import Device
 from orchestrator.model.experiment import Better
 from orchestrator.model.status import Status
 
+IN_RUN = "@"  # in the findings of several runs, it joins a cell's id to its run's
 PACE = "iterations_per_s"  # the trace of a workload that shows a counter and no speed
 
 
@@ -109,7 +110,7 @@ class Digest:
 
     cell: Cell
     values: tuple[str, ...]
-    conditions: Hashable  # beside its board and point, all that peers must share
+    conditions: str  # beside its board and point, all that peers must share
     timed: bool = False  # the clock ended it, so a peer may have got further
 
 

@@ -1,5 +1,6 @@
 """The columns of a run's tables, in order, with their types. A stored format: only ever add."""
 
+from collections.abc import Container
 from typing import Literal
 
 Columns = dict[str, Literal["text", "int", "float", "bool", "time", "floats"]]
@@ -73,6 +74,16 @@ METRICS: Columns = {
 # and then takes the column's place.
 LATER: Columns = {"short_try": "bool"}
 LATER_IN_ATTEMPTS: Columns = LATER | {"artifacts": "text", "digest": "text", "beside": "int"}
+
+# Where an axis or a metric has one of these names, it keeps it, and this column gets PREFIX.
+RUN_ID, TIME, KNOWN = "run_id", "time", "known"
+PREFIX = "gridsoak_"
+
+
+def own_name(name: str, names: Container[object]) -> str:
+    """What one of those three is called among a table's columns."""
+    return PREFIX + name if PREFIX + name in names else name
+
 
 TRACES: Columns = {
     "cell_id": "text",

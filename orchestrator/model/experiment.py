@@ -1,12 +1,13 @@
 """An experiment and its lab, once read and checked. A run freezes these in its journal."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import Enum, auto
-from typing import Literal
+from typing import Any, Literal
 
 from orchestrator.model.grid import Grid
+from orchestrator.model.status import FAILURES, INFERRED, Status
 from orchestrator.model.versions import Condition, same_firmware
 
 Better = Literal["higher", "lower", "none"]  # "none": not a speed, so never ranked against peers
@@ -14,6 +15,7 @@ Direction = Literal["low", "high"]  # the end of an axis that is the harder one
 ENDLESS = 10**15  # iterations
 SHORT_SHARE = 50  # a short try is this many times shorter. A judgement: 30 of them cost less than one cell in full
 Reduce = Literal["median", "mean", "min", "max", "sum", "last", "count"]
+_ANY_CASE = ("host", "device", "board")
 TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
@@ -241,6 +243,33 @@ class OutlierRules:
     floor_by_board: dict[str, dict[str, float]] = field(default_factory=dict)  # by board and metric, in either order
 
 
+def content_of(value: Any) -> Any:
+    """Without the folders of the files, so that a copy of an experiment is the same experiment."""
+    if not is_dataclass(value):
+        return value
+    return {field.name: content_of(getattr(value, field.name)) for field in fields(value) if field.name != "folder"}
+
+
+def matches(where: Mapping[str, Collection[str]], values: Mapping[str, str]) -> bool:
+    """Whether a cell's values meet an entry of `exclude` or `known`."""
+    return all(
+        values[axis].casefold() in map(str.casefold, listed) if axis in _ANY_CASE else values.get(axis) in listed
+        for axis, listed in where.items()
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """A failure that is no news."""
+
+    where: dict[str, tuple[str, ...]]
+    reason: str
+    statuses: tuple[Status, ...] = ()  # none: any failure
+
+    def expects(self, of_attempt: Status, of_cell: Status) -> bool:
+        return of_attempt in (self.statuses or FAILURES) or (of_cell is Status.FLAKY and of_cell in self.statuses)
+
+
 @dataclass(frozen=True, slots=True)
 class Experiment:
     name: str
@@ -264,13 +293,18 @@ class Experiment:
     on_failure: Command | None = None  # these two run on the driver's machine
     on_finish: Command | None = None
     together_axis: bool = False  # the axis `together` is gridsoak's, and not the user's own
+    known: tuple[Known, ...] = ()
 
     def excludes(self, values: Mapping[str, str]) -> bool:
-        def matches(axis: str, listed: tuple[str, ...]) -> bool:
-            of_device = axis in ("host", "device", "board")
-            return values[axis].casefold() in map(str.casefold, listed) if of_device else values.get(axis) in listed
+        return any(matches(entry, values) for entry in self.exclude)
 
-        return any(all(matches(*item) for item in entry.items()) for entry in self.exclude)
+    def known_reason(self, values: Mapping[str, str], status: Status, failures: Collection[Status]) -> str | None:
+        """Of a cell that `known` names, unless it went wrong in a way that no entry expects."""
+        entries = [entry for entry in self.known if matches(entry.where, values)]
+        if status in (Status.PASSED, *INFERRED):
+            return next((entry.reason for entry in entries), None)
+        expected = [next((e.reason for e in entries if e.expects(each, status)), None) for each in failures or [status]]
+        return expected[0] if all(expected) else None
 
     def company(self, point: Mapping[str, str]) -> Company:
         workload = self.workloads[point["workload"]]

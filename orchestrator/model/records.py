@@ -25,6 +25,7 @@ class DriverStarted:
     verb: str
     version: str
     assumed_firmware: str | None = None
+    fail_on_suspect: bool = False
 
 
 @dataclass(frozen=True, slots=True)

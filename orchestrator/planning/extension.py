@@ -4,12 +4,12 @@ import graphlib
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.model.device import Inventory
 from orchestrator.model.errors import InputError
-from orchestrator.model.experiment import Experiment, Host, Lab, Workload
+from orchestrator.model.experiment import Experiment, Host, Lab, Workload, content_of
 from orchestrator.model.order import goes_by_size
 from orchestrator.model.quantity import parse_quantity
 from orchestrator.model.records import HostPlanned
@@ -116,20 +116,20 @@ def _changes_of_meaning(old: Experiment, new: Experiment) -> Iterator[str]:
     yield from (f"the axis {axis!r} is gone" for axis in old.axes if axis not in (*new.axes, "board"))
     yield from ["the axis `together` has another meaning"] * (old.together_axis != new.together_axis)
     for key in ("env", "before", "after"):
-        if _content(getattr(old, key)) != _content(getattr(new, key)):
+        if content_of(getattr(old, key)) != content_of(getattr(new, key)):
             yield f"`{key}` differs"
     for name in (name for name in old.workloads if name in new.workloads):
         yield from _differences(
             f"workload {name}", _of_workload(old.workloads[name]), _of_workload(new.workloads[name])
         )
     for label in (label for label in old.firmware if label in new.firmware and label in old.axes.get("firmware", ())):
-        before, after = _content(old.firmware[label]), _content(new.firmware[label])
+        before, after = content_of(old.firmware[label]), content_of(new.firmware[label])
         yield from _differences(f"firmware {label}", before | {"bundle": before["bundle"] or after["bundle"]}, after)
     for name in (name for name in old.lab.hosts if name in new.lab.hosts):
         yield from _differences(f"host {name}", _of_host(old.lab.hosts[name]), _of_host(new.lab.hosts[name]))
-        listed = {device.id: _content(device) for device in new.lab.hosts[name].devices}
+        listed = {device.id: content_of(device) for device in new.lab.hosts[name].devices}
         for device in (device for device in old.lab.hosts[name].devices if device.id in listed):
-            yield from _differences(f"device {device.id}", _content(device), listed[device.id])
+            yield from _differences(f"device {device.id}", content_of(device), listed[device.id])
 
 
 def _differences(whose: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
@@ -137,17 +137,10 @@ def _differences(whose: str, before: Mapping[str, Any], after: Mapping[str, Any]
 
 
 def _of_workload(workload: Workload) -> dict[str, Any]:
-    return {key: value for key, value in _content(workload).items() if key not in _FREE_IN_WORKLOAD}
+    return {key: value for key, value in content_of(workload).items() if key not in _FREE_IN_WORKLOAD}
 
 
 def _of_host(host: Host) -> dict[str, Any]:
     """How a host is reached, checked and reset is no part of a cell."""
-    stack = _content(host.stack)
+    stack = content_of(host.stack)
     return {"backend": host.backend, "options": host.options, **{key: stack[key] for key in ("python", "wrap", "env")}}
-
-
-def _content(value: Any) -> Any:
-    """Without the folders of the files, so that a copy of an experiment is the same experiment."""
-    if not is_dataclass(value):
-        return value
-    return {field.name: _content(getattr(value, field.name)) for field in fields(value) if field.name != "folder"}

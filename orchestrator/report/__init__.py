@@ -6,13 +6,21 @@ from orchestrator.report.formats.html.page import to_html
 from orchestrator.report.formats.json import to_json
 from orchestrator.report.formats.junit import to_junit
 from orchestrator.report.formats.markdown import to_markdown
+from orchestrator.report.formats.prometheus import to_prometheus
 from orchestrator.report.formats.terminal import print_summary, to_text
 from orchestrator.report.speeds import read_baseline
 from orchestrator.results.run import Run
 
 __all__ = ["Findings", "assess", "print_summary", "read_baseline", "render"]
 
-_FORMATS = {"text": to_text, "md": to_markdown, "html": to_html, "json": to_json, "junit": to_junit}
+_FORMATS = {
+    "text": to_text,
+    "md": to_markdown,
+    "html": to_html,
+    "json": to_json,
+    "junit": to_junit,
+    "prometheus": to_prometheus,
+}
 
 
 def render(run: Run, findings: Findings, format: str) -> str:

@@ -6,7 +6,8 @@ from functools import cached_property
 import pandas as pd
 
 from orchestrator import analysis
-from orchestrator.analysis.axes import with_axes
+from orchestrator.analysis.axes import known_of, with_axes
+from orchestrator.analysis.axis_rates import RateDifference, rate_differences
 from orchestrator.analysis.cost import Cost
 from orchestrator.analysis.digests import Dispute, OddOutput, compare_digests
 from orchestrator.analysis.first_bad import FirstBadBuild
@@ -43,11 +44,21 @@ class Findings:
 
     def exit_code(self, fail_on_suspect: bool = False) -> ExitCode:
         speed = speed_exit_code(self.outliers, fail_on_suspect)
-        if self.rates.failed or self.hardware or self.odd_outputs or self.full_load or speed is ExitCode.FINDING:
+        if self.news.failed or self.hardware or self.odd_outputs or self.full_load or speed is ExitCode.FINDING:
             return ExitCode.FINDING
-        if self.rates.without_verdict or self.gaps or not self.rates.total:
+        if self.news.without_verdict or self.gaps or not self.rates.total:
             return ExitCode.INCOMPLETE
         return speed
+
+    @cached_property
+    def known(self) -> "pd.Series[bool]":
+        """By cell."""
+        return known_of(self.run.cells).notna()
+
+    @cached_property
+    def news(self) -> analysis.Rates:
+        """Of the cells that `known` does not name."""
+        return analysis.pass_rates(self.run.cells[~self.known]) if self.known.any() else self.rates
 
     def flagged_cells(self, verdict: str) -> set[str]:
         """The ids of the cells whose measurements led to this verdict."""
@@ -97,8 +108,13 @@ class Findings:
 
     @cached_property
     def failed_cells(self) -> pd.DataFrame:
-        """The smallest grids first: a failure there is the surprise."""
-        return self.run.cells[self.run.cells["status"].isin(FAILED_CELL)].sort_values("cores", kind="stable")
+        """The new ones first, and the smallest grids: a failure there is the surprise."""
+        failed = self.run.cells[self.run.cells["status"].isin(FAILED_CELL)].sort_values("cores", kind="stable")
+        return failed.loc[self.known[failed.index].sort_values(kind="stable").index]
+
+    @property
+    def new_failures(self) -> pd.DataFrame:
+        return self.failed_cells[: self.news.failed]
 
     @cached_property
     def matrix(self) -> pd.DataFrame:
@@ -175,8 +191,13 @@ class Findings:
         return analysis.hang_rates(self.run.attempts, by)
 
     @cached_property
+    def rate_differences(self) -> list[RateDifference]:
+        return rate_differences(self.run.cells, self.run.experiment.axes)
+
+    @cached_property
     def lone_failures(self) -> pd.DataFrame:
-        return analysis.lone_failures(self.run.cells, peer_axes(self.run))
+        lone = analysis.lone_failures(self.run.cells, peer_axes(self.run))
+        return lone[~self.known[lone.index]]
 
     @cached_property
     def faulty_chips(self) -> pd.DataFrame:

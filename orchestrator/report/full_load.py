@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from orchestrator.analysis.axes import group_numbers, records
+from orchestrator.analysis.axes import group_numbers, known_of, records
 from orchestrator.model.experiment import TRUTH, Company
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
@@ -36,7 +36,7 @@ def _failures(run: Run) -> Iterator[HostRemark]:
     failed, passed = cells["status"].isin(FAILED_CELL), cells["status"] == Status.PASSED
     sound_alone = line.isin(line[passed & ~loaded]) & ~line.isin(line[failed & ~loaded])
     in_company = cells["host"].map(cells.groupby("host")["device"].nunique()) > 1
-    for host, own in cells[loaded & failed & sound_alone & in_company].groupby("host"):
+    for host, own in cells[loaded & failed & sound_alone & in_company & known_of(cells).isna()].groupby("host"):
         where = listing((point(row, axes) for row in records(own)), 3)
         text = f"Host {host!s} fails only under full load: {listing(own['device'], 4)} passed {where} alone"
         yield HostRemark(str(host), text, tuple(own["cell_id"]))

@@ -1,6 +1,5 @@
 """`outliers`: the slow devices of one run or table, under rules given on the spot."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from rich.console import Console
 from orchestrator.analysis.axes import records
 from orchestrator.analysis.numbers import Decimal
 from orchestrator.analysis.table import read_table
-from orchestrator.analysis.table_layout import Layout, without_unit
+from orchestrator.analysis.table_layout import Layout
 from orchestrator.model.errors import ExitCode, InputError, suggest
 from orchestrator.model.experiment import OutlierRules
 from orchestrator.report import speeds
@@ -26,9 +25,6 @@ from orchestrator.report.words import listing, natural, number
 from orchestrator.results.run import open_run
 
 POINTS = 100
-_SOUNDS_LIKE_A_TIME = re.compile(
-    r"latency|duration|elapsed|temperature|(^|[_ (])(time|[mun]s|secs?|seconds)($|[_ )])", re.I
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +55,8 @@ def assess_outliers(
     if run and layout != Layout():
         raise InputError(f"--device, --board, --value and --wide are for tables, and {source} is a run.")
     measured = speeds.run_speeds(run) if run else speeds.table_speeds(read_table(source, axes, decimal, layout))
-    measured = _directed(measured, lower)
+    values, directions = speeds.with_lower(measured.values, lower)
+    measured = replace(measured, values=values)
     metrics = list(measured.values["metric"].unique())
     if None in floors and len(metrics) != 1:
         raise InputError(f"--floor needs a metric, as in --floor NAME=100. {suggest('', metrics)}")
@@ -84,12 +81,7 @@ def assess_outliers(
         notes += filter(None, [simulated_notice(run), *run.gaps, *pattern_section(run).points])
         if unmeasured := sorted(set(run.cells["device"]) - set(measured.values["device"]), key=natural):
             notes.append(f"No speed was measured on {listing(unmeasured, 8)}.")
-    higher = measured.values.loc[measured.values["better"] == "higher", "metric"].unique()
-    notes += [
-        f"{metric} is ranked as higher is better. If it is a time or the like, give --lower."
-        for metric in higher
-        if _SOUNDS_LIKE_A_TIME.search(metric)
-    ]
+    notes += directions
     outliers = speeds.judge(measured, rules, baseline, run)
     return OutlierReport(
         outliers, measured.axes, notes, complete=measured.complete and not (unchecked or outliers.empty)
@@ -105,19 +97,6 @@ def _baseline(path: str, axes: Sequence[str], decimal: Decimal | None, layout: L
             return speeds.read_baseline(path, tuple(axes), decimal)
         except InputError:
             raise error from None
-
-
-def _directed(measured: speeds.Speeds, lower: Sequence[str]) -> speeds.Speeds:
-    values = measured.values
-    folded = values["metric"].str.casefold()
-    for metric in lower:
-        chosen = (folded == without_unit(metric).casefold()) | (folded == metric.casefold()) | (metric == "all")
-        if not chosen.any():
-            raise InputError(
-                f"--lower {metric}: no such metric. {suggest(metric, [*values['metric'].unique(), 'all'])}"
-            )
-        values = values.assign(better=values["better"].mask(chosen, "lower"))
-    return replace(measured, values=values)
 
 
 def print_outliers(found: OutlierReport, console: Console, fail_on_suspect: bool) -> None:

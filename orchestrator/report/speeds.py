@@ -1,6 +1,8 @@
 """The speeds in a run or a table, and their verdicts with a note on each check that could not be made."""
 
 import json
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,13 +16,18 @@ from orchestrator.analysis.outliers import floors_by_board, judge_speeds, with_w
 from orchestrator.analysis.sensors import with_sensors
 from orchestrator.analysis.speeds import CORES_HELD, IDENTITY, POWER_LIMIT, device_speeds
 from orchestrator.analysis.table import Table, read_table
-from orchestrator.analysis.table_layout import Layout
+from orchestrator.analysis.table_layout import Layout, without_unit
+from orchestrator.model.columns import RUN_ID
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import OutlierRules
 from orchestrator.model.grid import Grid
 from orchestrator.model.quantity import parse_quantity
 from orchestrator.model.status import Status
 from orchestrator.results.run import Run, open_run
+
+_SOUNDS_LIKE_A_TIME = re.compile(
+    r"latency|duration|elapsed|temperature|(^|[_ (])(time|[mun]s|secs?|seconds)($|[_ )])", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ def run_traces(run: Run) -> pd.DataFrame:
     counted = counted if "short_try" in axes else counted[~counted["short_try"]]
     own = counted[["cell_id", "attempt", *IDENTITY, *axes]]
     # A trace's own columns get a prefix, since an axis may be called `late`.
-    traces = run.traces.drop(columns="chip") if "chip" in axes else run.traces
+    traces = run.traces.drop(columns=[RUN_ID, *["chip"] * ("chip" in axes)], errors="ignore")
     return own.merge(traces.rename(columns=TRACE_COLUMNS), on=["cell_id", "attempt"])
 
 
@@ -102,6 +109,20 @@ def table_speeds(table: Table) -> Speeds:
     facts = table.metrics.assign(**{name: None for name in ("host", "board") if name not in table.metrics})
     values = _with_differences(device_speeds(table.metrics, table.axes), facts)
     return Speeds(values, with_axes(table.metrics, table.axes)[1], table.notes, table.complete)
+
+
+def with_lower(values: pd.DataFrame, lower: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    """With `--lower` applied, and a note on each metric that may lack it."""
+    metrics = list(values["metric"].unique())
+    for metric in lower:
+        spellings = (without_unit(metric).casefold(), metric.casefold())
+        if not (chosen := [each for each in metrics if metric == "all" or each.casefold() in spellings]):
+            raise InputError(f"--lower {metric}: no such metric. {suggest(metric, [*metrics, 'all'])}")
+        values = values.assign(better=values["better"].mask(values["metric"].isin(chosen), "lower"))
+    higher = filter(_SOUNDS_LIKE_A_TIME.search, values.loc[values["better"] == "higher", "metric"].unique())
+    return values, [
+        f"{each} is ranked as higher is better. If it is a time or the like, give --lower." for each in higher
+    ]
 
 
 def read_baseline(

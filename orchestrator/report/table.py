@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -26,9 +27,16 @@ def render_table(
     run: Run, cells: pd.DataFrame, rows: Sequence[str], columns: Sequence[str], value: str | None, format: str
 ) -> str:
     """`cells` are those of the run that are to be shown."""
-    experiment = run.experiment
+    experiment, run_id = run.experiment, known.own_name(known.RUN_ID, cells)
+    of_runs = {run_id: tuple(run.folders)}  # in order of time
+    if "run" not in cells:
+        of_runs["run"] = tuple(run.folders.values())
+        cells = cells.copy()
+        cells.insert(0, "run", cells[run_id].map(run.folders or {run.run_id: str(run.path)}))
     keys = list(
-        dict.fromkeys(["host", "device", "board", "firmware", "workload", "grid", *experiment.axes, "cores", "repeat"])
+        dict.fromkeys(
+            ["host", "device", "board", "firmware", "workload", "grid", *experiment.axes, "cores", "repeat", *of_runs]
+        )
     )
     rows, columns = (
         [_one_of(flag, name, keys) for name in names] for flag, names in (("--rows", rows), ("--cols", columns))
@@ -41,6 +49,7 @@ def render_table(
     if value is not None:
         metrics = list(cells.columns[cells.columns.get_loc("log") + 1 :])  # type: ignore[operator]
         value = _one_of("--value", value, [*metrics, *(name for name, kind in known.CELLS.items() if kind == "int")])
+    experiment = replace(experiment, axes=experiment.axes | of_runs)
     found = pivot(cells, experiment, rows, columns, value)
     if len(found.rows) * len(found.columns) > MAX_ENTRIES:
         raise InputError(f"the table would have over {MAX_ENTRIES:,} entries. Choose cells with -k, or fewer axes.")
@@ -52,11 +61,15 @@ def render_table(
         return file.getvalue()
     title = f"{value or 'Cells'} by {', '.join(rows)} (down) and {', '.join(columns)} (across)"
     section = found.section(title, "{:,.0f}".format, values=bool(value))
-    apart = [key for key in ("device", *experiment.axes, "repeat") if key not in (*rows, *columns, "board")]
+    apart = [
+        key
+        for key in ("device", *experiment.axes, "repeat", next(reversed(of_runs)))
+        if key not in (*rows, *columns, "board")
+    ]
     varying = [
         key for key in apart if len(cells) and cells.groupby([*rows, *columns], dropna=False)[key].nunique().max() > 1
     ]
-    notes = [simulated_notice(run)]
+    notes = [simulated_notice(run), *run.notes]
     if varying:
         together = listing((f"{count(cells[key].nunique(), 'value')} of {key}" for key in varying), 8)
         notes.append(f"An entry takes {together} together{', as a median' * bool(value)}. -k chooses among them.")

@@ -16,6 +16,7 @@ _CAUSES = {Why.EXCLUDED: "excluded", Why.NOT_SELECTED: "left out by -k"}
 class UntestedWords:
     def __init__(self, run: Run) -> None:
         self._axes = run.experiment.axes
+        self._causes = _CAUSES | ({Why.NOT_SELECTED: "in none of the runs"} if run.folders else {})
         boards = self._axes.get("board")
         self._boards: dict[str, set[str]] = defaultdict(set)
         for row in records(run.found_devices[["device", "board"]]):
@@ -39,7 +40,7 @@ class UntestedWords:
         if further := [f"{axis}={text}" for axis, text in narrowing.items() if axis not in NAMED_AXES]:
             words.append(f"at {', '.join(further)}")
         who = f"{self._who(block.where['device'], limit)} never ran" if self.singles_out(block) else "no device ran"
-        return " ".join([who, *words, f"({_CAUSES[block.why]})"])
+        return " ".join([who, *words, f"({self._causes[block.why]})"])
 
     def some(self, blocks: Sequence[Untested], limit: int = MAX_BLOCKS) -> list[str]:
         # Those of single devices first: they are the ones that a reader would take for tested.

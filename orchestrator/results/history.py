@@ -14,6 +14,8 @@ from orchestrator.model.untrusted import checked
 from orchestrator.model.versions import known_version
 from orchestrator.results.journal import read_records, writer_of
 
+_AFTER_A_PAUSE = (records.DriverStarted, records.RunExtended, records.Voided)
+
 
 @dataclass(slots=True)
 class Attempt:
@@ -123,9 +125,16 @@ class History:
     driver_number: int = 0  # of the latest, from 1
     unsure: set[str] = field(default_factory=set)  # devices on which something of an earlier driver may be at work
     ended_well: bool = True  # the last driver wrote its last line
+    interrupted: bool = False  # a person stopped it
+    fail_on_suspect: bool = False  # as it was started
+    busy_s: float = 0.0  # that drivers were at work
+    _timed_at: float = 0.0
     _running: dict[str, list[Attempt]] = field(default_factory=dict)  # by host
 
     def apply(self, record: records.Record, at: float) -> None:
+        if not isinstance(record, records.CellsInferred):  # any verb may write one
+            self.busy_s += 0 if isinstance(record, _AFTER_A_PAUSE) else max(0.0, at - (self._timed_at or at))
+            self._timed_at = at
         self.updated_at = at
         match record:
             case records.AttemptStarted():
@@ -163,11 +172,12 @@ class History:
                 self._extend(record)
             case records.DriverStarted():
                 self.driver_number += 1
+                self.interrupted, self.fail_on_suspect = False, record.fail_on_suspect
                 self.close_open_attempts()
                 self.unsure, self.ended_well = self.unsure_devices(), False
                 self.driving, self.assumed_firmware = True, record.assumed_firmware or self.assumed_firmware
             case records.DriverEnded():
-                self.unsure, self.ended_well = set(record.unsure), True
+                self.unsure, self.ended_well, self.interrupted = set(record.unsure), True, record.interrupted
                 self.close_open_attempts()
             case records.RunCreated():
                 pass

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import mmap
 import os
 import socket
 import time
@@ -64,6 +65,12 @@ def read_records(folder: Path) -> Iterator[tuple[float, Record]]:
                     f"{path}, line {number} is damaged: {line[:80]!r}. Restore the file from a copy, or "
                     "delete that line to do without the one record."
                 ) from None
+
+
+def last_record_at(folder: Path) -> float:
+    """Without reading the rest. Raises ValueError where the last line is torn or damaged."""
+    with (folder / JOURNAL).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as lines:
+        return float(from_json(lines[lines.rfind(b"\n", 0, -1) + 1 :]).get("at", 0))
 
 
 def _is_of_a_later_release(fields: dict[str, Any]) -> bool:

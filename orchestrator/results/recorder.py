@@ -1,4 +1,4 @@
-"""All that a driver writes: the journal and logs at once, and the tables behind them in a thread."""
+"""All that a driver writes: the journal and logs at once, and the tables and the page behind them in threads."""
 
 import os
 import threading
@@ -12,6 +12,8 @@ from orchestrator.model.events import LEFT_OUT, Artifacts, Progress
 from orchestrator.model.records import ArtifactsStored, Record
 from orchestrator.results.history import History
 from orchestrator.results.journal import Journal, writing
+from orchestrator.results.page import LivePage
+from orchestrator.results.run import Run
 from orchestrator.results.tables import build_tables, write_table
 from orchestrator.results.telemetry import TelemetryWriter
 
@@ -23,16 +25,20 @@ MAX_DEVICE_LOG_BYTES = 16 * 1024**2
 
 
 class Recorder:
-    def __init__(self, journal: Journal, history: History) -> None:
+    def __init__(self, journal: Journal, history: History, draw: Callable[[Run], str]) -> None:
         self.folder, self.history = journal.folder, history
         self._journal = journal
-        self._telemetry = TelemetryWriter(self.folder)
+        self._telemetry = TelemetryWriter(self.folder, history.created.run_id)
         self._changed = True
         self._failure: ResultsError | None = None
         self._closing = threading.Event()
-        self._threads = [threading.Thread(target=self._repeat, args=(job,)) for job in (self._sync, self._refresh)]
+        self._page = LivePage(self.folder, history, draw, self.fault_log)
+        jobs = (self._sync, self._refresh, self._page.refresh)
+        self._threads = [threading.Thread(target=self._repeat, args=(job,)) for job in jobs]
 
     def __enter__(self) -> "Recorder":
+        with writing(self.folder):
+            self._page.begin()
         for thread in self._threads:
             thread.start()
         return self

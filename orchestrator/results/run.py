@@ -1,5 +1,6 @@
 """A run, opened for reading. Imports neither Ray nor torch."""
 
+import sys
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -10,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from orchestrator.model import columns
-from orchestrator.model.cell import Cell, Digest, Link, Outcome, PatternProblem
+from orchestrator.model.cell import IN_RUN, Cell, Digest, Link, Outcome, PatternProblem
 from orchestrator.model.experiment import Experiment, running_label
 from orchestrator.model.records import FlashEnded, FlashStarted
 from orchestrator.model.status import Status
@@ -49,11 +50,16 @@ class Run:
     digests: tuple[Digest, ...] = ()  # of the passes that count
     artifacts: dict[str, list[str]] = field(default_factory=dict)  # by cell id, its attempts' folders
     gaps_by_host: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    run_id: str = ""
+    busy_s: float = 0.0  # that drivers were at work
+    file_hashes: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # on what was taken together, where it stands for several runs
+    folders: dict[str, str] = field(default_factory=dict)  # of those runs, by id
 
     @cached_property
     def telemetry(self) -> pd.DataFrame:
         """Every sample. A week of them is gigabytes, so it is read when it is first asked for."""
-        frame: pd.DataFrame = read_telemetry(self.home or self.path).to_pandas()
+        frame: pd.DataFrame = read_telemetry(self.home or self.path, self.run_id).to_pandas()
         return frame
 
     @cached_property
@@ -64,6 +70,11 @@ class Run:
     @property
     def found_devices(self) -> pd.DataFrame:
         return self.devices[self.devices["health"] != MISSING]
+
+    def locate(self, cell_id: str, folder: str) -> tuple[str, str]:
+        """The folder and the id by which a command finds a cell. `folder` is for a single run."""
+        own_id, _, run_id = cell_id.partition(IN_RUN)
+        return self.folders.get(run_id, folder), own_id
 
     def log(self, path: str) -> str:
         """The text of a `log` column's file; empty where the attempt left none."""
@@ -79,10 +90,13 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
     frames: dict[str, Any] = {name: to_frame(table) for name, table in (tables or build_tables(history)).items()}
     labels = _running_labels(history, history.assumed_firmware)
     by_host = _gaps(history)
-    counted = [(a, a.outcome) for a in history.attempts if a.outcome and a.void_reason is None]
+    counted = [(a, a.outcome) for a in list(history.attempts) if a.outcome and a.void_reason is None]
     digested = {attempt.cell.workload for attempt, outcome in counted if outcome.digests}
     return Run(
         path=folder,
+        run_id=history.created.run_id,
+        busy_s=history.busy_s,
+        file_hashes=history.created.file_hashes,
         experiment=history.created.experiment,
         started_at=datetime.fromtimestamp(history.created_at, UTC),
         updated_at=datetime.fromtimestamp(history.updated_at or history.created_at, UTC),
@@ -118,7 +132,8 @@ def _digest(history: History, attempt: Attempt, outcome: Outcome) -> Digest:
     if workload.per_host:  # then the host is what is compared
         size = len(history.inventories[cell.device.host].devices)
         cell = replace(cell, device=replace(cell.device, id=cell.device.host))
-    return Digest(cell, outcome.digests, (versions, outcome.digest_scope, setting, size), bool(workload.duration_s))
+    conditions = str((history.created.run_id, versions, outcome.digest_scope, setting, size))
+    return Digest(cell, outcome.digests, sys.intern(conditions), bool(workload.duration_s))
 
 
 def _artifacts(history: History) -> dict[str, list[str]]:

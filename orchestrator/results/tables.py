@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from orchestrator.files import replacing
 from orchestrator.model import columns
 from orchestrator.model.cell import Measurement, Outcome
+from orchestrator.model.experiment import Experiment
 from orchestrator.model.grid import Grid
 from orchestrator.model.release import FORMAT
 from orchestrator.model.status import FAILURES, INFERRED, Status
@@ -55,7 +56,7 @@ def to_table(kinds: columns.Columns, rows: Sequence[Values], axes: Sequence[str]
 def to_frame(table: pa.Table) -> "pd.DataFrame":
     """As `pandas.read_parquet` would give it."""
     frame: pd.DataFrame = table.to_pandas()
-    frame.attrs = json.loads(table.schema.metadata.get(b"PANDAS_ATTRS", "{}"))
+    frame.attrs = json.loads((table.schema.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
     return frame
 
 
@@ -76,15 +77,26 @@ def build_tables(history: History) -> dict[str, pa.Table]:
     ended = [(attempt, attempt.outcome) for attempt in list(history.attempts) if attempt.outcome]
     units = _Units(ended)
     devices = [*map(_device_row, list(history.devices.values())), *map(_missing_row, missing_devices(history))]
-    return {
+    attempts = [_attempt_row(own, *pair) for pair in ended]
+    tables = {
         "cells": _cells(history, own, units),
-        "attempts": to_table(
-            own.kinds | columns.ATTEMPTS | own.later_in_attempts, [_attempt_row(own, *pair) for pair in ended], own.axes
-        ),
+        "attempts": to_table(own.kinds | columns.ATTEMPTS | own.later_in_attempts, attempts, own.axes),
         "metrics": _metrics(own, ended, units),
         "traces": to_table(columns.TRACES, [row for pair in ended for row in _trace_rows(*pair, units)]),
         "devices": to_table(columns.DEVICES, devices),
     }
+    return {name: with_run_id(table, history.created.run_id) for name, table in tables.items()}
+
+
+def with_run_id(table: pa.Table, run_id: str) -> pa.Table:
+    return _with_column(table, columns.RUN_ID, pa.repeat(run_id, len(table)))
+
+
+def _with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    """Last; but in `cells`, all that follows `log` is a metric."""
+    names = table.column_names
+    place = names.index("log") if "first_failure" in names and "host_losses" in names else len(names)
+    return table.add_column(place, columns.PREFIX + name if name in names else name, values)
 
 
 class _Units:
@@ -194,10 +206,11 @@ def _metrics(own: _OwnColumns, ended: list[tuple[Attempt, Outcome]], units: _Uni
     # A `chip` axis gives way to this table's own column, and fills it: the one chip ran alone.
     names = list(own.kinds)
     kept = [index for index, name in enumerate(names) if name != "chip"]
-    rows = []
+    rows, times = [], []
     for attempt, outcome in ended:
         if not outcome.measurements:
             continue
+        times += [attempt.launched_at] * len(outcome.measurements)
         full = own.of(attempt, attempt)
         head = (*(full[i] for i in kept), attempt.number, outcome.status.value, attempt.void_reason is not None)
         axis = attempt.cell.point.get("chip", "")
@@ -205,25 +218,34 @@ def _metrics(own: _OwnColumns, ended: list[tuple[Attempt, Outcome]], units: _Uni
             chip = int(axis) if axis.isdecimal() else m.chip
             rows.append((*head, chip, m.metric, m.value * units.factor(attempt, m), m.better, *own.later_of(attempt)))
     axes = [axis for axis in own.axes if axis != "chip"] + ["chip"] * ("chip_num" in names)
-    return to_table({names[i]: own.kinds[names[i]] for i in kept} | columns.METRICS | own.later, rows, axes)
+    table = to_table({names[i]: own.kinds[names[i]] for i in kept} | columns.METRICS | own.later, rows, axes)
+    return _with_column(table, columns.TIME, _array("time", times))
 
 
 def _cells(history: History, own: _OwnColumns, units: _Units) -> pa.Table:
-    rows, medians = [], []
+    experiment = history.created.experiment
+    rows, medians, times, known = [], [], [], []
     for entry in list(history.cells.values()):
         counted = entry.counted()
         rows.append(_cell_row(history, own, entry, counted))
         medians.append(_medians(_full_passes(counted), units))
+        times.append(counted[-1][0].launched_at if counted else history.created_at)
+        known.append(_known(experiment, entry, counted) if experiment.known else None)
     kinds = own.kinds | columns.CELLS
-    declared = [name for w in history.created.experiment.workloads.values() for name in w.metrics]
+    declared = [name for w in experiment.workloads.values() for name in w.metrics]
     metrics = dict.fromkeys([*declared, *(name for found in medians for name in found)])
     for name in metrics:
         while name in kinds:  # a function may call its metric "status"
             name = f"metric_{name}"  # noqa: PLW2901
         kinds[name] = "float"
-    return to_table(
-        kinds, [(*row, *map(found.get, metrics)) for row, found in zip(rows, medians, strict=True)], own.axes
-    )
+    rows = [(*row, *map(found.get, metrics)) for row, found in zip(rows, medians, strict=True)]
+    table = _with_column(to_table(kinds, rows, own.axes), columns.TIME, _array("time", times))
+    return _with_column(table, columns.KNOWN, _array("text", known))
+
+
+def _known(experiment: Experiment, entry: CellHistory, counted: list[tuple[Attempt, Outcome]]) -> str | None:
+    failures = [outcome.status for _, outcome in counted if outcome.status in FAILURES]
+    return experiment.known_reason(entry.cell.values(), entry.status, failures)
 
 
 def _full_passes(counted: list[tuple[Attempt, Outcome]]) -> list[tuple[Attempt, Outcome]]:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from orchestrator.model import columns
 from orchestrator.model.device import Device
 from orchestrator.model.events import Progress
-from orchestrator.results.tables import Values, to_table, write_table
+from orchestrator.results.tables import Values, to_table, with_run_id, write_table
 
 FOLDER = "telemetry.parquet"
 PART_ROWS = 50_000
@@ -32,8 +32,8 @@ _NO_SAMPLES = to_table(columns.TELEMETRY, [])
 class TelemetryWriter:
     """`add` belongs to the driver's loop, and `flush` to the thread that writes tables."""
 
-    def __init__(self, run_folder: Path) -> None:
-        self._folder = run_folder / FOLDER
+    def __init__(self, run_folder: Path, run_id: str) -> None:
+        self._folder, self._run_id = run_folder / FOLDER, run_id
         self._part = max((int(path.stem[5:]) + 1 for path in self._folder.glob("part-*.parquet")), default=0)
         self._rows: list[Values] = []
         self._flushed = -1 if self._part == 0 else 0  # a new run gets a part at once, for its schema
@@ -49,7 +49,8 @@ class TelemetryWriter:
         if len(rows) == self._flushed:
             return
         self._folder.mkdir(exist_ok=True)
-        write_table(to_table(columns.TELEMETRY, rows), self._folder / f"part-{self._part:05}.parquet")
+        table = with_run_id(to_table(columns.TELEMETRY, rows), self._run_id)
+        write_table(table, self._folder / f"part-{self._part:05}.parquet")
         self._flushed = len(rows)
         if len(rows) >= PART_ROWS:
             del self._rows[: len(rows)]
@@ -57,9 +58,11 @@ class TelemetryWriter:
             store_summary(self._folder.parent)
 
 
-def read_telemetry(run_folder: Path) -> pa.Table:
+def read_telemetry(run_folder: Path, run_id: str) -> pa.Table:
+    """The parts of 0.1.0 have no `run_id`."""
     parts = [pq.read_table(path) for path in sorted((run_folder / FOLDER).glob("part-*.parquet"))]
-    return pa.concat_tables([_NO_SAMPLES, *parts], promote_options="default")
+    samples = pa.concat_tables([_NO_SAMPLES, *parts], promote_options="default")
+    return with_run_id(samples.select(list(columns.TELEMETRY)), run_id)
 
 
 def count_parts(run_folder: Path) -> int:

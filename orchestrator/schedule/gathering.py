@@ -9,6 +9,11 @@ from orchestrator.schedule.state import HostState, Phase, Slot, Task
 _IN_TROUBLE = (Phase.WAITING, Phase.RESETTING, Phase.RESTING)
 
 
+def must_gather(core: Core, slot: Slot, task: Task | None) -> bool:
+    resting = slot.host.alone not in (None, slot)
+    return resting or (task is not None and core.company(task) in (Company.TOGETHER, Company.ALONE))
+
+
 def next_group(core: Core, host: HostState) -> list[tuple[Slot, Task]]:
     """Nobody, until every device that can come has. Then those at the earliest point."""
     gathered = [(slot, slot.ready) for slot in host.slots if slot.phase is Phase.GATHERING and slot.ready]

@@ -13,7 +13,7 @@ from orchestrator.model.versions import first_unmet
 from orchestrator.schedule.barrier import Barrier
 from orchestrator.schedule.core import REST_S, Core, Output, name_resets
 from orchestrator.schedule.firmware import running_label
-from orchestrator.schedule.gathering import next_group
+from orchestrator.schedule.gathering import must_gather, next_group
 from orchestrator.schedule.state import HOST_WIDE, Backlog, Decide, HostState, Phase, Policy, Slot, Task
 from orchestrator.workloads import units
 
@@ -211,11 +211,7 @@ class Scheduler:
     def _has_moved_on(self, slot: Slot) -> bool:
         """What it gathered for no longer holds."""
         stopped = slot.out or self._halt or slot.host.recovering
-        return bool(stopped or (slot.searches and slot.must_decide) or not self._must_gather(slot, slot.ready))
-
-    def _must_gather(self, slot: Slot, task: Task | None) -> bool:
-        resting = slot.host.alone not in (None, slot)
-        return resting or (task is not None and self._core.company(task) in (Company.TOGETHER, Company.ALONE))
+        return bool(stopped or (slot.searches and slot.must_decide) or not must_gather(self._core, slot, slot.ready))
 
     def _withdraw(self, slot: Slot, reason: str, at_once: bool) -> None:
         self._core.take_out(slot, reason)
@@ -395,7 +391,8 @@ class Scheduler:
         if outcome.status in FAILURES and self._core.company(task) is Company.TOGETHER:
             for each in slot.host.slots:
                 each.must_decide = True
-        self._failures += outcome.status in FAILURES
+        if outcome.status in FAILURES:
+            self._failures += not self._experiment.known_reason(task.cell.values(), outcome.status, [outcome.status])
         limit = self._policy.max_failures
         if limit and self._failures >= limit and not self._halt:
             self._halt = f"the run reached --max-failures {limit}"
@@ -421,7 +418,7 @@ class Scheduler:
                 return
             elif not self._holds_what_it_needs(slot, task):
                 break
-            elif self._gathers and self._must_gather(slot, task):
+            elif self._gathers and must_gather(self._core, slot, task):
                 slot.ready, slot.away_since_s = task, None
                 core.enter(slot, Phase.GATHERING)
                 return

@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 
 from orchestrator.model.columns import RESERVED
 from orchestrator.model.errors import suggest
-from orchestrator.model.experiment import TRUTH, Experiment
+from orchestrator.model.experiment import TRUTH, Experiment, Known
 from orchestrator.model.grid import Grid
 from orchestrator.model.placeholders import names_in
+from orchestrator.model.status import Status
 from orchestrator.spec.document import Document, Location
 from orchestrator.spec.lab import backend_words
+from orchestrator.spec.schema import KnownSection
 from orchestrator.spec.workload import function_source
 from orchestrator.workloads import matmul
 
@@ -64,18 +66,29 @@ def _value(document: Document, location: Location, axis: str, text: str, workloa
 
 
 def read_exclusions(document: Document, entries: Sequence[Mapping[str, list[str]]], axes: Axes) -> tuple[Axes, ...]:
-    exclusions = []
+    for index in (index for index, entry in enumerate(entries) if not entry):
+        raise document.error(("exclude", index), "an empty entry would exclude every cell. Remove it.")
+    return tuple(_where(document, ("exclude", index), entry, axes) for index, entry in enumerate(entries))
+
+
+def read_known(document: Document, entries: Sequence[KnownSection], axes: Axes) -> tuple[Known, ...]:
+    known = []
     for index, entry in enumerate(entries):
-        if not entry:
-            raise document.error(("exclude", index), "an empty entry would exclude every cell. Remove it.")
-        exclusion = {}
-        for axis, texts in entry.items():
-            here: Location = ("exclude", index, axis)
-            if axis not in (*axes, *_OF_A_DEVICE):
-                raise document.error(here, f"{axis!r} is no axis. {suggest(axis, (*axes, *_OF_A_DEVICE))}")
-            exclusion[axis] = tuple(_excluded(document, here, axis, text, axes) for text in texts)
-        exclusions.append(exclusion)
-    return tuple(exclusions)
+        if not (entry.model_extra or entry.status):
+            raise document.error(("known", index), "it would hide every failure. Name the cells, as in `exclude`.")
+        where = _where(document, ("known", index), entry.model_extra or {}, axes)
+        known.append(Known(where, entry.reason.strip() or "known", tuple(map(Status, entry.status))))
+    return tuple(known)
+
+
+def _where(document: Document, location: Location, entry: Mapping[str, list[str]], axes: Axes) -> Axes:
+    where = {}
+    for axis, texts in entry.items():
+        here: Location = (*location, axis)
+        if axis not in (*axes, *_OF_A_DEVICE):
+            raise document.error(here, f"{axis!r} is no axis. {suggest(axis, (*axes, *_OF_A_DEVICE))}")
+        where[axis] = tuple(_excluded(document, here, axis, text, axes) for text in texts)
+    return where
 
 
 def _excluded(document: Document, here: Location, axis: str, text: str, axes: Axes) -> str:

@@ -66,6 +66,7 @@ class Source:
             },
             firmware=self._firmware(axes.get("firmware", ()), lab),
             exclude=matrix.read_exclusions(document, file.exclude, axes),
+            known=matrix.read_known(document, file.known, axes),
             repeats=file.repeats,
             env=file.env,
             before=Command(tuple(file.before), folder) if file.before else None,

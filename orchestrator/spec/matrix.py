@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from orchestrator.model.cell import Cell, cell_id, point_key
 from orchestrator.model.device import Device
 from orchestrator.model.errors import InputError
-from orchestrator.model.experiment import Experiment
+from orchestrator.model.experiment import Experiment, matches
 from orchestrator.model.grid import Grid
 
 MAX_CELLS = 1_000_000
@@ -60,18 +60,16 @@ class Matrix:
             exclusions = self._exclusions(own | {"repeat": str(repeat)})
             for point, key, reason in zip(points, self._keys, reasons, strict=True):
                 if point["workload"] not in others and not (
-                    exclusions and any(all(point[a] in v for a, v in each) for each in exclusions)
+                    exclusions and any(matches(each, point) for each in exclusions)
                 ):
                     yield Cell(cell_id(device.id, key, repeat), device, point, repeat, reason)
 
-    def _exclusions(self, own: Mapping[str, str]) -> list[list[tuple[str, tuple[str, ...]]]]:
+    def _exclusions(self, own: Mapping[str, str]) -> list[dict[str, tuple[str, ...]]]:
         """What is left to match of each exclusion that applies to this device and repeat."""
         return [
-            [(axis, values) for axis, values in exclusion.items() if axis not in own]
+            {axis: values for axis, values in exclusion.items() if axis not in own}
             for exclusion in self._experiment.exclude
-            if all(
-                own[axis].casefold() in map(str.casefold, values) for axis, values in exclusion.items() if axis in own
-            )
+            if matches({axis: values for axis, values in exclusion.items() if axis in own}, own)
         ]
 
     def _points_for(self, device: Device) -> list[dict[str, str]]:

@@ -22,11 +22,12 @@ class Section(BaseModel):
     def _known_keys(cls, value: object) -> object:
         if not isinstance(value, dict):
             return {} if value is None else value
-        for key in value:
-            if key not in cls.model_fields and not key.startswith(("x-", ".")):  # those hold anchors
+        value = {key: item for key, item in value.items() if not key.startswith(("x-", "."))}  # those hold anchors
+        for key in value if cls.model_config["extra"] == "forbid" else ():
+            if key not in cls.model_fields:
                 hint = suggest(key, cls.model_fields)
                 raise PydanticCustomError("key", "{message}", {"key": key, "message": f"unknown key {key!r}. {hint}"})
-        return {key: item for key, item in value.items() if item is not None and key in cls.model_fields}
+        return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
 
 
 class AttemptTimeouts(Section):
@@ -237,6 +238,20 @@ class LabFile(Section):
 Exclusion = dict[f.Name, f.AxisValues]
 
 
+KnownStatus = Literal["hung", "mismatch", "crashed", "flaky", "timed_out", "error"]
+
+
+class KnownSection(Section):
+    """Its other keys choose cells, as those of `exclude` do."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, f.AxisValues]
+
+    reason: f.Text = ""
+    status: f.Many[Annotated[KnownStatus, BeforeValidator(f.folded)]] = []
+    """The ways in which they are known to go wrong. Default: any failure."""
+
+
 class ExperimentFile(Section):
     name: f.Name | None = None
     lab: Annotated[Any, BeforeValidator(lambda value: value, json_schema_input_type=str | LabFile)] = None
@@ -247,6 +262,8 @@ class ExperimentFile(Section):
         list[Exclusion], BeforeValidator(f.listed, json_schema_input_type=Exclusion | list[Exclusion])
     ] = []
     """Cells that match all values of an entry are left out."""
+    known: f.Many[KnownSection] = []
+    """Cells whose failure is no news: they run, but set no exit code."""
     iterations: f.Count | None = None
     """Default 1000; for a built-in or function with a `duration`, as many as fit."""
     repeats: f.Count = 1

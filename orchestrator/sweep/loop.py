@@ -20,6 +20,7 @@ from orchestrator.results import live
 from orchestrator.results.history import History
 from orchestrator.results.journal import Journal, writing
 from orchestrator.results.recorder import FAULT_LOG, Recorder
+from orchestrator.results.run import Run
 from orchestrator.schedule.core import Output
 from orchestrator.schedule.scheduler import STOPPED, Scheduler
 from orchestrator.schedule.state import Decide, Policy
@@ -33,6 +34,12 @@ TICK_S = 0.1
 SNAPSHOT_PERIOD_S = 0.5
 RECONNECT_S = 15.0
 LAST_ANSWERS_S = 6.0  # after a stop at once. A reset or a flash is left to finish by itself
+
+
+def _draw(run: Run) -> str:
+    from orchestrator.report import assess, render  # slow to import, and the first cell should not wait for it
+
+    return render(run, assess(run), "html")
 
 
 class Sweep:
@@ -49,7 +56,7 @@ class Sweep:
         budget: Budget,
     ) -> None:
         created = history.created
-        self._recorder, self._history = Recorder(journal, history), history
+        self._recorder, self._history = Recorder(journal, history, _draw), history
         self.hooks = Hooks(created.experiment, self._recorder.folder, observer.notice)
         self._planner, self._to_run = planner, to_run
         self._options, self._observer = options, observer
@@ -88,11 +95,13 @@ class Sweep:
         return self._interrupted
 
     def _run(self, verb: str, contact: Contact) -> None:
-        folder = self._recorder.folder
+        folder, options = self._recorder.folder, self._options
         with counted_interrupts() as interrupts, self._recorder:
             with writing(folder):
                 live.clear(folder)
-            self._recorder.record(records.DriverStarted(verb, VERSION, self._options.assume_firmware))
+            self._recorder.record(
+                records.DriverStarted(verb, VERSION, options.assume_firmware, options.fail_on_suspect)
+            )
             self._observer.started(folder)
             self._awaited = set(contact.remote)
             for host in contact.remote:

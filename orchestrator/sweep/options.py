@@ -18,6 +18,15 @@ class DriverOptions:
     max_failures: int | None = None
     address: str | None = None
     budget: str | float | None = None  # in place of the experiment's
+    fail_on: str = "slow"
+
+    def __post_init__(self) -> None:
+        if self.fail_on not in ("slow", "suspect"):
+            raise InputError(f"fail_on is {self.fail_on!r}. Give 'slow' or 'suspect'.")
+
+    @property
+    def fail_on_suspect(self) -> bool:
+        return self.fail_on == "suspect"
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "DriverOptions":

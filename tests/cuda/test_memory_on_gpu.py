@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.memory.jobs import Recorded
+from tests.workloads.recording import RecordingJob
 from workloads.memory.loop import check_link, check_memory
 from workloads.memory.patterns import sweeps
 
@@ -36,7 +36,7 @@ def test_one_flipped_bit_is_named_by_each_sweep(cuda, sweep):
             self.count += 1
             return super().sweep(*arguments)
 
-    check_memory(memory := Flipping(), job := Recorded(2))
+    check_memory(memory := Flipping(), job := RecordingJob(2))
     (said,) = job.mismatches
     assert f"offset {8 * (memory.words - 3):#x} (address {memory.parts[-1][-3:].data_ptr():#x})" in said
     assert said.endswith(": bit 41")
@@ -51,6 +51,6 @@ def test_a_bit_that_flips_in_a_copy_is_named_with_its_way(cuda, way):
                 self.arrived[way][5] ^= 4
             return seconds
 
-    check_link(Flipping(), job := Recorded(3))
+    check_link(Flipping(), job := RecordingJob(3))
     found = [(said.partition(":")[0], said.rpartition(": ")[2]) for said in job.mismatches]
     assert found == ([(f"copy {way.replace('_', ' the ')}", "bit 2")] if way else [])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.memory.jobs import Recorded
+from tests.workloads.recording import RecordingJob
 from workloads.job import SetupError
 from workloads.memory.cpu import HostMemory
 from workloads.memory.loop import Link, check_link, check_memory
@@ -53,12 +53,12 @@ def coupled(array, index, word):
     ("store", "bits"), [(stuck_high, "bit 40"), (stuck_low, "bit 63"), (aliased, "bit 10"), (coupled, "bit 1")]
 )
 def test_a_fault_is_named_by_its_word_and_bit_in_the_first_iteration(store, bits):
-    check_memory(Ram(store), job := Recorded(1))
+    check_memory(Ram(store), job := RecordingJob(1))
     assert "the word at offset 0x48 " in job.mismatches[0] and job.mismatches[0].endswith(f": {bits}")
 
 
 def test_sound_memory_passes_with_a_speed_and_a_digest():
-    check_memory(Ram(sound), job := Recorded(3))
+    check_memory(Ram(sound), job := RecordingJob(3))
     assert job.mismatches == [] and ("progress", 3) in job.messages
     assert {("metric", "memory_gb_per_s"), ("note", "tested")} <= {message[:2] for message in job.messages}
     assert [message[0] for message in job.messages].count("digest") == 1
@@ -68,7 +68,7 @@ def test_memory_that_was_not_allocated_is_no_pass():
     memory = HostMemory(89 << 20)
     memory.free_bytes = 100 << 20
     with pytest.raises(SetupError, match="only 89 of 100 free MiB"):
-        check_memory(memory, Recorded(1))
+        check_memory(memory, RecordingJob(1))
 
 
 def test_random_words_use_every_bit_evenly():
@@ -93,6 +93,6 @@ def test_a_copy_that_did_nothing_is_found(dropped):
         def head(self, count):
             return self.arrived["to_host"]
 
-    check_link(Wire(), job := Recorded(2))
+    check_link(Wire(), job := RecordingJob(2))
     assert bool(job.mismatches) == (dropped is not None)
     assert ("metric", "both_gb_per_s", pytest.approx(2 * 8 * WORDS / 1e3), None, "higher") in job.messages

@@ -69,8 +69,10 @@ def write_run(
     unreached: Sequence[str] = (),
     builtin: str | None = None,
     selection: str | None = None,
+    night: int = 0,
     **settings: Any,
 ) -> Run:
+    run_id = f"night{night}"
     matrix = {axis: tuple(values) for axis, values in {"workload": ["ff1"], **(axes or {})}.items()}
     hosts = list(dict.fromkeys(device.host for device in devices))
     experiment = Experiment(
@@ -78,20 +80,21 @@ def write_run(
         source="sweep.yaml",
         lab=Lab({name: Host(name) for name in (*hosts, *unreached)}),
         axes=matrix,
-        workloads={
+        workloads=settings.pop("workloads", None)
+        or {
             name: Workload(name, HostPath(".", "/"), MILLION, Timeouts(), builtin, metrics=dict(metrics or {}))
             for name in matrix["workload"]
         },
         **settings,
     )
     points = tuple(dict(zip(matrix, values, strict=True)) for values in itertools.product(*matrix.values()))
-    journal, telemetry = Journal(folder), TelemetryWriter(folder)
-    clock = itertools.count(STARTED_AT)
+    journal, telemetry = Journal(folder), TelemetryWriter(folder, run_id)
+    clock = itertools.count(STARTED_AT + night * 86_400)
 
     def write(record: records.Record) -> None:
         journal.append(record, next(clock))
 
-    write(records.RunCreated(FORMAT, "test", experiment, selection))
+    write(records.RunCreated(FORMAT, run_id, experiment, selection))
     cells = []
     for host in hosts:
         here = tuple(device for device in devices if device.host == host)

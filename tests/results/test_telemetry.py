@@ -12,7 +12,7 @@ from orchestrator.results import telemetry
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(telemetry, "PART_ROWS", 10)
-    writer = telemetry.TelemetryWriter(tmp_path)
+    writer = telemetry.TelemetryWriter(tmp_path, "test")
     for part in range(5):
         odd = {"xids": (79,), "ecc_errors": 2, "throttle_reasons": ("hw_thermal",)} if part in (0, 3) else {}
         samples = [

@@ -6,6 +6,7 @@ import json
 import pytest
 from junitparser import JUnitXml
 
+from tests.acceptance.machines import report
 from tests.search.labs import GRIDS
 from tests.support import sh, shell_host, wait_for
 
@@ -28,10 +29,6 @@ SHMOO = {
     },
     "search": True,
 }
-
-
-def report(lab):
-    return json.loads(lab("report", "run", "--format", "json").stdout)
 
 
 def test_a_search_of_grids_then_a_contradiction_then_a_void(lab):

@@ -9,10 +9,10 @@ class RecordingJob(Job):
     def __init__(self, iterations: int = 10, stop_at: int | None = None, **params: str) -> None:
         super().__init__(params, iterations, output_fd=-1, stop_fd=-1)
         self._stop_at = stop_at
-        self._messages: list[tuple[Any, ...]] = []
+        self.messages: list[tuple[Any, ...]] = []
 
     def send(self, *message: Any) -> None:
-        self._messages.append(message)
+        self.messages.append(message)
 
     def progress(self, done: int) -> None:
         self.send("progress", done)
@@ -20,7 +20,7 @@ class RecordingJob(Job):
             raise Stopped
 
     def sent(self, kind: str) -> list[tuple[Any, ...]]:
-        return [message[1:] for message in self._messages if message[0] == kind]
+        return [message[1:] for message in self.messages if message[0] == kind]
 
     @property
     def counters(self) -> list[int]:
@@ -29,3 +29,7 @@ class RecordingJob(Job):
     @property
     def metrics(self) -> dict[str, float]:
         return {name: value for name, value, *_ in self.sent("metric")}
+
+    @property
+    def mismatches(self) -> list[str]:
+        return [text for text, *_ in self.sent("mismatch")]

@@ -9,9 +9,10 @@ import pydantic_core
 from orchestrator.analysis.axes import Row, records
 from orchestrator.analysis.cost import Cost
 from orchestrator.analysis.frontier import Frontier, device_table, lab_limit
+from orchestrator.model import columns
 from orchestrator.report.findings import Findings
 from orchestrator.report.outputs import odd_record
-from orchestrator.report.sections import claims, summary
+from orchestrator.report.sections import claims, known, summary
 from orchestrator.report.sections.machines import machine_verdicts
 from orchestrator.report.sections.patterns import pattern_problems
 from orchestrator.report.sections.slowness import slow_hosts
@@ -37,11 +38,13 @@ def _frontiers(frontiers: Sequence[Frontier], costs: Sequence[Sequence[Cost]]) -
 
 def to_json(run: Run, findings: Findings) -> str:
     cell = ["cell_id", "host", "device", "board", *peer_axes(run), "repeat", "status", "reason"]
+    later = [columns.own_name(name, run.cells) for name in (columns.KNOWN, columns.RUN_ID)]
     grids, conclusions = findings.grid_frontiers, claims.conclusions(findings)
     hosts, devices = machine_verdicts(findings)
     return dumps(
         {
             "name": run.experiment.name,
+            "run_ids": list(run.folders) or [run.run_id],
             "simulated": bool(run.devices["simulated"].any()),
             "exit_code": int(findings.exit_code()),
             "conclusion": " ".join([summary.headline(findings), *(claim.text for claim in conclusions)]),
@@ -57,10 +60,12 @@ def to_json(run: Run, findings: Findings) -> str:
             "frontiers": _frontiers(findings.axis_frontiers, findings.axis_costs),
             "first_bad_builds": list(map(asdict, findings.first_bad_builds)),
             "hang_rates": records(findings.hang_rates),
+            "rate_differences": list(map(asdict, findings.rate_differences)),
             "outliers": outlier_records(findings.outliers),
             "slow_hosts": [{k: v for k, v in each.items() if k != "worst"} for each in slow_hosts(findings.outliers)],
             "pattern_problems": pattern_problems(run),
-            "failures": records(findings.failed_cells[[*cell, "failed_at_iteration", "device_lost", "log"]]),
+            "failures": records(findings.failed_cells[[*cell, "failed_at_iteration", "device_lost", "log", *later]]),
+            "known": list(map(asdict, known.by_reason(findings))),
             "lone_failures": records(findings.lone_failures[["cell_id", "device", "peers", "peers_passed"]]),
             "odd_outputs": list(map(odd_record, findings.odd_outputs)),
             "faulty_chips": records(findings.faulty_chips),

@@ -1,10 +1,12 @@
 """JUnit XML for a CI server: a suite per device, a case per cell. Green only where the run exits 0."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from orchestrator.analysis.axes import records
+from orchestrator.analysis.axes import known_of, records, values_of
 from orchestrator.analysis.outliers import WHOLE_HOST, Verdict
+from orchestrator.model.cell import IN_RUN
 from orchestrator.model.status import FAILED_CELL, INFERRED, NO_VERDICT, Status
 from orchestrator.report.findings import Findings
 from orchestrator.report.outputs import odd_sentence
@@ -16,28 +18,37 @@ from orchestrator.results.run import Run
 
 _TAGS = dict.fromkeys(FAILED_CELL, "failure") | dict.fromkeys(NO_VERDICT, "error")
 _TAGS |= dict.fromkeys((Status.UNSUPPORTED, *INFERRED), "skipped")
-_CASE_COLUMNS = ["cell_id", "device", "repeat", "status", "reason", "failed_at_iteration", "device_lost"]
+_CASE_COLUMNS = ["cell_id", "device", "repeat", "status", "reason", "failed_at_iteration", "device_lost", "host", "log"]
 _TOTALS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 
 
 def to_junit(run: Run, findings: Findings) -> str:
     suites: dict[str, list[ElementTree.Element]] = defaultdict(list)
 
-    def add(suite: str, name: str, tag: str | None, kind: str, message: str, seconds: float = 0) -> None:
+    def add(
+        suite: str, name: str, tag: str | None, kind: str, message: str, seconds: float = 0, details: Sequence[str] = ()
+    ) -> None:
         case = ElementTree.Element("testcase", classname=one_line(suite), name=one_line(name))
         case.set("time", f"{seconds:.3f}")
         if tag:
-            ElementTree.SubElement(case, tag, type=kind, message=one_line(message))
+            result = ElementTree.SubElement(case, tag, type=kind, message=one_line(message))
+            if tag != "skipped":  # GitLab shows the body, and not the message
+                result.text = "\n".join(map(one_line, [message, *details]))
         suites[suite].append(case)
 
     attempts = run.attempts[~run.attempts["void"]]
     taken = (attempts["ended_at"] - attempts["started_at"]).dt.total_seconds().clip(lower=0)
     seconds = taken.groupby(attempts["cell_id"]).sum().to_dict()
     axes = peer_axes(run)
-    for row in records(run.cells[[*axes, *_CASE_COLUMNS]]):
-        tag = _TAGS.get(row["status"])
-        message = f"{summary.outcome(row)}: {row['reason']} [{row['cell_id']}]" if tag else ""
-        add(row["device"], summary.cell_name(row, axes), tag, row["status"], message, seconds.get(row["cell_id"], 0))
+    for row, known in zip(records(run.cells[[*axes, *_CASE_COLUMNS]]), values_of(known_of(run.cells)), strict=True):
+        tag, message, details = _TAGS.get(row["status"]), "", []
+        if tag or known:
+            message = f"{summary.outcome(row)}: {row['reason']} [{row['cell_id']}]"
+            details = [f"on {row['host']}", *[f"log: {row['log']}"] * bool(row["log"])]
+        if known:
+            tag, message = "skipped", f"known ({known}): {message if tag else 'it passed this time'}"
+        name = summary.cell_name(row, axes) + "".join(row["cell_id"].partition(IN_RUN)[1:])
+        add(row["device"], name, tag, row["status"], message, seconds.get(row["cell_id"], 0), details)
 
     outliers = findings.outliers
     for host in slow_hosts(outliers):
@@ -74,4 +85,7 @@ def to_junit(run: Run, findings: Findings) -> str:
 
 def _totals(cases: list[ElementTree.Element]) -> dict[str, str]:
     tags = Counter(result.tag for case in cases for result in case)
-    return {"tests": str(len(cases))} | {total: str(tags[tag]) for tag, total in _TOTALS.items()}
+    seconds = sum(float(case.attrib["time"]) for case in cases)
+    return {"tests": str(len(cases)), "time": f"{seconds:.3f}"} | {
+        total: str(tags[tag]) for tag, total in _TOTALS.items()
+    }

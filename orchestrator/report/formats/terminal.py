@@ -16,7 +16,7 @@ from orchestrator.report.sections import summary
 from orchestrator.report.sections.commands import next_steps
 from orchestrator.report.sections.overview import overview
 from orchestrator.report.sections.section import Section, TextTable, cut_all
-from orchestrator.report.words import one_line, printable
+from orchestrator.report.words import listing, one_line, printable
 from orchestrator.results.run import Run
 
 SUMMARY_POINTS = 8
@@ -70,7 +70,10 @@ def _print_report(run: Run, findings: Findings, console: Console, brief: bool) -
 
     console.print()
     page = "  (open report.html)" if brief and (run.path / "report.html").is_file() else ""
-    _print_line(console, Text.assemble(("Results: ", "bold"), printable(str(run.path)), (page, "dim")))
+    _print_line(
+        console,
+        Text.assemble(("Results: ", "bold"), printable(listing(run.folders.values()) or str(run.path)), (page, "dim")),
+    )
     for line, purpose in next_steps(findings, str(run.path)):
         # Never wrapped, and the remark is a shell comment, so that the line can be pasted whole.
         remark = f"  # {purpose}" if len(line) + len(purpose) + 6 <= console.width else ""

@@ -9,15 +9,17 @@ from orchestrator.analysis.coverage import Coverage, coverage
 from orchestrator.analysis.first_bad import FirstBadBuild
 from orchestrator.analysis.frontier import Bound, Frontier, lab_limit
 from orchestrator.analysis.outliers import FLAGGED
+from orchestrator.analysis.rate_ratio import LUCK
 from orchestrator.analysis.untested import Untested
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, INFERRED, NO_VERDICT, Status
 from orchestrator.report.findings import Findings
-from orchestrator.report.sections import machines, safety, slowness
+from orchestrator.report.sections import known, machines, rates, safety, slowness
 from orchestrator.report.speeds import peer_axes
 from orchestrator.report.words import listing, one_in, point
 
-LUCK = 0.05  # an answer that luck would give more often than this is weak
+MAX_NOTES = 12
+RATE_CLAIMS = 2  # the largest. A section has them all
 
 
 class Kind(StrEnum):
@@ -31,6 +33,9 @@ class Kind(StrEnum):
     UNTESTED = "untested"
     CONFOUNDED = "confounded"
     SPEED = "speed"
+    KNOWN_PASSES = "known_passes"
+    RATE = "rate"
+    POOLED = "pooled"
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,16 @@ def conclusions(findings: Findings) -> list[Claim]:
         text = f"Not tested: {'; '.join(findings.untested_words.some(findings.untested))}."
         claims.append(Claim(Kind.UNTESTED, text, untested=findings.untested))
     claims += [*_coarse(findings), *_inferred(findings), *_confounded(findings)]
+    for each in findings.rate_differences[:RATE_CLAIMS]:
+        claims.append(
+            Claim(Kind.RATE, rates.difference_sentence(each), each.cell_ids, axis=each.axis, group=each.where)
+        )
+    if passing := [each for each in known.by_reason(findings) if each.passed]:
+        cell_ids = [cell_id for each in passing for cell_id in each.passed]
+        claims.append(Claim(Kind.KNOWN_PASSES, known.passing_sentence(passing), cell_ids))
+    if folders := findings.run.folders:
+        pooled = f"This takes {count(len(folders), 'run')} together, and counts each one's cells as repeats."
+        claims += [Claim(Kind.POOLED, text) for text in (pooled, *findings.run.notes[-MAX_NOTES:])]
     if text := slowness.speed_sentence(findings.outliers):
         claims.append(Claim(Kind.SPEED, text, sorted(set[str]().union(*map(findings.flagged_cells, FLAGGED)))))
     if not findings.run.experiment.seeks_an_edge:
@@ -126,11 +141,11 @@ def _first_bad(found: FirstBadBuild, every: Sequence[FirstBadBuild]) -> Claim:
 
 
 def _inferred(findings: Findings) -> Iterator[Claim]:
-    rates, cells = findings.rates, findings.run.cells
-    if inferred := rates.inferred_pass + rates.inferred_fail:
+    counts, cells = findings.rates, findings.run.cells
+    if inferred := counts.inferred_pass + counts.inferred_fail:
         text = (
-            f"{inferred:,} of {count(rates.total, 'cell')} did not run in full: the search infers that "
-            f"{rates.inferred_pass:,} pass and {rates.inferred_fail:,} fail."
+            f"{inferred:,} of {count(counts.total, 'cell')} did not run in full: the search infers that "
+            f"{counts.inferred_pass:,} pass and {counts.inferred_fail:,} fail."
         )
         yield Claim(Kind.INFERRED, text, list(cells.loc[cells["status"].isin(INFERRED), "cell_id"]))
 

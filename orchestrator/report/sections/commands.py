@@ -46,6 +46,9 @@ def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
     cells, status = run.cells, run.cells["status"]
     failed, stuck = findings.failed_cells, cells[status.isin(_STUCK)]
     telling = (failed if len(failed) else stuck).head(1)
+    if run.folders:  # all else is for one run at a time
+        places = (run.locate(cell_id, folder) for cell_id in telling["cell_id"])
+        return [(command("logs", where, "-k", cell_id), "read a log") for where, cell_id in places]
     select = ["-k", *telling["cell_id"]]
     if len(telling):
         steps.append((command("logs", folder, *select), "read a log"))

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from orchestrator.analysis.axes import Row, records
+from orchestrator.analysis.axes import Row, known_of, records
 from orchestrator.analysis.outliers import WHOLE_HOST, Verdict, floors_by_board
 from orchestrator.model.experiment import TRUTH
 from orchestrator.model.plural import count
-from orchestrator.model.status import NO_VERDICT, REPEATED_HOST_LOSS, Status
+from orchestrator.model.status import FAILED_CELL, NO_VERDICT, REPEATED_HOST_LOSS, Status
 from orchestrator.report.findings import Findings
 from orchestrator.report.outputs import dispute_sentence, odd_sentence
 from orchestrator.report.sections.section import Section, TextTable
@@ -85,12 +85,15 @@ class _Lab:
         for remark in findings.full_load:
             self._fail_host(remark.host, remark.text)
         explained = {cell_id for remark in findings.full_load for cell_id in remark.cell_ids}
-        failed = findings.failed_cells[~findings.failed_cells["cell_id"].isin(explained)]
+        failed = findings.new_failures[~findings.new_failures["cell_id"].isin(explained)]
         for row in records(failed[["host", "device", "status", "reason", *self._axes]]):
             self._say(row, FAIL, f"{row['status']} on {point(row, self._axes)}: {row['reason']}")
         for row in records(cells[cells["host_losses"] >= REPEATED_HOST_LOSS]):
             self._fail_host(row["host"], f"it was lost {row['host_losses']} times under {point(row, self._axes)}")
-        open_cells = cells[cells["status"].isin(NO_VERDICT)]
+        excused = cells[findings.known & cells["status"].isin([*FAILED_CELL, *NO_VERDICT])]
+        for row, reason in zip(records(excused), known_of(excused), strict=True):
+            self._say(row, PASS, f"{row['status']} on {point(row, self._axes)}, which is known: {reason}")
+        open_cells = cells[cells["status"].isin(NO_VERDICT) & ~findings.known]
         for _, own in open_cells.groupby([open_cells["device"], open_cells["workload"].isin(self._jobs)]):
             row = records(own[:1])[0]
             self._say(row, INCOMPLETE, f"no verdict on {count(len(own), 'cell')}: {row['reason']}")

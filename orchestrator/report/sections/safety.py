@@ -60,15 +60,14 @@ def shortfall_words(frontier: Frontier) -> str:
     if frontier.bound_level is None:
         return ""
     at = level_words(frontier, frontier.bound_level)
-    return {Bound.NO_VERDICT: f"no verdict at {at}", Bound.LEFT_OUT: f"not fully tested at {at}"}.get(
-        frontier.bound, ""
-    )
+    words = {Bound.NO_VERDICT: "no verdict", Bound.LEFT_OUT: "not fully tested", Bound.KNOWN: "known to fail"}
+    return f"{words[frontier.bound]} at {at}" if frontier.bound in words else ""
 
 
 def no_limit_words(bound: Bound, noun: str) -> str:
     """Why there is no limit. Only a real failure is worded as one."""
     words = {Bound.FAILED: f"no safe {noun}", Bound.UNSUPPORTED: "unsupported", Bound.NO_DIRECTION: "no direction"}
-    return words.get(bound, "no verdict" if bound is Bound.NO_VERDICT else "not tested")
+    return (words | {Bound.NO_VERDICT: "no verdict", Bound.KNOWN: "known to fail"}).get(bound, "not tested")
 
 
 def clause(frontier: Frontier) -> str:

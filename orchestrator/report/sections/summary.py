@@ -12,8 +12,9 @@ from orchestrator.model.status import NO_VERDICT, REPEATED_HOST_LOSS, Status
 from orchestrator.report.findings import Findings
 from orchestrator.report.hardware import alarm_sentence
 from orchestrator.report.outputs import odd_sentence
-from orchestrator.report.sections import claims, machines, safety_tables, slowness
+from orchestrator.report.sections import claims, known, machines, safety_tables, slowness
 from orchestrator.report.sections.patterns import pattern_section
+from orchestrator.report.sections.rates import rate_section
 from orchestrator.report.sections.section import Section
 from orchestrator.report.speeds import peer_axes
 from orchestrator.report.words import listing, natural, one_line, percent, point
@@ -28,7 +29,7 @@ def headline(findings: Findings) -> str:
     if not rates.total:
         return "Nothing ran: no cell was planned."
     if rates.failed:
-        parts = [f"{rates.failed:,} of {cells} failed"]
+        parts = [f"{rates.failed:,} of {cells} failed{_how_many_new(findings)}"]
     elif rates.passed == rates.total:
         parts = ["The one cell passed" if rates.total == 1 else f"All {cells} passed"]
     elif rates.inferred_pass:
@@ -66,6 +67,8 @@ def headline(findings: Findings) -> str:
         )
     if loaded := len({each.host for each in findings.full_load}):
         troubles.append(f"{count(loaded, 'host')} {'suffers' if loaded == 1 else 'suffer'} under full load")
+    if quarantined := int((findings.run.devices["health"] == "quarantined").sum()):
+        troubles.append(f"{count(quarantined, 'device')} {'is' if quarantined == 1 else 'are'} in quarantine")
     troubles += ["full load was not reached"] * bool(findings.partial_loads)
     troubles += ["some outputs could not be judged"] * bool(findings.disputes)
     troubles += ["a host died again and again"] * bool(len(_host_killers(findings.run)))
@@ -74,6 +77,11 @@ def headline(findings: Findings) -> str:
     if rates.passed == rates.total and troubles:
         return f"{parts[0]}, but {listing(troubles)}."
     return listing([*parts, *troubles], limit=9) + "."
+
+
+def _how_many_new(findings: Findings) -> str:
+    new, known = findings.news.failed, findings.rates.failed - findings.news.failed
+    return "" if not known else f" ({new:,} new, {known:,} known)" if new else " (known, and nothing new)"
 
 
 def _host_killers(run: Run) -> pd.DataFrame:
@@ -119,7 +127,7 @@ def outcome(row: Row) -> str:
 
 def failure_section(findings: Findings, limit: int) -> Section:
     """Each kind of failure gets a turn, so that one mismatch is not buried under a hundred hangs."""
-    failed, axes = findings.failed_cells, peer_axes(findings.run)
+    failed, axes = findings.new_failures, peer_axes(findings.run)
     turn = failed.groupby(["first_failure", "device_lost"]).cumcount()
     points = [
         f"{row['device']} {cell_name(row, axes)}: {outcome(row)}: "
@@ -128,7 +136,7 @@ def failure_section(findings: Findings, limit: int) -> Section:
     ]
     if len(failed) > limit:
         points.append(f"... and {len(failed) - limit:,} more.")
-    return Section("Failures", points)
+    return Section("New failures" if len(failed) < findings.rates.failed else "Failures", points)
 
 
 def odd_device_section(findings: Findings) -> Section:
@@ -170,7 +178,9 @@ def odd_device_section(findings: Findings) -> Section:
 def open_section(findings: Findings) -> Section:
     run = findings.run
     points = list(map(one_line, findings.gaps))
-    return Section("Still unknown", [*points, *_by_reason(run.cells[run.cells["status"].isin(NO_VERDICT)])])
+    return Section(
+        "Still unknown", [*points, *_by_reason(run.cells[run.cells["status"].isin(NO_VERDICT) & ~findings.known])]
+    )
 
 
 def _by_reason(cells: pd.DataFrame) -> list[str]:
@@ -193,10 +203,12 @@ def leading_sections(findings: Findings) -> list[Section]:
     return [
         *map(safety_tables.safe_section, findings.frontiers[findings.told], findings.costs[findings.told]),
         Section("Not tested", [f"{findings.untested_words.one(block, 24)}." for block in findings.untested]),
+        rate_section(findings.rate_differences if findings.rate_differences[claims.RATE_CLAIMS :] else []),
         slowness.speed_section(findings.outliers, findings.axes),
         pattern_section(findings.run),
         odd_device_section(findings),
         open_section(findings),
+        known.known_section(findings),
     ]
 
 

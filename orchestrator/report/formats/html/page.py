@@ -111,7 +111,7 @@ def to_html(run: Run, findings: Findings) -> str:
     page = environment.get_template("report.html").render(
         run=run,
         version=VERSION,
-        duration=units.format_duration((run.updated_at - run.started_at).total_seconds()),
+        duration=units.format_duration(run.busy_s),
         verdict=findings.exit_code().name.lower(),
         rates=findings.rates,
         notice=summary.simulated_notice(run),

@@ -1,0 +1,46 @@
+"""Devices that have begun to fail more often than they did."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from orchestrator.analysis.axes import Row, group_numbers, records
+from orchestrator.analysis.rate_ratio import exposures, rate_ratios, strata_of
+
+FALSE_ALARMS = 0.03  # nights on which an unchanged lab has one, at most
+_WINDOWS = (1, 3, 7)  # of a device's newest runs
+_PAST_RUNS = 60
+
+
+@dataclass(frozen=True)
+class Rise:
+    since: float
+    rates: Row  # of `rate_ratios`
+    point: Row  # empty where it takes all of the device's cells to show it
+
+
+def rises(cells: pd.DataFrame, order: "pd.Series[float]", keys: Sequence[str]) -> dict[str, Rise]:
+    """By device, among those that failed in their newest run. `keys` make a point; `order` is each cell's run."""
+    age = order.groupby(cells["device"]).rank(method="dense", ascending=False)
+    failed = cells["failures"] > 0
+    point = group_numbers(cells, ["device", *keys])
+    kept = (age <= _PAST_RUNS) & point.isin(point[failed & (age <= _PAST_RUNS)])
+    cells, order, age, failed, point = cells[kept], order[kept], age[kept], failed[kept], point[kept]
+    found, tests = exposures(cells), []
+    names = pd.DataFrame({"device": cells["device"], "point": point}).groupby(point).first()
+    for window in _WINDOWS:
+        strata = strata_of(found, point, age <= window).join(names)
+        for by, members in (("device", cells["device"]), ("point", point)):
+            ratios = rate_ratios(strata, [by])
+            # Each kind of test has half of the chance, and shares it among all that could have stood.
+            luck = ratios["luck_higher"] * 2 * len(_WINDOWS) * len(ratios)
+            since = order[failed & (age <= window)].groupby(members).min()
+            still = ratios[by].isin(members[failed & (age == 1)])
+            tests.append(ratios.assign(luck=luck, by=by, since=ratios[by].map(since))[(luck <= FALSE_ALARMS) & still])
+    surest = pd.concat(tests).sort_values("luck", kind="stable").drop_duplicates("device")
+    points = dict(zip(point[~point.duplicated()], records(cells.loc[~point.duplicated(), list(keys)]), strict=True))
+    return {
+        row["device"]: Rise(row["since"], row, points[row["point"]] if row["by"] == "point" else {})
+        for row in records(surest)
+    }

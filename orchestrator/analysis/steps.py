@@ -1,0 +1,179 @@
+"""Steps and drift in series of measurements, each judged as it stood on its own day.
+
+Values are logarithms, so a difference is a share, and higher is better. Series lie end to end in one array.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, stdtrit
+
+Array = np.ndarray[Any, Any]
+
+LEAST = math.log(1.02)  # steady GPUs move by up to 1.1% from day to day, far more often than their scatter predicts
+NEWS_FOR = 7  # measurements. After that a level is the series's own
+_WINDOWS = (1, 3, 7)  # of the newest measurements. The longer ones show what one alone can't
+_RECENT, _ANCHOR, _SCATTER = 5, 20, 30  # measurements in each reference, at most
+_LEAST_MOVES, _OWN_MOVES = 3, 6  # that give a scatter at all; that overrule the peers'
+_UNLIKE = 1.5  # times its pool's scatter
+_POOL_WEIGHT = 14  # in degrees of freedom
+_DEGREES_PER_MOVE = 0.5  # of a quartile of overlapping differences
+
+
+@dataclass(frozen=True)
+class Step:
+    since: int  # places in the series
+    found: int
+    before: float
+    after: float
+    threshold: float
+
+    @property
+    def size(self) -> float:
+        return self.after - self.before
+
+    def is_news_at(self, place: int) -> bool:
+        """A drift that took long to show takes as long to show again."""
+        return place - self.found < max(NEWS_FOR, 3 * (self.found - self.since))
+
+
+@dataclass(frozen=True)
+class Judged:
+    steps: dict[int, list[Step]]  # by series
+    shift: Array  # of the newest measurement from the recent ones
+    threshold: Array  # for that. NaN where there is no past, or no scatter to go by
+
+
+def find_steps(values: Array, times: Array, lengths: Array, pools: Array, luck: Array) -> Judged:
+    """Series in one of `pools` lend each other their scatter. `luck` is each one's chance of a false step a day."""
+    first = np.cumsum(lengths) - lengths
+    scatter = _Scatter(values, times, lengths, pools, luck / (len(_WINDOWS) + 1))
+    judged = Judged(defaultdict(list), *np.full((2, len(lengths)), np.nan))
+    level_from = np.zeros(len(lengths), int)
+    for place in range(1, lengths.max(initial=0)):
+        series = np.flatnonzero((lengths > place) & scatter.known)
+        for window, recent in ((1, True), *((each, False) for each in _WINDOWS)):
+            held = place + 1 - window - level_from[series]
+            own, held = series[enough := held >= min(window, 3)], held[enough]
+            # A drift drags the recent measurements along, and leaves the first ones where they were.
+            taken = np.minimum(held, _RECENT if recent else np.clip(held // 2, 2, _ANCHOR))
+            before = _medians(values, first[own] + level_from[own] + (held - taken) * recent, taken)
+            after = _medians(values, first[own] + place + 1 - window, np.full(len(own), window))
+            newest = (lengths[own] == place + 1) & recent
+            worth = (np.abs(after - before) >= LEAST) | newest
+            own, before, after, newest = own[worth], before[worth], after[worth], newest[worth]
+            threshold = scatter.threshold(own, place, np.sqrt(_variance(taken[worth]) + _variance(np.array(window))))
+            judged.shift[own[newest]], judged.threshold[own[newest]] = (after - before)[newest], threshold[newest]
+            for index in np.flatnonzero(np.abs(after - before) >= threshold):
+                number = own[index]
+                level = values[first[number] + level_from[number] : first[number] + place + 1]
+                level_from[number] += _start_of_step(level, before[index], after[index])
+                step = Step(level_from[number], place, before[index], after[index], threshold[index])
+                judged.steps[number].append(step)
+    return judged
+
+
+def episodes(steps: Sequence[Step], values: Array) -> tuple[list[Step], Step | None]:
+    """A series's earlier changes, and the one that stands at its end. Steps that go one way in a row are one change."""
+    found: list[Step] = []
+    stands = False
+    for previous, step in itertools.pairwise([*steps[:1], *steps]):
+        last = found[-1] if stands and previous.is_news_at(step.since) else None
+        net = step.after - last.before if last else 0
+        onward = last and step.size * last.size > 0
+        if last and (onward or (last.size < 0 and net <= -LEAST)):  # a loss that is made good in part is still one
+            found[-1] = replace(step, since=last.since, before=last.before)
+        else:
+            found.append(step)
+            stands = not (last and abs(net) < step.threshold)  # else it is back where it was
+    if not stands:
+        return found, None
+    now = replace(found[-1], after=float(np.median(values[steps[-1].since :][-3:])))
+    way, least = math.copysign(1, found[-1].size), max(LEAST, now.threshold / 2)
+    going_on = way * (now.after - found[-1].after) >= least / 2  # a drift, between two of its steps
+    if not steps[-1].is_news_at(len(values) - 1 - NEWS_FOR * going_on):
+        return found, None
+    holds = way * now.size >= least and way * (values[-1] - now.before) >= least / 2
+    return (found[:-1], now) if holds else (found, None)
+
+
+def _variance(count: Array) -> Array:
+    """Of the median of so many measurements, where one has 1."""
+    return np.where(count > 2, math.pi / 2, 1) / count
+
+
+def _start_of_step(level: Array, before: float, after: float) -> int:
+    """From where on the measurements are nearer to `after`, all told. The first stays with `before`."""
+    gain = np.abs(level - before) - np.abs(level - after)
+    return len(level) - 1 - int(np.cumsum(gain[:0:-1]).argmax())
+
+
+def _sorted_rows(values: Array, first: Array, count: Array) -> Array:
+    """A row for each stretch, filled up with infinity."""
+    places = np.arange(count.max(initial=1))
+    inside = places < count[:, None]
+    return np.sort(np.where(inside, values[np.where(inside, first[:, None] + places, 0)], np.inf))
+
+
+def _middle(rows: Array, count: Array) -> Array:
+    each = np.arange(len(rows))
+    return (rows[each, (count - 1) // 2] + rows[each, count // 2]) / 2  # type: ignore[no-any-return]
+
+
+def _medians(values: Array, first: Array, count: Array) -> Array:
+    return _middle(_sorted_rows(values, first, count), count)
+
+
+def _scatter_of(size: Array, place: Array, count: Array) -> Array:
+    """Of single measurements, where that is the size of the move at `place` among `count` sorted ones."""
+    return size / (math.sqrt(2) * ndtri(0.5 + (place + 1) / np.maximum(count + 1, 3) / 2))  # type: ignore[no-any-return]
+
+
+def _pooled(moves: "pd.Series[float]", pool: Array, share: float, spared: int) -> "pd.Series[float]":
+    """By pool, from the move that `share` of them stay under. The `spared` largest may be steps."""
+    sizes = moves.abs().groupby(pool)
+    count, place = sizes.transform("size").to_numpy(), sizes.rank(method="first").to_numpy() - 1
+    chosen = place == np.maximum(0, np.minimum((share * (count - 1)).astype(int), count - 1 - spared))
+    return pd.Series(_scatter_of(moves.abs().to_numpy(), place, count)[chosen], pool[chosen])
+
+
+class _Scatter:
+    """From the moves between neighbours, less their median, so that neither a step nor a drift inflates it."""
+
+    def __init__(self, values: Array, times: Array, lengths: Array, pools: Array, luck: Array) -> None:
+        ends = np.cumsum(lengths)
+        self._moves, self._first, self._luck = np.diff(values, append=0), ends - lengths, luck
+        moves = pd.DataFrame({"move": self._moves, "pool": np.repeat(pools, lengths), "time": np.roll(times, -1)})
+        moves = moves.drop(ends - 1)
+        # The newest moves are the ones on trial, so they count only where there is too little else.
+        older = pd.Series(~moves.index.isin(ends - 2), moves.index)
+        moves = moves[older | (older.groupby(moves["pool"]).transform("sum") < 2 * _LEAST_MOVES)]
+        pool, move = moves["pool"].to_numpy(), moves["move"]
+        count = np.bincount(pool, minlength=pools.max() + 1)[pools]
+        usual = _pooled(move - move.groupby(pool).transform("median"), pool, 0.75, 0)
+        widest = _pooled(move - move.groupby([pool, moves["time"]]).transform("median"), pool, 0.95, 2)
+        self.known = count >= _LEAST_MOVES
+        self._usual, self._widest = (each.reindex(pools).to_numpy() for each in (usual, widest.clip(lower=usual)))
+        self._degrees = np.clip(_DEGREES_PER_MOVE * count, _LEAST_MOVES, _POOL_WEIGHT)
+
+    def threshold(self, series: Array, place: int, spread: Array) -> Array:
+        """The least difference that is a step, where it scatters `spread` times as much as one measurement."""
+        moves, degrees = min(place - 1, _SCATTER), self._degrees[series]
+        # Until it has shown its own scatter, a series may be as unsteady as any in its pool.
+        scatter = (self._usual if moves >= _OWN_MOVES else self._widest)[series]
+        if moves >= _LEAST_MOVES and len(series):
+            count, quartile = np.full(len(series), moves), 3 * (moves - 1) // 4
+            rows = _sorted_rows(self._moves, self._first[series] + place - 1 - moves, count)
+            sizes = np.sort(np.abs(rows - _middle(rows, count)[:, None]))
+            own, weight = _scatter_of(sizes[:, quartile], np.array(quartile), count), _DEGREES_PER_MOVE * (moves - 1)
+            if moves >= _OWN_MOVES:  # steadier peers say little of it
+                degrees = degrees * np.minimum(1, _UNLIKE * (scatter + 1e-9) / (own + 1e-9)) ** 2
+            scatter = np.sqrt((degrees * scatter**2 + weight * own**2) / (degrees + weight))
+            degrees = degrees + weight
+        return np.maximum(LEAST, -stdtrit(degrees, self._luck[series] / 2) * scatter * spread)  # type: ignore[no-any-return]

@@ -1,0 +1,199 @@
+"""Each device against its own past."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.analysis.axes import Row, group_numbers, records
+from orchestrator.analysis.steps import Array, Step, episodes, find_steps
+
+# No axis has a dot in its name. ORDER grows with time. Values of another WORK are of another series.
+ORDER, WORK, _ALL = "trend.order", "trend.work", "trend.all"
+FALSE_ALARMS = 0.02  # nights on which an unchanged lab's speeds raise a new one, if their scatter is normal
+MAX_MEASUREMENTS = 2000  # of one series: its newest
+_POINTS_FOR_ALL = 3
+_ZERO = 1e-9  # of a series's greatest value, in place of a value that has no logarithm
+
+
+class Course(StrEnum):
+    """The worst first."""
+
+    SLOWER = "slower"
+    FLAKIER = "flakier"
+    FASTER = "faster"
+    STEADY = "steady"
+    UNASSESSED = "unassessed"
+
+
+@dataclass(frozen=True)
+class Move:
+    verdict: Course
+    last_before: float  # orders
+    since: float
+    until: float
+    ratio: float  # after over before, in the metric's own unit
+    point: Row  # the axes; empty where the device has one point, or all its points together show it
+    scope: str | None  # device, host or fleet. None where no peer was measured then
+    peers_ratio: float | None
+
+
+@dataclass
+class Trend:
+    device: str
+    board: str | None
+    metric: str
+    verdict: Course = Course.UNASSESSED
+    move: Move | None = None  # the one that stands
+    ratio: float | None = None
+    threshold: float | None = None  # the least share by which the newest measurement would have been a step
+    points: int = 0  # that were judged
+    points_moved: int = 0
+    earlier: list[Move] = field(default_factory=list)
+    orders: Array = field(default_factory=lambda: np.empty(0))
+    shares: Array = field(default_factory=lambda: np.empty(0))  # of its first level, to plot
+
+
+def speed_trends(speeds: pd.DataFrame, axes: Sequence[str], newest: float | None = None) -> list[Trend]:
+    """One for each device and metric, from rows with `device`, `board`, `host`, `metric`, `better`, `value`, ORDER
+    and WORK. The verdict is for `newest`, or else for each device's own newest measurement."""
+    if not (speeds["value"] > 0).any():
+        return []
+    lab = _Series(speeds, list(axes))
+    members = defaultdict(list)
+    for number, head in enumerate(lab.heads):
+        members[head["device"], head["metric"]].append(number)
+    return [lab.trend(own, newest) for own in members.values()]
+
+
+class _Series:
+    """A series for each device, metric and point; and one more of all its points, which scatters less."""
+
+    def __init__(self, speeds: pd.DataFrame, axes: list[str]) -> None:
+        self._axes, pool_keys = axes, ["board", "metric", "better", WORK, *axes]
+        speeds = speeds[speeds["value"] >= 0]
+        number = group_numbers(speeds, ["device", *pool_keys])
+        speeds = speeds[usable := speeds["value"].groupby(number).transform("max") > 0]
+        number = pd.Series(pd.factorize(number[usable])[0], speeds.index)
+        heads = speeds.loc[~number.duplicated(), ["device", *pool_keys]].reset_index(drop=True).assign(**{_ALL: False})
+        values = speeds["value"].groupby([number.rename("series"), speeds[ORDER]]).median()
+        values = values.groupby(level=0).tail(MAX_MEASUREMENTS)
+        sign = np.where(heads["better"] == "lower", -1, 1)[values.index.get_level_values(0)]
+        values = values.clip(lower=_ZERO * values.groupby(level=0).transform("max"))
+        heads, logs = self._with_all_points(heads, values.reset_index().assign(log=sign * np.log(values.to_numpy())))
+        self.heads, self._values, self._orders = records(heads), logs["log"].to_numpy(), logs[ORDER].to_numpy()
+        lengths = np.bincount(logs["series"])
+        self._ends, self._lengths = np.cumsum(lengths), lengths
+        self._pools = group_numbers(heads, [*pool_keys, _ALL]).to_numpy()
+        self._of_pool: dict[Any, Any] = pd.Series(self._pools).groupby(self._pools).indices
+        kinds = heads.groupby(["device", _ALL])["metric"].transform("size") * heads.groupby("device")[_ALL].transform(
+            "nunique"
+        )
+        self._judged = find_steps(
+            self._values,
+            self._orders,
+            lengths,
+            self._pools,
+            (FALSE_ALARMS / heads["device"].nunique() / kinds).to_numpy(),
+        )
+        self._hosts = speeds.drop_duplicates(["device", ORDER]).set_index(["device", ORDER])["host"].to_dict()
+        self._peer_shifts = cache(self._shifts_of_pool)
+
+    def _with_all_points(self, heads: pd.DataFrame, logs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The median of the points that the device nearly always ran, each against its own median."""
+        owner = logs["series"].map(group_numbers(heads, ["device", "board", "metric", "better"]))
+        series = logs.groupby("series")["log"]
+        usual = series.transform("size") >= 0.8 * logs[ORDER].groupby(owner).transform("nunique")
+        shares = (logs["log"] - series.transform("median"))[usual].groupby([owner, logs[ORDER]])
+        together = shares.median()[shares.size() >= _POINTS_FOR_ALL].rename("log").reset_index()
+        numbers, owners = pd.factorize(together["series"])
+        more = heads.loc[logs["series"].groupby(owner).first()[owners], ["device", "board", "metric", "better"]]
+        return (
+            pd.concat([heads, more.assign(**{_ALL: True})], ignore_index=True),
+            pd.concat([logs, together.assign(series=numbers + len(heads))], ignore_index=True),
+        )
+
+    def _of(self, number: int) -> tuple[Array, Array]:
+        own = slice(self._ends[number] - self._lengths[number], self._ends[number])
+        return self._orders[own], self._values[own]
+
+    def trend(self, members: Sequence[int], newest: float | None) -> Trend:
+        head, judged = self.heads[members[-1]], self._judged
+        trend = Trend(head["device"], head["board"], head["metric"])
+        lasts = {number: self._orders[self._ends[number] - 1] for number in members}
+        newest = max(lasts.values()) if newest is None else newest
+        current = [n for n in members if lasts[n] == newest and not math.isnan(judged.threshold[n])]
+        standing, earlier = [], []
+        for number in filter(judged.steps.__contains__, members):
+            before, now = episodes(judged.steps[number], self._of(number)[1])
+            earlier += [(number, step) for step in (*before, *[now] * (number not in current)) if step]
+            standing += [(number, now)] if now and number in current else []
+        shown = (current or members)[-1]
+        if current:
+            trend.verdict, trend.points = Course.STEADY, sum(not self.heads[n][_ALL] for n in current)
+            trend.ratio = self._ratio(shown, float(np.median(judged.shift[current])))
+            trend.threshold = math.expm1(judged.threshold[current].min())
+        if standing:
+            shown, step = min(standing, key=self._telling)
+            trend.move = self._move(shown, step, len(members) > 1)
+            trend.verdict, trend.ratio = trend.move.verdict, trend.move.ratio
+            trend.points_moved = sum(each.size * step.size > 0 and not self.heads[n][_ALL] for n, each in standing)
+        trend.earlier = self._distinct(earlier, trend.move, len(members) > 1)
+        trend.orders, values = self._of(shown)
+        trend.shares = np.exp(self._sign(shown) * (values - np.median(values[:3])))
+        return trend
+
+    def _telling(self, found: tuple[int, Step]) -> tuple[bool, bool, float]:
+        """A loss before a gain, all points before one, and then the largest."""
+        number, step = found
+        return step.size > 0, not self.heads[number][_ALL], -abs(step.size)
+
+    def _distinct(self, found: list[tuple[int, Step]], standing: Move | None, several: bool) -> list[Move]:
+        """A change that many points show on one day is one change."""
+        seen, moves = {(standing.since, standing.verdict is Course.FASTER)} if standing else set(), []
+        for number, step in sorted(found, key=self._telling):
+            if (key := (self._of(number)[0][step.since], step.size > 0)) not in seen:
+                seen.add(key)
+                moves.append(self._move(number, step, several))
+        return sorted(moves, key=lambda move: move.since)
+
+    def _sign(self, number: int) -> int:
+        return -1 if self.heads[number]["better"] == "lower" else 1
+
+    def _ratio(self, number: int, shift: float) -> float:
+        return round(math.exp(self._sign(number) * shift), 5)
+
+    def _move(self, number: int, step: Step, several: bool) -> Move:
+        head, orders = self.heads[number], self._of(number)[0]
+        last_before, since, until = (float(orders[place]) for place in (step.since - 1, step.since, step.found))
+        peers = self._peer_shifts(self._pools[number], since, until).copy()
+        own = peers.pop(head["device"])
+        host, scope = self._hosts.get((head["device"], since)), "device" if peers else None
+        moved = {device for device, shift in peers.items() if shift * math.copysign(1, step.size) >= abs(own) / 2}
+        beside = {device for device in peers if pd.notna(host) and self._hosts.get((device, since)) == host}
+        if beside and moved >= beside and len(moved - beside) < len(peers.keys() - beside) / 2:
+            scope = "host"
+        elif len(moved) > len(peers) / 2:
+            scope = "fleet"
+        point = {axis: head[axis] for axis in self._axes if head[axis] is not None and several}
+        peers_ratio = self._ratio(number, float(np.median(list(peers.values())))) if peers else None
+        verdict = Course.FASTER if step.size > 0 else Course.SLOWER
+        return Move(verdict, last_before, since, until, self._ratio(number, step.size), point, scope, peers_ratio)
+
+    def _shifts_of_pool(self, pool: int, since: float, until: float) -> dict[str, float]:
+        """By device, of those that were measured both before that time and within it."""
+        shifts = {}
+        for number in self._of_pool[pool].tolist():
+            orders, values = self._of(number)
+            first, end = np.searchsorted(orders, since), np.searchsorted(orders, until, "right")
+            if 0 < first < end:
+                before, after = values[:first][-5:].tolist(), values[first:end][-3:].tolist()
+                shifts[self.heads[number]["device"]] = statistics.median(after) - statistics.median(before)
+        return shifts

@@ -1,0 +1,2 @@
+def trend_page(*a: object) -> str:
+    return ""

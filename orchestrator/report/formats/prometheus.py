@@ -1,0 +1,75 @@
+"""A textfile for Prometheus's node exporter. Its samples may carry no timestamp, so the time is a value."""
+
+from collections.abc import Iterator, Mapping
+
+from orchestrator.analysis.axes import records
+from orchestrator.analysis.outliers import Verdict
+from orchestrator.model.status import Status
+from orchestrator.report.findings import Findings
+from orchestrator.report.sections.machines import WORST_FIRST, machine_verdicts
+from orchestrator.report.words import one_line, point
+from orchestrator.results.run import Run
+
+_HELP = {
+    "exit_code": "0 clean, 1 a finding, 3 incomplete.",
+    "running": "1 while a driver is at work.",
+    "last_result_timestamp_seconds": "When the run last recorded anything.",
+    "duration_seconds": "How long drivers were at work.",
+    "cells": "Cells by status.",
+    "new_failures": "Failed cells that the experiment does not list as known.",
+    "host_verdict": "1 for the verdict that the host has.",
+    "device_verdict": "1 for the verdict that the device has.",
+    "safe_cores": "The safe grid's cores. Absent where none is safe.",
+    "speed": "A device's median, in the metric's own unit.",
+    "speed_ratio": "That speed over its reference.",
+    "slow": "1 where that speed is slow.",
+}
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"'})
+_Sample = tuple[str, Mapping[str, object], float | None]
+
+
+def to_prometheus(run: Run, findings: Findings) -> str:
+    own = {"experiment": run.experiment.name, "simulated": str(bool(run.devices["simulated"].any())).lower()}
+    series: dict[str, dict[str, float]] = {name: {} for name in _HELP}
+    for name, labels, value in _samples(run, findings):
+        pairs = (f'{key}="{one_line(text).translate(_ESCAPES)}"' for key, text in {**own, **labels}.items() if text)
+        if value is not None:
+            series[name][",".join(pairs)] = float(value)
+    lines = []
+    for name, samples in ((name, samples) for name, samples in series.items() if samples):
+        lines += [f"# HELP gridsoak_{name} {_HELP[name]}", f"# TYPE gridsoak_{name} gauge"]
+        lines += [f"gridsoak_{name}{{{labels}}} {value:.15g}" for labels, value in samples.items()]
+    return "\n".join([*lines, ""])
+
+
+def _samples(run: Run, findings: Findings) -> Iterator[_Sample]:
+    yield "exit_code", {}, findings.exit_code()
+    yield "running", {}, run.driving
+    yield "last_result_timestamp_seconds", {}, round(run.updated_at.timestamp(), 3)
+    yield "duration_seconds", {}, round(run.busy_s, 3)
+    yield from (("cells", {"status": status}, findings.rates.counts.get(status, 0)) for status in Status)
+    yield "new_failures", {}, findings.news.failed
+    hosts, devices = machine_verdicts(findings)
+    for verdict in WORST_FIRST:
+        for each in hosts:
+            yield "host_verdict", {"host": each.host, "verdict": verdict}, each.verdict == verdict
+        for each in devices:
+            yield "device_verdict", _device(each.host, each.device) | {"verdict": verdict}, each.verdict == verdict
+    for frontier in findings.grid_frontiers:
+        group = frontier.group
+        yield (
+            "safe_cores",
+            {"board": group["board"], "point": point(group, [k for k in group if k != "board"])},
+            frontier.safe,
+        )
+    for row in records(findings.outliers):
+        labels = _device(row["host"], row["device"]) | {"metric": row["metric"]}
+        labels["point"] = point(row, list(dict.fromkeys([*findings.axes, "chip"])))
+        yield "speed", labels, row["value"]
+        yield "speed_ratio", labels, row["ratio"]
+        yield "slow", labels, row["verdict"] == Verdict.SLOW
+
+
+def _device(host: str, device: str | None) -> dict[str, object]:
+    """dcgm-exporter has the label `UUID` too, so its readings can be joined."""
+    return {"host": host, "device": device, "UUID": device if str(device).startswith("GPU-") else None}

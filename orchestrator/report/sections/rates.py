@@ -1,0 +1,41 @@
+"""Failure rates that differ, in words."""
+
+import math
+from collections.abc import Sequence
+
+from orchestrator.analysis.axis_rates import RateDifference
+from orchestrator.report.sections.section import Section
+from orchestrator.report.words import point
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}"
+
+
+def ratio_words(ratio: float, low: float, high: float) -> str:
+    """Of a rate over another: 8 times as often (95%: 3.1 to 21)."""
+    if math.isinf(ratio):
+        return f"at least {times(low)} times as often (95%)"
+    if ratio == 0:
+        return f"at most {times(high)} times as often (95%)"
+    return f"{times(ratio)} times as often (95%: {times(low)} to {times(high)})"
+
+
+def difference_sentence(found: RateDifference) -> str:
+    better, worse = (point({found.axis: value}, [found.axis]) for value in (found.better, found.worse))
+    where = f"on {found.where['board']}"
+    if held := point(found.where, [key for key in found.where if key != "board"]):
+        where += f" at {held}"
+    subject, verb = f"{'Firmware ' * (found.axis == 'firmware')}{better}", "hangs" if found.all_hangs else "fails"
+    if found.failures_better:
+        interval = f"95%: {times(found.ratio_low)} to {times(found.ratio_high)}"
+        return f"{subject} {verb} {times(found.ratio)} times less than {worse} {where} ({interval})."
+    return (
+        f"{subject} never {'hung' if found.all_hangs else 'failed'} {where}, and {worse} did {found.failures_worse:,} "
+        f"time{'s' * (found.failures_worse > 1)}: a rate at least {times(found.ratio_low)} times lower (95%)."
+    )
+
+
+def rate_section(differences: Sequence[RateDifference]) -> Section:
+    footnote = "For the work that each did, on the same devices. The number of comparisons is allowed for."
+    return Section("Failure rates that differ", list(map(difference_sentence, differences)), footnote=footnote)

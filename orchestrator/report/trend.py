@@ -1,0 +1,206 @@
+"""`trend`: each device against its own past, and what changed when it moved."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+from rich.console import Console
+
+from orchestrator.analysis.axes import Row
+from orchestrator.analysis.flakier import Rise, rises
+from orchestrator.analysis.table_layout import TEMPERATURE
+from orchestrator.analysis.trend import ORDER, WORK, Course, Move, Trend, speed_trends
+from orchestrator.model.errors import ExitCode
+from orchestrator.model.plural import count
+from orchestrator.report.formats import terminal
+from orchestrator.report.formats.html.trend_page import trend_page
+from orchestrator.report.past import Past
+from orchestrator.report.sections.rates import ratio_words
+from orchestrator.report.sections.section import Section, cut_all
+from orchestrator.report.speeds import with_lower
+from orchestrator.report.words import listing, natural, point
+
+FAILURES = "failures"  # in place of a metric
+WARMER_C = 5  # a smaller change of temperature is not named
+POINTS = 30
+_SCOPES = {
+    "fleet": "Its whole fleet moved",
+    "host": "Its host's other devices moved too, and the rest did not",
+    "device": "Its peers did not follow",
+}
+
+
+@dataclass(frozen=True)
+class TrendReport:
+    past: Past
+    trends: list[Trend]  # the worst first
+    rises: dict[str, Rise]
+
+    @property
+    def exit_code(self) -> ExitCode:
+        worse = any(trend.verdict in (Course.SLOWER, Course.FLAKIER) for trend in self.trends)
+        return ExitCode.FINDING if worse else ExitCode.CLEAN
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            "SIMULATED: these results come from a model, not from hardware."
+        ] * self.past.simulated + self.past.notes
+
+    def as_records(self) -> list[Row]:
+        return [self._record(trend) for trend in self.trends]
+
+    def headline(self) -> str:
+        worst = {trend.device: trend.verdict for trend in reversed(self.trends)}
+        counts = Counter(worst.values())
+        parts = [f"{counts[verdict]:,} {verdict}" for verdict in Course if counts[verdict]]
+        of = (
+            f" in {self.past.runs[-1].path}, the newest of {count(len(self.past.runs), 'run')}"
+            if self.past.runs
+            else ""
+        )
+        return f"{count(len(worst), 'device')}{of}: {listing(parts, 9)}." if worst else "Nothing was measured."
+
+    def sections(self) -> list[Section]:
+        now = [(trend, trend.move) for trend in self.trends if trend.move]
+        earlier = sorted(((t, move) for t in self.trends for move in t.earlier), key=lambda pair: -pair[1].since)
+        assessed = {trend.device for trend in self.trends if trend.verdict is not Course.UNASSESSED}
+        unassessed = [trend.device for trend in self.trends if trend.device not in assessed]
+        limits = sorted(trend.threshold for trend in self.trends if trend.verdict is Course.STEADY and trend.threshold)
+        steady = []
+        if limits:
+            sizes = listing((f"{limit:.1%}" for limit in (limits[0], limits[-1])), joint="to")
+            steady = [f"At their scatter, one measurement shows a step of {sizes}."]
+        return [
+            Section("Now", list(self._sentences(now, "since"))),
+            Section("Earlier changes", list(self._sentences(earlier, "from"))),
+            Section("Steady", steady),
+            Section(
+                "Unassessed",
+                [f"{listing(unassessed, 12)}: too short a past, or nothing in the newest run."] * bool(unassessed),
+            ),
+        ]
+
+    def _record(self, trend: Trend) -> Row:
+        rise = self.rises.get(trend.device) if trend.metric == FAILURES and trend.move else None
+        return {
+            "device": trend.device,
+            "board": trend.board,
+            "metric": trend.metric,
+            **self._of_move(trend, trend.move),
+            "ratio_low": rise and rise.rates["rate_ratio_low"],
+            "threshold": trend.threshold and round(trend.threshold, 4),
+            "points": trend.points,
+            "points_moved": trend.points_moved,
+            "newest": self.past.when(trend.orders[-1]),
+            "simulated": self.past.simulated,
+            "changes": [self._of_move(trend, move) for move in trend.earlier],
+        }
+
+    def _of_move(self, trend: Trend, move: Move | None) -> Row:
+        return {
+            "verdict": move.verdict if move else trend.verdict,
+            "since": move and self.past.when(move.since),
+            "run_id": self.past.runs[int(move.since)].facts.run_id if move and self.past.runs else None,
+            "ratio": move.ratio if move else trend.ratio,
+            "point": move and move.point,
+            "scope": move and move.scope,
+            "peers_ratio": move and move.peers_ratio,
+            "changed": self._changed(trend.device, move) if move else [],
+        }
+
+    def _changed(self, device: str, move: Move) -> list[Row]:
+        before, found = self.past.conditions(device, move.last_before), {}
+        for after in (self.past.conditions(device, order) for order in (move.since, move.until)):
+            for name, value in ((n, v) for n, v in after.items() if v is not None and before.get(n) not in (None, v)):
+                if isinstance(name, tuple):  # of a workload's definition
+                    if move.point.get("workload", name[0]) == name[0]:
+                        found[name] = {"name": f"{name[1]} of {name[0]}", "before": None, "after": None}
+                elif name != TEMPERATURE or abs(value - before[name]) >= WARMER_C:
+                    found[name] = {"name": name, "before": before[name], "after": value}
+        return list(found.values())
+
+    def _sentences(self, moves: Sequence[tuple[Trend, Move]], word: str) -> Iterator[str]:
+        """A fleet's move, or a host's, is said once."""
+        alike = defaultdict(list)
+        for trend, move in moves:
+            host = self.past.conditions(trend.device, move.since).get("host")
+            who = {"fleet": trend.board, "host": host}.get(move.scope or "", trend.device)
+            alike[move.scope, who, trend.metric, move.verdict, move.since].append((trend, move))
+        for found in alike.values():
+            trend, move = sorted(found, key=lambda pair: pair[1].ratio)[len(found) // 2]
+            when = str(self.past.when(move.since)).replace("T", " ").replace("+00:00", " UTC")
+            when += f" ({self.past.runs[int(move.since)].path})" if self.past.runs else ""
+            names = listing((each.device for each, _ in found), 6)
+            parts = [f"{names}: {move.verdict} {word} {when}, {self._size(trend, move)}"]
+            if move.scope:
+                parts.append(f"{_SCOPES[move.scope]} (their median: {(move.peers_ratio or 0) - 1:+.1%})")
+            changes = dict.fromkeys(
+                _change(each) for trend, move in found for each in self._changed(trend.device, move)
+            )
+            yield ". ".join([*parts, *[f"Changed then: {listing(changes, 6)}"] * bool(changes)]) + "."
+
+    def _size(self, trend: Trend, move: Move) -> str:
+        where = f" at {point(move.point, list(move.point))}" * bool(move.point)
+        if move.verdict is Course.FLAKIER:
+            rates = self.rises[trend.device].rates
+            sizes = (rates[f"rate_ratio{end}"] for end in ("", "_low", "_high"))
+            return f"with {count(int(rates['failures_b']), 'failure')}{where}: {ratio_words(*sizes)} as before"
+        if move is trend.move and trend.points > 1:
+            where += (
+                f" ({trend.points_moved:,} of {trend.points:,} points show it)"
+                if move.point
+                else f" over its {trend.points:,} points"
+            )
+        return f"{trend.metric} {move.ratio - 1:+.1%}{where}"
+
+
+def _change(change: Row) -> str:
+    name, before, after = change.values()
+    if name == TEMPERATURE:
+        return f"{before:.0f} C to {after:.0f} C"
+    return str(name) if after is None else f"{name} {before} to {after}"
+
+
+def assess_trends(past: Past, lower: Sequence[str] = ()) -> TrendReport:
+    speeds, notes = with_lower(past.speeds, lower)
+    past = replace(past, notes=[*past.notes, *notes])
+    trends = speed_trends(speeds, past.axes, len(past.runs) - 1 if past.runs else None)
+    found: dict[str, Rise] = {}
+    if (cells := past.cells) is not None and len(cells):
+        found = rises(cells, cells[ORDER], [WORK, *(axis for axis in past.axes if axis in cells)])
+        trends += _failure_trends(past, cells, found, {trend.device for trend in trends})
+    trends.sort(key=lambda trend: (list(Course).index(trend.verdict), natural(trend.device), trend.metric))
+    return TrendReport(past, trends, found)
+
+
+def _failure_trends(past: Past, cells: pd.DataFrame, found: dict[str, Rise], timed: set[str]) -> Iterator[Trend]:
+    """For the devices that have ever failed, and those that have no speed."""
+    totals = cells.groupby(["device", ORDER])[["failures", "attempts"]].sum()
+    boards = cells.drop_duplicates("device", keep="last").set_index("device")["board"]
+    for name, own in totals.groupby("device"):
+        if (device := str(name)) in timed and not own["failures"].any():
+            continue
+        orders = own.index.get_level_values(ORDER).to_numpy()
+        trend = Trend(
+            device, boards[device], FAILURES, orders=orders, shares=(own["failures"] / own["attempts"]).to_numpy(float)
+        )
+        if orders[-1] == len(past.runs) - 1 and len(orders) > 1:
+            trend.verdict = Course.STEADY
+            if rise := found.get(device):
+                where = {axis: value for axis, value in rise.point.items() if axis != WORK and value is not None}
+                trend.verdict, trend.ratio = Course.FLAKIER, rise.rates["rate_ratio"]
+                before = orders[orders < rise.since][-1]
+                trend.move = Move(trend.verdict, before, rise.since, orders[-1], trend.ratio, where, None, None)
+        yield trend
+
+
+def print_trends(report: TrendReport, console: Console) -> None:
+    terminal.print_paragraph(console, report.headline(), terminal.HEADLINE_STYLES[report.exit_code])
+    terminal.print_sections(console, cut_all(report.sections(), POINTS))
+
+
+def trends_html(report: TrendReport) -> str:
+    sections = cut_all(report.sections(), 10 * POINTS)
+    return trend_page(report.headline(), report.exit_code, report.notes, sections, report.trends, report.past.when)

@@ -1,0 +1,43 @@
+"""What a workload was in each run, so that results of different work are never pooled in silence."""
+
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from orchestrator.model.experiment import content_of
+from orchestrator.results.run import Run
+from orchestrator.results.stored import Facts
+
+Definition = dict[str, Any]  # by the key of the experiment's file, or the name of a file that it runs
+# With another of these it is other work. A change in the rest may be the very cause that a user is looking for.
+THE_WORK = ("builtin", "command", "function", "params", "metrics", "duration", "together", "per")
+
+
+def definitions(run: Run | Facts) -> dict[str, Definition]:
+    """By workload."""
+    experiment, found = run.experiment, {}
+    for name, workload in experiment.workloads.items():
+        own = {key: value for key, value in content_of(workload).items() if key in (*THE_WORK, "iterations")}
+        own |= {"duration": workload.duration_s, "per": workload.per_host, "env": experiment.env | workload.env}
+        own |= {"before": content_of(experiment.before), "mismatch": workload.mismatch, "success": workload.success}
+        paths = [workload.file.on()] if workload.file else []
+        if command := workload.command:
+            paths += (os.path.normpath(os.path.join(command.folder, argument)) for argument in command.argv)
+        found[name] = own | {os.path.basename(path): run.file_hashes[path] for path in paths if path in run.file_hashes}
+    return found
+
+
+def changed_definitions(runs: Sequence[tuple[str, Run | Facts]]) -> Iterator[tuple[str, list[str]]]:
+    """For each change of some workloads from one of these named runs to the next: a sentence, and what differs."""
+    known = [(name, definitions(run)) for name, run in runs]
+    changes = defaultdict(list)
+    for workload in dict.fromkeys(workload for _, found in known for workload in found):
+        for (a, before), (b, after) in itertools.pairwise(
+            (n, found[workload]) for n, found in known if workload in found
+        ):
+            if keys := tuple(key for key in after if key in before and before[key] != after[key]):
+                changes[a, b, keys].append(workload)
+    for (a, b, keys), names in changes.items():
+        yield f"The definition of {', '.join(names)} changed between {a} and {b} ({', '.join(keys)}).", list(keys)

@@ -1,0 +1,155 @@
+"""Several runs as one: their tables stacked, and the view of those from which findings are drawn."""
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from orchestrator.model import columns
+from orchestrator.model.cell import IN_RUN
+from orchestrator.model.errors import InputError
+from orchestrator.model.experiment import Experiment
+from orchestrator.results.definitions import changed_definitions
+from orchestrator.results.missing import MISSING
+from orchestrator.results.run import Run
+from orchestrator.results.stored import Stored, open_stored
+from orchestrator.results.tables import to_frame
+from orchestrator.results.telemetry import read_summary, read_telemetry
+
+_WITH_CELLS = ("cells", "attempts", "metrics", "traces")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Runs(Run):
+    """Each frame has the rows of them all, the oldest run's first. Paths lead with their run's folder."""
+
+    parts: tuple[Stored, ...] = ()
+
+    @cached_property
+    def telemetry(self) -> pd.DataFrame:
+        return to_frame(pa.concat_tables(read_telemetry(run.path, run.facts.run_id) for run in self.parts))
+
+    @cached_property
+    def sensors(self) -> tuple[pd.DataFrame, int]:
+        """With the cell ids of `as_one`."""
+        frames = (_named_by_run(read_summary(run.path)[0], run.facts.run_id) for run in self.parts)
+        return pd.concat(frames, ignore_index=True), 0
+
+    def as_one(self) -> "Runs":
+        """A cell of each run counts as a repeat does, under an id of its own. A device is as it was last found."""
+        for run in self.parts:
+            if odd := (run.facts.experiment.axes.keys() ^ self.experiment.axes.keys()) - {"board"}:
+                raise InputError(
+                    f"{run.path} has no axis {min(odd)!r}, and another of the runs has, so they have no findings in "
+                    "common. Give runs with the same axes."
+                )
+        frames = {name: getattr(self, name) for name in _WITH_CELLS}
+        frames = {name: _named_by_run(f, f[columns.own_name(columns.RUN_ID, f)]) for name, f in frames.items()}
+        found_last = self.devices.sort_values("health", key=lambda health: health != MISSING, kind="stable")
+        devices = found_last.drop_duplicates("device", keep="last").sort_index().reset_index(drop=True)
+        hosts = devices.set_index("device")["host"]
+        frames |= {
+            name: f.assign(host=f["device"].map(hosts).astype(f["host"].dtype))
+            for name, f in frames.items()
+            if "host" in f
+        }
+        artifacts: dict[str, list[str]] = {}
+        if "artifacts" not in self.experiment.axes:
+            for cell_id, folder in frames["attempts"][["cell_id", "artifacts"]].dropna().itertuples(index=False):
+                artifacts.setdefault(cell_id, []).append(folder)
+        return replace(self, **frames, devices=devices, artifacts=artifacts)
+
+
+def open_runs(folders: Sequence[Path]) -> Runs:
+    parts, notes = open_stored(folders)
+    facts = [run.facts for run in parts]
+    gaps: dict[str, tuple[str, ...]] = {}
+    for run in parts:
+        for host, own in run.facts.gaps_by_host.items():
+            gaps[host] = (*gaps.get(host, ()), *(f"in {run.path}, {gap}" for gap in own))
+    changes = changed_definitions([(str(run.path), run.facts) for run in parts])
+    experiment = _joined([each.experiment for each in facts])
+    narrowed = any(each.selection or each.experiment.axes != experiment.axes for each in facts)
+    narrowed = narrowed or any(each.experiment.exclude != experiment.exclude for each in facts)
+    return Runs(
+        path=Path(),
+        experiment=experiment,
+        started_at=facts[0].started_at,
+        updated_at=max(each.updated_at for each in facts),
+        busy_s=sum(each.busy_s for each in facts),
+        driving=any(each.driving for each in facts),
+        gaps=tuple(gap for own in gaps.values() for gap in own),
+        gaps_by_host=gaps,
+        firmware_notes=(),
+        selection="" if narrowed else None,
+        links=tuple(dict.fromkeys(link for each in facts for link in each.links)),
+        fell_sick={device: fault for each in facts for device, fault in each.fell_sick.items()},
+        digests=tuple(digest for each in facts for digest in each.digests),
+        notes=(*notes, *(f"{text} Its results are pooled all the same." for text, _ in changes)),
+        folders={run.facts.run_id: str(run.path) for run in parts},
+        parts=tuple(parts),
+        **{name: stack(parts, name) for name in (*_WITH_CELLS, "devices")},  # type: ignore[arg-type]
+    )
+
+
+def stack(runs: Sequence[Stored], name: str, without: Iterable[str] = (), place: str | None = None) -> pd.DataFrame:
+    """One table of all the runs. A column that some lack is null there. `place` names one for each row's run."""
+    tables = [run.table(name, set(without)) for run in runs]
+    names = dict.fromkeys(column for table in tables for column in table.column_names)
+    try:
+        frame = to_frame(pa.concat_tables([_spelt_as(names, table) for table in tables], promote_options="default"))
+    except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
+        raise InputError(f"one name is an axis in some of the runs and a metric in others: {error}") from None
+    places = np.repeat(np.arange(len(runs)), list(map(len, tables)))
+    if place:
+        frame[place] = places.astype(float)
+    axes = list(dict.fromkeys(axis for run in runs for axis in run.facts.experiment.further_axes))
+    for column in frame.columns.intersection(["log", "artifacts"]).difference(axes):
+        folders = pd.Series([f"{run.path}/" for run in runs]).take(places).set_axis(frame.index)
+        frame[column] = (folders + frame[column]).astype(frame[column].dtype)
+    if "repeat" not in frame:
+        return frame
+    own = [
+        column for axis in axes for column in (axis, f"{axis}_num") if column in frame and column not in columns.METRICS
+    ]
+    frame = frame[list(dict.fromkeys([*filter(frame.__contains__, columns.CELL), *own, *frame.columns]))]
+    frame.attrs = {columns.FURTHER_AXES: [axis for axis in axes if axis in frame]}
+    return frame
+
+
+def _spelt_as(names: Container[str], table: pa.Table) -> pa.Table:
+    """Where one run has an axis or a metric called `time`, ours has its other name in them all."""
+    ours = (columns.RUN_ID, columns.TIME, columns.KNOWN)
+    taken = {name for name in ours if columns.own_name(name, names) != columns.own_name(name, table.column_names)}
+    renamed = [columns.PREFIX + name if name in taken else name for name in table.column_names]
+    return table.rename_columns(renamed).replace_schema_metadata(table.schema.metadata) if taken else table
+
+
+def _named_by_run(frame: pd.DataFrame, run_id: "str | pd.Series[str]") -> pd.DataFrame:
+    return frame.assign(cell_id=frame["cell_id"] + IN_RUN + run_id) if len(frame) else frame
+
+
+def _joined(experiments: Sequence[Experiment]) -> Experiment:
+    """The newest, with the axis values, workloads and hosts of them all."""
+
+    def merged(part: Callable[[Experiment], dict[str, Any]]) -> dict[str, Any]:
+        return {key: value for each in experiments for key, value in part(each).items()}
+
+    names = [axis for axis in merged(lambda e: e.axes) if axis != "board" or all(axis in e.axes for e in experiments)]
+    axes = {axis: tuple(dict.fromkeys(v for e in experiments for v in e.axes.get(axis, ()))) for axis in names}
+    newest = experiments[-1]
+    return replace(
+        newest,
+        axes={
+            axis: newest.axes[axis] if set(values) == set(newest.axes.get(axis, ())) else values
+            for axis, values in axes.items()
+        },
+        workloads=merged(lambda each: each.workloads),
+        firmware=merged(lambda each: each.firmware),
+        lab=replace(newest.lab, hosts=merged(lambda each: each.lab.hosts)),
+    )
