@@ -1,7 +1,9 @@
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
 
 import pytest
 import typer
+from playwright.sync_api import Page, sync_playwright
 from typer.testing import CliRunner, Result
 
 from orchestrator.cli import findings
@@ -12,6 +14,14 @@ from tests.report.runs import write_study
 @pytest.fixture(scope="session")
 def study(tmp_path_factory: pytest.TempPathFactory) -> Run:
     return write_study(tmp_path_factory.mktemp("runs") / "di dt study")
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Page]:
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium).new_page()
 
 
 @pytest.fixture(scope="session")

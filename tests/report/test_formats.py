@@ -1,17 +1,16 @@
 """Each format keeps a user's text as text, and the page works in a browser."""
 
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 from junitparser import JUnitXml
 from markdown_it import MarkdownIt
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Page
 
 from orchestrator.model.status import Status
 from orchestrator.report import assess, render
-from orchestrator.report.formats.html import page
+from orchestrator.report.formats.html import evidence
 from orchestrator.report.words import percent, short
 from orchestrator.results.run import Run, open_run
 from tests.report.runs import GRIDS, Try, boards, hung, passed, write_run
@@ -27,14 +26,6 @@ def awkward(tmp_path_factory: pytest.TempPathFactory) -> Run:
 
     axes = {"workload": [AWKWARD], "grid": ["8x8"]}
     return write_run(tmp_path_factory.mktemp("run"), boards(AWKWARD, 3), script, axes, name=AWKWARD)
-
-
-@pytest.fixture(scope="module")
-def browser() -> Iterator[Page]:
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium).new_page()
 
 
 def show(browser: Page, run: Run) -> None:
@@ -78,7 +69,7 @@ def test_a_large_lab_folds_its_uneventful_devices(browser: Page, tmp_path: Path)
 
 
 def test_cells_past_the_pages_limit_link_to_their_file(study: Run, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(page, "MAX_LOGS", 3)
+    monkeypatch.setattr(evidence, "MAX_DRAWERS", 3)
     html = render(study, assess(study), "html")
     assert html.count("<aside") == 3
     assert all(f'href="{log}"' in html for log in study.cells.query("status == 'hung'")["log"])
@@ -86,9 +77,9 @@ def test_cells_past_the_pages_limit_link_to_their_file(study: Run, monkeypatch: 
 
 def test_only_a_logs_tail_is_read(tmp_path: Path) -> None:
     (tmp_path / "log").write_text("".join(f"line {n}\r\n" for n in range(100_000)))
-    tail = page.log_tail(tmp_path / "log")
+    tail = evidence.log_tail(tmp_path / "log")
     assert tail.startswith("line ") and tail.endswith("line 99998\nline 99999")
-    assert len(tail) <= page.TAIL_BYTES
+    assert len(tail) <= evidence.TAIL_BYTES
 
 
 def test_text_stays_text_in_markdown(awkward: Run) -> None:

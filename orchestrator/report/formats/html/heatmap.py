@@ -1,11 +1,12 @@
 """The page's device-by-grid maps: one per firmware and further axis, with a block per workload."""
 
+import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
 
 import pandas as pd
 
@@ -13,23 +14,18 @@ from orchestrator.analysis.axes import Row, group_numbers, records, values_of
 from orchestrator.analysis.untested import LEFT_OUT
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, INFERRED, NO_VERDICT, REPEATED_HOST_LOSS, Status
+from orchestrator.report.formats.html.evidence import Lead
+from orchestrator.report.formats.html.tile import Tile, colour_of, kinds_of
+from orchestrator.report.formats.html.widths import even_parts
 from orchestrator.report.sections.marks import LETTERS, tally
 from orchestrator.report.sections.overview import FOLD_ABOVE
 from orchestrator.report.sections.safety_tables import grid_order
 from orchestrator.report.words import listing, natural, short
 
-MAX_COLUMNS = 24  # of one table; workloads that do not fit go to the next
+MAX_COLUMNS = 21  # of one table: as many as fit on A4. The rest go to the next
+_NAME_COLUMNS = 4  # the most that a workload's name takes before it wraps, at four characters each
 _TILE_COLUMNS = ["cell_id", "status", "reason", "device_lost", "host_losses", "failed_at_iteration", "iterations_done"]
 _Column = tuple[str, str | None]  # workload and grid
-
-
-class Tile(NamedTuple):
-    """A device's cells at one point, repeats together. Text says all that colour does."""
-
-    kind: str
-    text: str = ""
-    hint: str = ""
-    link: str = ""
 
 
 _ABSENT = Tile("absent")
@@ -52,24 +48,37 @@ class HeatMap:
     rows: list[MapRow]
     troubled: bool
     partial: bool  # some of it was not tested
+    part: str  # 1 of 2, where a map takes several tables
 
 
-def _tile(cells: Sequence[Row], links: Mapping[str, str]) -> Tile:
-    failed = [cell for cell in cells if cell["status"] in FAILED_CELL]
-    if failed:
-        first = min(failed, key=lambda cell: cell["failed_at_iteration"] or 0)
-        at = first["failed_at_iteration"]
-        letter, text = LETTERS[first["status"]], tally(Counter(cell["status"] for cell in cells))
-        text = text if at is None else text.replace(letter, f"{letter} {short(at)}")
-        kind = "lost" if any(cell["device_lost"] for cell in failed) else first["status"]
-        return Tile(kind, text + "\N{DAGGER}" * (kind == "lost"), "", links.get(first["cell_id"], ""))
+def _failed(cells: Sequence[Row], leads: Sequence[Lead]) -> Tile:
+    """A line for each kind, with its earliest iteration. +M is a kind that no cell's status tells of."""
+    statuses = Counter(cell["status"] for cell in cells)
+    text = "\n".join(re.findall(r"\S+(?: \d+/\d+)?", tally(statuses)))
+    for kind in kinds_of(leads):
+        letter = LETTERS[kind]
+        iterations = [cell["failed_at_iteration"] for cell in cells if cell["status"] == kind]
+        if kind not in statuses:
+            text += f"\n+{letter}"
+        elif known := [at for at in iterations if at is not None]:
+            text = re.sub(f"(?m)^{letter}", f"{letter} {short(min(known))}", text)
+    if any(cell["status"] not in FAILED_CELL and cell["host_losses"] >= REPEATED_HOST_LOSS for cell in cells):
+        return Tile("lost", text + "\nhost\N{DAGGER}")
+    if any(cell["device_lost"] for cell in cells):
+        return Tile("lost", text + "\N{DAGGER}")
+    return Tile(colour_of(leads), text)
+
+
+def _tile(cells: Sequence[Row], leads: Sequence[Lead]) -> Tile:
+    if any(cell["status"] in FAILED_CELL for cell in cells):
+        return _failed(cells, leads)
     if killer := next((cell for cell in cells if cell["host_losses"] >= REPEATED_HOST_LOSS), None):
-        return Tile("lost", "host\N{DAGGER}", killer["reason"], links.get(killer["cell_id"], ""))
+        return Tile("lost", "host\N{DAGGER}", killer["reason"])
     if guess := next((cell for cell in cells if cell["status"] == Status.INFERRED_FAIL), None):
         return Tile(guess["status"], "(x)", f"Inferred to fail: {guess['reason']}")
     if waiting := next((cell for cell in cells if cell["status"] in NO_VERDICT), None):
         hint = f"{waiting['status']}: {waiting['reason']}"[:200]
-        return Tile("open", "?", hint, links.get(waiting["cell_id"], ""))
+        return Tile("open", "?", hint)
     if guess := next((cell for cell in cells if cell["status"] == Status.INFERRED_PASS), None):
         return Tile(guess["status"], "(\N{CHECK MARK})", f"Inferred to pass: {guess['reason']}")
     if cells[0]["status"] in LEFT_OUT:
@@ -86,7 +95,7 @@ def _passed(iterations: float) -> Tile:
     return Tile("passed", "\N{CHECK MARK}", f"No hang in {count(iterations, 'iteration')}")
 
 
-def _tiles(cells: pd.DataFrame, place: "pd.Series[int]", links: Mapping[str, str]) -> list[Tile]:
+def _tiles(cells: pd.DataFrame, place: "pd.Series[int]", leads: Mapping[str, Lead]) -> list[Tile]:
     """A tile per place. Most places simply passed, and those are made without a look at each cell."""
     iterations = cells["iterations_done"].astype(float).groupby(place).sum()
     tiles = list(map(_passed, iterations.tolist()))
@@ -95,18 +104,19 @@ def _tiles(cells: pd.DataFrame, place: "pd.Series[int]", links: Mapping[str, str
     for cell in records(cells[_TILE_COLUMNS].assign(place=place)[place.isin(place[~plain])]):
         eventful[cell["place"]].append(cell)
     for number, found in eventful.items():
-        tiles[number] = _tile(found, links)
+        own = [leads[cell["cell_id"]] for cell in found if cell["cell_id"] in leads]
+        tiles[number] = _tile(found, own).leading_to(own)
     return tiles
 
 
 def heat_maps(
     cells: pd.DataFrame,
     axes: Sequence[str],
-    links: Mapping[str, str],
+    leads: Mapping[str, Lead],
     flagged: Mapping[str, str],
     missing: Sequence[Row] = (),
 ) -> Iterator[HeatMap]:
-    """`axes` get a map per value. `links` says where a cell leads, and `flagged` which devices are slow."""
+    """`axes` get a map per value. `leads` says where a cell leads, and `flagged` which devices are slow."""
     keys = [*axes, "device", "workload", "grid"]
     place = group_numbers(cells, keys)
     places = cells[~place.duplicated()].iloc[place.drop_duplicates().argsort()]
@@ -115,13 +125,14 @@ def heat_maps(
         titles += f", {axis} " + places[axis]
     maps: dict[str, dict[str, dict[_Column, Tile]]] = defaultdict(lambda: defaultdict(dict))
     names = (values_of(column) for column in (titles, *(places[key] for key in keys[-3:])))
-    for title, device, workload, grid, tile in zip(*names, _tiles(cells, place, links), strict=True):
+    for title, device, workload, grid, tile in zip(*names, _tiles(cells, place, leads), strict=True):
         maps[title.removeprefix(", ")][device][workload, grid] = tile
     devices = records(cells[["board", "device", "host"]].drop_duplicates())
     devices.sort(key=lambda device: (natural(device["board"]), natural(device["device"])))
 
     for title, found in maps.items():
-        for columns in _tables(list(dict.fromkeys(chain(*found.values())))):
+        tables = _tables(list(dict.fromkeys(chain(*found.values()))))
+        for number, columns in enumerate(tables, 1):
             rows = [
                 MapRow(name, f"on {host}", board, [found[name].get(c, _ABSENT) for c in columns], flagged.get(name, ""))
                 for board, name, host in map(dict.values, devices)
@@ -137,18 +148,22 @@ def heat_maps(
                 MapRow(each["device"], each["reason"], each["board"] or "-", [_MISSING] * len(columns))
                 for each in missing
             ]
-            yield HeatMap(
-                title, blocks, rows, troubled, bool(missing or kinds & {"out", "unsupported", "inferred_pass"})
-            )
+            partial = bool(missing or kinds & {"out", "unsupported", "inferred_pass"})
+            yield HeatMap(title, blocks, rows, troubled, partial, f"{number} of {len(tables)}" if tables[1:] else "")
 
 
 def _tables(columns: list[_Column]) -> list[list[_Column]]:
-    tables: list[list[_Column]] = [[]]
+    tables: list[list[_Column]] = []
+    room = 0
     for workload in dict.fromkeys(workload for workload, _ in columns):
         block = sorted((c for c in columns if c[0] == workload), key=lambda column: grid_order(column[1]))
-        if tables[-1] and len(tables[-1]) + len(block) > MAX_COLUMNS:
-            tables.append([])
-        tables[-1] += block
+        for part in even_parts(len(block), MAX_COLUMNS):
+            width = max(len(block[part]), min(_NAME_COLUMNS, math.ceil(len(workload) / 4)))
+            if width > room:
+                tables.append([])
+                room = MAX_COLUMNS
+            tables[-1] += block[part]
+            room -= width
     return tables
 
 

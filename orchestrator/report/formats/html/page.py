@@ -1,9 +1,6 @@
 """report.html: one file, with no script, that asks the network for nothing."""
 
-import os
 from functools import cache
-from pathlib import Path
-from urllib.parse import quote
 
 import jinja2
 import pandas as pd
@@ -13,13 +10,14 @@ from orchestrator.analysis.axes import Row, records
 from orchestrator.analysis.outliers import Verdict
 from orchestrator.model.plural import count
 from orchestrator.model.release import VERSION
-from orchestrator.model.status import FAILED_CELL, Status
+from orchestrator.model.status import Status
 from orchestrator.report.findings import Findings
-from orchestrator.report.formats.html import charts
+from orchestrator.report.formats.html import charts, widths
+from orchestrator.report.formats.html.evidence import RUN, evidence
 from orchestrator.report.formats.html.heatmap import heat_maps
 from orchestrator.report.formats.html.shmoo import shmoos
 from orchestrator.report.sections import summary
-from orchestrator.report.sections.commands import command, firmware_flags, next_steps
+from orchestrator.report.sections.commands import next_steps
 from orchestrator.report.sections.safety import safe_cards
 from orchestrator.report.sections.section import cut_all
 from orchestrator.report.sections.slowness import devices_by_verdict
@@ -30,46 +28,10 @@ from orchestrator.results.run import Run
 from orchestrator.workloads import units
 
 POINTS = 100
-MAX_LOGS = 1000  # tails in the page. Further cells link to their log's file
-TAIL_BYTES = 4000
+MAX_ARTIFACTS = 1000
+REFRESH_S = 10
 OPEN_MAPS = 6
 MAX_MAPS_BESIDE_A_SHMOO = 24
-_WITH_LOG = FAILED_CELL | {Status.ERROR, Status.TIMED_OUT}
-_RUN = "."  # commands are for the run's own folder, so that the page is the same wherever that lies
-
-
-def log_tail(file: Path) -> str:
-    try:
-        with file.open("rb") as log:
-            start = log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
-            text = log.read(TAIL_BYTES).decode("utf-8", errors="replace")
-    except OSError:
-        return ""
-    lines = text.splitlines()
-    return "\n".join(lines[1:] if start and lines[1:] else lines)  # the first may be cut short
-
-
-def _evidence(run: Run) -> tuple[list[Row], dict[str, str]]:
-    """What opens when a cell is followed, and where each cell leads."""
-    cells = run.cells[run.cells["status"].isin(_WITH_LOG)]
-    cells = cells.assign(_open=~cells["status"].isin(FAILED_CELL)).sort_values(["_open", "cores"], kind="stable")
-    rows, axes = records(cells), peer_axes(run)
-    links = {row["cell_id"]: quote(row["log"]) for row in rows if row["log"]}
-    evidence = []
-    for row in rows[:MAX_LOGS]:
-        links[row["cell_id"]] = f"#cell-{row['cell_id']}"
-        flags = firmware_flags(run, {(row["device"], row["firmware"])})
-        evidence.append(
-            {key: row[key] for key in ("cell_id", "device", "board", "host", "reason", "log")}
-            | {
-                "name": summary.cell_name(row, axes),
-                "outcome": summary.outcome(row),
-                "artifacts": run.artifacts.get(row["cell_id"], []),
-                "tail": log_tail(run.path / row["log"]) if row["log"] else "",
-                "repeat": command("rerun", _RUN, "--status", "any", "-k", row["cell_id"], *flags),
-            }
-        )
-    return evidence, links
 
 
 def _artifacts(run: Run) -> list[Row]:
@@ -81,7 +43,7 @@ def _artifacts(run: Run) -> list[Row]:
     )
     return [
         {"device": row["device"], "name": summary.cell_name(row, axes), "folders": run.artifacts[row["cell_id"]]}
-        for row in rows[:MAX_LOGS]
+        for row in rows[:MAX_ARTIFACTS]
     ]
 
 
@@ -95,17 +57,18 @@ def to_html(run: Run, findings: Findings) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"count": count, "percent": percent}
+    environment.tests |= {"long": widths.has_long_word, "crowded": widths.is_crowded}
     tile = cache(environment.get_template("tile.html").render)  # a large run has few distinct ones
     environment.filters["tiles"] = lambda tiles: Markup("".join(tile(tile=each) for each in tiles))
-    evidence, links = _evidence(run)
+    drawers, leads = evidence(run)
     axes = [axis for axis in peer_axes(run) if axis not in ("workload", "grid")]
     speeds = devices_by_verdict(findings.outliers)
     flagged = {device: verdict.value for verdict in (Verdict.SLOW, Verdict.SUSPECT) for device in speeds[verdict]}
     missing = records(run.devices[run.devices["health"] == MISSING])
-    plots, all_plotted = shmoos(findings, links)
+    plots, all_plotted = shmoos(findings, leads)
     # A map for each point of a shmoo would be thousands.
     crowded = plots and findings.mapped.groupby(axes, dropna=False).ngroups > MAX_MAPS_BESIDE_A_SHMOO
-    maps = [] if crowded else list(heat_maps(findings.mapped, axes, links, flagged, missing))
+    maps = [] if crowded else list(heat_maps(findings.mapped, axes, leads, flagged, missing))
     cards = (safe_cards(frontiers, findings.untested_words) for frontiers in reversed(findings.frontiers))
     telling = sorted(range(len(maps)), key=lambda index: not maps[index].troubled)
     page = environment.get_template("report.html").render(
@@ -130,8 +93,10 @@ def to_html(run: Run, findings: Findings) -> str:
         peer_charts=charts.peer_charts(findings),
         core_charts=charts.core_charts(findings),
         time_charts=charts.time_charts(findings),
-        evidence=evidence,
+        evidence=drawers,
+        kinds={kind for lead in leads.values() for kind in lead.kinds},
+        refresh_s=REFRESH_S,
         artifacts=_artifacts(run),
-        steps=next_steps(findings, _RUN),
+        steps=next_steps(findings, RUN),
     )
     return printable(page)

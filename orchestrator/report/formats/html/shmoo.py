@@ -1,18 +1,22 @@
 """The page's shmoo plots, as maps whose tiles are too small for more than a mark."""
 
 import itertools
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.analysis.axes import records
+from orchestrator.analysis.axes import values_of
 from orchestrator.model.status import FAILED_CELL, Status
 from orchestrator.report.findings import Findings
-from orchestrator.report.formats.html.heatmap import Tile
+from orchestrator.report.formats.html.evidence import Lead
+from orchestrator.report.formats.html.tile import Tile, colour_of, kinds_of
+from orchestrator.report.formats.html.widths import even_parts
 from orchestrator.report.sections.marks import LETTERS
 from orchestrator.report.sections.pivot import Entry
 from orchestrator.report.sections.shmoo import Plane, planes
 
 MAX_TILES = 60_000  # of all plots: about 3 MB
+MAX_COLUMNS = 28  # of one table: as many as fit on A4
 _PLAIN = {
     Status.INFERRED_FAIL: Tile("inferred_fail", "x"),
     **dict.fromkeys((Status.NOT_RUN, Status.ERROR, Status.TIMED_OUT, Status.INTERRUPTED), Tile("open", "?")),
@@ -30,38 +34,53 @@ class Shmoo:
     columns: list[str]
     rows: list[tuple[str, list[Tile], str | None]]  # each with its limit
 
+    @property
+    def parts(self) -> list[slice]:
+        return even_parts(len(self.columns), MAX_COLUMNS)
 
-def shmoos(findings: Findings, links: Mapping[str, str]) -> tuple[list[Shmoo], bool]:
+
+def shmoos(findings: Findings, leads: Mapping[str, Lead]) -> tuple[list[Shmoo], bool]:
     """And whether those are all."""
     found: list[Shmoo] = []
     tiles = 0
     for plane in planes(findings):
         if (tiles := tiles + len(plane.pivot.entries)) > MAX_TILES and found:
             return found, False
-        found.append(_shmoo(plane, links))
+        found.append(_shmoo(plane, leads))
     return found, True
 
 
-def _shmoo(plane: Plane, links: Mapping[str, str]) -> Shmoo:
+def _shmoo(plane: Plane, leads: Mapping[str, Lead]) -> Shmoo:
     pivot = plane.pivot
     keys = [*pivot.row_keys, *pivot.column_keys]
     failing = plane.cells[plane.cells["status"].isin([*FAILED_CELL, Status.INFERRED_FAIL])]
     devices = failing.groupby(keys)["device"].nunique().to_dict() if plane.device is None else {}
-    linked = records(plane.cells.loc[plane.cells["cell_id"].isin(links), [*keys, "cell_id"]])
-    link_at = {(row[keys[0]], row[keys[1]]): links[row["cell_id"]] for row in reversed(linked)}
+    leads_at = defaultdict(list)
+    # `isin` would convert all the run's leads again for every plane.
+    for cell_id, *at in zip(*(values_of(plane.cells[name]) for name in ("cell_id", *keys)), strict=True):
+        if cell_id in leads:
+            leads_at[tuple(at)].append(leads[cell_id])
     rows = []
     for row in pivot.rows:
         places = [(*row, *column) for column in pivot.columns]
         entries = (pivot.entries.get((row, column)) for column in pivot.columns)
-        tiles = [_tile(e, devices.get(at), link_at.get(at, "")) for at, e in zip(places, entries, strict=True)]  # type: ignore[arg-type]
+        tiles = [_tile(e, devices.get(at), leads_at.get(at, ())) for at, e in zip(places, entries, strict=True)]
         rows.append((row[0], tiles, plane.limits.get(row)))
     return Shmoo(plane.title, keys[0], keys[1], list(itertools.chain(*pivot.columns)), rows)
 
 
-def _tile(entry: Entry | None, failing_devices: int | None, link: str) -> Tile:
+def _tile(entry: Entry | None, failing_devices: int | None, leads: Sequence[Lead]) -> Tile:
     if entry is None:
         return Tile("absent")
-    if status := next((status for status in LETTERS if status in entry.statuses), None):
-        return Tile(status, str(failing_devices or LETTERS[status]), entry.text(lambda at: f"at {at:,.0f}"), link)
-    tile = next((tile for status, tile in _PLAIN.items() if status in entry.statuses), Tile("out", ""))
-    return tile._replace(text=str(failing_devices or tile.text), link=link)
+    if kinds := kinds_of(leads):
+        text = "".join(LETTERS[kind] for kind in kinds)
+        if failing_devices:  # where they fail in one way, the colour says which
+            text = f"{failing_devices}\n{text}" if kinds[1:] else str(failing_devices)
+        hint = entry.text(lambda at: f"at {at:,.0f}")
+        hint += "".join(f" +{LETTERS[kind]}" for kind in kinds if kind not in entry.statuses)
+        tile = Tile(colour_of(leads), text, hint)
+    else:
+        tile = next((tile for status, tile in _PLAIN.items() if status in entry.statuses), Tile("out", ""))
+        tile = tile._replace(text=str(failing_devices or tile.text))
+    # An overlay leaves the other cells to each device's own plane.
+    return tile.leading_to([min(leads)] if failing_devices and leads else leads)

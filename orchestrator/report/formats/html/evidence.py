@@ -1,0 +1,135 @@
+"""The drawers of the cells that did not pass, and what a tile needs to know to lead to them."""
+
+import os
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from orchestrator.analysis.axes import Row, group_numbers, records, values_of
+from orchestrator.model.status import FAILED_CELL, FAILURES, Status
+from orchestrator.report.sections import summary
+from orchestrator.report.sections.commands import command, firmware_flags
+from orchestrator.report.sections.marks import LETTERS
+from orchestrator.report.speeds import peer_axes
+from orchestrator.report.words import one_line
+from orchestrator.results.run import Run
+from orchestrator.workloads import units
+
+MAX_DRAWERS = 1000  # further cells link to their log's file
+MAX_ATTEMPTS = 5000  # in all drawers together
+MAX_REASON = 300  # characters, of each attempt
+TAIL_BYTES = 4000
+RUN = "."  # commands are for the run's own folder, so that the page is the same wherever that lies
+_WITH_LOG = FAILED_CELL | {Status.ERROR, Status.TIMED_OUT}
+_ATTEMPT_COLUMNS = [
+    *("cell_id", "attempt", "status", "reason", "device_lost", "void", "void_reason", "log"),
+    *("failed_at_iteration", "iterations_done", "started_at", "ended_at"),
+]
+
+
+class Lead(NamedTuple):
+    """To one cell. Leads sort with the gravest cell first, and then the one that failed earliest."""
+
+    gravity: int
+    iteration: int
+    repeat: int
+    cell_id: str
+    link: str
+    has_drawer: bool
+    kinds: frozenset[str]  # of failure: the cell's status, and those of its attempts that count
+
+
+def log_tail(file: Path) -> str:
+    try:
+        with file.open("rb") as log:
+            start = log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+            text = log.read(TAIL_BYTES).decode("utf-8", errors="replace")
+    except OSError:
+        return ""
+    lines = text.splitlines()
+    return "\n".join(lines[1:] if start and lines[1:] else lines)  # the first may be cut short
+
+
+def evidence(run: Run) -> tuple[list[Row], dict[str, Lead]]:
+    """The drawers, and by cell id where each cell leads."""
+    cells, axes = run.cells[run.cells["status"].isin(_WITH_LOG)], peer_axes(run)
+    cells = cells.assign(_open=~cells["status"].isin(FAILED_CELL), _tile=group_numbers(cells, ["device", *axes]))
+    rows = records(cells.sort_values(["_open", "cores"], kind="stable"))
+    leads = _leads(run, rows)
+    tiles = defaultdict(list)
+    for row in sorted(rows, key=lambda row: leads[row["cell_id"]]):
+        tiles[row["_tile"]].append(row)
+    attempts = _attempts(run, [row["cell_id"] for row in rows[:MAX_DRAWERS]])
+    most = _most_attempts([len(each) for each in attempts.values()])
+    drawers = []
+    for row in rows[:MAX_DRAWERS]:
+        own, (first, *rest) = attempts[row["cell_id"]], tiles[row["_tile"]]
+        flags = firmware_flags(run, {(row["device"], row["firmware"])})
+        left_out = max(0, len(own) - most)
+        drawers.append(
+            {key: row[key] for key in ("cell_id", "device", "board", "host", "reason", "log")}
+            | {
+                "name": summary.cell_name(row, axes),
+                "outcome": summary.outcome(row),
+                "attempts": [_attempt(each) for each in own[:1] + own[1 + left_out :]],
+                "attempts_left_out": left_out,
+                # Only the drawer that the tile opens lists them all, or n repeats would take n * n links.
+                "others": [_other(each, leads) for each in (rest if row is first else [first])],
+                "artifacts": run.artifacts.get(row["cell_id"], []),
+                "tail": log_tail(run.path / row["log"]) if row["log"] else "",
+                "repeat": command("rerun", RUN, "--status", "any", "-k", row["cell_id"], *flags),
+            }
+        )
+    return drawers, leads
+
+
+def _leads(run: Run, rows: Sequence[Row]) -> dict[str, Lead]:
+    failures = run.attempts.loc[run.attempts["status"].isin(FAILURES) & ~run.attempts["void"], ["cell_id", "status"]]
+    found = defaultdict(set)
+    for cell_id, status in zip(values_of(failures["cell_id"]), values_of(failures["status"]), strict=True):
+        found[cell_id].add(status)
+    leads = {}
+    for number, row in enumerate(rows):
+        cell_id, has_drawer = row["cell_id"], number < MAX_DRAWERS
+        kinds = frozenset({row["status"], *found[cell_id]} & FAILED_CELL)
+        gravity = next((rank for rank, kind in enumerate(LETTERS) if kind in kinds), len(LETTERS))
+        link = f"#cell-{cell_id}" if has_drawer else quote(row["log"] or "")
+        leads[cell_id] = Lead(gravity, row["failed_at_iteration"] or 0, row["repeat"], cell_id, link, has_drawer, kinds)
+    return leads
+
+
+def _other(row: Row, leads: Mapping[str, Lead]) -> Row:
+    return {"repeat": row["repeat"], "outcome": summary.outcome(row), "link": leads[row["cell_id"]].link}
+
+
+def _attempts(run: Run, cell_ids: Sequence[str]) -> dict[str, list[Row]]:
+    found: dict[str, list[Row]] = {cell_id: [] for cell_id in cell_ids}
+    attempts = run.attempts.loc[run.attempts["cell_id"].isin(cell_ids), _ATTEMPT_COLUMNS]
+    for row in records(attempts.sort_values("attempt", kind="stable")):
+        found[row["cell_id"]].append(row)
+    return found
+
+
+def _most_attempts(amounts: Sequence[int]) -> int:
+    """How many one drawer may list, so that only the longest lists are cut."""
+    return bisect_right(range(1, MAX_ATTEMPTS + 1), MAX_ATTEMPTS, key=lambda most: sum(min(n, most) for n in amounts))
+
+
+def _attempt(row: Row) -> Row:
+    outcome, started, ended = summary.outcome(row), row["started_at"], row["ended_at"]
+    if row["failed_at_iteration"] is None and row["iterations_done"] is not None:
+        outcome += f", {row['iterations_done']:,} done"
+    time = f"{started:%Y-%m-%d %H:%M:%S} UTC" if started else ""
+    if started and ended:
+        time += f", for {units.format_duration(max(0, (ended - started).total_seconds()))}"
+    return {
+        "number": row["attempt"],
+        "outcome": outcome,
+        "time": time,
+        "reason": one_line(row["reason"] or "", MAX_REASON),
+        "void": one_line(row["void_reason"] or "no reason given", MAX_REASON) if row["void"] else "",
+        "log": row["log"],
+    }
