@@ -1,5 +1,6 @@
 """The manual's examples run, and its references leave nothing out."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -65,6 +66,23 @@ def test_a_pages_examples(lab, page, words, times, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     lab("init", "quickstart")
     assert follow(lab, page).replace("cell passed", "cells passed").count(words) >= times
+
+
+def test_the_nightly_job_is_green_until_something_is_new(lab, monkeypatch):
+    def night():
+        return subprocess.run(["sh", "nightly.sh"], cwd=lab.folder, check=False).returncode
+
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    follow(lab, "nightly")
+    assert (night(), night()) == (0, 0)
+    assert 'skipped="3"' in "".join(lab.lines("junit.xml")) and 'status="hung"} 3' in "".join(
+        lab.lines("gridsoak.prom")
+    )
+    text = (lab.folder / "nightly.yaml").read_text()
+    lab.write(
+        "nightly.yaml", text.replace("id: b,", "id: b, flaws: {speed: 0.96},")
+    )  # too little for its peers to show
+    assert night() == 1 and "b: slower since" in "".join(lab.lines("trend.html"))
 
 
 def test_the_example_back_end():

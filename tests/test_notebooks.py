@@ -1,4 +1,4 @@
-"""Both notebooks run from top to bottom, and say what the run holds."""
+"""The notebooks run from top to bottom, and say what the run holds."""
 
 from pathlib import Path
 
@@ -8,7 +8,8 @@ from nbclient import NotebookClient
 
 from orchestrator.results.history import read_history
 from orchestrator.results.tables import build_tables, write_table
-from tests.report.runs import boards, write_run, write_study
+from tests.history.labs import write_nights
+from tests.report.runs import boards, hung, passed, write_run, write_study
 
 NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
 
@@ -23,11 +24,11 @@ def runs(tmp_path_factory: pytest.TempPathFactory) -> tuple[Path, Path]:
     return folders
 
 
-def execute(name: str, runs: tuple[Path, Path]) -> tuple[str, int]:
+def execute(name: str, runs: tuple[Path, ...], variable: str = "GRIDSOAK_RUN") -> tuple[str, int]:
     """On a run with no grid, metric or failure, then on the study. Gives the study's text and plot count."""
     notebook = nbformat.read(NOTEBOOKS / name, as_version=4)
     code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
-    choose = "import os; os.environ['GRIDSOAK_RUN'] = {!r}".format
+    choose = f"import os; os.environ['{variable}'] = {{!r}}".format
     sources = [source for run in runs for source in (choose(str(run)), *code)]
     notebook.cells = list(map(nbformat.v4.new_code_cell, sources))
     NotebookClient(notebook, timeout=120, resources={"metadata": {"path": str(NOTEBOOKS)}}).execute()
@@ -50,3 +51,17 @@ def test_hangs_and_outliers_are_worked_through(runs: tuple[Path, Path]) -> None:
     assert ["80.10.2", "n300", "40", "48"] in (row[1:5] for row in rows)
     assert ["n300-3", "0", "30", "0"] in rows  # ok, slow, unassessed
     assert plots == 2
+
+
+def test_a_labs_history(tmp_path: Path) -> None:
+    def script(night, cell):
+        return (
+            hung()
+            if (night, cell.device.id) == (1, "n300-2")
+            else passed(100 - 5 * (night > 3) * (cell.device.id == "n300-1"))
+        )
+
+    write_nights(tmp_path, 6, script)
+    text, plots = execute("lab-history.ipynb", (tmp_path,), "GRIDSOAK_RUNS")
+    assert ["n300-1", "tflops", "slower", "0.95"] in (line.split()[1:5] for line in text.splitlines())
+    assert "2026-09-22" in text and plots == 1

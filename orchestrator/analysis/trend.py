@@ -15,8 +15,9 @@ import pandas as pd
 from orchestrator.analysis.axes import Row, group_numbers, records
 from orchestrator.analysis.steps import Array, Step, episodes, find_steps
 
-# No axis has a dot in its name. ORDER grows with time. Values of another WORK are of another series.
+# No axis has a dot in its name. ORDER counts the times, from 0. Values of another WORK are of another series.
 ORDER, WORK, _ALL = "trend.order", "trend.work", "trend.all"
+FAILURES = "failures"  # in place of a metric
 FALSE_ALARMS = 0.02  # nights on which an unchanged lab's speeds raise a new one, if their scatter is normal
 MAX_MEASUREMENTS = 2000  # of one series: its newest
 _POINTS_FOR_ALL = 3
@@ -156,13 +157,14 @@ class _Series:
         return step.size > 0, not self.heads[number][_ALL], -abs(step.size)
 
     def _distinct(self, found: list[tuple[int, Step]], standing: Move | None, several: bool) -> list[Move]:
-        """A change that many points show on one day is one change."""
-        seen, moves = {(standing.since, standing.verdict is Course.FASTER)} if standing else set(), []
-        for number, step in sorted(found, key=self._telling):
-            if (key := (self._of(number)[0][step.since], step.size > 0)) not in seen:
-                seen.add(key)
+        """A change that many points show is one change, also where some of them missed its day."""
+        moves = [standing] if standing else []
+        for number, step in sorted(found, key=lambda each: (self._of(each[0])[0][each[1].since], self._telling(each))):
+            before, since = self._of(number)[0][step.since - 1 : step.since + 1]
+            alike = (move for move in moves if (move.verdict is Course.FASTER) == (step.size > 0))
+            if not any(before < move.since and move.last_before < since for move in alike):
                 moves.append(self._move(number, step, several))
-        return sorted(moves, key=lambda move: move.since)
+        return moves[bool(standing) :]
 
     def _sign(self, number: int) -> int:
         return -1 if self.heads[number]["better"] == "lower" else 1
@@ -173,7 +175,7 @@ class _Series:
     def _move(self, number: int, step: Step, several: bool) -> Move:
         head, orders = self.heads[number], self._of(number)[0]
         last_before, since, until = (float(orders[place]) for place in (step.since - 1, step.since, step.found))
-        peers = self._peer_shifts(self._pools[number], since, until).copy()
+        peers = self._peer_shifts(self._pools[number], last_before, since, until).copy()
         own = peers.pop(head["device"])
         host, scope = self._hosts.get((head["device"], since)), "device" if peers else None
         moved = {device for device, shift in peers.items() if shift * math.copysign(1, step.size) >= abs(own) / 2}
@@ -187,13 +189,13 @@ class _Series:
         verdict = Course.FASTER if step.size > 0 else Course.SLOWER
         return Move(verdict, last_before, since, until, self._ratio(number, step.size), point, scope, peers_ratio)
 
-    def _shifts_of_pool(self, pool: int, since: float, until: float) -> dict[str, float]:
+    def _shifts_of_pool(self, pool: int, last_before: float, since: float, until: float) -> dict[str, float]:
         """By device, of those that were measured both before that time and within it."""
         shifts = {}
         for number in self._of_pool[pool].tolist():
             orders, values = self._of(number)
-            first, end = np.searchsorted(orders, since), np.searchsorted(orders, until, "right")
-            if 0 < first < end:
-                before, after = values[:first][-5:].tolist(), values[first:end][-3:].tolist()
+            past, first, end = np.searchsorted(orders, [last_before + 0.5, since - 0.5, until + 0.5])
+            if past and first < end:
+                before, after = values[:past][-5:].tolist(), values[first:end][-3:].tolist()
                 shifts[self.heads[number]["device"]] = statistics.median(after) - statistics.median(before)
         return shifts

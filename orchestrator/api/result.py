@@ -56,17 +56,23 @@ class Results(Runs, Result):
         return assess(self.as_one())
 
 
-def publish(folder: Path, history: History, *, interrupted: bool = False, fail_on_suspect: bool = False) -> Result:
-    """Bring the tables and report.html up to the journal. Only the run's one writer may."""
+def store(folder: Path, history: History) -> Run:
+    """Bring the tables up to the journal. Only the run's one writer may."""
     tables = build_tables(history)
     with writing(folder):
         if count_parts(folder) > SMALL_TELEMETRY_PARTS:
             store_summary(folder)
-        run = open_run(folder, history, tables)
-        result = _with_small_telemetry(Result(**vars(run), interrupted=interrupted, fail_on_suspect=fail_on_suspect))
         for name, table in tables.items():
             write_table(table, folder / f"{name}.parquet")
-        store_facts(result)
+        store_facts(run := open_run(folder, history, tables))
+    return run
+
+
+def publish(folder: Path, history: History, *, interrupted: bool = False, fail_on_suspect: bool = False) -> Result:
+    """Likewise, and report.html."""
+    run = store(folder, history)
+    with writing(folder):
+        result = _with_small_telemetry(Result(**vars(run), interrupted=interrupted, fail_on_suspect=fail_on_suspect))
         replace_file(folder / PAGE, render(result, result.findings, "html").encode(), 0o644)
     return result
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from orchestrator.analysis.axes import Row
 from orchestrator.analysis.flakier import Rise, rises
 from orchestrator.analysis.table_layout import TEMPERATURE
-from orchestrator.analysis.trend import ORDER, WORK, Course, Move, Trend, speed_trends
+from orchestrator.analysis.trend import FAILURES, ORDER, WORK, Course, Move, Trend, speed_trends
 from orchestrator.model.errors import ExitCode
 from orchestrator.model.plural import count
 from orchestrator.report.formats import terminal
@@ -21,7 +21,6 @@ from orchestrator.report.sections.section import Section, cut_all
 from orchestrator.report.speeds import with_lower
 from orchestrator.report.words import listing, natural, point
 
-FAILURES = "failures"  # in place of a metric
 WARMER_C = 5  # a smaller change of temperature is not named
 POINTS = 30
 _SCOPES = {

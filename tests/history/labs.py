@@ -7,7 +7,7 @@ import pandas as pd
 
 from orchestrator.analysis.flakier import rises
 from orchestrator.analysis.trend import ORDER, WORK, Course, speed_trends
-from orchestrator.api.result import publish
+from orchestrator.api.result import store
 from orchestrator.results.history import read_history
 from tests.report.runs import boards, write_run
 from tests.support import ROOT
@@ -75,10 +75,10 @@ def alarms_by_night(seed, nights, points, devices=20):
 
 
 def write_nights(folder, nights, script, devices=lambda night: boards("n300", 4), **settings):
-    """Published runs, a day apart. `script` takes the night and the cell, and a setting may take the night."""
+    """Stored runs, a day apart. `script` takes the night and the cell, and a setting may take the night."""
     paths = [folder / f"night-{night:03}" for night in range(nights)]
     for night, path in enumerate(paths):
         given = {key: value(night) if callable(value) else value for key, value in settings.items()}
         write_run(path, devices(night), partial(script, night), night=night, **given)
-        publish(path, read_history(path))
+        store(path, read_history(path))
     return paths

@@ -72,6 +72,13 @@ def test_whose_move_it_is(moved, scope):
     assert [each.move.scope for each in found.values() if each.move] == [scope] * moved
 
 
+def test_a_point_that_missed_the_day_adds_no_change():
+    values = np.full((4, 2, 30), 100.0)
+    values[:, :, 10:], values[0, 1, 10:13] = 90, np.nan
+    (change,) = labs.verdicts(labs.frame(values))["d0"].earlier
+    assert (change.since, change.scope) == (10, "fleet")
+
+
 def test_an_unchanged_lab_is_quiet():
     alarms = [any(night) for seed in range(2) for night in labs.alarms_by_night(seed, 20, points=2)]
     assert np.mean(alarms) <= 1 / 20

@@ -8,12 +8,16 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Page, expect
 
+from orchestrator.analysis.table_layout import Layout
 from orchestrator.model import records
 from orchestrator.model.cell import Outcome, Trace
 from orchestrator.model.status import Status
 from orchestrator.report import assess, render
 from orchestrator.report.formats.html import evidence, page
+from orchestrator.report.past import read_past
+from orchestrator.report.trend import assess_trends, trends_html
 from orchestrator.results.run import Run
+from tests.history.labs import write_nights
 from tests.report.runs import GRIDS, STARTED_AT, Try, boards, cores, hung, passed, write_run
 
 A4_PX = 718  # between the page's margins
@@ -163,6 +167,22 @@ def test_all_is_there_and_can_be_read(browser: Page, pages: dict[str, str], run:
     assert browser.evaluate("[...document.querySelectorAll('main :is(th, td)')].every(e => e.checkVisibility())")
     paper = browser.evaluate("getComputedStyle(document.body).backgroundColor")
     assert (luminance(paper) < 0.1) == ("dark" in name)
+
+
+@pytest.mark.parametrize("name", ["phone", "dark", "print"])
+def test_the_trend_page(browser: Page, tmp_path: Path, name: str) -> None:
+    def script(night, cell):
+        own = int(cell.device.id[-1])
+        return hung() if own == night == 1 else passed(90 if own == 0 and night > 3 else 100)
+
+    runs = write_nights(tmp_path, 6, script, lambda night: boards(long("<b>"), 4))
+    (file := tmp_path / "trend.html").write_text(
+        trends_html(assess_trends(read_past(runs, [], None, Layout(dated=True))))
+    )
+    view(browser, file.as_uri(), name)
+    assert_readable(browser)
+    assert browser.evaluate("document.documentElement.scrollWidth") <= VIEWS[name][0]
+    assert [browser.locator(each).count() for each in ("figure", "polyline", ".limit", "b b")] == [3, 5, 1, 0]
 
 
 @pytest.mark.parametrize("run", RUNS)

@@ -67,7 +67,7 @@ class LineChart:
     safe: float | None = None
 
 
-def _scale(low: float, high: float) -> list[float]:
+def scale(low: float, high: float) -> list[float]:
     """Round values that enclose the range."""
     span = high - low or abs(high) or 1
     power = 10 ** math.floor(math.log10(span / 5))
@@ -76,8 +76,8 @@ def _scale(low: float, high: float) -> list[float]:
     return [step * index for index in range(first, max(math.ceil(high / step), first + 1) + 1)]
 
 
-def _place(value: float, scale: Sequence[float]) -> float:
-    return min(1.0, max(0.0, (value - scale[0]) / (scale[-1] - scale[0])))
+def place(value: float, steps: Sequence[float]) -> float:
+    return min(1.0, max(0.0, (value - steps[0]) / (steps[-1] - steps[0])))
 
 
 def peer_charts(findings: Findings) -> list[PeerChart]:
@@ -94,21 +94,21 @@ def peer_charts(findings: Findings) -> list[PeerChart]:
         found = records(_fold_peers(devices.reset_index()))
         limit = 1 + tolerance if better == "lower" else 1 - tolerance
         low, high = min(row["low"] for row in found), max(row["high"] for row in found)
-        scale = _scale(max(0, min(low, limit - 0.05, 0.95)), min(4, max(high, limit + 0.05, 1.05)))
+        steps = scale(max(0, min(low, limit - 0.05, 0.95)), min(4, max(high, limit + 0.05, 1.05)))
         spans = [
             Span(
                 row["device"],
                 list(Verdict)[row["rank"]],
-                _place(row["low"], scale),
-                _place(row["middle"], scale),
-                _place(row["high"], scale),
+                place(row["low"], steps),
+                place(row["middle"], steps),
+                place(row["high"], steps),
                 f"{row['middle']:.0%}",
             )
             for row in sorted(found, key=lambda row: (natural(row["board"]), natural(row["device"])))
         ]
-        ticks = [Tick(_place(value, scale), f"{round(100 * value, 1):g}%") for value in scale]
+        ticks = [Tick(place(value, steps), f"{round(100 * value, 1):g}%") for value in steps]
         title = f"{metric}, {better} is better"
-        charts.append(PeerChart(title, spans, ticks, _place(1, scale), _place(limit, scale)))
+        charts.append(PeerChart(title, spans, ticks, place(1, steps), place(limit, steps)))
     return charts
 
 
@@ -174,10 +174,10 @@ def _of_board(
         x_scale = [cores[0] - margin, cores[-1] + margin]
         x_ticks: list[Tick] = []
         for value in cores:
-            if not x_ticks or _place(value, x_scale) - x_ticks[-1].at > 0.09:  # or labels would touch
-                x_ticks.append(Tick(_place(value, x_scale), str(value)))
+            if not x_ticks or place(value, x_scale) - x_ticks[-1].at > 0.09:  # or labels would touch
+                x_ticks.append(Tick(place(value, x_scale), str(value)))
         safe = min(limits, default=0)
-        marked = _place(safe, x_scale) if cores[0] <= safe <= cores[-1] else None
+        marked = place(safe, x_scale) if cores[0] <= safe <= cores[-1] else None
         series, y_ticks = _series(points, x_scale, marks=slice(None))
         yield LineChart(board, quantity, "cores", series, x_ticks, y_ticks, marked)
 
@@ -201,8 +201,8 @@ def time_charts(findings: Findings) -> list[LineChart]:
             )
             for row in rows
         }
-        x_scale = _scale(0, max(line[-1][0] for line in points.values()))
-        x_ticks = [Tick(_place(value, x_scale), number(value)) for value in x_scale]
+        x_scale = scale(0, max(line[-1][0] for line in points.values()))
+        x_ticks = [Tick(place(value, x_scale), number(value)) for value in x_scale]
         series, y_ticks = _series(points, x_scale, marks=slice(-1, None))
         subject, across = point(rows[0], ["board", *findings.axes]), "seconds" if timed else "measurements, in order"
         charts.append(LineChart(subject, rows[0]["metric"], across, series, x_ticks, y_ticks))
@@ -219,9 +219,9 @@ def _series(
 ) -> tuple[list[Curve], list[Tick]]:
     """And the ticks of their scale. `marks` picks the points that get a marker."""
     values = [y for line in lines.values() for _, y in line]
-    y_scale = _scale(min(0, *values), max(values))
+    y_scale = scale(min(0, *values), max(values))
     series = []
     for style, (name, line) in enumerate(lines.items()):
-        points = [(_place(x, x_scale), _place(y, y_scale), number(y) * ((x, y) in line[marks])) for x, y in line]
+        points = [(place(x, x_scale), place(y, y_scale), number(y) * ((x, y) in line[marks])) for x, y in line]
         series.append(Curve(name, style, points))
-    return series, [Tick(_place(value, y_scale), number(value)) for value in y_scale]
+    return series, [Tick(place(value, y_scale), number(value)) for value in y_scale]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from orchestrator.analysis.axes import Row, group_numbers, records, values_of
+from orchestrator.analysis.axes import Row, group_numbers, known_of, records, values_of
 from orchestrator.model.status import FAILED_CELL, FAILURES, Status
 from orchestrator.report.sections import summary
 from orchestrator.report.sections.commands import command, firmware_flags
@@ -57,6 +57,7 @@ def evidence(run: Run) -> tuple[list[Row], dict[str, Lead]]:
     """The drawers, and by cell id where each cell leads."""
     cells, axes = run.cells[run.cells["status"].isin(_WITH_LOG)], peer_axes(run)
     cells = cells.assign(_open=~cells["status"].isin(FAILED_CELL), _tile=group_numbers(cells, ["device", *axes]))
+    cells["_known"] = known_of(cells)
     rows = records(cells.sort_values(["_open", "cores"], kind="stable"))
     leads = _leads(run, rows)
     tiles = defaultdict(list)
@@ -68,6 +69,7 @@ def evidence(run: Run) -> tuple[list[Row], dict[str, Lead]]:
     for row in rows[:MAX_DRAWERS]:
         own, (first, *rest) = attempts[row["cell_id"]], tiles[row["_tile"]]
         flags = firmware_flags(run, {(row["device"], row["firmware"])})
+        folder, own_id = run.locate(row["cell_id"], RUN)
         left_out = max(0, len(own) - most)
         drawers.append(
             {key: row[key] for key in ("cell_id", "device", "board", "host", "reason", "log")}
@@ -80,7 +82,8 @@ def evidence(run: Run) -> tuple[list[Row], dict[str, Lead]]:
                 "others": [_other(each, leads) for each in (rest if row is first else [first])],
                 "artifacts": run.artifacts.get(row["cell_id"], []),
                 "tail": log_tail(run.path / row["log"]) if row["log"] else "",
-                "repeat": command("rerun", RUN, "--status", "any", "-k", row["cell_id"], *flags),
+                "repeat": command("rerun", folder, "--status", "any", "-k", own_id, *flags),
+                "known": row["_known"],
             }
         )
     return drawers, leads

@@ -2,17 +2,16 @@
 
 from functools import cache
 
-import jinja2
 import pandas as pd
 from markupsafe import Markup
 
 from orchestrator.analysis.axes import Row, records
 from orchestrator.analysis.outliers import Verdict
-from orchestrator.model.plural import count
 from orchestrator.model.release import VERSION
 from orchestrator.model.status import Status
 from orchestrator.report.findings import Findings
-from orchestrator.report.formats.html import charts, widths
+from orchestrator.report.formats.html import charts
+from orchestrator.report.formats.html.environment import template
 from orchestrator.report.formats.html.evidence import RUN, evidence
 from orchestrator.report.formats.html.heatmap import heat_maps
 from orchestrator.report.formats.html.shmoo import shmoos
@@ -22,7 +21,7 @@ from orchestrator.report.sections.safety import safe_cards
 from orchestrator.report.sections.section import cut_all
 from orchestrator.report.sections.slowness import devices_by_verdict
 from orchestrator.report.speeds import peer_axes
-from orchestrator.report.words import percent, printable
+from orchestrator.report.words import printable
 from orchestrator.results.missing import MISSING
 from orchestrator.results.run import Run
 from orchestrator.workloads import units
@@ -48,18 +47,7 @@ def _artifacts(run: Run) -> list[Row]:
 
 
 def to_html(run: Run, findings: Findings) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"count": count, "percent": percent}
-    environment.tests |= {"long": widths.has_long_word, "crowded": widths.is_crowded}
-    tile = cache(environment.get_template("tile.html").render)  # a large run has few distinct ones
-    environment.filters["tiles"] = lambda tiles: Markup("".join(tile(tile=each) for each in tiles))
+    tile = cache(template("tile.html").render)  # a large run has few distinct ones
     drawers, leads = evidence(run)
     axes = [axis for axis in peer_axes(run) if axis not in ("workload", "grid")]
     speeds = devices_by_verdict(findings.outliers)
@@ -71,7 +59,8 @@ def to_html(run: Run, findings: Findings) -> str:
     maps = [] if crowded else list(heat_maps(findings.mapped, axes, leads, flagged, missing))
     cards = (safe_cards(frontiers, findings.untested_words) for frontiers in reversed(findings.frontiers))
     telling = sorted(range(len(maps)), key=lambda index: not maps[index].troubled)
-    page = environment.get_template("report.html").render(
+    page = template("report.html").render(
+        draw_tiles=lambda tiles: Markup("".join(tile(tile=each) for each in tiles)),
         run=run,
         version=VERSION,
         duration=units.format_duration(run.busy_s),
