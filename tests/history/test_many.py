@@ -112,7 +112,9 @@ def test_an_axis_may_have_any_new_name(verb, tmp_path, axis):
     assert set(gridsoak.load(runs[1]).cells[axis]) == {"a", "b"}
     assert "2 of 32 cells failed." in verb("report", *runs, "--format", "html").stdout
     assert "2 of 32 cells failed." in verb("report", *runs, "--format", "json").stdout
-    assert verb("table", *runs, "--rows", axis, "--format", "csv").stdout.startswith(f"{axis},8x7,8x8\na,ok,H")
+    assert verb("table", *runs, "--rows", axis, "--cols", "grid", "--format", "csv").stdout.startswith(
+        f"{axis},8x7,8x8\na,ok,H"
+    )
     assert verb("trend", *runs).exit_code == 0
     assert {row[axis] for row in json.loads(verb("compare", *runs, "--json").stdout)["new_failures"]} == {"a", "b"}
 
