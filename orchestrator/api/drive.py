@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import secrets
 import shlex
@@ -12,8 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.api.extension import plan_extension
-from orchestrator.api.lab import check_assumed, new_settings, open_cluster, plan_found
+from orchestrator.api.lab import check_assumed, job_nodes, new_settings, open_cluster, plan_found
 from orchestrator.cluster.contact import first_contact
+from orchestrator.cluster.slurm import usable_time_s
 from orchestrator.model import records
 from orchestrator.model.device import file_name
 from orchestrator.model.errors import InputError, suggest
@@ -54,12 +56,14 @@ def run(
     budget: str | float | None = None,
     search: bool = False,
     fail_on: str = "slow",
+    slurm: bool = False,
 ) -> "Result":
     """Run an experiment file into the new folder `out`. `overrides` is `--set`, and `select` is `-k`."""
     options, watcher = DriverOptions.among(locals()), Contained(observer or Observer())
     began_s, assignments = time.monotonic(), assignments_of(overrides, search)
-    source = Source(Path(experiment), None if lab is None else Path(lab), assignments, joining=bool(address))
-    time_limit = Budget(options.budget_s(source.experiment.budget_s), began_s)
+    lab_path, nodes = None if lab is None else Path(lab), job_nodes(slurm, address)
+    source = Source(Path(experiment), lab_path, assignments, joining=bool(address), nodes=nodes)
+    time_limit = _time_limit(source.experiment, options, began_s)
     check_assumed(source.experiment, assume_firmware)
     Planner(source.experiment, select)  # refuses a matrix that is too large, before any host is asked
     folder = _new_folder(source.experiment) if out is None else Path(out)
@@ -118,6 +122,7 @@ def resume(
     observer: Observer | None = None,
     budget: str | float | None = None,
     fail_on: str = "slow",
+    slurm: bool = False,
 ) -> "Result":
     """Run the cells that have no verdict."""
     return _go_on("resume", Path(run), partial(_owed, select), DriverOptions.among(locals()), observer)
@@ -138,6 +143,7 @@ def extend(
     observer: Observer | None = None,
     budget: str | float | None = None,
     fail_on: str = "slow",
+    slurm: bool = False,
 ) -> "Result":
     """Take in new devices, hosts, axis values, repeats, iterations and timeouts, and run what is then owed."""
 
@@ -174,6 +180,7 @@ def rerun(
     observer: Observer | None = None,
     budget: str | float | None = None,
     fail_on: str = "slow",
+    slurm: bool = False,
 ) -> "Result":
     """Give cells `times` more attempts: by default the failed, flaky, `error` and `timed_out` ones."""
     words = _status_words(status)
@@ -226,11 +233,13 @@ def _go_on(
     options.budget_s(None)  # bad input is refused before the run is extended
     with contextlib.closing(Journal(folder)) as journal:
         history = read_history(folder, own=True)
+        if options.slurm and not history.created.experiment.lab.slurm:
+            raise InputError(f"{folder} was not begun with --slurm, so its hosts are no nodes of a job. Drop --slurm.")
         if grow:
             write_records(journal, history, [grow(history)])
         write_records(journal, history, RunSearch(history).settle())  # a driver may have died just before it did
         created, frozen = history.created, history.created.experiment
-        time_limit = Budget(options.budget_s(frozen.budget_s), began_s)
+        time_limit = _time_limit(frozen, options, began_s)
         for notice in _changed_files(created, folder):
             watcher.notice(notice)
         check_assumed(frozen, options.assume_firmware)
@@ -256,6 +265,13 @@ def _go_on(
         result = _finish(folder, history, options, interrupted)
     sweep.hooks.finish()
     return result
+
+
+def _time_limit(experiment: Experiment, options: DriverOptions, began_s: float) -> Budget:
+    budget = Budget(options.budget_s(experiment.budget_s), began_s)
+    if job_nodes(experiment.lab.slurm, options.address) and (left_s := usable_time_s()) < (budget.limit_s or math.inf):
+        return Budget(left_s, time.monotonic(), "the Slurm job is near its time limit")
+    return budget
 
 
 def write_records(journal: Journal, history: History, new: Iterable[records.Record]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.api.lab import take_inventory
+from orchestrator.api.lab import job_nodes, lab_of, take_inventory
 from orchestrator.model.errors import InputError
 from orchestrator.model.events import InventoryTaken, Unreachable
 from orchestrator.model.experiment import Experiment
@@ -17,10 +17,9 @@ from orchestrator.planning.search.progress import RunSearch
 from orchestrator.results.hashes import file_hashes
 from orchestrator.results.history import History
 from orchestrator.spec.axes import check_order, check_search
-from orchestrator.spec.document import Document, read_document
+from orchestrator.spec.document import Document
 from orchestrator.spec.experiment import Source
 from orchestrator.spec.frozen import with_overrides
-from orchestrator.spec.lab import read_lab
 
 
 @dataclass(frozen=True)
@@ -46,12 +45,13 @@ def plan_extension(
     created = history.created
     lab = lab or (Path(created.lab_file) if created.lab_file and os.path.exists(created.lab_file) else None)
     joining = bool(address := address or created.address)
+    nodes = job_nodes(created.experiment.lab.slurm, address)
     if path is None and not _follows_its_file(created, lab, joining):
         (new, document), kept = with_overrides(created.experiment, overrides), None
-        new = replace(new, lab=read_lab(read_document(lab))) if lab else new
+        new = replace(new, lab=lab_of(lab, joining=joining, nodes=nodes)) if lab else new
     else:
         kept = (*(() if path else created.overrides or ()), *overrides)
-        source = Source(path or Path(created.experiment.source), lab, kept, joining=joining, whole=False)
+        source = Source(path or Path(created.experiment.source), lab, kept, joining=joining, whole=False, nodes=nodes)
         new, document = source.experiment, source.document
     experiment = extended(created.experiment, new)
     check_order(document, experiment)

@@ -11,6 +11,7 @@ from orchestrator.backends.base import BackendError
 from orchestrator.cluster.client import Cluster
 from orchestrator.cluster.contact import Found, lab_inventories
 from orchestrator.cluster.messages import ClusterSettings, HostDown
+from orchestrator.cluster.slurm import allocated_nodes
 from orchestrator.model.device import Inventory
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.events import InventoryTaken, Unreachable
@@ -19,7 +20,7 @@ from orchestrator.model.records import HostPlanned
 from orchestrator.planning.plan import Planner
 from orchestrator.spec.document import Document, read_document
 from orchestrator.spec.experiment import Source, files_named
-from orchestrator.spec.lab import implied_lab, read_lab
+from orchestrator.spec.lab import implied_lab, of_nodes, read_lab
 
 MAX_SETUPS_AT_ONCE = 16
 _NO_RUN = "inventory"
@@ -53,16 +54,23 @@ def new_settings(run_id: str, folder: Path, experiment: Experiment, address: str
     return ClusterSettings(run_id, str(folder.absolute()), experiment, address, dict(os.environ))
 
 
-def lab_of(path: Path | None, *, joining: bool = False) -> Lab:
+def job_nodes(slurm: bool, address: str | None) -> list[str]:
+    if slurm and address:
+        raise InputError("--slurm starts a Ray cluster of its own. Drop --address.")
+    return allocated_nodes() if slurm else []
+
+
+def lab_of(path: Path | None, *, joining: bool = False, nodes: Sequence[str] = ()) -> Lab:
     """From a lab file, or from an experiment's."""
-    if path is None:
-        return implied_lab(joining=joining)
-    document = read_document(path)
-    return Source(path, None, (), joining=joining).experiment.lab if "matrix" in document.tree else read_lab(document)
+    document = path and read_document(path)
+    if path and document and "matrix" in document.tree:
+        return Source(path, None, (), joining=joining, nodes=nodes).experiment.lab
+    lab = read_lab(document, joining=joining) if document else implied_lab(joining=joining)
+    return of_nodes(lab, nodes) if nodes else lab
 
 
-def devices(lab_path: Path | None, address: str | None) -> list[Found]:
-    lab = lab_of(lab_path, joining=bool(address))
+def devices(lab_path: Path | None, address: str | None, slurm: bool = False) -> list[Found]:
+    lab = lab_of(lab_path, joining=bool(address), nodes=job_nodes(slurm, address))
     # No firmware is defined without an experiment, so there is none to restore.
     lab = replace(lab, hosts={name: replace(host, restore=None) for name, host in lab.hosts.items()})
     bare = Experiment("devices", str(lab_path), lab, {}, {})
@@ -96,9 +104,15 @@ def setup(lab_path: Path, *, torch: bool) -> Iterator[tuple[str, bool, str]]:
 
 
 def plan(
-    path: Path, lab: Path | None, overrides: Sequence[str], select: str | None, assumed: str | None, address: str | None
+    path: Path,
+    lab: Path | None,
+    overrides: Sequence[str],
+    select: str | None,
+    assumed: str | None,
+    address: str | None,
+    slurm: bool = False,
 ) -> LabPlan:
-    source = Source(path, lab, overrides, joining=bool(address))
+    source = Source(path, lab, overrides, joining=bool(address), nodes=job_nodes(slurm, address))
     check_assumed(source.experiment, assumed)
     Planner(source.experiment, select)  # refuses a matrix that is too large, before any host is asked
     experiment, found = take_inventory(source.experiment, address)

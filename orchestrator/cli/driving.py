@@ -29,6 +29,7 @@ def run(
     detach: o.Detach = False,
     budget: o.Budget = None,
     search: o.Search = False,
+    slurm: o.Slurm = False,
 ) -> None:
     """Run an experiment.
 
@@ -47,6 +48,7 @@ def resume(
     address: o.Address = None,
     detach: o.Detach = False,
     budget: o.Budget = None,
+    slurm: o.Slurm = False,
 ) -> None:
     """Run the cells that have no verdict.
 
@@ -69,6 +71,7 @@ def rerun(
     address: o.Address = None,
     detach: o.Detach = False,
     budget: o.Budget = None,
+    slurm: o.Slurm = False,
 ) -> None:
     """Run the failed, flaky, error and timed_out cells again. Earlier attempts stay.
 
@@ -94,6 +97,7 @@ def extend(
     address: o.Address = None,
     detach: o.Detach = False,
     budget: o.Budget = None,
+    slurm: o.Slurm = False,
 ) -> None:
     """Take new devices, hosts, axis values, repeats, iterations or timeouts into a run, and run what is then owed.
 

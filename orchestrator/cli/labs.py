@@ -34,6 +34,7 @@ def devices(
     ] = None,
     address: o.Address = None,
     as_json: o.Json = False,
+    slurm: o.Slurm = False,
 ) -> None:
     """List the devices of this machine, or of a lab.
 
@@ -42,7 +43,7 @@ def devices(
     from orchestrator.api import lab as api
     from orchestrator.cli import listing
 
-    listing.print_devices(api.described(cluster_desc) if cluster_desc else api.devices(lab, address), as_json)
+    listing.print_devices(api.described(cluster_desc) if cluster_desc else api.devices(lab, address, slurm), as_json)
 
 
 def plan(
@@ -56,6 +57,7 @@ def plan(
     flash: Annotated[bool, typer.Option("--flash", hidden=True)] = False,  # so that `run`'s line can be reused
     search: o.Search = False,
     budget: o.Budget = None,
+    slurm: o.Slurm = False,
 ) -> None:
     """Show what would run, flashes included. Changes nothing.
 
@@ -65,7 +67,7 @@ def plan(
     from orchestrator.cli import listing
 
     assignments = [*(overrides or ()), *["search=true"] * search, *([f"budget={budget}"] if budget else [])]
-    found = api.plan(experiment, lab, assignments, select, assume_firmware, address)
+    found = api.plan(experiment, lab, assignments, select, assume_firmware, address, slurm)
     (listing.print_plan_json if as_json else listing.print_plan)(found)
 
 

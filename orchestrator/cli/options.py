@@ -27,6 +27,7 @@ Assume = Annotated[
 ]
 MaxFailures = Annotated[int | None, typer.Option(min=1, metavar="N", help="Start no attempt after N have failed.")]
 Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster, or 'auto'.")]
+Slurm = Annotated[bool, typer.Option("--slurm", help="Take the nodes of this Slurm job as the hosts.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Go on in the background, whatever becomes of the terminal.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 Search = Annotated[bool, typer.Option("--search", help="Run only what it takes to find each device's edge.")]

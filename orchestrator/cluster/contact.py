@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from orchestrator.cluster import shipment, ssh
+from orchestrator.cluster import login, shipment
 from orchestrator.cluster.client import Cluster
 from orchestrator.cluster.messages import ClusterSettings, HostDown
+from orchestrator.cluster.ssh import Ssh
 from orchestrator.host.assignment import Assignment
 from orchestrator.host.client import take_inventory
 from orchestrator.model.errors import InputError
@@ -40,13 +41,14 @@ def local_inventories(settings: ClusterSettings, hosts: Sequence[str]) -> list[F
 
     def greet(host: str) -> None:
         try:
-            ssh.greet(experiment.lab.hosts[host], experiment)
+            login.greet(Ssh(experiment.lab.hosts[host]), experiment)
         except HostDown as down:
             refusals.append(Unreachable(host, str(down), down.bad_input))
 
     if remote:
         shipment.listing(experiment)
-    greeters = [threading.Thread(target=greet, args=(host,), daemon=True) for host in remote if not settings.address]
+    by_ssh = [host for host in remote if not settings.address and experiment.lab.hosts[host].ssh]
+    greeters = [threading.Thread(target=greet, args=(host,), daemon=True) for host in by_ssh]
     for greeter in greeters:
         greeter.start()
     local = [Assignment(settings.run_id, settings.run_folder, experiment, h) for h in hosts if h not in remote]

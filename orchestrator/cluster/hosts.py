@@ -1,4 +1,4 @@
-"""Where a host's actors run: on the head, on a worker started through SSH, or on a joined cluster's node."""
+"""Where a host's actors run: on the head, on a worker started through a login, or on a joined cluster's node."""
 
 import socket
 import threading
@@ -14,8 +14,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.cluster.actor import DeviceActor
 from orchestrator.cluster.messages import ClusterSettings, HostDown
+from orchestrator.cluster.session import Session
 from orchestrator.cluster.shipment import pack
-from orchestrator.cluster.ssh import Worker
 from orchestrator.host.assignment import Assignment
 from orchestrator.host.client import GuardDied
 from orchestrator.model.errors import InputError, own_fault, suggest
@@ -76,7 +76,7 @@ def living_nodes() -> list[dict[str, Any]]:
 
 class RayHost:
     def __init__(
-        self, settings: ClusterSettings, host: Host, start_worker: Callable[[Host], Worker], spared: set[str]
+        self, settings: ClusterSettings, host: Host, start_worker: Callable[[Host], Session], spared: set[str]
     ) -> None:
         self.remote = settings.is_remote(host.name)
         self.shipped: list[str] = []

@@ -13,9 +13,13 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from orchestrator.cluster import node, ssh
+from orchestrator.cluster import node, session
 from orchestrator.cluster.identity import PACKAGES, ROOT
+from orchestrator.cluster.login import Login, greet, own_address
 from orchestrator.cluster.messages import CannotStart, ClusterSettings, Connect, Enroll, Ready, Spare, Tidy
+from orchestrator.cluster.slurm import Srun
+from orchestrator.cluster.ssh import Ssh
+from orchestrator.cluster.tls import Authority
 from orchestrator.host.process.tree import kill_session
 from orchestrator.model.experiment import Host
 
@@ -34,9 +38,10 @@ class Hub:
         self._settings: ClusterSettings = connection.recv()
         self._token = None if self._settings.address else secrets.token_hex(32)
         self._head: Any = None
+        self._authority: Authority | None = None
         self._hosts: dict[str, RayHost] = {}
         self._relays: dict[str, Relay] = {}
-        self._workers: dict[str, ssh.Worker] = {}  # each host's latest
+        self._workers: dict[str, session.Session] = {}  # each host's latest
         self._spared: set[str] = set()
         self._early: list[object] | None = []  # messages that came while Ray was starting
         self._dispatching = threading.Lock()
@@ -60,11 +65,16 @@ class Hub:
 
     def _start_ray(self) -> Ready:
         address, lab = self._settings.address, self._settings.experiment.lab
-        remote = [host for host in lab.hosts.values() if host.ssh]
-        node.configure(self._token, loopback=not remote)
-        if not address:
-            self._head = node.start_head((lab.head or ssh.own_address(remote)) if remote else None, self._temp)
+        if self._token:
+            remote = [self._login(host) for host in lab.hosts.values() if host.remote]
+            ip = (lab.head or own_address(remote)) if remote else None
+            ip = socket.gethostbyname(ip) if ip and ":" not in ip else ip  # a certificate is for an address
+            self._authority = Authority() if ip and lab.tls else None
+            tls = self._authority.issue(ip) if ip and self._authority else None
+            self._head = node.start(node.Setup(self._temp, self._token, ip, tls, lab.ports))
             return Ready(())
+        assert address
+        node.quieten()
         import ray
 
         from orchestrator.cluster.hosts import living_nodes, node_names
@@ -124,11 +134,15 @@ class Hub:
             self._hosts[name] = RayHost(settings, settings.experiment.lab.hosts[name], self._start_worker, self._spared)
         return self._hosts[name]
 
-    def _start_worker(self, host: Host) -> ssh.Worker:
+    def _login(self, host: Host) -> Login:
+        return Srun(host, self._settings.environ) if host.slurm else Ssh(host)
+
+    def _start_worker(self, host: Host) -> session.Session:
         assert self._token
-        ssh.greet(host, self._settings.experiment)
-        self._workers[host.name] = worker = ssh.Worker(host, self._settings.experiment.timeouts.silence_s)
-        worker.join(self._head.gcs_address, self._token)
+        experiment = self._settings.experiment
+        greet(login := self._login(host), experiment)
+        self._workers[host.name] = worker = session.Session(login, experiment.timeouts.silence_s)
+        worker.join(self._head.gcs_address, self._token, self._authority, experiment.lab.ports)
         return worker
 
     def _send(self, message: object) -> None:
@@ -141,7 +155,7 @@ class Hub:
     def _end(self, reason: str = "") -> NoReturn:
         try:
             print(reason, flush=True)
-            ssh.close_all(list(self._workers.values()))
+            session.close_all(list(self._workers.values()))
         finally:
             kill_session(os.getpid())
             if not reason:  # else the driver lives, and reads them before it removes the folder

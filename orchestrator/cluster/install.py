@@ -15,9 +15,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.backends import candidates
-from orchestrator.cluster import ssh
 from orchestrator.cluster.identity import MARK, PACKAGES, ROOT, identity, own_files, plug_in_source, plug_ins_for
+from orchestrator.cluster.login import greet, marked
 from orchestrator.cluster.messages import HostDown
+from orchestrator.cluster.ssh import Ssh
 from orchestrator.host.process.output import last_line
 from orchestrator.model.experiment import Host
 
@@ -58,10 +59,9 @@ def install(host: Host, *, torch: bool) -> str:
         if host.setup_python
         else f"$(command -v python{ours} || echo python3)"
     )
-    venv = ssh.venv_path(host)
-    answer = ssh.marked(
-        ssh.run(ssh.ssh_argv(host, f"{python} -c {shlex.quote(_PROBE)} {venv}"), ssh.GREET_LIMIT_S).stdout
-    )
+    login = Ssh(host)
+    venv = login.venv()
+    answer = marked(login.run(f"{python} -c {shlex.quote(_PROBE)} {venv}").stdout)
     version, machine, installed = answer or ("none", None, None)
     if version != ours:
         raise HostDown(
@@ -93,10 +93,10 @@ def install(host: Host, *, torch: bool) -> str:
         [*files, *(_files_of(packages.values()) if fresh else ())],
     )
 
-    loads = ssh.run(ssh.ssh_argv(host, f"{venv}/bin/python -I -c 'import ray'"), ssh.GREET_LIMIT_S)
+    loads = login.run(f"{venv}/bin/python -I -c 'import ray'")
     if loads.returncode:
         raise HostDown(f"the driver's Ray does not load there: {last_line(loads.stderr)}")
-    ssh.greet(host, None)
+    greet(login, None)
     parts = [f"{part} {version}" for part, version in identity(host.backend).items() if part not in ("Python", "Ray")]
     return f"{', '.join(parts)} and Ray {identity()['Ray']} are in {host.folder}"
 
@@ -127,9 +127,7 @@ def _send(host: Host, script: str, files: Iterable[tuple[Path, str]]) -> None:
     with tempfile.TemporaryFile() as output:
         with (
             contextlib.suppress(BrokenPipeError),  # its own message says why
-            subprocess.Popen(
-                ssh.ssh_argv(host, script), stdin=subprocess.PIPE, stdout=output, stderr=output
-            ) as process,
+            subprocess.Popen(Ssh(host).argv(script), stdin=subprocess.PIPE, stdout=output, stderr=output) as process,
             tarfile.open(fileobj=process.stdin, mode="w|", dereference=True, bufsize=1 << 20) as archive,
         ):
             for path, name in files:

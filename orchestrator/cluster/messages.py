@@ -15,7 +15,7 @@ class ClusterSettings:
     environ: dict[str, str]  # the user's, for workloads on this machine
 
     def is_remote(self, host: str) -> bool:
-        return bool(self.address or self.experiment.lab.hosts[host].ssh)
+        return bool(self.address or self.experiment.lab.hosts[host].remote)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ray.exceptions import RayError
 
 from orchestrator.cluster.hosts import Place, RayHost, call, new_actor
 from orchestrator.cluster.messages import HostDown
-from orchestrator.cluster.ssh import PATIENCE
+from orchestrator.cluster.session import PATIENCE
 from orchestrator.host.assignment import Assignment
 from orchestrator.host.client import POLL_S
 from orchestrator.model.events import Event, Lost, Progress

@@ -1,4 +1,4 @@
-"""Run on a host through SSH: keeps a Ray worker alive while the hub's heartbeats come, then removes it."""
+"""Run on a host through a login: keeps a Ray worker alive while the hub's heartbeats come, then removes it."""
 
 import contextlib
 import json
@@ -11,18 +11,25 @@ import sys
 import tempfile
 import threading
 import time
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from orchestrator.cluster import node
 from orchestrator.cluster.identity import MARK
-from orchestrator.cluster.ssh import CONNECT_LIMIT_S, JOIN_LIMIT_S, RAY_DIED
+from orchestrator.cluster.login import CONNECT_LIMIT_S
+from orchestrator.cluster.session import JOIN_LIMIT_S, RAY_DIED
+from orchestrator.cluster.tls import Opener
 from orchestrator.host.process.tree import kill_session
+
+
+def _read() -> Any:
+    """Unbuffered, since heartbeats follow."""
+    return json.loads(sys.stdin.buffer.raw.readline() or sys.exit("the driver went away"))  # type: ignore[union-attr]
 
 
 def main() -> None:
     with contextlib.suppress(PermissionError):  # it may lead a session already
         os.setsid()
-    request = json.loads(sys.stdin.buffer.raw.readline())  # type: ignore[union-attr]
+    request = _read()
     environ = dict(os.environ)
     head, _, port = request["head"].rpartition(":")
     try:
@@ -31,6 +38,9 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"it cannot reach the driver at {request['head']} ({error}). Check the firewall, or set `head`.")
 
+    opener = Opener() if request["seal"] else None
+    print(MARK + json.dumps({"ip": ip, "key": opener and opener.key}), flush=True)
+    secrets = opener.open(_read()) if opener else _read()
     temp = tempfile.mkdtemp(prefix="gridsoak-", dir="/tmp")
 
     def end(code: int = 0) -> NoReturn:
@@ -48,8 +58,7 @@ def main() -> None:
 
     threading.Thread(target=echo_heartbeats, daemon=True).start()
     try:
-        node.configure(request["token"], loopback=False)
-        ray_node = node.start_worker(request["head"], ip, temp)
+        ray_node = node.start(node.Setup(temp, secrets["token"], ip, secrets["tls"], request["ports"], request["head"]))
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda got, _: end(128 + got))  # as if killed, which is no loss of the host
         print(MARK + json.dumps({"node_id": ray_node.node_id, "environ": environ}), flush=True)

@@ -223,6 +223,12 @@ class Host:
     devices: tuple[ListedDevice, ...] = ()
     options: dict[str, str] = field(default_factory=dict)  # the back end's own
     reset_scope: Literal["device", "host"] = "device"
+    power_cycle_on: Literal["host", "driver"] = "host"
+    slurm: bool = False  # a node of a Slurm job, by its name there
+
+    @property
+    def remote(self) -> bool:
+        return bool(self.ssh or self.slurm)
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,6 +237,12 @@ class Lab:
     head: str | None = None  # the address at which hosts reach the driver's machine
     implied: bool = False  # no lab was given: this machine, or every node of a cluster that is joined
     source: str | None = None  # its file, where it has one of its own
+    ports: tuple[int, int] | None = None  # the first and the last on which anything may listen
+    tls: bool = True
+
+    @property
+    def slurm(self) -> bool:
+        return any(host.slurm for host in self.hosts.values())
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from orchestrator.model.vocabulary import (
 )
 from orchestrator.spec import axes as matrix
 from orchestrator.spec.document import Document, Location, read_document
-from orchestrator.spec.lab import backend_words, check_placeholders, implied_lab, read_lab, read_stack
+from orchestrator.spec.lab import backend_words, check_placeholders, implied_lab, of_nodes, read_lab, read_stack
 from orchestrator.spec.schema import ALL_BOARDS, ExperimentFile, OutliersSection, WorkloadSection, validate
 from orchestrator.spec.workload import (
     BUILTINS,
@@ -37,9 +37,16 @@ class Source:
     """An experiment with the documents that it came from, for errors that only the inventory shows."""
 
     def __init__(
-        self, path: Path, lab_path: Path | None, overrides: Sequence[str], *, joining: bool = False, whole: bool = True
+        self,
+        path: Path,
+        lab_path: Path | None,
+        overrides: Sequence[str],
+        *,
+        joining: bool = False,
+        whole: bool = True,
+        nodes: Sequence[str] = (),
     ) -> None:
-        """It is not `whole` where it is to be added to a run."""
+        """It is not `whole` where it is to be added to a run. `nodes` are those of a Slurm job."""
         self.document = document = read_document(path)
         for assignment in overrides:
             document.override(assignment)
@@ -47,10 +54,11 @@ class Source:
             raise InputError(f"{path} is a lab file. Give an experiment, and this one with --lab.")
         self._file = file = validate(ExperimentFile, document)
         self._lab_document = self._find_lab(lab_path)
-        lab = read_lab(self._lab_document) if self._lab_document else implied_lab(joining=joining)
+        lab = read_lab(self._lab_document, joining=joining) if self._lab_document else implied_lab(joining=joining)
+        lab = of_nodes(lab, nodes) if nodes else lab
         if self._lab_document and self._lab_document.name != document.name:
             lab = replace(lab, source=os.path.abspath(self._lab_document.name))
-        self._local = not joining and not any(host.ssh for host in lab.hosts.values())
+        self._local = not joining and not any(host.remote for host in lab.hosts.values())
 
         axes = matrix.read_axes(document, file.matrix, [*file.workloads, *BUILTINS])
         timeouts = overlay_timeouts(Timeouts(), file.timeouts)

@@ -124,3 +124,16 @@ AxisValues = Annotated[
 ]
 Argv = Annotated[list[Text], BeforeValidator(_split_command), AfterValidator(_program_first), WithJsonSchema(_SCALARS)]
 Env = dict[Annotated[str, AfterValidator(_variable)], Text]
+
+
+MIN_PORTS = 8
+
+
+def port_range(value: object) -> tuple[int, int]:
+    text = "-".join(map(str, value)) if isinstance(value, list) else str(value)
+    match = re.fullmatch(r"\s*(\d{1,5})\s*(?:[-:\N{EN DASH}]|\.\.)\s*(\d{1,5})\s*", text)
+    if not match or not 1024 <= int(match[1]) <= int(match[2]) - MIN_PORTS + 1 <= 65536 - MIN_PORTS:
+        raise ValueError(
+            f"{text!r:.40} is no range of {MIN_PORTS} or more ports from 1024 to 65535. Write it like 20000-20100."
+        )
+    return int(match[1]), int(match[2])

@@ -2,12 +2,13 @@
 
 import os
 import socket
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from orchestrator.backends import AUTO, backend_class, candidates
 from orchestrator.backends.base import BackendError
-from orchestrator.model.errors import suggest
+from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import Command, Commands, Flaws, Host, Lab, ListedDevice, Stack
 from orchestrator.model.placeholders import names_in
 from orchestrator.model.vocabulary import DEVICE_PLACEHOLDERS
@@ -21,9 +22,19 @@ def implied_lab(*, joining: bool) -> Lab:
     return Lab({} if joining else {name: Host(name)}, implied=True)
 
 
-def read_lab(document: Document) -> Lab:
+def of_nodes(lab: Lab, nodes: Sequence[str]) -> Lab:
+    """A Slurm job's nodes, each with what the lab says of a host of its name."""
+    if lab.hosts and not lab.implied and not lab.hosts.keys() & set(nodes):
+        raise InputError(
+            f"none of the lab's hosts is a node of this Slurm job. Name them as Slurm does: {', '.join(nodes[:8])}."
+        )
+    hosts = {name: replace(lab.hosts.get(name, Host(name)), ssh=None, slurm=True) for name in nodes}
+    return replace(lab, hosts=hosts, implied=False)
+
+
+def read_lab(document: Document, *, joining: bool = False) -> Lab:
     file = validate(LabFile, document)
-    if not file.hosts:
+    if not file.hosts and not (file.model_fields_set - {"hosts"}):
         raise document.error(("hosts",), "the lab has no hosts. Add one, or drop the lab to use this machine.")
     hosts = {name: _host(document, name, section) for name, section in file.hosts.items()}
     owners: dict[str, str] = {}
@@ -33,7 +44,9 @@ def read_lab(document: Document) -> Lab:
                 message = f"{device.id!r} is also a device of {owners[device.id]}. Give each an id of its own."
                 raise document.error(("hosts", name, "devices", index, "id"), message)
             owners[device.id] = name
-    return Lab(hosts, file.head)
+    return replace(
+        Lab(hosts) if hosts else implied_lab(joining=joining), head=file.head, ports=file.ports, tls=file.tls
+    )
 
 
 def backend_words(hosts: Iterable[Host], kind: Literal["placeholder", "axis", "option"]) -> set[str]:
@@ -89,6 +102,12 @@ def _host(document: Document, name: str, section: HostSection) -> Host:
         if option not in options:
             message = f"the {backend} back end has no option {option!r}. {suggest(option, sorted(options))}"
             raise document.error((*here, "options", option), message)
+    if section.power_cycle_on == "driver":
+        if not (command := section.commands and section.commands.power_cycle):
+            raise document.error(
+                (*here, "power_cycle_on"), "the host has no `power_cycle` among its `commands`. Add one."
+            )
+        check_placeholders(document, (*here, "commands", "power_cycle"), command, DEVICE_PLACEHOLDERS)
     ids = [device.id for device in section.devices]
     for index, chosen in enumerate(section.only or ()):
         if ids and chosen.casefold() not in map(str.casefold, ids):
@@ -107,6 +126,7 @@ def _host(document: Document, name: str, section: HostSection) -> Host:
         devices=tuple(_device(document, (*here, "devices", i), d, backend) for i, d in enumerate(section.devices)),
         options=section.options,
         reset_scope=section.reset_scope,
+        power_cycle_on=section.power_cycle_on,
     )
 
 

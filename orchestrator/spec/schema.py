@@ -219,6 +219,8 @@ class HostSection(StackSection):
     """The devices to use. The others are someone else's."""
     reset_scope: Annotated[Literal["device", "host"], BeforeValidator(f.folded)] = "device"
     """What one reset takes: its device, or all devices of the host."""
+    power_cycle_on: Annotated[Literal["host", "driver"], BeforeValidator(f.folded)] = "host"
+    """Where its `power_cycle` runs. On the driver's machine, it also revives a host that has died."""
     restore: f.Name | None = None
     """The firmware label to flash at the end."""
     devices: Annotated[
@@ -230,9 +232,13 @@ class HostSection(StackSection):
 
 
 class LabFile(Section):
-    hosts: dict[f.Name, HostSection]
+    hosts: dict[f.Name, HostSection] = {}
     head: f.Name | None = None
     """The address at which the hosts reach this machine. Default: found from the route to them."""
+    ports: Annotated[tuple[int, int], BeforeValidator(f.port_range, json_schema_input_type=str)] | None = None
+    """Every listener keeps to this range, such as 20000-20100."""
+    tls: bool = True
+    """Traffic between hosts is encrypted."""
 
 
 Exclusion = dict[f.Name, f.AxisValues]

@@ -8,9 +8,9 @@ LEAD_SHARE, MAX_LEAD_S = 0.05, 30.0  # before the end, attempts are asked to sto
 
 
 class Budget:
-    def __init__(self, limit_s: float | None, began_s: float) -> None:
+    def __init__(self, limit_s: float | None, began_s: float, reason: str = "") -> None:
         self.limit_s = limit_s
-        self.reason = f"the budget of {units.format_duration(limit_s or 0)} was spent"
+        self.reason = reason or f"the budget of {units.format_duration(limit_s or 0)} was spent"
         ends_s = began_s + (limit_s or math.inf)
         self._stops = [(ends_s - min(MAX_LEAD_S, LEAD_SHARE * (limit_s or 0)), False), (ends_s, True)]
 

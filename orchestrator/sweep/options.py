@@ -19,6 +19,7 @@ class DriverOptions:
     address: str | None = None
     budget: str | float | None = None  # in place of the experiment's
     fail_on: str = "slow"
+    slurm: bool = False
 
     def __post_init__(self) -> None:
         if self.fail_on not in ("slow", "suspect"):

@@ -6,8 +6,9 @@ import subprocess
 import psutil
 import pytest
 
-from orchestrator.cluster import ssh
 from orchestrator.cluster.messages import HostDown
+from orchestrator.cluster.session import Session
+from orchestrator.cluster.ssh import Ssh
 from orchestrator.host.scratch import Scratch
 from orchestrator.model.experiment import Host
 from tests.support import GRIDSOAK, processes_of, sh, shell_host, wait_for
@@ -29,9 +30,9 @@ def test_a_worker_that_fails_to_start_leaves_no_descriptor(stand_in):
     stand_in("echo it cannot reach the driver >&2; exit 1")
     before, kept = psutil.Process().num_fds(), []
     for _ in range(3):
-        kept.append(ssh.Worker(Host("h", ssh="h"), 30))
+        kept.append(Session(Ssh(Host("h", ssh="h")), 30))
         with pytest.raises(HostDown, match="cannot reach the driver"):
-            kept[-1].join("127.0.0.1:1", "token")
+            kept[-1].join("127.0.0.1:1", "token", None, None)
     assert psutil.Process().num_fds() == before
 
 

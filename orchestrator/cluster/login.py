@@ -1,0 +1,118 @@
+"""The small interface by which a command starts on a remote host, and the first thing that is asked through it."""
+
+import contextlib
+import json
+import shlex
+import socket
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from orchestrator.backends import AUTO
+from orchestrator.cluster.identity import MARK, PLUG_IN, identity
+from orchestrator.cluster.messages import HostDown
+from orchestrator.host.process.output import last_line
+from orchestrator.model.experiment import Experiment, Host, HostPath
+
+CONNECT_LIMIT_S = 10
+GREET_LIMIT_S = 60
+
+
+class Login(ABC):
+    fix: str  # for a host that lacks the driver's software
+    private = True  # nobody on the network can read what passes through it
+    environ: Mapping[str, str] | None = None  # of the local command
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+
+    @abstractmethod
+    def argv(self, script: str) -> list[str]:
+        """Runs a script for sh there."""
+
+    @abstractmethod
+    def python(self) -> str:
+        """A script that sets `$python`."""
+
+    @abstractmethod
+    def address(self) -> str:
+        """The host's, to find the route to it."""
+
+    @abstractmethod
+    def check(self, done: "subprocess.CompletedProcess[str]") -> None:
+        """Raises HostDown where the script never ran."""
+
+    def is_down(self) -> bool:
+        """Asked once a session has ended or fallen silent, with no word on why."""
+        return True
+
+    def module(self, name: str, *arguments: str) -> str:
+        return f'{self.python()}; "$python" -I -m {shlex.join([name, *arguments])}'
+
+    def run(self, script: str, limit_s: float = GREET_LIMIT_S) -> "subprocess.CompletedProcess[str]":
+        self.check(done := run_here(self.argv(script), limit_s, self.environ))
+        return done
+
+
+def run_here(
+    argv: Sequence[str], limit_s: float, environ: Mapping[str, str] | None = None
+) -> "subprocess.CompletedProcess[str]":
+    try:
+        return subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=limit_s,
+            env=environ,
+        )
+    except FileNotFoundError:
+        raise HostDown(f"{argv[0]} is not installed here, or not on the PATH.", bad_input=True) from None
+    except subprocess.TimeoutExpired:
+        raise HostDown(f"no answer through {argv[0]} in {limit_s:g} s") from None
+
+
+def marked(output: str) -> Any:
+    """The JSON on the marked line of a host's output, or None."""
+    return json.loads(output.partition(MARK)[2].partition("\n")[0]) if MARK in output else None
+
+
+def greet(login: Login, experiment: Experiment | None) -> None:
+    """Raises HostDown unless the host runs what the driver runs, and has the files that are to be its own."""
+    host, fix = login.host, login.fix
+    paths: list[HostPath | None] = []
+    if experiment:
+        paths += experiment.bundles_for(host).values()
+        paths += [workload.file for workload in experiment.workloads.values()]
+    own = [path.text for path in paths if path and not path.shipped]
+    answer = marked((done := login.run(login.module("orchestrator.cluster.identity", *own))).stdout)
+    if answer is None:
+        said = f" ({last_line(done.stderr)})" * bool(done.stderr.strip())
+        raise HostDown(f"gridsoak is not installed there{said}. {fix}", bad_input=True)
+    ours, theirs = identity(host.backend), answer["identity"]
+    for part in (*ours, *(part for part in theirs if host.backend == AUTO or part == PLUG_IN + host.backend)):
+        if theirs.get(part) != ours.get(part):
+            has = f"has {part} {theirs[part]}" if part in theirs else f"lacks {part}"
+            raise HostDown(f"it {has}, and this machine {ours.get(part, 'none')}. {fix}", bad_input=True)
+    if answer["missing"]:
+        hint = "Copy it there, or name it by a relative path to have it shipped."
+        raise HostDown(f"it has no {answer['missing'][0]}. {hint}", bad_input=True)
+
+
+def address_toward(destination: str) -> str:
+    """This machine's address on the route to another. Connecting a UDP socket sends nothing."""
+    family, kind, _, _, address = socket.getaddrinfo(destination, 22, socket.AF_INET, socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)
+        return str(probe.getsockname()[0])
+
+
+def own_address(logins: Sequence[Login]) -> str:
+    """The address at which these hosts should reach the head. Loopback only if they are all this machine."""
+    for login in logins:
+        with contextlib.suppress(OSError, HostDown):
+            if not (address := address_toward(login.address())).startswith("127."):
+                return address
+    return "127.0.0.1"
