@@ -62,7 +62,7 @@ def compare_cells(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None =
         Change.ONLY_IN_A: second.isna(),
         Change.ONLY_IN_B: first.isna(),
         Change.INFERRED: decided & (failed_a | failed_b) & ~(first.isin(FAILED_CELL) | second.isin(FAILED_CELL)),
-        Change.NEW_FAILURE: (passed_a & failed_b & ~beyond_a) | (failed_a & rose),
+        Change.NEW_FAILURE: (passed_a & failed_b & ~beyond_a) | (failed_a & rose) | _fails_anew(a, b, both),
         Change.FIXED: failed_a & second.isin([Status.PASSED]) & ~too_short & fell,
         Change.FAILS_IN_BOTH: failed_a & failed_b,
         Change.PASSES_IN_BOTH: passed_a & passed_b,
@@ -72,6 +72,14 @@ def compare_cells(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None =
     luck = rates["luck_higher"].where(rose | passed_a, rates["luck_lower"].where(fell | passed_b))
     later = {name: rates[name] for name in RATIO_COLUMNS if name not in keys}  # an axis keeps its name
     return both.assign(change=change, by_chance=luck, **later)
+
+
+def _fails_anew(a: pd.DataFrame, b: pd.DataFrame, both: pd.DataFrame) -> "pd.Series[bool]":
+    """A known failure has given way to one of another kind, which is not."""
+    was = a[known_of(a).notna()].set_index("cell_id")["first_failure"].dropna().to_dict()
+    now = b[known_of(b).isna()].set_index("cell_id")["first_failure"].dropna().to_dict()
+    before, after = both["cell_id_a"].map(was).astype(object), both["cell_id_b"].map(now).astype(object)
+    return before.notna() & after.notna() & (before != after)
 
 
 def _rates(a: pd.DataFrame, b: pd.DataFrame, keyed: pd.DataFrame) -> pd.DataFrame:

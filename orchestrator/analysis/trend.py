@@ -21,6 +21,7 @@ FAILURES = "failures"  # in place of a metric
 FALSE_ALARMS = 0.02  # nights on which an unchanged lab's speeds raise a new one, if their scatter is normal
 MAX_MEASUREMENTS = 2000  # of one series: its newest
 _POINTS_FOR_ALL = 3
+_BLIND = math.log(1.5)  # a series that could hide such a step is not called steady
 _ZERO = 1e-9  # of a series's greatest value, in place of a value that has no logarithm
 
 
@@ -55,6 +56,7 @@ class Trend:
     move: Move | None = None  # the one that stands
     ratio: float | None = None
     threshold: float | None = None  # the least share by which the newest measurement would have been a step
+    absent: bool = False  # from the newest run
     points: int = 0  # that were judged
     points_moved: int = 0
     earlier: list[Move] = field(default_factory=list)
@@ -71,7 +73,8 @@ def speed_trends(speeds: pd.DataFrame, axes: Sequence[str], newest: float | None
     members = defaultdict(list)
     for number, head in enumerate(lab.heads):
         members[head["device"], head["metric"]].append(number)
-    return [lab.trend(own, newest) for own in members.values()]
+    lasts = speeds.groupby(["device", "metric"])[ORDER].max().to_dict()  # a row without a value counts here
+    return [lab.trend(own, lasts[key] if newest is None else newest) for key, own in members.items()]
 
 
 class _Series:
@@ -125,12 +128,12 @@ class _Series:
         own = slice(self._ends[number] - self._lengths[number], self._ends[number])
         return self._orders[own], self._values[own]
 
-    def trend(self, members: Sequence[int], newest: float | None) -> Trend:
+    def trend(self, members: Sequence[int], newest: float) -> Trend:
         head, judged = self.heads[members[-1]], self._judged
         trend = Trend(head["device"], head["board"], head["metric"])
-        lasts = {number: self._orders[self._ends[number] - 1] for number in members}
-        newest = max(lasts.values()) if newest is None else newest
-        current = [n for n in members if lasts[n] == newest and not math.isnan(judged.threshold[n])]
+        measured = [number for number in members if self._orders[self._ends[number] - 1] == newest]
+        current = [number for number in measured if judged.threshold[number] < _BLIND or number in judged.steps]
+        trend.absent = not measured
         standing, earlier = [], []
         for number in filter(judged.steps.__contains__, members):
             before, now = episodes(judged.steps[number], self._of(number)[1])
@@ -148,7 +151,8 @@ class _Series:
             trend.points_moved = sum(each.size * step.size > 0 and not self.heads[n][_ALL] for n, each in standing)
         trend.earlier = self._distinct(earlier, trend.move, len(members) > 1)
         trend.orders, values = self._of(shown)
-        trend.shares = np.exp(self._sign(shown) * (values - np.median(values[:3])))
+        level = values[: min([3, *(step.since for step in judged.steps.get(shown, ()))])]
+        trend.shares = np.exp(self._sign(shown) * (values - np.median(level)))
         return trend
 
     def _telling(self, found: tuple[int, Step]) -> tuple[bool, bool, float]:
@@ -176,9 +180,9 @@ class _Series:
         head, orders = self.heads[number], self._of(number)[0]
         last_before, since, until = (float(orders[place]) for place in (step.since - 1, step.since, step.found))
         peers = self._peer_shifts(self._pools[number], last_before, since, until).copy()
-        own = peers.pop(head["device"])
+        del peers[head["device"]]
         host, scope = self._hosts.get((head["device"], since)), "device" if peers else None
-        moved = {device for device, shift in peers.items() if shift * math.copysign(1, step.size) >= abs(own) / 2}
+        moved = {device for device, shift in peers.items() if shift * math.copysign(1, step.size) >= abs(step.size) / 2}
         beside = {device for device in peers if pd.notna(host) and self._hosts.get((device, since)) == host}
         if beside and moved >= beside and len(moved - beside) < len(peers.keys() - beside) / 2:
             scope = "host"

@@ -14,6 +14,7 @@ from orchestrator.analysis.numbers import Decimal
 from orchestrator.analysis.speeds import counted
 from orchestrator.analysis.table import read_table
 from orchestrator.analysis.table_layout import CONDITIONS, TEMPERATURE, WHEN, Layout
+from orchestrator.analysis.times import in_rounds
 from orchestrator.analysis.trend import ORDER, WORK
 from orchestrator.model import columns
 from orchestrator.model.errors import InputError
@@ -98,6 +99,7 @@ def _of_runs(runs: list[Stored], notes: list[str]) -> Past:
         }
         return said | {(name, key): value for name, each in defined[int(order)].items() for key, value in each.items()}
 
+    notes += [f"{runs[-1].path} is still running."] * runs[-1].facts.driving
     changed = changed_definitions([(str(run.path), run.facts) for run in runs])
     notes += [f"{text} {_ANEW if set(keys_) & set(THE_WORK) else _KEPT}" for text, keys_ in changed]
     starts = [run.facts.started_at.isoformat(timespec="seconds") for run in runs]
@@ -122,7 +124,8 @@ def _of_tables(paths: Sequence[Path], axes: Sequence[str], decimal: Decimal | No
     speeds, keys = with_axes(
         counted(pd.concat(frames, ignore_index=True)), list(dict.fromkeys(axis for t in tables for axis in t.axes))
     )
-    order, times = pd.factorize(speeds[WHEN], sort=True)
+    numbered = pd.api.types.is_float_dtype(speeds[WHEN])
+    order, times = pd.factorize(speeds[WHEN] if numbered else in_rounds(speeds[WHEN]), sort=True)
     speeds[ORDER], speeds[WORK] = order.astype(float), 0
     if (shared := speeds.groupby(["device", ORDER])["host"].nunique() > 1).any():
         notes.append(f"{shared.idxmax()[0]} is on several hosts at once, so ids are taken to be each host's own.")  # type: ignore[index]

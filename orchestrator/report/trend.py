@@ -22,6 +22,7 @@ from orchestrator.report.speeds import with_lower
 from orchestrator.report.words import listing, natural, point
 
 WARMER_C = 5  # a smaller change of temperature is not named
+FROM_ZERO = 1e6  # times
 POINTS = 30
 _SCOPES = {
     "fleet": "Its whole fleet moved",
@@ -39,7 +40,8 @@ class TrendReport:
     @property
     def exit_code(self) -> ExitCode:
         worse = any(trend.verdict in (Course.SLOWER, Course.FLAKIER) for trend in self.trends)
-        return ExitCode.FINDING if worse else ExitCode.CLEAN
+        nothing = all(trend.absent for trend in self.trends)
+        return ExitCode.FINDING if worse else ExitCode.INCOMPLETE if nothing else ExitCode.CLEAN
 
     @property
     def notes(self) -> list[str]:
@@ -65,7 +67,12 @@ class TrendReport:
         now = [(trend, trend.move) for trend in self.trends if trend.move]
         earlier = sorted(((t, move) for t in self.trends for move in t.earlier), key=lambda pair: -pair[1].since)
         assessed = {trend.device for trend in self.trends if trend.verdict is not Course.UNASSESSED}
-        unassessed = [trend.device for trend in self.trends if trend.device not in assessed]
+        unassessed = {trend.device: trend.absent for trend in self.trends if trend.device not in assessed}
+        reasons = {True: "no newest value", False: "too short or too unsteady a past"}
+        unassessed_points = [
+            f"{listing((device for device, absent in unassessed.items() if absent == kind), 12)}: {reasons[kind]}."
+            for kind in dict.fromkeys(unassessed.values())
+        ]
         limits = sorted(trend.threshold for trend in self.trends if trend.verdict is Course.STEADY and trend.threshold)
         steady = []
         if limits:
@@ -75,10 +82,7 @@ class TrendReport:
             Section("Now", list(self._sentences(now, "since"))),
             Section("Earlier changes", list(self._sentences(earlier, "from"))),
             Section("Steady", steady),
-            Section(
-                "Unassessed",
-                [f"{listing(unassessed, 12)}: too short a past, or nothing in the newest run."] * bool(unassessed),
-            ),
+            Section("Unassessed", unassessed_points),
         ]
 
     def _record(self, trend: Trend) -> Row:
@@ -152,7 +156,9 @@ class TrendReport:
                 if move.point
                 else f" over its {trend.points:,} points"
             )
-        return f"{trend.metric} {move.ratio - 1:+.1%}{where}"
+        if move is trend.move and trend.orders[-1] < self.past.speeds[ORDER].max():
+            where += f", last measured {self.past.when(trend.orders[-1])}"
+        return f"{trend.metric} {'up from zero' if move.ratio > FROM_ZERO else f'{move.ratio - 1:+.1%}'}{where}"
 
 
 def _change(change: Row) -> str:
@@ -185,7 +191,8 @@ def _failure_trends(past: Past, cells: pd.DataFrame, found: dict[str, Rise], tim
         trend = Trend(
             device, boards[device], FAILURES, orders=orders, shares=(own["failures"] / own["attempts"]).to_numpy(float)
         )
-        if orders[-1] == len(past.runs) - 1 and len(orders) > 1:
+        trend.absent = orders[-1] < len(past.runs) - 1
+        if not trend.absent and len(orders) > 1:
             trend.verdict = Course.STEADY
             if rise := found.get(device):
                 where = {axis: value for axis, value in rise.point.items() if axis != WORK and value is not None}

@@ -44,6 +44,9 @@ def test_only_what_is_new_sets_the_exit_code_and_none_of_it_is_safe(tmp_path, mo
     found = json.loads(render(run, assess(run), "json"))
     assert (found["exit_code"], found["lab"]["cores"]) == (code, 56)
     assert found["hosts"][0]["verdict"] == {0: "pass", 1: "fail", 3: "incomplete"}[code]
+    assert ('<td class="known"' in render(run, assess(run), "html")) == (
+        code == 0 < len(found["failures"]) or "device" in more
+    )
     suites = junitparser.JUnitXml.fromstring(render(run, assess(run), "junit").encode())
     assert bool(suites.failures + suites.errors) == bool(code) and (code or suites.skipped == 2)
     assert ("2 cells known to fail now pass (ticket 11203)" in found["conclusion"]) == (tries == passed())

@@ -115,7 +115,7 @@ def test_an_axis_may_have_any_new_name(verb, tmp_path, axis):
     assert verb("table", *runs, "--rows", axis, "--cols", "grid", "--format", "csv").stdout.startswith(
         f"{axis},8x7,8x8\na,ok,H"
     )
-    assert verb("trend", *runs).exit_code == 0
+    assert "n300-2: flakier" in verb("trend", *runs).stdout
     assert {row[axis] for row in json.loads(verb("compare", *runs, "--json").stdout)["new_failures"]} == {"a", "b"}
 
 

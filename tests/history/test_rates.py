@@ -65,6 +65,15 @@ def test_a_known_failure_is_no_news_and_pooling_is_said(verb, tmp_path):
     assert "--ignore mv pools 2 values of mv in run A (800 and 900)" in verb("compare", a, b, "--ignore", "mv").stdout
 
 
+def test_a_known_crash_that_turns_into_wrong_output_is_new(verb, tmp_path):
+    known = (Known({}, "ticket 7", (Status.CRASHED,)),)
+    a, b = (
+        write_run(tmp_path / each, boards("b", 1), lambda cell, s=each: Try(s), known=known).path
+        for each in (Status.CRASHED, Status.MISMATCH)
+    )
+    assert (verb("compare", a, b).exit_code, verb("compare", a, a).exit_code) == (1, 0)
+
+
 def exponential(seed, mean):
     random = np.random.default_rng(seed)
 

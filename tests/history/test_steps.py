@@ -34,7 +34,7 @@ def among_steady_peers(own):
 def test_a_step_is_news_for_a_week_unless_it_is_taken_back(end, verdict, since, earlier):
     trend = among_steady_peers([100] * 9 + end)
     assert (trend.verdict, trend.move and trend.move.since) == (verdict, since)
-    assert [move.verdict for move in trend.earlier] == earlier
+    assert [(move.verdict, move.scope) for move in trend.earlier] == [(each, "device") for each in earlier]
 
 
 @pytest.mark.parametrize(("loss", "nights"), [(0.018, 12), (0.003, 30), (0.001, 60)])

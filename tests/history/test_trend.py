@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 from orchestrator.model.errors import InputError
@@ -129,6 +130,7 @@ def table(path, header, line, step=90):
             "{device},2026-{month:02}-{day:02}T03:00+02:00,{value},",
             "2026-06-02T01:00:00+00:00",
         ),
+        ("device,date,value", "{device},20260{month}{day:02},{value}", "2026-06-02"),
         ("device\tday\tvalue\tfirmware", "{device}\t{nth}\t{value}\t1.{nth}", 4),
     ],
 )
@@ -149,6 +151,8 @@ def test_times_as_people_write_them(verb, tmp_path, header, line, since):
             "line 2: '6/2/2026' may have the day or the month first",
         ),
         ("device,time,value", "{device},1{nth}:00,{value}", "line 2: '14:00' is no date with a year"),
+        ("device,date,value", "{device},26-0{month}-{day:02},{value}", "may have the year first or last"),
+        ("device,date,value", "{device},{day:02}0{month}2026,{value}", "'02062026' is no date"),
         ("device,day,value", "{device},,{value}", "line 2: '' is no date"),
     ],
 )
@@ -173,3 +177,22 @@ def test_the_runs_own_metrics_serve_as_tables(verb, tmp_path):
     assert verb("trend", *(run / "metrics.parquet" for run in runs)).exit_code == 1
     with pytest.raises(InputError, match="runs alone, or tables alone"):
         verb("trend", runs[0], runs[1] / "metrics.parquet")
+
+
+@pytest.mark.parametrize(("step", "since"), [("1D", "2026-03-06T23:59:30+00:00"), ("1h", "2026-03-02T04:59:30+00:00")])
+def test_a_burst_of_rows_is_one_measurement(verb, tmp_path, step, since):
+    rows = [
+        (f"g{row % 6}", start + pd.Timedelta(seconds=row), 90 if night == 5 else 100)
+        for night, start in enumerate(pd.date_range("2026-03-01 23:59:30", periods=6, freq=step))
+        for row in range(60)
+    ]
+    pd.DataFrame(rows, columns=["device", "time", "value"]).to_csv(tmp_path / "t.csv", index=False)
+    found = by_device(verb("trend", tmp_path / "t.csv", "--json")).values()
+    assert {(each["verdict"], each["scope"], each["since"]) for each in found} == {("slower", "fleet", since)}
+
+
+def test_what_gave_no_newest_value_is_not_steady(verb, tmp_path):
+    gap = table(tmp_path / "t.csv", "device,day,value", "{device},{nth},{value}", step="N/A")
+    assert by_device(verb("trend", gap, "--json"))["g0"]["verdict"] == "unassessed"
+    runs = write_nights(tmp_path, 4, lambda night, cell: "in quarantine" if night == 3 else passed(100))
+    assert verb("trend", *runs).exit_code == 3

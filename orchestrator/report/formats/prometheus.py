@@ -11,7 +11,7 @@ from orchestrator.report.words import one_line, point
 from orchestrator.results.run import Run
 
 _HELP = {
-    "exit_code": "0 clean, 1 a finding, 3 incomplete.",
+    "exit_code": "0 clean, 1 a finding, 3 incomplete. Absent while it runs.",
     "running": "1 while a driver is at work.",
     "last_result_timestamp_seconds": "When the run last recorded anything.",
     "duration_seconds": "How long drivers were at work.",
@@ -43,7 +43,7 @@ def to_prometheus(run: Run, findings: Findings) -> str:
 
 
 def _samples(run: Run, findings: Findings) -> Iterator[_Sample]:
-    yield "exit_code", {}, findings.exit_code()
+    yield "exit_code", {}, None if run.driving else findings.exit_code()
     yield "running", {}, run.driving
     yield "last_result_timestamp_seconds", {}, round(run.updated_at.timestamp(), 3)
     yield "duration_seconds", {}, round(run.busy_s, 3)

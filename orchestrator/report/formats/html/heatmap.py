@@ -10,7 +10,7 @@ from itertools import chain
 
 import pandas as pd
 
-from orchestrator.analysis.axes import Row, group_numbers, records, values_of
+from orchestrator.analysis.axes import Row, group_numbers, known_of, records, values_of
 from orchestrator.analysis.untested import LEFT_OUT
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, INFERRED, NO_VERDICT, REPEATED_HOST_LOSS, Status
@@ -66,6 +66,8 @@ def _failed(cells: Sequence[Row], leads: Sequence[Lead]) -> Tile:
         return Tile("lost", text + "\nhost\N{DAGGER}")
     if any(cell["device_lost"] for cell in cells):
         return Tile("lost", text + "\N{DAGGER}")
+    if all(cell["known"] for cell in cells if cell["status"] in FAILED_CELL):
+        return Tile("known", text + "\nknown")
     return Tile(colour_of(leads), text)
 
 
@@ -101,7 +103,7 @@ def _tiles(cells: pd.DataFrame, place: "pd.Series[int]", leads: Mapping[str, Lea
     tiles = list(map(_passed, iterations.tolist()))
     plain = (cells["status"] == Status.PASSED.value) & (cells["host_losses"] < REPEATED_HOST_LOSS)
     eventful = defaultdict(list)
-    for cell in records(cells[_TILE_COLUMNS].assign(place=place)[place.isin(place[~plain])]):
+    for cell in records(cells[_TILE_COLUMNS].assign(place=place, known=known_of(cells))[place.isin(place[~plain])]):
         eventful[cell["place"]].append(cell)
     for number, found in eventful.items():
         own = [leads[cell["cell_id"]] for cell in found if cell["cell_id"] in leads]

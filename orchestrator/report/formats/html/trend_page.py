@@ -68,7 +68,7 @@ def _chart(trends: Sequence[Trend], when: When) -> LineChart:
         series.append(Curve(f"{trend.device} ({trend.verdict})", style, points))
     return LineChart(
         first.board or "",
-        "attempts that failed" if failures else f"{first.metric}, as a share of its first values",
+        "attempts that failed, but for known cells" if failures else f"{first.metric}, as a share of its first values",
         "time",
         series,
         [Tick(place(order, x_scale), str(when(order))[:10]) for order in dict.fromkeys(orders[[0, -1]])],
