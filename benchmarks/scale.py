@@ -1,11 +1,12 @@
-"""How the driver grows with cells and devices: python -m benchmarks.scale [cells|plan|scheduler|actors]..."""
+"""How the driver grows: python -m benchmarks.scale [cells|plan|scheduler|actors|long_cells]..."""
 
 import contextlib
 import signal
 import sys
 import time
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,7 @@ from orchestrator.schedule.scheduler import Scheduler
 from orchestrator.schedule.state import Policy
 from tests.schedule import values
 
+SETTLE_S = 60  # a young attempt is asked more often
 GROWTH_ALLOWED = 1.1  # two runs of one size differ by about as much
 
 
@@ -73,21 +75,12 @@ def scheduler() -> None:
 
 def actors() -> None:
     """64 devices on cells of a second. Once all are at work, the run is watched for a while and then stopped."""
-    count, watch_s = 64, 20
-    with workspace() as folder, ThreadPoolExecutor() as pool:
+    count = 64
+    with workspace() as folder:
         experiment = write_experiment(folder, {"command": ["sh", "-c", "touch {device}.up; exec sleep 1"]}, count, 2000)
-        running = pool.submit(sweep, experiment, 130)
-        while len(list(folder.glob("*.up"))) < count and not running.done():
-            time.sleep(0.5)
-        (driver,) = psutil.Process().children()
-        (hub,) = driver.children()
-        began_s = [sum(each.cpu_times()[:2]) for each in (driver, hub)]
-        time.sleep(watch_s)
-        loads = [
-            (sum(each.cpu_times()[:2]) - then) / watch_s for each, then in zip((driver, hub), began_s, strict=True)
-        ]
-        memory_mb = sum(each.memory_full_info().pss for each in _actors_and_guards(folder)) / 1e6 / count
-        driver.send_signal(signal.SIGINT)
+        with _watched(folder, experiment, count) as (running, measure):
+            loads = measure(20)
+            memory_mb = sum(each.memory_full_info().pss for each in _actors_and_guards(folder)) / 1e6 / count
         _, attempts = running.result()
     all_up_s = attempts.groupby("device").start.min().max()
     share = busy_share(attempts[(attempts.start > all_up_s) & (attempts.status == "passed")], 1)
@@ -95,6 +88,56 @@ def actors() -> None:
     report("  least busy device, on 1 s cells", f"{share:.2%}")
     report("  memory of an actor with its guard", f"{memory_mb:.0f} MB")
     report("  share of a core: the driver, and its hub", " and ".join(f"{load:.1%}" for load in loads))
+
+
+def long_cells(*counts: int) -> None:
+    """Simulated devices, so that each sends four samples a second, on a cell that lasts as long as the benchmark."""
+    shares = {}
+    for count in counts or (16, 128):
+        lab = {
+            "hosts": {
+                "h": {
+                    "backend": "simulated",
+                    "options": {"cell_time": "1h"},
+                    "devices": [{"id": f"d{n}", "board": "n150"} for n in range(count)],
+                }
+            }
+        }
+        keys = {"lab": lab, "matrix": {"workload": "w", "grid": "4x4"}, "before": ["touch", "{device}.up"]}
+        with (
+            workspace() as folder,
+            _watched(folder, write_experiment(folder, {"builtin": "ff1"}, count, 1, **keys), count) as (_, loads),
+        ):
+            time.sleep(SETTLE_S)
+            driver, hub = loads(60)
+        shares[count] = driver + hub
+        figure = f"{shares[count] / count:.3%} of a core each (driver {driver:.2%}, hub {hub:.2%})"
+        report(f"{count} real actors on long cells", figure, "0.08% at most", shares[count] / count <= 0.0008)
+    if len(shares) > 1:
+        (few, least), (many, most) = shares.items()
+        each = (most - least) / (many - few)
+        report("  each further device", f"{each:.3%}, so half a core serves {many + (0.5 - most) / each:,.0f}")
+
+
+@contextlib.contextmanager
+def _watched(folder: Path, experiment: Path, count: int) -> Iterator[tuple[Future, Callable[[float], list[float]]]]:
+    """Once all devices are at work: the run, and a measure of its driver's and its hub's shares of a core."""
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(sweep, experiment, 130)
+        while len(list(folder.glob("*.up"))) < count and not running.done():
+            time.sleep(0.5)
+        (driver,) = psutil.Process().children()
+        both = (driver, *driver.children())
+
+        def loads(watch_s: float) -> list[float]:
+            began_s = [sum(each.cpu_times()[:2]) for each in both]
+            time.sleep(watch_s)
+            return [(sum(each.cpu_times()[:2]) - then) / watch_s for each, then in zip(both, began_s, strict=True)]
+
+        try:
+            yield running, loads
+        finally:
+            driver.send_signal(signal.SIGINT)
 
 
 def _actors_and_guards(folder: Path) -> list[psutil.Process]:
@@ -108,7 +151,7 @@ def _actors_and_guards(folder: Path) -> list[psutil.Process]:
 
 
 def main(*sections: str) -> None:
-    known = {section.__name__: section for section in (cells, plan, scheduler, actors)}
+    known = {section.__name__: section for section in (cells, plan, scheduler, actors, long_cells)}
     for name in sections or known:
         known[name]()
 

@@ -4,14 +4,13 @@ import secrets
 import sys
 import tempfile
 
-from orchestrator.cluster import node
+from orchestrator.cluster import node, ray_hooks
 
 
 def main(mode, cells, slots, temp):
-    node.configure(secrets.token_hex(32), loopback=True)
-    if mode != "actors":
-        node._NO_AGENTS.clear()  # Tune gives each trial a runtime environment, which takes an agent
-    node.start_head(None, temp)
+    if mode != "actors":  # Tune gives each trial a runtime environment, which takes an agent
+        ray_hooks._NO_AGENTS.clear()
+    node.start(node.Setup(temp, secrets.token_hex(32), None, None, None))
     import ray
 
     if mode == "actors":

@@ -19,7 +19,7 @@ def summaries() -> dict[str, str]:
 
 
 def copy(name: str, destination: Path) -> list[Path]:
-    """The experiment, and the ready files that it names. None is ever overwritten."""
+    """The experiment, and the ready files that it names or that share its name. None is ever overwritten."""
     stem = name.removesuffix(".yaml")
     if stem not in summaries():
         raise InputError(f"there is no ready experiment {name!r}. {suggest(stem, summaries())}")
@@ -27,7 +27,7 @@ def copy(name: str, destination: Path) -> list[Path]:
     if (destination / main.name).exists():
         raise InputError(f"{destination / main.name} is there already. Move it aside, or use another folder.")
     words = set(re.findall(r"[\w.-]+", re.sub(r"#.*", "", main.read_text("utf-8"))))
-    named = [path for path in sorted(FOLDER.iterdir()) if path.name in words and path != main]
+    named = [path for path in sorted(FOLDER.iterdir()) if (path.name in words or path.stem == stem) and path != main]
     try:
         return [
             Path(shutil.copyfile(p, destination / p.name))

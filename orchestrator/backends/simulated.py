@@ -61,8 +61,12 @@ class SimulatedBackend(ShellBackend):
     further_builtins = ("memory", "link")
     preload = ("orchestrator.workloads.matmul.simulated",)
     shared = False
-    sample_period_s = 0.05
     _load = (0, 0.0)  # the active cores and the speed of the attempt that runs
+
+    @property
+    def sample_period_s(self) -> float:  # type: ignore[override]
+        """A long cell is sampled as often as a GPU's."""
+        return min(0.25, max(0.05, self._cell_s() / 100))
 
     def discover(self) -> list[Device]:
         try:

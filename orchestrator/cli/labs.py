@@ -24,7 +24,9 @@ def init(example: Annotated[str, typer.Argument(help="A ready experiment, or 'li
         print(*(f"{name:28} {summary}" for name, summary in examples.summaries().items()), sep="\n")
         return
     written = examples.copy(example, Path())
-    print(f"Wrote {' and '.join(map(str, written))}. Next: gridsoak plan {shlex.quote(str(written[0]))}")
+    job = next((path for path in written if path.suffix == ".sbatch"), None)
+    step = f"sbatch {job}" if job else f"gridsoak plan {shlex.quote(str(written[0]))}"
+    print(f"Wrote {' and '.join(map(str, written))}. Next: {step}")
 
 
 def devices(

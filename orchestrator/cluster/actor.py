@@ -19,6 +19,9 @@ class DeviceActor:
         """`GuardClient.exchange`, pickled both ways: Ray passes bytes on at a fraction of the cost of objects."""
         return pickle.dumps(self._guard.exchange(*pickle.loads(arguments)))
 
+    def wake(self) -> None:
+        self._guard.wake()
+
     def take_inventory(
         self, assignment: Assignment, environ: dict[str, str] | None, files: Shipment
     ) -> InventoryTaken | Unreachable:

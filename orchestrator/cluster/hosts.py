@@ -14,6 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.cluster.actor import DeviceActor
 from orchestrator.cluster.messages import ClusterSettings, HostDown
+from orchestrator.cluster.power import Power
 from orchestrator.cluster.session import Session
 from orchestrator.cluster.shipment import pack
 from orchestrator.host.assignment import Assignment
@@ -41,15 +42,20 @@ def _actor_class() -> Any:
 
 
 def new_actor(place: Place) -> Any:
+    """Its second thread is for `wake`."""
     strategy = NodeAffinitySchedulingStrategy(place.node_id, soft=False)
-    return _actor_class().options(num_cpus=0, enable_task_events=False, scheduling_strategy=strategy).remote()
+    return (
+        _actor_class()
+        .options(num_cpus=0, max_concurrency=2, enable_task_events=False, scheduling_strategy=strategy)
+        .remote()
+    )
 
 
-def call(reference: Any, place: Place, limit_s: float) -> Any:
+def call(reference: Any, place: Place, limit_s: float, due_s: float = 0) -> Any:
     """Counts its own waits, not the clock, so that a driver's machine that slept loses no host."""
-    for _ in range(max(1, round(limit_s / 0.5))):
+    for turn in range(max(1, round(limit_s / 0.5))):
         try:
-            return ray.get(reference, timeout=0.5)
+            return ray.get(reference, timeout=0.5 + (0 if turn else due_s))
         except GetTimeoutError:
             if not place.alive():
                 raise HostDown("the connection to it ended") from None
@@ -78,10 +84,11 @@ class RayHost:
     def __init__(
         self, settings: ClusterSettings, host: Host, start_worker: Callable[[Host], Session], spared: set[str]
     ) -> None:
+        self.power = Power(settings.experiment, host.name, settings.environ)
         self.remote = settings.is_remote(host.name)
         self.shipped: list[str] = []
         self._settings, self._host, self._start_worker = settings, host, start_worker
-        self._spared = spared
+        self.spared = spared
         self._lock = threading.Lock()
         self._place: Place | None = None
         self._inventory: InventoryTaken | None = None
@@ -145,7 +152,7 @@ class RayHost:
         try:
             found = call(
                 actor.take_inventory.remote(
-                    replace(self.assignment(), spared=frozenset(self._spared)), place.environ, files
+                    replace(self.assignment(), spared=frozenset(self.spared)), place.environ, files
                 ),
                 place,
                 INVENTORY_LIMIT_S,

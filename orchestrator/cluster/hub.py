@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from orchestrator.cluster.hosts import RayHost
     from orchestrator.cluster.relay import Relay
 
-WATCH_PERIOD_S = 0.2
+WATCH_PERIOD_S = 0.5
 CONNECT_LIMIT_S = 5
 
 
@@ -121,7 +121,7 @@ class Hub:
 
                 tidy_hosts(self._relays.values())
             case _:
-                self._relays[message.device].orders.put(message)
+                self._relays[message.device].put(message)
 
     def _host(self, name: str) -> "RayHost":
         from orchestrator.cluster.hosts import RayHost

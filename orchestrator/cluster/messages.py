@@ -58,3 +58,7 @@ class HostDown(Exception):
     def __init__(self, reason: str, *, bad_input: bool = False, host_lost: bool = True, log: str = "") -> None:
         super().__init__(reason)
         self.bad_input, self.host_lost, self.log = bad_input, host_lost, log
+
+
+class NoAnswer(HostDown):
+    """Not even a login gets through."""

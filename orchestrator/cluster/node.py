@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.cluster import ray_hooks
+from orchestrator.model.experiment import OWN_PORTS
 
 OBJECT_STORE_BYTES = 400 * 1024**2  # reserved, not used: only files and long logs pass through
 MAX_WORKERS_STARTING = 8
-OWN_PORTS = 5  # of a machine, beside one for each device
 MAX_PORTS = 4000  # they go on a command line
 # What `ray job submit` and a cluster's own settings leave in the environment is not for a Ray of gridsoak's own.
 _OF_A_JOB = ("RAY_JOB_", "RAY_RAYLET_", "RAY_NODE_")

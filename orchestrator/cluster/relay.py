@@ -4,6 +4,7 @@ import contextlib
 import pickle
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,24 +12,31 @@ import ray
 from ray.exceptions import RayError
 
 from orchestrator.cluster.hosts import Place, RayHost, call, new_actor
-from orchestrator.cluster.messages import HostDown
+from orchestrator.cluster.messages import HostDown, NoAnswer
 from orchestrator.cluster.session import PATIENCE
 from orchestrator.host.assignment import Assignment
 from orchestrator.host.client import POLL_S
-from orchestrator.model.events import Event, Lost, Progress
+from orchestrator.model.events import CycleNow, Event, Lost, Progress, Revived
 from orchestrator.model.orders import Acquire, Flash, Order, PowerCycle, Stop
 
 ACTOR_START_LIMIT_S = 300  # many actors on few cores start one after another
 TIDY_LIMIT_S = 3
+# A call costs the hub a millisecond, so a long attempt is asked less often. An answer or a failure still comes at once.
+AGE_SHARE, MAX_WAIT_S = 0.1, 5.0
 
 
 class Relay:
     def __init__(self, host: RayHost, assignment: Assignment, emit: Callable[[Event], None]) -> None:
-        self.orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
+        self._orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
         self._host, self._assignment, self._emit = host, assignment, emit
         self._silence_s = assignment.experiment.timeouts.silence_s
         self._actor: tuple[Any, Place] | None = None
         threading.Thread(target=self._serve, daemon=True).start()
+
+    def put(self, order: Order) -> None:
+        self._orders.put(order)
+        if isinstance(order, Stop) and (reached := self._actor):
+            reached[0].wake.remote()
 
     def tidy(self) -> Any:
         """Ray's reference to the call, where there is anything to remove and an actor to do it."""
@@ -38,7 +46,7 @@ class Relay:
     def _serve(self) -> None:
         while True:
             try:
-                order = self.orders.get(timeout=self._silence_s / 3)
+                order = self._orders.get(timeout=self._silence_s / 3)
             except queue.Empty:
                 with contextlib.suppress(HostDown):  # the next order finds the actor gone
                     self._exchange(None, 0)
@@ -47,6 +55,9 @@ class Relay:
                 if not isinstance(order, Stop):  # else its attempt ended meanwhile
                     self._carry_out(order)
             except HostDown as down:
+                inventory = self._assignment.inventory if isinstance(down, NoAnswer) else None
+                if inventory and (text := self._host.power.revive(inventory, self._host.spared)):
+                    self._emit(Revived(text))
                 self._emit(Lost(order.device, str(down), down.host_lost, down.log))
 
     def _carry_out(self, order: Order) -> None:
@@ -54,12 +65,21 @@ class Relay:
         if isinstance(order, Acquire | Flash | PowerCycle) and not (self._actor and self._actor[1].alive()):
             self._open()
         message: Order | None = order
+        began_s, longest_s = time.monotonic(), min(MAX_WAIT_S, self._silence_s / 6)
         while True:
-            for event in self._exchange(message, POLL_S):
+            wait_s = max(POLL_S, min(longest_s, AGE_SHARE * (time.monotonic() - began_s)))
+            events, message = self._exchange(message, wait_s), None
+            for event in events:
+                if isinstance(event, CycleNow):
+                    assert isinstance(order, PowerCycle) and self._assignment.device
+                    message = Stop(order.device, True, self._host.power.cycle(self._assignment.device, order.label))
+                    continue
+                self._host.power.note(event)
                 self._emit(event)
                 if not isinstance(event, Progress):
                     return
-            message = None if self.orders.empty() else self.orders.get()  # nothing but a Stop can be there
+            if not (message or self._orders.empty()):
+                message = self._orders.get()  # nothing but a Stop can be there
 
     def _open(self) -> None:
         place = self._host.bring_up()
@@ -70,14 +90,14 @@ class Relay:
         if self._actor is None:
             raise HostDown("its actor is gone", host_lost=False)  # before this order came, so not for its sake
         reference = self._actor[0].exchange.remote(pickle.dumps((order, wait_s)))
-        events: list[Event] = pickle.loads(self._call(reference, PATIENCE * self._silence_s))
+        events: list[Event] = pickle.loads(self._call(reference, PATIENCE * self._silence_s, wait_s))
         return events
 
-    def _call(self, reference: Any, limit_s: float) -> Any:
+    def _call(self, reference: Any, limit_s: float, due_s: float = 0) -> Any:
         assert self._actor
         actor, place = self._actor
         try:
-            return call(reference, place, limit_s)
+            return call(reference, place, limit_s, due_s)
         except HostDown as down:
             self._actor, down.host_lost = None, place.gone()
             with contextlib.suppress(RayError):

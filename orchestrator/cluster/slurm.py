@@ -17,7 +17,7 @@ from orchestrator.model.experiment import Host
 SPARE_SHARE, MAX_SPARE_S = 0.25, 120.0  # of the job's time, for the report and `on_finish`
 # srun would read these as its own options, or hand the first node's GPUs on to the others.
 _NOT_FOR_A_STEP = re.compile(
-    r"SLURM_(NTASKS|NPROCS|NNODES|TASKS_PER|CPUS_PER|GPUS$|GPUS_PER_(TASK|SOCKET)|GPU_BIND|TRES_|CPU_BIND|DISTRIBUTION"
+    r"SLURM_(NTASKS|NPROCS|NNODES|TASKS_PER|CPUS_PER|GPUS|GRES|GPU_BIND|TRES_|CPU_BIND|DISTRIBUTION"
     r"|LABELIO|STD(IN|OUT|ERR)MODE|UNBUFFEREDIO|MPI_TYPE|EXCLUSIVE|EXACT|STEP_)|SRUN_"
     r"|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
@@ -61,17 +61,25 @@ class Srun(Login):
 
     def argv(self, script: str) -> list[str]:
         """A step with all that the job has on that node."""
-        if self.host.name not in _ask("scontrol", "show", "hostnames", os.getenv("SLURM_JOB_NODELIST", "")).split():
-            raise HostDown("it is no node of this Slurm job. Ask for it with --nodelist")
+        gpus = self._gpus()
         step = ["--nodes=1", "--ntasks=1", f"--nodelist={self.host.name}", "--overlap", "--whole", "--cpu-bind=none"]
+        step += [f"--gres=gpu:{gpus}" if gpus else "--gres=none"]  # else it asks one node for the whole job's
         options = ["--mpi=none", "--export=ALL", "--chdir=/", "--job-name=gridsoak", "--quiet"]
-        return ["srun", *step, *options, "sh", "-c", f"{self._own_gpus()}; {script}"]
+        return ["srun", *step, *options, "sh", "-c", script if gpus else f"{self._hide_gpus()}; {script}"]
 
-    def _own_gpus(self) -> str:
-        """Where a step is given no GPU, all are hidden; unless Slurm hands out none and the job has the whole node."""
+    def _gpus(self) -> int:
+        """How many the job has on this node."""
+        details = _ask("scontrol", "--details", "show", "job", os.getenv("SLURM_JOB_ID", "0"))
+        for nodes, rest in re.findall(r"(?m)^\s+Nodes=(\S+) CPU_IDs=(.*)", details):
+            if self.host.name in _ask("scontrol", "show", "hostnames", nodes).split():
+                return sum(map(int, re.findall(r"\bgpu(?::[^:(,]+)?:(\d+)\(", rest)))
+        raise HostDown("it is no node of this Slurm job. Ask for it with --nodelist")
+
+    def _hide_gpus(self) -> str:
+        """Unless Slurm hands out none there, and the job has the whole node."""
         cpus, resources = self._node("%c|%G").split("|", 1)
         whole = "false" if "gpu" in resources else f'[ "${{SLURM_CPUS_ON_NODE:-0}}" -ge {int(cpus)} ]'
-        return f'{whole} || export CUDA_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES"'
+        return f"{whole} || export CUDA_VISIBLE_DEVICES="
 
     def python(self) -> str:
         return f"python={shlex.quote(sys.executable)}"

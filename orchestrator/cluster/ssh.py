@@ -1,14 +1,16 @@
 """Hosts through the user's own OpenSSH: their config, agent and jump hosts, with host keys checked."""
 
+import re
 import shlex
 import subprocess
 import sys
 
 from orchestrator.cluster.login import CONNECT_LIMIT_S, Login, run_here
-from orchestrator.cluster.messages import HostDown
+from orchestrator.cluster.messages import HostDown, NoAnswer
 from orchestrator.host.process.output import last_line
 
 _SSH_FAILED = 255
+_SILENCE = re.compile("timed out|No route to host|Host is down")  # one that refuses a login is alive
 
 
 class Ssh(Login):
@@ -35,4 +37,5 @@ class Ssh(Login):
 
     def check(self, done: "subprocess.CompletedProcess[str]") -> None:
         if done.returncode == _SSH_FAILED:
-            raise HostDown(last_line(done.stderr) or "ssh failed")
+            said = last_line(done.stderr) or "ssh failed"
+            raise (NoAnswer if _SILENCE.search(said) else HostDown)(said)

@@ -2,16 +2,19 @@
 
 import contextlib
 import os
+import select
 import subprocess
 import sys
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from multiprocessing.connection import Pipe
 
 from orchestrator.host.assignment import Assignment, Poll, TakeInventory
 from orchestrator.host.process.mark import end_marked
 from orchestrator.host.process.program import python_argv
 from orchestrator.host.process.tree import kill_session
+from orchestrator.model.cell import Outcome
 from orchestrator.model.events import Event, InventoryTaken, Progress, Unreachable
 from orchestrator.model.orders import Order
 
@@ -35,18 +38,28 @@ class GuardClient:
             self._connection.send(assignment)
         except (EOFError, OSError):
             raise GuardDied(f"the guard did not start under {sys.executable}") from None
+        self._wake_fd = os.eventfd(0)
+        self._failure: Outcome | None = None
 
     def exchange(self, order: Order | TakeInventory | None, wait_s: float = POLL_S) -> list[Event]:
-        """Send the order, or else a poll. Return what arrives in `wait_s`, and at once on an answer."""
+        """Send the order, or else a poll. Return what arrives in `wait_s`, or up to an answer, a failure or `wake`."""
         events: list[Event] = []
-        deadline = time.monotonic() + wait_s
+        deadline, next_poll = time.monotonic() + wait_s, 0.0
         try:
-            with contextlib.suppress(OSError):  # a guard that has exited may have left a message to read
-                self._connection.send(order or Poll())
-            while not events or isinstance(events[-1], Progress):
-                if not self._connection.poll(max(0, deadline - time.monotonic())):
+            while not events or (isinstance(events[-1], Progress) and not self._is_news(events[-1])):
+                if (now := time.monotonic()) >= next_poll and (now < deadline or not next_poll):
+                    with contextlib.suppress(OSError):  # a guard that has exited may have left a message to read
+                        self._connection.send(order or Poll())
+                    order, next_poll = None, now + POLL_S
+                left_s = max(0, min(deadline, next_poll) - now)
+                ready = select.select([self._connection.fileno(), self._wake_fd], [], [], left_s)[0]
+                if self._connection.fileno() in ready:
+                    _add(events, self._connection.recv())
+                elif ready:
+                    os.eventfd_read(self._wake_fd)
                     break
-                events.append(self._connection.recv())
+                elif time.monotonic() >= deadline:
+                    break
         except (EOFError, OSError):
             if not events:
                 kill_session(self._pid)
@@ -54,8 +67,25 @@ class GuardClient:
                 raise GuardDied("its guard process ended") from None
         return events
 
+    def wake(self) -> None:
+        """From another thread."""
+        os.eventfd_write(self._wake_fd, 1)
+
+    def _is_news(self, progress: Progress) -> bool:
+        before, self._failure = self._failure, progress.failure
+        return progress.failure not in (None, before)
+
     def close(self) -> None:
         self._connection.close()
+        os.close(self._wake_fd)
+
+
+def _add(events: list[Event], event: Event) -> None:
+    """Reports of progress become one, since each costs the driver something."""
+    if events and isinstance(event, Progress) and isinstance(last := events[-1], Progress):
+        events[-1] = replace(event, log_tail=event.log_tail or last.log_tail, samples=last.samples + event.samples)
+    else:
+        events.append(event)
 
 
 def take_inventory(assignment: Assignment, environ: Mapping[str, str] = os.environ) -> InventoryTaken | Unreachable:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from orchestrator.backends.base import BackendError
+from orchestrator.host.channel import Channel
 from orchestrator.host.context import HostContext, require_success
 from orchestrator.host.flash.flasher import failure_of
 from orchestrator.host.flash.notes import FlashNotes
@@ -18,7 +19,7 @@ from orchestrator.host.leases import Held, Lease
 from orchestrator.host.process.output import last_line
 from orchestrator.host.process.program import Program
 from orchestrator.model.device import Device
-from orchestrator.model.events import Checked, Flashed, LastFlash, PowerCycled
+from orchestrator.model.events import Checked, CycleNow, Flashed, LastFlash, PowerCycled
 from orchestrator.model.placeholders import names_in
 
 _PER_HOST = {"host", "bundle", "firmware"}
@@ -26,6 +27,8 @@ _PER_HOST = {"host", "bundle", "firmware"}
 
 def flash(context: HostContext, device: Device, label: str) -> Flashed:
     """Raises Held, or BackendError for a refusal. Nothing has been written then."""
+    if job := os.getenv("SLURM_JOB_ID"):  # a time limit, a preemption or scancel ends all that a job has started
+        raise BackendError(f"the end of Slurm job {job} could cut it short. Flash outside any job, and then resume")
     with _whole_host(context, "a flash by run") as (devices, lease, notes), context.scratch.in_use() as files_fd:
         context.label = label
         programs, sha256 = _prepare(context, devices, label)
@@ -54,16 +57,27 @@ def power_cycle(context: HostContext, device: Device) -> PowerCycled:
     command = context.stack.commands.power_cycle
     assert command
     with _whole_host(context, "a power cycle by run") as (devices, lease, _), context.protecting():
-        program = context.lab_program(command, device, {}, pinned=False)
         # The owed resets are cleared first, since this guard may not live to see the cycle end.
         owed = [lock for each in devices for lock in each.locks if lease.owes_reset([lock])]
         lease.owe_reset(owed, False, sync=True)
         try:
-            require_success("`power_cycle`", context.run(program, context.timeouts.reset_s))
+            if context.host.power_cycle_on == "driver":
+                _await_the_driver(context.channel, device)
+            else:
+                program = context.lab_program(command, device, {}, pinned=False)
+                require_success("`power_cycle`", context.run(program, context.timeouts.reset_s))
         except BackendError:
             lease.owe_reset(owed, True)
             raise
     return PowerCycled(device.id, context.take_log())
+
+
+def _await_the_driver(channel: Channel, device: Device) -> None:
+    channel.send(CycleNow(device.id))
+    while not (channel.stop or channel.abandoned):
+        channel.wait([], 1)
+    if channel.stop and channel.stop.reason:
+        raise BackendError(channel.stop.reason)
 
 
 def _read_back(context: HostContext, devices: list[Device]) -> str:

@@ -95,6 +95,13 @@ class PowerCycled:
 
 
 @dataclass(frozen=True)
+class CycleNow:
+    """The guard holds every lease, for a power cycle on the driver's machine. A `Stop` tells it how that went."""
+
+    device: str
+
+
+@dataclass(frozen=True)
 class Released:
     device: str
 
@@ -111,7 +118,7 @@ class Lost:
 
 @dataclass(frozen=True)
 class Progress:
-    """The running attempt's progress. The only event of a guard that answers no order."""
+    """The running attempt's progress. It answers no order."""
 
     device: str
     cell_id: str
@@ -143,5 +150,12 @@ class RayEnded:
     log: str
 
 
+@dataclass(frozen=True)
+class Revived:
+    """The hub has run a dead host's `power_cycle`."""
+
+    text: str
+
+
 Answer = Acquired | Busy | Refused | Checked | Ended | Flashed | PowerCycled | Released | Lost
-Event = Answer | Progress | InventoryTaken | Unreachable | RayEnded
+Event = Answer | Progress | InventoryTaken | Unreachable | RayEnded | CycleNow | Revived

@@ -13,6 +13,7 @@ from orchestrator.model.versions import Condition, same_firmware
 Better = Literal["higher", "lower", "none"]  # "none": not a speed, so never ranked against peers
 Direction = Literal["low", "high"]  # the end of an axis that is the harder one
 ENDLESS = 10**15  # iterations
+OWN_PORTS = 5  # that Ray needs on a machine, beside one for each device
 SHORT_SHARE = 50  # a short try is this many times shorter. A judgement: 30 of them cost less than one cell in full
 Reduce = Literal["median", "mean", "min", "max", "sum", "last", "count"]
 _ANY_CASE = ("host", "device", "board")

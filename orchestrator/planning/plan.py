@@ -9,7 +9,7 @@ from orchestrator.backends.base import Backend, BackendError, Completed
 from orchestrator.model.cell import Cell
 from orchestrator.model.device import Device, Inventory
 from orchestrator.model.errors import InputError, suggest
-from orchestrator.model.experiment import Experiment
+from orchestrator.model.experiment import OWN_PORTS, Experiment
 from orchestrator.model.placeholders import fill, names_in
 from orchestrator.model.records import HostPlanned
 from orchestrator.model.versions import first_unmet
@@ -37,6 +37,11 @@ class Planner:
                     f"device {device.id} is found on both {owners[device.id]} and {device.host}. If they are one "
                     "machine, share its devices out with `only`."
                 )
+        for inventory in inventories:
+            if (ports := self.experiment.lab.ports) and (needed := OWN_PORTS + len(inventory.devices)) > ports[
+                1
+            ] - ports[0] + 1:
+                raise InputError(f"host {inventory.host} needs {needed} ports, and `ports` has fewer. Widen it.")
         check_size(self.experiment, len(devices_in_matrix(self.experiment, devices)))
         self.inventories += inventories
 

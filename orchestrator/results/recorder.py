@@ -20,6 +20,7 @@ from orchestrator.results.telemetry import TelemetryWriter
 SYNC_PERIOD_S = 0.5
 TABLES_PERIOD_S = 3.0
 TABLES_SHARE = 0.02  # of the driver's time at most, however large the run grows
+TELEMETRY_SHARE, MAX_TELEMETRY_PERIOD_S = 0.001, 30.0
 FAULT_LOG = "logs/gridsoak.log"
 MAX_DEVICE_LOG_BYTES = 16 * 1024**2
 
@@ -33,7 +34,7 @@ class Recorder:
         self._failure: ResultsError | None = None
         self._closing = threading.Event()
         self._page = LivePage(self.folder, history, draw, self.fault_log)
-        jobs = (self._sync, self._refresh, self._page.refresh)
+        jobs = (self._sync, self._refresh, self._flush_telemetry, self._page.refresh)
         self._threads = [threading.Thread(target=self._repeat, args=(job,)) for job in jobs]
 
     def __enter__(self) -> "Recorder":
@@ -51,6 +52,7 @@ class Recorder:
             self._journal.sync()
             self._changed &= error is not None  # a driver that ends well writes the last tables with its report
             self._refresh()
+            self._flush_telemetry()
 
     def record(self, record: Record) -> None:
         at = time.time()
@@ -130,5 +132,11 @@ class Recorder:
                 self._changed = False
                 for name, table in build_tables(self.history).items():
                     write_table(table, self.folder / f"{name}.parquet")
-            self._telemetry.flush()
         return max(TABLES_PERIOD_S, (time.thread_time() - began_s) / TABLES_SHARE)
+
+    def _flush_telemetry(self) -> float:
+        began_s = time.thread_time()
+        self._journal.require_in_place()
+        with writing(self.folder):
+            self._telemetry.flush()
+        return min(MAX_TELEMETRY_PERIOD_S, max(TABLES_PERIOD_S, (time.thread_time() - began_s) / TELEMETRY_SHARE))

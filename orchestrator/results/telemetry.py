@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import astuple
+from dataclasses import fields
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from orchestrator.model import columns
-from orchestrator.model.device import Device
+from orchestrator.model.device import Device, Sample
 from orchestrator.model.events import Progress
 from orchestrator.results.tables import Values, to_table, with_run_id, write_table
 
@@ -26,6 +27,7 @@ _HOW = {"clock_mhz": "list", "power_w": "list", "temperature_c": "max", "ecc_err
 _HOW |= {"throttle_reasons": "distinct", "xids": "distinct", "power_limit_w": "min"}
 _HOW |= dict.fromkeys(("ecc_corrected", "ecc_uncorrected", "pcie_replays", "nvlink_errors"), "sum")
 _SUMMARY_COLUMNS: columns.Columns = {**{name: columns.TELEMETRY[name] for name in (*_KEYS, *_HOW)}, "part": "text"}
+_READINGS = attrgetter(*(field.name for field in fields(Sample)))
 _NO_SAMPLES = to_table(columns.TELEMETRY, [])
 
 
@@ -36,25 +38,25 @@ class TelemetryWriter:
         self._folder, self._run_id = run_folder / FOLDER, run_id
         self._part = max((int(path.stem[5:]) + 1 for path in self._folder.glob("part-*.parquet")), default=0)
         self._rows: list[Values] = []
-        self._flushed = -1 if self._part == 0 else 0  # a new run gets a part at once, for its schema
+        self._written = None if self._part == 0 else _NO_SAMPLES  # of this part. A new run gets one for its schema
 
     def add(self, device: Device, progress: Progress) -> None:
         own = (device.host, device.id, progress.cell_id, progress.attempt, device.simulated)
         for at, sample in progress.samples:
-            values = (",".join(map(str, v)) if isinstance(v, tuple) else v for v in astuple(sample))
+            values = (",".join(map(str, v)) if type(v) is tuple else v for v in _READINGS(sample))
             self._rows.append((at, *own, *values))
 
     def flush(self) -> None:
         rows = list(self._rows)
-        if len(rows) == self._flushed:
+        if not rows and self._written is not None:
             return
         self._folder.mkdir(exist_ok=True)
-        table = with_run_id(to_table(columns.TELEMETRY, rows), self._run_id)
-        write_table(table, self._folder / f"part-{self._part:05}.parquet")
-        self._flushed = len(rows)
-        if len(rows) >= PART_ROWS:
-            del self._rows[: len(rows)]
-            self._part, self._flushed = self._part + 1, 0
+        table = pa.concat_tables([self._written or _NO_SAMPLES, to_table(columns.TELEMETRY, rows)]).combine_chunks()
+        write_table(with_run_id(table, self._run_id), self._folder / f"part-{self._part:05}.parquet")
+        del self._rows[: len(rows)]
+        self._written = table
+        if len(table) >= PART_ROWS:
+            self._part, self._written = self._part + 1, _NO_SAMPLES
             store_summary(self._folder.parent)
 
 

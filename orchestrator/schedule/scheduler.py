@@ -259,6 +259,8 @@ class Scheduler:
         self._share_doubt(slot)
         if task := slot.running:
             guess = Outcome(task.cell.id, task.next_attempt - 1, Status.ERROR, why, host_lost=event.host_lost)
+            if self._core.at_once and not event.host_lost:  # as when a Slurm job's end signals every process
+                guess = replace(guess, status=Status.INTERRUPTED, reason=self._core.interrupted)
             outcome = slot.failure or replace(guess, iterations_done=slot.done)
             if not slot.failure:
                 self._core.record(slot, AttemptEnded(outcome, provisional=True))

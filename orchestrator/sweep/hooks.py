@@ -51,7 +51,8 @@ class Hooks:
         self._waiting += map(self._values, self._unsettled.values())
         self.poll()
         self._start("on_finish", self._experiment.on_finish, {"run": str(self._folder)})
-        deadline_s = time.monotonic() + LAST_WAIT_S
+        in_a_job = self._experiment.lab.slurm  # its end would end the hooks
+        deadline_s = time.monotonic() + (self._experiment.timeouts.command_s if in_a_job else LAST_WAIT_S)
         while self._running and time.monotonic() < deadline_s:
             time.sleep(0.02)
             self.poll()

@@ -1,5 +1,6 @@
 """The driver's loop: an event goes to the scheduler, its records to the journal, and then its orders go out."""
 
+import signal
 import time
 import traceback
 from collections.abc import Sequence
@@ -30,8 +31,9 @@ from orchestrator.sweep.observer import Contained, Pace, describe
 from orchestrator.sweep.options import DriverOptions
 from orchestrator.sweep.signals import counted_interrupts
 
-TICK_S = 0.1
-SNAPSHOT_PERIOD_S = 0.5
+# Each is a tenth of the time since anything but progress happened, within these bounds, so long cells cost little.
+TICK_S = (0.1, 1.0)
+SNAPSHOT_PERIOD_S = (0.5, 5.0)
 RECONNECT_S = 15.0
 LAST_ANSWERS_S = 6.0  # after a stop at once. A reset or a flash is left to finish by itself
 
@@ -74,7 +76,7 @@ class Sweep:
         self._last_faults: dict[str, str] = {}
         self._interrupted = False
         self._leave_at_s = float("inf")
-        self._snapshot_s = 0.0
+        self._snapshot_s, self._news_s = 0.0, time.monotonic()
 
     def run(self, verb: str, contact: Contact) -> bool:
         """Each remote host joins when it is up. Returns whether a person stopped the run."""
@@ -120,17 +122,24 @@ class Sweep:
 
     def _loop(self, interrupts: list[int]) -> None:
         tick_s, heeded = 0.0, 0
+        in_a_job = self._history.created.experiment.lab.slurm  # whose end kills all that is left after some seconds
         while (self._awaited or not self._scheduler.finished) and time.monotonic() < self._leave_at_s:
-            for event in self._cluster.receive(TICK_S):
-                self._handle(event)
+            arrived = self._cluster.receive(max(0.0, tick_s + self._period_s(TICK_S) - time.monotonic()))
             while heeded < len(interrupts):
                 heeded += 1
-                self._stop(live.StopRequest(now=heeded > 1))
-            if time.monotonic() >= tick_s:
-                tick_s = time.monotonic() + TICK_S
+                self._stop(live.StopRequest(now=heeded > 1 or (in_a_job and interrupts[0] == signal.SIGTERM)))
+            for event in arrived:
+                self._handle(event)
+            if time.monotonic() >= tick_s + self._period_s(TICK_S):
+                tick_s = time.monotonic()
                 self._tick()
 
+    def _period_s(self, bounds: tuple[float, float]) -> float:
+        return min(bounds[1], max(bounds[0], (time.monotonic() - self._news_s) / 10))
+
     def _handle(self, event: events.Event) -> None:
+        if not isinstance(event, events.Progress):
+            self._news_s = time.monotonic()
         match event:
             case events.InventoryTaken():
                 self._host_found(event.inventory)
@@ -138,7 +147,11 @@ class Sweep:
                 self._host_not_found(event)
             case events.RayEnded():
                 self._recorder.fault_log(f"Ray ended, and is started again: {event.reason}\n{event.log}")
+            case events.Revived():
+                self._recorder.fault_log(event.text)
+                self._observer.notice(event.text)
             case _:
+                assert not isinstance(event, events.CycleNow)
                 self._keep_evidence(event)
                 log = event.log if isinstance(event, events.Ended | events.Acquired) else ""
                 self._carry_out(self._scheduler.handle(event, time.monotonic()), log)
@@ -257,6 +270,7 @@ class Sweep:
         self._awaited.discard(event.host)
 
     def _stop(self, request: live.StopRequest) -> None:
+        self._news_s = time.monotonic()
         if request.device is not None:
             self._hand_over(request.device, request.now)
             return
@@ -308,8 +322,8 @@ class Sweep:
             requests = live.take_stop_requests(folder)
         for request in requests:
             self._stop(request)
-        if now_s >= self._snapshot_s:
-            self._snapshot_s = now_s + SNAPSHOT_PERIOD_S
+        if now_s >= self._snapshot_s + self._period_s(SNAPSHOT_PERIOD_S):
+            self._snapshot_s = now_s
             snapshot = self._snapshot()
             with writing(folder):
                 live.write_snapshot(folder, snapshot)

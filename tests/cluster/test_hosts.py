@@ -1,5 +1,6 @@
 """A lab of three hosts, reached through real SSH and a real Ray cluster."""
 
+import contextlib
 import json
 import os
 import re
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.netlab import DRIVER_ADDRESS, NEEDS, NetLab
+from tests.cluster.netlab import DRIVER_ADDRESS, ENV, NEEDS, NetLab, run
 from tests.support import Lab, processes_of, sh, wait_for
 
 pytestmark = NEEDS
@@ -122,8 +123,9 @@ def test_a_two_firmware_sweep_with_one_host_unreachable(lab, net):
         command = [*net.driver.enter, sys.executable, "-c", ask]
         return subprocess.run(command, env={"HOME": str(lab.folder), **env}, capture_output=True, text=True)
 
-    assert int(client(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token).stdout) >= 2
-    refused = client(RAY_AUTH_MODE="disabled")
+    tls = {name: value for name, value in head.environ().items() if "TLS" in name}
+    assert int(client(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token, **tls).stdout) >= 2
+    refused = client(RAY_AUTH_MODE="disabled", **tls)
     assert refused.returncode
     assert "uthenticat" in refused.stderr
     lines = [" ".join(process.cmdline()) for process in processes_of(lab.state_dir)] + net.hosts[0].processes()
@@ -184,6 +186,77 @@ def test_a_dead_host_and_a_partition_cost_only_their_own_attempts(lab, net):
     assert starts.min() < attempts["h2"].ended_at.iloc[0] < starts.max()
     assert starts.min() < attempts["h1"].started_at.iloc[1] < starts.max()
     assert starts.diff().max().total_seconds() < 6
+
+
+FIREWALL = """table inet wall { chain input {
+    type filter hook input priority 0; policy drop
+    iif lo accept; ct state established,related accept; tcp dport { 22, 20000-20100 } accept
+}; }"""
+
+
+@pytest.mark.skipif(
+    not all(shutil.which(name, path=ENV["PATH"]) for name in ("nft", "tcpdump")), reason="needs nft and tcpdump"
+)
+@pytest.mark.parametrize("tls", [True, False])
+def test_behind_a_firewall_and_with_nothing_to_read_on_the_wire(lab, net, tls):
+    """Without TLS the capture does hold the output, which shows that it would."""
+    hosts, networks = net.hosts[:2], [net.driver, *(host.network for host in net.hosts[:2])]
+    holding_experiment(lab, net, hosts)
+    lab.write("w.sh", WORKLOAD + '    echo "the answer is $((6 * 7))"\n')
+    capture = [*net.driver.enter, "tcpdump", "-i", "switch", "-U", "-Z", "root", "-w", "-"]
+    with contextlib.ExitStack() as stack, (lab.folder / "capture").open("wb") as file:
+        for network in networks:
+            run(*network.enter, "nft", "-f", lab.write("wall.nft", FIREWALL + "\n"))
+            stack.callback(run, *network.enter, "nft", "flush", "ruleset")
+        tcpdump = stack.enter_context(subprocess.Popen(capture, env=ENV, stdout=file, stderr=subprocess.PIPE))
+        stack.callback(tcpdump.terminate)
+        assert b"listening" in tcpdump.stderr.readline()
+        driver = lab.start(
+            *RUN, "--set", "lab.ports=20000-20100", *["--set", "lab.tls=false"] * (not tls), prefix=net.driver.enter
+        )
+        wait_until_running(*hosts)
+        token = next(each for each in processes_of(lab.state_dir) if each.name() == "raylet").environ()[
+            "RAY_AUTH_TOKEN"
+        ]
+        for network in networks:
+            listening = subprocess.check_output([*network.enter, "ss", "-Hltun"], text=True, env=ENV)
+            ports = {int(line.split()[4].rpartition(":")[2]) for line in listening.splitlines()} - {22}
+            assert ports and ports <= set(range(20000, 20101))
+        for host in hosts:
+            (host.disk / "state/hold").unlink()
+        lab.finish(driver)
+    assert "the answer is 42" in (lab.run_folder / lab.table("cells").log[0]).read_text()
+    wire = (lab.folder / "capture").read_bytes()
+    assert (token.encode() in wire, b"the answer is 42" in wire) == (not tls, not tls)
+
+
+def test_a_power_cycle_on_the_drivers_machine_revives_a_dead_host_unless_it_is_shared(lab, net):
+    own, shared = hosts = net.hosts[:2]
+    holding_experiment(lab, net, hosts, timeouts={"silence": "4s", "lost": "36s"}, matrix={"n": [1]})
+    tree = json.loads((lab.folder / "e.yaml").read_text())
+    for entry in tree["lab"]["hosts"].values():
+        entry["commands"]["power_cycle"], entry["power_cycle_on"] = sh("echo {host} >> cycled"), "driver"
+        entry["ssh_options"] += ["-o", "ConnectTimeout=2"]
+    tree["lab"]["hosts"]["h2"] |= {
+        "devices": [{"id": name, "board": "n300"} for name in ("ours", "theirs")],
+        "only": "ours",
+    }
+    lab.write("e.yaml", json.dumps(tree))
+    driver = lab.start(*RUN, prefix=net.driver.enter)
+    wait_until_running(*hosts)
+    try:
+        for host in hosts:
+            host.lose_power()
+        lab.wait_for_file("cycled")
+        (own.disk / "state/hold").unlink()
+    finally:
+        own.boot()
+        try:
+            lab.finish(driver, 3)
+        finally:
+            shared.boot()
+    assert lab.lines("cycled") == ["h1"] and "h1 does not answer, so it was power-cycled" in lab.said()
+    assert lab.column("status", "host") == {"h1": "passed", "h2": "error"}
 
 
 def test_losing_the_head_and_then_the_driver_loses_nothing(lab, net):

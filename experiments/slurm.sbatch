@@ -1,0 +1,16 @@
+#!/bin/sh
+#SBATCH --job-name=gridsoak
+#SBATCH --nodes=2
+#SBATCH --exclusive
+#SBATCH --time=1:00:00
+#SBATCH --no-kill
+# Add your cluster's own options, such as --partition and --gpus-per-node. --no-kill lets the job outlive a node.
+#
+#   sbatch slurm.sbatch                        a new run, in runs/slurm-JOBID
+#   sbatch --nodelist=NODES slurm.sbatch RUN   goes on with that one
+#
+# With exec, Slurm's signals reach gridsoak, and the job has its exit code.
+if [ $# -eq 0 ]; then
+    exec gridsoak run slurm.yaml --slurm --out "runs/slurm-$SLURM_JOB_ID"
+fi
+exec gridsoak resume "$1" --slurm

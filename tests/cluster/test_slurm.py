@@ -1,0 +1,163 @@
+"""Runs inside jobs of a real Slurm."""
+
+import contextlib
+import json
+import sys
+
+import psutil
+import pytest
+
+from orchestrator.api import examples
+from orchestrator.model.status import Status
+from tests.cluster.slurmlab import NEEDS, NODES, Slurm
+from tests.report.runs import Try, boards, write_run
+from tests.support import processes_of, sh, shell_host, wait_for
+
+pytestmark = NEEDS
+# Cell 3 goes on for as long as the file `hold` is there. n2 has the fault.
+WORKLOAD = """
+    echo {host} $SLURMD_NODENAME {device} {n} >> FOLDER/starts; i=0
+    while echo Iteration $((i += 1)); [ {n} = 3 -a -e FOLDER/hold ]; do sleep 0.1; done
+    [ {host}{n} != n24 ]
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    slurm = Slurm(tmp_path_factory.mktemp("slurm"))
+    yield slurm
+    slurm.close()
+
+
+@pytest.fixture
+def slurm(cluster, lab):
+    yield cluster
+    cluster("scancel", "--user", "root")
+    for node in NODES:
+        cluster("scontrol", "update", f"NodeName={node}", "State=RESUME")
+    cluster.wait_until_idle()
+
+
+def report(lab, run):
+    return json.loads(lab("report", run, "--format", "json").stdout)
+
+
+def test_a_job_is_cancelled_resumes_in_another_and_drains_the_faulty_node(lab, slurm):
+    lab("init", "slurm")
+    workload = {"command": sh(WORKLOAD.replace("FOLDER", str(lab.folder))), "progress": r"Iteration (\d+)"}
+    on_finish = ["python3", "slurm-drain.py", "{run}"]
+    lab.write(
+        "slurm.yaml",
+        json.dumps(
+            {"matrix": {"workload": "w", "n": [1, 2, 3, 4]}, "workloads": {"w": workload}, "on_finish": on_finish}
+        ),
+    )
+    lab.write("hold", "")
+    job = slurm.submit(lab.folder, "slurm.sbatch")
+    run = f"runs/slurm-{job}"
+    wait_for(
+        lambda: (lab.folder / run / "devices.parquet").exists() and set(lab.table("devices", run).host) == set(NODES)
+    )
+    devices = len(lab.table("devices", run))
+    wait_for(lambda: sum(line.endswith(" 3") for line in lab.lines("starts")) == devices)
+    slurm("scancel", job)
+    slurm.wait_until_idle()
+    assert json.loads(lab("status", run, "--json").stdout)["state"] == "stopped"
+    statuses = lab.table("cells", run).groupby("n").status.agg(set).to_dict()
+    assert statuses == {"1": {"passed"}, "2": {"passed"}, "3": {"interrupted"}, "4": {"not_run"}}
+    assert "no Slurm job" in lab("resume", run, code=2).stderr
+
+    (lab.folder / "hold").unlink()
+    assert slurm.exit_code(slurm.submit(lab.folder, "slurm.sbatch", run)) == 1
+    attempts = lab.table("attempts", run)
+    assert len(attempts) == len(lab.lines("starts")) == 5 * devices and not attempts.host_lost.any()
+    assert all(line.split()[0] == line.split()[1] for line in lab.lines("starts"))
+    assert {(each["host"], each["verdict"]) for each in report(lab, run)["hosts"]} == {("n1", "pass"), ("n2", "fail")}
+    wait_for(lambda: slurm.states()["n1"] == "idle none")
+    assert slurm.states()["n2"].startswith(("drained gridsoak: ", "draining gridsoak: "))
+
+
+def with_cards(lab, script, commands=None, **keys):
+    hosts = {name: shell_host(f"{name}-card", commands=commands or {}) for name in (*NODES, "elsewhere")}
+    workload = {"command": sh(f"cd {lab.folder}; {script}"), "progress": r"Iteration (\d+)"}
+    lab.experiment(hosts=hosts, workloads={"w": workload}, **keys)
+
+
+RUN = "exec gridsoak run e.yaml --slurm --out run"
+NOTE_GPUS = 'echo {host} "[$(printenv CUDA_VISIBLE_DEVICES || echo all)]" >> gpus'
+GO_ON = "while echo Iteration $((i += 1)); [ -e hold-{host} ]; do sleep 0.2; done"
+
+
+def test_the_jobs_own_gpus_no_flash_and_a_stop_before_the_time_limit(lab, slurm):
+    commands = {"firmware": ["echo", "1.0"], "flash": ["touch", f"{lab.folder}/flashed"]}
+    with_cards(lab, f"{NOTE_GPUS}; {GO_ON}", commands=commands, matrix={"firmware": ["1.0", "2.0"]})
+    lab.write("hold-n2", "")
+    slurm.submit(lab.folder, "--nodelist=n2", "--gres=gpu:1", "--wrap", "sleep 1000")
+    job = slurm.submit(lab.folder, "--nodes=2", "--gres=gpu:1", "--time=1", "--wrap", f"{RUN} --flash")
+    assert slurm.exit_code(job) == 3
+    assert sorted(lab.lines("gpus")) == ["n1 [0]", "n2 [1]"] and not (lab.folder / "flashed").exists()
+    reasons = lab.table("cells").set_index(["host", "firmware"]).reason
+    assert "could cut it short" in reasons["n1", "2.0"] and "near its time limit" in reasons["n2", "1.0"]
+
+
+@pytest.mark.parametrize(("asked", "given"), [("--cpus-per-task=2", "[]"), ("--gpus=4", "[0,1]")])
+def test_gpus_as_the_job_asked_and_a_smaller_job_leaves_out_a_node(lab, slurm, asked, given):
+    with_cards(lab, f"{NOTE_GPUS}; {GO_ON}")
+    assert slurm.exit_code(slurm.submit(lab.folder, "--nodes=2", asked, "--wrap", RUN)) == 0
+    assert sorted(lab.lines("gpus")) == [f"n1 {given}", f"n2 {given}"]
+    if given == "[]":
+        slurm.exit_code(slurm.submit(lab.folder, "--nodelist=n2", "--wrap", "exec gridsoak rerun run --status any"))
+        assert lab.lines("gpus")[2:] == ["n2 []"] and "it is no node of this Slurm job" in " ".join(
+            lab.lines("job.out")
+        )
+
+
+def test_a_signal_to_every_process_blames_no_node(lab, slurm):
+    """As Slurm's cgroups end a job. Its plain tracking misses the guards."""
+    with_cards(lab, f"{NOTE_GPUS}; {GO_ON}")
+    lab.write("hold-n1", "")
+    lab.write("hold-n2", "")
+    job = slurm.submit(lab.folder, "--nodes=2", "--wrap", RUN)
+    wait_for(lambda: len(lab.lines("gpus")) == 2)
+    for process in reversed(processes_of(lab.state_dir)):
+        with contextlib.suppress(psutil.Error):
+            process.terminate()
+    assert slurm.exit_code(job) == 130
+    attempts = lab.table("attempts")
+    assert set(attempts.status) == {"interrupted"} and not attempts.host_lost.any()
+
+
+def test_a_node_that_dies_costs_only_its_own_cells(lab, slurm):
+    with_cards(lab, f"{NOTE_GPUS}; {GO_ON}", timeouts={"silence": "4s", "lost": "3s"})
+    lab.write("hold-n1", "")
+    lab.write("hold-n2", "")
+    slurm.submit(lab.folder, "--nodes=2", "--no-kill", "--wrap", RUN)
+    wait_for(lambda: len(lab.lines("gpus")) == 2)
+    try:
+        slurm.lose_power("n2")
+        wait_for(lambda: "n2-card is lost" in " ".join(lab.lines("job.out")))
+        (lab.folder / "hold-n1").unlink()
+        wait_for(lambda: "Results: run" in " ".join(lab.lines("job.out")))
+    finally:
+        slurm.boot("n2")
+    assert lab.column("status", "host", "attempts") == {"n1": "passed", "n2": "error"}
+    assert lab.column("host_lost", "host", "attempts") == {"n1": False, "n2": True}
+
+
+@pytest.mark.parametrize(
+    ("n1", "n2", "reason", "expected"),
+    [
+        (Status.ERROR, Status.HUNG, None, "gridsoak: n2-0: hung"),
+        (Status.PASSED, Status.HUNG, "NHC: fan", "NHC: fan"),
+        (Status.PASSED, Status.HUNG, "gridsoak: old", "gridsoak: n2-0: hung"),
+        (Status.HUNG, Status.HUNG, None, "none"),
+    ],
+)
+def test_what_is_drained(lab, slurm, n1, n2, reason, expected):
+    devices = [device for node in NODES for device in boards(node, 1, host=node)]
+    write_run(lab.run_folder, devices, lambda cell: Try({"n1": n1, "n2": n2}[cell.device.host], reason='a "b" $(c)'))
+    if reason:
+        slurm("scontrol", "update", "NodeName=n2", "State=DRAIN", f"Reason={reason}")
+    slurm(sys.executable, examples.FOLDER / "slurm-drain.py", "run", cwd=lab.folder)
+    states = slurm.states()
+    assert states["n1"] == "idle none" and states["n2"].split(" ", 1)[1].startswith(expected)
