@@ -19,7 +19,7 @@ from orchestrator.schedule.scheduler import Scheduler
 from orchestrator.schedule.state import Policy
 from tests.schedule import values
 
-SETTLE_S = 60  # a young attempt is asked more often
+SETTLE_S = 110  # a young attempt is asked more often
 GROWTH_ALLOWED = 1.1  # two runs of one size differ by about as much
 
 

@@ -22,7 +22,7 @@ from orchestrator.model.orders import Acquire, Flash, Order, PowerCycle, Stop
 ACTOR_START_LIMIT_S = 300  # many actors on few cores start one after another
 TIDY_LIMIT_S = 3
 # A call costs the hub a millisecond, so a long attempt is asked less often. An answer or a failure still comes at once.
-AGE_SHARE, MAX_WAIT_S = 0.1, 5.0
+AGE_SHARE, MAX_WAIT_S = 0.1, 10.0
 
 
 class Relay:
@@ -65,7 +65,7 @@ class Relay:
         if isinstance(order, Acquire | Flash | PowerCycle) and not (self._actor and self._actor[1].alive()):
             self._open()
         message: Order | None = order
-        began_s, longest_s = time.monotonic(), min(MAX_WAIT_S, self._silence_s / 6)
+        began_s, longest_s = time.monotonic(), min(MAX_WAIT_S, self._silence_s / 3)
         while True:
             wait_s = max(POLL_S, min(longest_s, AGE_SHARE * (time.monotonic() - began_s)))
             events, message = self._exchange(message, wait_s), None
