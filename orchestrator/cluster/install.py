@@ -7,98 +7,82 @@ import shlex
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from orchestrator.backends import candidates
-from orchestrator.cluster.identity import MARK, PACKAGES, ROOT, identity, own_files, plug_in_source, plug_ins_for
-from orchestrator.cluster.login import greet, marked
+from orchestrator.backends import AUTO, GROUP, candidates
+from orchestrator.cluster import receiver
+from orchestrator.cluster.identity import PACKAGES, ROOT, identity, own_files, plug_in_source, plug_ins_for
+from orchestrator.cluster.login import GREET_LIMIT_S, greet, run_here
 from orchestrator.cluster.messages import HostDown
-from orchestrator.cluster.ssh import Ssh
-from orchestrator.host.process.output import last_line
+from orchestrator.cluster.ssh import Ssh, in_home
 from orchestrator.model.experiment import Host
+from orchestrator.model.untrusted import plain_text
 
 HOST_NEEDS = ("ray", "nvidia-ml-py", "ruamel.yaml")
 _UNUSED = ("ray/jars/", "ray/dashboard/client/", "ray/cpp/")
-_LISTING = "gridsoak-packages.json"
+_BEGUN = "gridsoak-begins"  # what comes before it is a banner's or an rc file's
+_BEGIN = f"echo {_BEGUN}; echo {_BEGUN} >&2"
+_NOT_FOUND = 127
+_LINES_SHOWN = 8
+_OTHER_PYTHON = "or name another with `setup_python`."
+# For a Python of any age.
+_PROBE = f'import os, sys; print({receiver.ANSWER!r} + \'["%d.%d", "%s"]\' % (sys.version_info[:2] + os.uname()[4:]))'
 
-# Both run on the host, under the Python that is there.
-_PROBE = f"""
-import json, os, platform, sys
-listing = os.path.join(sys.argv[1], {_LISTING!r})
-print({MARK!r} + json.dumps(["%d.%d" % sys.version_info[:2], platform.machine(),
-                            json.load(open(listing)) if os.path.exists(listing) else None]))
-"""
-_UNPACK = f"""
-import os, shutil, sys, tarfile, venv
-folder, fresh, listing = sys.argv[1], sys.argv[2] == "fresh", sys.argv[3]
-if fresh:
-    if os.path.isdir(folder) and os.listdir(folder) and not os.path.exists(os.path.join(folder, "gridsoak")):
-        sys.exit(folder + " was not made by gridsoak. Choose another `folder`.")
-    venv.create(folder, clear=True, symlinks=True)
-    open(os.path.join(folder, "gridsoak"), "w").close()
-site = os.path.join(folder, "lib", "python%d.%d" % sys.version_info[:2], "site-packages")
-for package in sys.argv[4:]:
-    shutil.rmtree(os.path.join(site, package), ignore_errors=True)
-with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
-    archive.extraction_filter = getattr(tarfile, "tar_filter", None)
-    archive.extractall(site)
-open(os.path.join(folder, {_LISTING!r}), "w").write(listing)
-"""
+Done = subprocess.CompletedProcess[str]
 
 
 def install(host: Host, *, torch: bool) -> str:
     """Returns what was done. Raises HostDown."""
-    ours = identity()["Python"]
-    python = (
-        shlex.quote(host.setup_python.removeprefix("~/"))
-        if host.setup_python
-        else f"$(command -v python{ours} || echo python3)"
-    )
     login = Ssh(host)
-    venv = login.venv()
-    answer = marked(login.run(f"{python} -c {shlex.quote(_PROBE)} {venv}").stdout)
-    version, machine, installed = answer or ("none", None, None)
-    if version != ours:
-        raise HostDown(
-            f"it has Python {version}, and Ray needs the driver's {ours}. Install that, or set `setup_python`."
-        )
-    if machine != platform.machine():
-        raise HostDown(f"it is an {machine} machine, and the driver's packages are for {platform.machine()}.")
-
+    python = _base_python(login)
     entries = plug_ins_for(host.backend)
-    sources = [source for entry in entries if (source := plug_in_source(entry))]
     needed = [*HOST_NEEDS, *(entry.dist.name for entry in entries if entry.dist)]
     if torch and not host.stack.python:
         needed += [name for kind in candidates(host.backend) for name in kind.engine_needs]
-    packages = _with_requirements(needed)
-    listing = {"python": ours} | {name: package.version for name, package in sorted(packages.items())}
-    listing["plug-ins"] = " ".join(
-        f"{entry.name}={entry.value}" for entry in entries
-    )  # one that has gone must go there
-    fresh = not installed or not listing.items() <= ({"plug-ins": ""} | installed).items()
-    files = [(path, str(path.relative_to(ROOT))) for path in own_files()]
-    for source in sources:  # each time, like gridsoak's own: its code may change under one version
-        paths = (path for path in (source, *source.rglob("*")) if path.is_file() and path.suffix != ".pyc")
-        files += [(path, str(path.relative_to(source.parent))) for path in paths]
-    replaced = [*PACKAGES, *(source.name for source in sources)]
-    arguments = shlex.join(["fresh" if fresh else "keep", json.dumps(listing if fresh else installed), *replaced])
-    _send(
-        host,
-        f"{python} -c {shlex.quote(_UNPACK)} {venv} {arguments}",
-        [*files, *(_files_of(packages.values()) if fresh else ())],
-    )
+    # These go by their content, which may change under one version.
+    sources = {str(path.relative_to(ROOT)): path for path in own_files()}
+    trees = [source for entry in entries if (source := plug_in_source(entry))]
+    for tree in trees:
+        paths = (path for path in (tree, *tree.rglob("*")) if path.is_file() and path.suffix != ".pyc")
+        sources |= {str(path.relative_to(tree.parent)): path for path in paths}
+    _send(login, python, _with_requirements(needed), sources, [*PACKAGES, *(tree.name for tree in trees)])
 
-    loads = login.run(f"{venv}/bin/python -I -c 'import ray'")
+    loads = _run(login, f"""{login.python()}; "$python" -I -c 'import ray'""")
     if loads.returncode:
-        raise HostDown(f"the driver's Ray does not load there: {last_line(loads.stderr)}")
+        step = f"Install what it lacks, or remove {host.folder}/venv and run this again."
+        raise _failure("the driver's Ray does not load there", loads, step)
     greet(login, None)
     parts = [f"{part} {version}" for part, version in identity(host.backend).items() if part not in ("Python", "Ray")]
     return f"{', '.join(parts)} and Ray {identity()['Ray']} are in {host.folder}"
+
+
+def _base_python(login: Ssh) -> str:
+    """For a script, once it has proved to suit the driver's packages."""
+    ours, named = identity()["Python"], login.host.setup_python
+    python = f'"$(command -v python{ours} || echo python3)"'
+    if named:
+        python = in_home(named) if "/" in named else shlex.quote(named)
+    done = _run(login, f"{python} -E -c {shlex.quote(_PROBE)}")
+    if done.returncode == _NOT_FOUND:
+        raise _failure("no Python starts there", done, f"Install Python {ours}, {_OTHER_PYTHON}")
+    if done.returncode or not (answer := _answer(done.stdout)):
+        raise _failure("its Python does not work", done, f"Repair it, {_OTHER_PYTHON}")
+    version, machine = answer
+    if version != ours:
+        raise HostDown(f"it has Python {version}, and Ray needs the driver's {ours}. Install that, {_OTHER_PYTHON}")
+    if machine != platform.machine():
+        raise HostDown(
+            f"it is an {machine} machine, and the driver's packages are for {platform.machine()}. "
+            "Drive it from a machine of its own kind."
+        )
+    return python
 
 
 def _with_requirements(names: Iterable[str]) -> dict[str, metadata.Distribution]:
@@ -123,15 +107,77 @@ def _files_of(packages: Iterable[metadata.Distribution]) -> Iterator[tuple[Path,
                 yield path, str(file)
 
 
-def _send(host: Host, script: str, files: Iterable[tuple[Path, str]]) -> None:
-    with tempfile.TemporaryFile() as output:
-        with (
-            contextlib.suppress(BrokenPipeError),  # its own message says why
-            subprocess.Popen(Ssh(host).argv(script), stdin=subprocess.PIPE, stdout=output, stderr=output) as process,
-            tarfile.open(fileobj=process.stdin, mode="w|", dereference=True, bufsize=1 << 20) as archive,
-        ):
-            for path, name in files:
-                archive.add(path, name, recursive=False)
-        if process.wait():
-            output.seek(0)
-            raise HostDown(f"the copy failed: {last_line(output.read().decode(errors='replace'))}")
+def _send(
+    login: Ssh,
+    python: str,
+    packages: Mapping[str, metadata.Distribution],
+    sources: Mapping[str, Path],
+    trees: list[str],
+) -> None:
+    """Offers it all, and sends what the host asks for."""
+    offer = {
+        "packages": {
+            name: " ".join([each.version, *(f"{e.name}={e.value}" for e in each.entry_points.select(group=GROUP))])
+            for name, each in packages.items()
+        },
+        "sources": {name: receiver.digest(path) for name, path in sources.items()},
+        "trees": trees,
+        "group": GROUP,
+        "plug_ins": [canonicalize_name(entry.dist.name) for entry in plug_ins_for(AUTO) if entry.dist],
+    }
+    argv = login.argv(f"{_BEGIN}; {python} -I -c {shlex.quote(Path(receiver.__file__).read_text())} {login.venv()}")
+    with tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
+        assert process.stdin
+        assert process.stdout
+        answers = filter(None, (_answer(line.decode(errors="replace")) for line in process.stdout))
+        answer: dict[str, Any] = {}
+        with process:
+            with contextlib.suppress(BrokenPipeError), process.stdin as pipe:  # its own words say why
+                pipe.write(f"{json.dumps(offer)}\n".encode())
+                pipe.flush()
+                if "packages" in (answer := next(answers, {})):
+                    files = [*_files_of(packages[name] for name in answer["packages"])]
+                    files += [(sources[name], name) for name in answer["sources"]]
+                    pipe.write(b"%d\n" % len(files))
+                    with tarfile.open(fileobj=pipe, mode="w|", dereference=True, bufsize=1 << 20) as archive:
+                        for path, name in files:
+                            archive.add(path, name, recursive=False)
+            answer = next(answers, answer)
+        errors.seek(0)
+        done = Done(argv, process.returncode, "", errors.read().decode(errors="replace"))
+    if "refused" in answer:
+        raise HostDown(plain_text(answer["refused"]))
+    if "done" not in answer:
+        _check_login(login, done)
+        raise _failure("its Python failed during the copy", done, f"Repair it, {_OTHER_PYTHON}")
+
+
+def _run(login: Ssh, script: str) -> Done:
+    _check_login(login, done := run_here(login.argv(f"{_BEGIN}; {script}"), GREET_LIMIT_S))
+    return done
+
+
+def _check_login(login: Ssh, done: Done) -> None:
+    by_hand = shlex.join(["ssh", *login.host.ssh_options, "-o", "RemoteCommand=none", login.host.ssh or "", "echo ok"])
+    step = f"See that `{by_hand}` prints ok, and asks nothing."
+    try:
+        login.check(done)
+    except HostDown:
+        raise _failure("ssh failed", done, step) from None
+    if _BEGUN not in done.stderr + done.stdout:
+        raise _failure("its login does not run commands", done, step)
+
+
+def _answer(output: str) -> Any:
+    _, found, rest = output.rpartition(receiver.ANSWER)
+    return json.loads(rest.partition("\n")[0]) if found else None
+
+
+def _failure(what: str, done: Done, step: str) -> HostDown:
+    """With the host's own last words."""
+    said = "\n".join(output.rpartition(_BEGUN)[2] for output in (done.stdout, done.stderr))
+    lines = [line[:300] for line in plain_text(said).splitlines() if line.strip()]
+    words = textwrap.indent("\n".join(lines[-_LINES_SHOWN:]), "    ")
+    ending = f":\n{words}\n  " if words else ", and says nothing. "
+    return HostDown(f"{what} (exit code {done.returncode}){ending}{step}")
