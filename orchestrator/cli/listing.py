@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from pydantic_core import to_json
 from rich.table import Table
@@ -11,6 +12,7 @@ from rich.table import Table
 from orchestrator.api.lab import LabPlan
 from orchestrator.cli.estimates import search_ranges, search_sentences
 from orchestrator.cli.live import console
+from orchestrator.host.systemd import driver_warnings
 from orchestrator.model.cell import Cell
 from orchestrator.model.device import Device, Inventory
 from orchestrator.model.events import InventoryTaken, Unreachable
@@ -55,6 +57,18 @@ def _problems(inventories: Iterable[Inventory], unreachable: Iterable[Unreachabl
     return problems
 
 
+def _machine_warnings(inventories: Iterable[Inventory]) -> dict[str, str | None]:
+    """Each once, though several hosts may be this machine, with the first host that it is about."""
+    hosts: dict[str, str | None] = {}
+    for inventory in inventories:
+        hosts |= {warning: inventory.host for warning in inventory.warnings if warning not in hosts}
+    return hosts | {warning: None for warning in driver_warnings() if warning not in hosts}
+
+
+def _plan_warnings(plan: LabPlan) -> list[str]:
+    return [*plan.warnings, *_machine_warnings(host.inventory for host in plan.hosts)]
+
+
 def _warn(problems: Iterable[str]) -> None:
     for problem in problems:
         print(problem, file=sys.stderr)
@@ -63,7 +77,11 @@ def _warn(problems: Iterable[str]) -> None:
 def print_devices(found: Sequence[InventoryTaken | Unreachable], as_json: bool) -> None:
     inventories = [each.inventory for each in found if isinstance(each, InventoryTaken)]
     devices = [device for inventory in inventories for device in inventory.devices]
+    warnings = _machine_warnings(inventories)
     if as_json:
+        for warning, host in warnings.items() if devices else ():  # the list has no place for a host but its devices
+            first = next((index for index, device in enumerate(devices) if device.host == host), 0)
+            devices[first] = replace(devices[first], warnings=(*devices[first].warnings, warning))
         print(json.dumps([_device_json(device) for device in devices], indent=2))
     else:
         table = _table("host", "device", "board", "chips", "grid", "firmware", "driver", "back end")
@@ -75,6 +93,7 @@ def print_devices(found: Sequence[InventoryTaken | Unreachable], as_json: bool) 
         for device in (device for inventory in inventories for device in inventory.left_out):
             print(f"{device.id} on {device.host} is left out by `only`.")
     _warn(_problems(inventories, (each for each in found if isinstance(each, Unreachable))))
+    _warn(f"warning: {warning}" for warning in warnings)
 
 
 def _cells(plan: LabPlan) -> Iterator[Cell]:
@@ -127,7 +146,7 @@ def print_plan(plan: LabPlan) -> None:
     if made := sum(map(len, flashes.values())):
         out.print(f"{made} flash{'es' * (made != 1)}, made only with --flash. Without it, those cells are not run.")
     _warn(_problems((host.inventory for host in plan.hosts), plan.unreachable))
-    _warn(f"warning: {warning}" for warning in plan.warnings)
+    _warn(f"warning: {warning}" for warning in _plan_warnings(plan))
 
 
 def print_plan_json(plan: LabPlan) -> None:
@@ -137,7 +156,7 @@ def print_plan_json(plan: LabPlan) -> None:
         "devices": [_device_json(device) for host in plan.hosts for device in host.inventory.devices],
         "flashes": [{"host": host, "firmware": label} for host, labels in plan.flashes.items() for label in labels],
         "problems": problems,
-        "warnings": plan.warnings,
+        "warnings": _plan_warnings(plan),
         "search": search_ranges(plan.experiment, _cells(plan)) if plan.experiment.search else None,
     }
     cells = (  # a generator, so that a million of them are never held as dicts

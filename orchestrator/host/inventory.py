@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 from orchestrator.backends.base import BackendError
+from orchestrator.host import noexec, systemd
 from orchestrator.host.context import HostContext
 from orchestrator.host.health import DeviceHealth
 from orchestrator.host.leases import holder
@@ -17,6 +18,8 @@ from orchestrator.model.versions import known_version
 
 def take_inventory(context: HostContext) -> InventoryTaken | Unreachable:
     host = context.host
+    if refusal := noexec.refusal(context):
+        return Unreachable(host.name, refusal, bad_input=True)
     try:
         found = [replace(each, board=each.board.casefold()) for each in context.backend.discover()]
         hidden_by = context.backend.hidden_by()
@@ -32,7 +35,16 @@ def take_inventory(context: HostContext) -> InventoryTaken | Unreachable:
     if host.only is not None:  # a lost device counts as missing only if `only` names it
         devices, lost = [replace(each, warnings=(*each.warnings, *lost.values())) for each in devices], {}
     missing = (*lost.values(), *_missing(host, found))
-    return InventoryTaken(Inventory(host.name, tuple(devices), tuple(left_out), missing, tuple(lost), hidden_by))
+    return InventoryTaken(
+        Inventory(host.name, tuple(devices), tuple(left_out), missing, tuple(lost), hidden_by, _warnings(context))
+    )
+
+
+def _warnings(context: HostContext) -> tuple[str, ...]:
+    remote = context.assignment.remote
+    machine = f"host {context.host.name}" if remote else systemd.THIS_MACHINE
+    found = (systemd.logout_warning(remote=remote), systemd.ageing_warning(), noexec.warning(context))
+    return tuple(f"{machine}: {warning}" for warning in found if warning)
 
 
 def split_by_only(host: Host, found: list[Device]) -> tuple[list[Device], list[Device]]:

@@ -54,6 +54,7 @@ class Inventory:
     missing: tuple[str, ...] = ()  # what should be there and is not, a sentence each
     lost: tuple[str, ...] = ()  # names for the devices among those that the host itself knows it has lost
     hidden_by: str | None = None  # what kept further devices out of sight
+    warnings: tuple[str, ...] = ()  # about the machine itself, which each of them names
 
 
 @dataclass(frozen=True, slots=True)
