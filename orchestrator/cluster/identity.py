@@ -11,7 +11,7 @@ from pathlib import Path
 from orchestrator.backends import AUTO, plug_ins, source_of
 from orchestrator.model.release import VERSION
 
-MARK = "gridsoak: "  # a login may print anything before it
+MARK = "gridsoak-answers: "  # a login may print anything before it
 PACKAGES = ("gridsoak", "orchestrator", "workloads")
 PLUG_IN = "the back end "  # before its name, in an identity
 ROOT = Path(__file__).parents[2]

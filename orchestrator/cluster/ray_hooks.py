@@ -4,6 +4,8 @@
 """
 
 import inspect
+import shlex
+import subprocess
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -94,6 +96,7 @@ def install(ports: Sequence[int]) -> None:
         return start([*command, *flags * (command[0] == services.RAYLET_EXECUTABLE)], process_type, *args, **kwargs)
 
     services.start_ray_process = start_lean
+    subprocess.list2cmdline = shlex.join  # type: ignore[assignment]  # the raylet splits a command as sh would
 
 
 def start_head(ip: str, temp: str, **options: Any) -> Any:

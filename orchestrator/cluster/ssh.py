@@ -1,7 +1,7 @@
 """Hosts through the user's own OpenSSH: their config, agent and jump hosts, with host keys checked."""
 
-import re
 import os
+import re
 import shlex
 import subprocess
 import sys
