@@ -30,10 +30,10 @@ def blocks(text):
     return [(language, textwrap.dedent(code)) for _, language, code in found]
 
 
-def follow(lab, page):
+def follow(lab, page, heading=""):
     """Saves each block that begins with a file's name, and runs the others. Returns all that they printed."""
-    said = ""
-    for language, code in blocks(text_of(page)):
+    said, text = "", text_of(page)
+    for language, code in blocks(text.split(f"## {heading}\n")[1].split("\n## ")[0] if heading else text):
         if named := re.match(r"# (\S+\.\w+)\n", code):
             lab.write(named[1], code)
         elif language == "python":
@@ -68,12 +68,25 @@ def test_a_pages_examples(lab, page, words, times, monkeypatch):
     assert follow(lab, page).replace("cell passed", "cells passed").count(words) >= times
 
 
+@pytest.mark.parametrize(
+    ("heading", "answer"),
+    [
+        ("A hang study that grows", "safe up to 48 cores; shown with ff1 and lm_head"),
+        ("A shmoo", "Cells by mv (down) and mhz (across)"),
+        ("A bisection", "The first bad build on n300 is 19.11"),
+        ("Acceptance", "mixed fails"),
+    ],
+)
+def test_a_recipe(lab, heading, answer):
+    assert answer in " ".join(follow(lab, "recipes", heading).split())
+
+
 def test_the_nightly_job_is_green_until_something_is_new(lab, monkeypatch):
     def night():
         return subprocess.run(["sh", "nightly.sh"], cwd=lab.folder, check=False).returncode
 
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
-    follow(lab, "nightly")
+    follow(lab, "recipes", "A nightly job")
     assert (night(), night()) == (0, 0)
     assert 'skipped="3"' in "".join(lab.lines("junit.xml")) and 'status="hung"} 3' in "".join(
         lab.lines("gridsoak.prom")

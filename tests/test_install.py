@@ -1,6 +1,7 @@
 """The wheel, outside the checkout. It borrows its dependencies from this environment, so no network is needed."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -11,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from orchestrator.api import examples
 from orchestrator.model.release import VERSION
 from tests.support import ROOT, end_leftovers
 
@@ -38,6 +40,37 @@ def someone_who_is_not_root():
     if subprocess.run([*STRANGER, SYSTEM_PYTHON, "-c", f"import os; os.listdir({SITE!r})"]).returncode:
         return [], sys.executable  # no other user can read this environment
     return STRANGER, SYSTEM_PYTHON
+
+
+def test_a_git_url_gives_every_ready_experiment(home):
+    def call(*command):
+        return subprocess.run(command, cwd=home, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    shutil.copytree(
+        ROOT, source := home / "source", ignore=shutil.ignore_patterns(".*", "runs", "tests", "__pycache__")
+    )
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "all"]):
+        call(*git, *arguments)
+    call(*UV, "venv", "--python", sys.executable)
+    next(home.glob(".venv/lib/*/site-packages")).joinpath("borrowed.pth").write_text(SITE)
+    call(
+        ".venv/bin/python",
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-build-isolation",
+        "--ignore-installed",
+        f"git+{source.as_uri()}",
+    )
+    shutil.rmtree(source)
+    for name in examples.summaries():
+        if not (home / f"{name}.yaml").exists():
+            call(".venv/bin/gridsoak", "init", name)
+    assert {path.name for path in examples.FOLDER.glob("*.*")} <= {path.name for path in home.iterdir()}
+    assert "16 cells" in call(".venv/bin/gridsoak", "plan", "simulated-bisection.yaml")
 
 
 def test_the_wheel_runs_the_quickstart_under_uv(home):

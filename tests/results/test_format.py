@@ -38,6 +38,13 @@ def test_it_resumes_and_keeps_what_it_held(lab, old):
     assert (old / "journal.jsonl").read_bytes().startswith((KEPT / "journal.jsonl").read_bytes())
 
 
+def test_it_extends(lab, old):
+    lab("extend", "run", KEPT / "experiment.yaml", "--set", "matrix.grid=2x2", "-k", "2x2", "--flash", code=1)
+    assert lab.table("cells").query("grid == '2x2'").status.tolist() == ["passed"] * 4
+    assert len(lab.table("cells")) == 16
+    assert (old / "journal.jsonl").read_bytes().startswith((KEPT / "journal.jsonl").read_bytes())
+
+
 def test_a_newer_format_is_refused(old):
     journal = old / "journal.jsonl"
     journal.write_text(journal.read_text().replace('"format":1,', '"format":999,', 1))
