@@ -13,6 +13,7 @@ from orchestrator.analysis.rate_ratio import RATIO_COLUMNS, beyond_luck, exposur
 from orchestrator.analysis.speeds import device_speeds
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 
+ATTEMPTS = "cell.attempts"  # no axis has a dot in its name
 FAR_BEYOND = 10  # times all of A's exposure, for each of B's failures
 _FAILS, _PASSES = [*FAILED_CELL, Status.INFERRED_FAIL], [Status.PASSED, Status.INFERRED_PASS]
 
@@ -104,9 +105,9 @@ def _verdicts(cells: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     totals = ranked.assign(
         iterations=grouped["iterations_done"].transform("sum", min_count=1),
         failures=grouped["failures"].transform("sum"),
-        attempts=grouped["attempts"].transform("sum"),
     )
-    kept = ["cell_id", "status", "reason", "failures", "failed_at_iteration", "iterations", "attempts"]
+    totals[ATTEMPTS] = grouped["attempts"].transform("sum")
+    kept = ["cell_id", "status", "reason", "failures", "failed_at_iteration", "iterations", ATTEMPTS]
     return totals.drop_duplicates(keys)[[*keys, *kept]]
 
 

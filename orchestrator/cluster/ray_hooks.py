@@ -20,8 +20,7 @@ SETTINGS = {
     "RAY_event_stats": "0",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
-    "RAY_get_check_signal_interval_milliseconds": "60000",  # each of these wakes an idle hub
-    "RAY_report_worker_backlog_interval_ms": "60000",
+    "RAY_get_check_signal_interval_milliseconds": "60000",  # else each wait for an actor wakes the hub every second
 }
 CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # despite its name, 0 keeps Ray on loopback on Linux too
 GCS_PORT = "RAY_GCS_SERVER_PORT"

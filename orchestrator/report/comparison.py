@@ -9,7 +9,7 @@ from rich.console import Console
 
 from orchestrator import analysis
 from orchestrator.analysis.axes import Row, column_of, known_of, records
-from orchestrator.analysis.compare import Change
+from orchestrator.analysis.compare import ATTEMPTS, Change
 from orchestrator.analysis.rate_ratio import RATIO_COLUMNS
 from orchestrator.model.errors import ExitCode, InputError, suggest
 from orchestrator.model.plural import count
@@ -40,7 +40,7 @@ class Comparison:
 
     def having(self, change: Change) -> list[Row]:
         rows = records(self.cells[self.cells["change"] == change.value])
-        return [row | {"known_b": self.known.get(row["cell_id_b"])} for row in rows]
+        return [row | {"cell.known": self.known.get(row["cell_id_b"])} for row in rows]
 
     @property
     def news(self) -> "pd.Series[str]":
@@ -171,7 +171,7 @@ def _side(row: Row, side: str) -> str:
     status, at, done = (row[f"{name}_{side}"] for name in ("status", "failed_at_iteration", "iterations"))
     if status in FAILED_CELL:
         text = str(status) if at is None else f"{status} at iteration {at:,.0f}"
-        failures, attempts = row[f"failures_{side}"], row[f"attempts_{side}"]
+        failures, attempts = row[f"failures_{side}"], row[f"{ATTEMPTS}_{side}"]
         return text + f", {failures:,.0f} of {attempts:,.0f} attempts" * bool(attempts > 1)
     return f"passed {count(done, 'iteration')}" if status == "passed" and done else str(status)
 
@@ -191,7 +191,7 @@ def print_comparison(comparison: Comparison, console: Console, fail_on_slow: boo
             text += f": {one_line(row['reason_b'], MAX_REASON)} [{row['cell_id_b']}]"
         elif row["change"] == Change.UNDECIDED and row["by_chance"] is not None:
             text += f" (luck alone: {row['by_chance']:.0%})"
-        return text + f" (known: {one_line(row['known_b'], MAX_REASON)})" * bool(row["known_b"])
+        return text + f" (known: {one_line(row['cell.known'], MAX_REASON)})" * bool(row["cell.known"])
 
     def section(title: str, change: Change, footnote: str = "") -> Section:
         return Section(title, list(map(line, comparison.having(change))), footnote=footnote)

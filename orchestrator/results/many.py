@@ -111,7 +111,7 @@ def stack(runs: Sequence[Stored], name: str, without: Iterable[str] = (), place:
     axes = list(dict.fromkeys(axis for run in runs for axis in run.facts.experiment.further_axes))
     for column in frame.columns.intersection(["log", "artifacts"]).difference(axes):
         folders = pd.Series([f"{run.path}/" for run in runs]).take(places).set_axis(frame.index)
-        frame[column] = (folders + frame[column]).astype(frame[column].dtype)
+        frame[column] = frame[column].mask(frame[column].notna(), folders + frame[column])
     if "repeat" not in frame:
         return frame
     own = [

@@ -106,7 +106,7 @@ def test_the_users_own_names_win(verb, tmp_path):
     assert "All 8 cells passed" in verb("report", *runs).stdout
 
 
-@pytest.mark.parametrize("axis", ["time", "known", "run_id", "run", "rate_ratio", "known_b", "attempts_a"])
+@pytest.mark.parametrize("axis", ["time", "known", "run_id", "run", "rate_ratio", "attempts_a"])
 def test_an_axis_may_have_any_new_name(verb, tmp_path, axis):
     runs = write_nights(tmp_path, 2, script, axes={axis: ["a", "b"], **GRIDS})
     assert set(gridsoak.load(runs[1]).cells[axis]) == {"a", "b"}
