@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test lint bench lock
+.PHONY: run demo test test-sweeps test-cluster lint bench lock
 
 run: .venv/installed
 	$(BIN)/gridsoak run experiments/quickstart.yaml
@@ -10,12 +10,20 @@ run: .venv/installed
 demo: .venv/installed
 	$(BIN)/gridsoak run experiments/simulated-lab.yaml --flash; test $$? -eq 1
 
-test: lint
-	$(BIN)/pytest -n 3 --dist loadgroup
+PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
 
-# About 70 minutes on two cores, which should be otherwise idle. GNU parallel is compared where it is installed.
+test: lint
+	$(PYTEST) -m "not sweeps" --ignore tests/cluster
+
+test-sweeps: .venv/installed-dev
+	$(PYTEST) -m sweeps --ignore tests/cluster
+
+test-cluster: .venv/installed-dev
+	$(PYTEST) tests/cluster
+
+# Over an hour on two cores, which should be otherwise idle. GNU parallel is compared where it is installed.
 bench: .venv/installed-bench
-	status=0; for name in latency overhead scale report week trend search together gpu gpu_memory chaos; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	status=0; for name in latency overhead encryption scale report week trend search together gpu gpu_memory chaos; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

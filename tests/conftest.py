@@ -11,6 +11,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "lab" in item.fixturenames:
+            item.add_marker("sweeps")
+
+
 @pytest.fixture(autouse=True)
 def state_dir(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("state")

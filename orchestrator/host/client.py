@@ -76,8 +76,9 @@ class GuardClient:
         return progress.failure not in (None, before)
 
     def close(self) -> None:
-        self._connection.close()
-        os.close(self._wake_fd)
+        if not self._connection.closed:
+            self._connection.close()
+            os.close(self._wake_fd)
 
 
 def _add(events: list[Event], event: Event) -> None:

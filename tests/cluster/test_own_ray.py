@@ -20,7 +20,8 @@ from orchestrator.cluster import node
 services.ConsolePopen = None  # so that nothing can start
 Node = ray._private.node.Node
 {change}
-node.start(node.Setup(tempfile.gettempdir(), "token", None, None, None))
+with tempfile.TemporaryDirectory(dir="/tmp") as temp:
+    node.start(node.Setup(temp, "token", None, None, None))
 """
 
 
@@ -38,8 +39,7 @@ node.start(node.Setup(tempfile.gettempdir(), "token", None, None, None))
         ),
     ],
 )
-def test_a_ray_that_has_changed_is_refused(change, said, tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
+def test_a_ray_that_has_changed_is_refused(change, said, monkeypatch):
     monkeypatch.setenv(ray_hooks.CLUSTER_SWITCH, "0")
     done = subprocess.run([sys.executable, "-c", START.format(change=change)], capture_output=True, text=True)
     assert said in done.stderr.splitlines()[-1]
