@@ -8,7 +8,7 @@ import pandas as pd
 from orchestrator.analysis.axes import Row, group_numbers, records
 from orchestrator.analysis.rate_ratio import exposures, rate_ratios, strata_of
 
-FALSE_ALARMS = 0.03  # nights on which an unchanged lab has one, at most
+FALSE_ALARMS = 0.02  # nights on which an unchanged lab has one, at most
 _WINDOWS = (1, 3, 7)  # of a device's newest runs
 _PAST_RUNS = 60
 

@@ -18,7 +18,7 @@ from orchestrator.analysis.steps import Array, Step, episodes, find_steps
 # No axis has a dot in its name. ORDER counts the times, from 0. Values of another WORK are of another series.
 ORDER, WORK, _ALL = "trend.order", "trend.work", "trend.all"
 FAILURES = "failures"  # in place of a metric
-FALSE_ALARMS = 0.02  # nights on which an unchanged lab's speeds raise a new one, if their scatter is normal
+FALSE_ALARMS = 0.008  # nights on which an unchanged lab's speeds raise a new one, if their scatter is normal
 MAX_MEASUREMENTS = 2000  # of one series: its newest
 _POINTS_FOR_ALL = 3
 _BLIND = math.log(1.5)  # a series that could hide such a step is not called steady
@@ -97,9 +97,9 @@ class _Series:
         self._ends, self._lengths = np.cumsum(lengths), lengths
         self._pools = group_numbers(heads, [*pool_keys, _ALL]).to_numpy()
         self._of_pool: dict[Any, Any] = pd.Series(self._pools).groupby(self._pools).indices
-        kinds = heads.groupby(["device", _ALL])["metric"].transform("size") * heads.groupby("device")[_ALL].transform(
-            "nunique"
-        )
+        # A device's chance is shared among its series. One with many points has power to spare, and gets a third.
+        has_all = heads.groupby("device")[_ALL].transform("any")
+        kinds = heads.groupby(["device", _ALL])["metric"].transform("size") * np.where(has_all, 2 * 3, 1)
         self._judged = find_steps(
             self._values,
             self._orders,
