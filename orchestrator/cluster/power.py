@@ -30,6 +30,11 @@ class Power:
                 (self._held.add if isinstance(event, Acquired) else self._held.discard)(event.device)
                 (self._foreign.add if isinstance(event, Busy) else self._foreign.discard)(event.device)
 
+    def flash_ordered(self) -> None:
+        """A release whose answer was lost would still count as a lease."""
+        with self._lock:
+            self._held.clear()
+
     def revive(self, inventory: Inventory, spared: Collection[str]) -> str | None:
         """Called when a login has failed. Cycles the host, once, if that is due, and then says so.
 

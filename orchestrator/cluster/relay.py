@@ -64,6 +64,8 @@ class Relay:
         # Any other order counts on the lease that the guard held, which a new guard would not have.
         if isinstance(order, Acquire | Flash | PowerCycle) and not (self._actor and self._actor[1].alive()):
             self._open()
+        if isinstance(order, Flash):
+            self._host.power.flash_ordered()
         message: Order | None = order
         began_s, longest_s = time.monotonic(), min(MAX_WAIT_S, self._silence_s / 3)
         while True:
