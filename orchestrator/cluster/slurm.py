@@ -99,9 +99,7 @@ class Srun(Login):
             return False
 
     def _node(self, format: str) -> str:
-        said = _ask("sinfo", "--noheader", "--all", "--Node", "--nodes", self.host.name, "--format", format).split(
-            "\n"
-        )[0]
-        if not said.strip():
+        said = _ask("sinfo", "--noheader", "--all", "--Node", "--nodes", self.host.name, "--format", format)
+        if not (first := said.partition("\n")[0].strip()):
             raise HostDown("`sinfo` does not list it")
-        return said.strip()
+        return first

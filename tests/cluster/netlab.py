@@ -59,6 +59,15 @@ class Network:
         self._holder.communicate()
 
 
+def new_switch():
+    """The driver's network, with a bridge that hosts plug into."""
+    network = Network()
+    network.ip("link add switch type bridge")
+    network.ip(f"address add {DRIVER_ADDRESS}/24 dev switch")
+    network.ip("link set switch up")
+    return network
+
+
 class Host:
     def __init__(self, lab, number):
         self.name, self.address = f"h{number}", f"10.77.0.{number}"
@@ -113,10 +122,7 @@ class Host:
 
 class NetLab:
     def __init__(self, folder):
-        self.folder, self.driver = folder, Network()
-        self.driver.ip("link add switch type bridge")
-        self.driver.ip(f"address add {DRIVER_ADDRESS}/24 dev switch")
-        self.driver.ip("link set switch up")
+        self.folder, self.driver = folder, new_switch()
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key")
         self.hosts = [Host(self, number) for number in (1, 2, 3)]
         known = [f"{host.address} {(host.disk / 'key.pub').read_text()}" for host in self.hosts]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.netlab import DRIVER_ADDRESS, ENV, Network
+from tests.cluster.netlab import DRIVER_ADDRESS, ENV, Network, new_switch
 from tests.support import wait_for
 
 NEEDS = [
@@ -50,10 +50,7 @@ BOOT = 'hostname "$1"; mount --bind "$2" /etc/hosts; shift 2; "$@" & wait'
 
 class Slurm:
     def __init__(self, folder):
-        self.folder, self.head = folder, Network()
-        self.head.ip("link add switch type bridge")
-        self.head.ip(f"address add {DRIVER_ADDRESS}/24 dev switch")
-        self.head.ip("link set switch up")
+        self.folder, self.head = folder, new_switch()
         (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, head=DRIVER_ADDRESS))
         (folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")  # no GPU is opened
         (folder / "hosts").write_text(f"127.0.0.1 localhost\n{DRIVER_ADDRESS} head\n10.77.0.1 n1\n10.77.0.2 n2\n")
