@@ -15,6 +15,7 @@ PAGE = "report.html"
 PERIOD_S = 3.0
 SHARE = 0.02  # of a core at most,
 CREDIT_S = 2.0  # beyond this much, which lets a small run follow a burst of results
+SMALL_CELLS = 1000  # a larger run's page would use the credit up at once, and hold up its devices meanwhile
 _FIRST = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark"><meta http-equiv="refresh" content="3">
@@ -46,7 +47,8 @@ class LivePage:
                 if self._history.updated_at == updated_at and not self._failed:  # else it changed while it was read
                     self._failed = True
                     self._log(f"{PAGE} could not be brought up to date\n{traceback.format_exc()}")
-        self._credit_s = min(CREDIT_S, self._credit_s + SHARE * (now_s - self._credited_s))
+        most_s = CREDIT_S if len(self._history.cells) <= SMALL_CELLS else 0.0
+        self._credit_s = min(most_s, self._credit_s + SHARE * (now_s - self._credited_s))
         self._credit_s -= time.thread_time() - began_s
         self._credited_s, self._waited = now_s, True
         return max(PERIOD_S, -self._credit_s / SHARE)

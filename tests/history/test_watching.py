@@ -67,6 +67,15 @@ def test_the_page_keeps_to_its_share_and_cannot_cost_the_run(tmp_path, monkeypat
     assert (tmp_path / page.PAGE).read_text() == "page" and len(logged) == 1
 
 
+@pytest.mark.parametrize(("small_cells", "wait_s"), [(1000, page.PERIOD_S), (0, 1 / page.SHARE)])
+def test_only_a_small_run_draws_its_page_on_credit(tmp_path, monkeypatch, small_cells, wait_s):
+    write_run(tmp_path, boards("b", 1))
+    cpu_s = iter([0.0, 1.0])
+    monkeypatch.setattr(page, "time", type("Clock", (), {"monotonic": lambda: 0.0, "thread_time": lambda: next(cpu_s)}))
+    monkeypatch.setattr(page, "SMALL_CELLS", small_cells)
+    assert page.LivePage(tmp_path, read_history(tmp_path), str, print).refresh() == wait_s
+
+
 def test_the_duration_leaves_out_idle_time(tmp_path):
     write_run(tmp_path, boards("b", 1))
     history = History(read_history(tmp_path).created, 0)
