@@ -6,8 +6,8 @@
 #SBATCH --no-kill
 # Add your cluster's own options, such as --partition and --gpus-per-node. --no-kill lets the job outlive a node.
 #
-#   sbatch slurm.sbatch                        a new run, in runs/slurm-JOBID
-#   sbatch --nodelist=NODES slurm.sbatch RUN   goes on with that one
+#   sbatch slurm.sbatch                                  a new run, in runs/slurm-JOBID
+#   sbatch --nodes=N --nodelist=NODES slurm.sbatch RUN   goes on with that one. Leave out drained nodes
 #
 # With exec, Slurm's signals reach gridsoak, and the job has its exit code.
 if [ $# -eq 0 ]; then

@@ -45,3 +45,9 @@ def test_init_brings_the_lab_file_along_and_overwrites_nothing(lab):
     assert "there already" in lab("init", "tenstorrent-grid-sweep", code=2).stderr
     assert "Did you mean 'quickstart'" in lab("init", "quickstrat", code=2).stderr
     assert all(name in lab("init", "list").stdout for name in ("quickstart", "gpu-health"))
+
+
+@pytest.mark.parametrize("name", ["quickstart", "simulated-delivery"])
+def test_the_next_step_that_init_names_works(lab, name):
+    step = lab("init", name).stdout.partition("Next: gridsoak ")[2]
+    assert "device" in lab(*step.split()).stdout

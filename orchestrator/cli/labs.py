@@ -25,7 +25,8 @@ def init(example: Annotated[str, typer.Argument(help="A ready experiment, or 'li
         return
     written = examples.copy(example, Path())
     job = next((path for path in written if path.suffix == ".sbatch"), None)
-    step = f"sbatch {job}" if job else f"gridsoak plan {shlex.quote(str(written[0]))}"
+    verb = "devices --lab" if "\nhosts:" in written[0].read_text("utf-8") else "plan"
+    step = f"sbatch {job}" if job else f"gridsoak {verb} {shlex.quote(str(written[0]))}"
     print(f"Wrote {' and '.join(map(str, written))}. Next: {step}")
 
 

@@ -66,7 +66,9 @@ def _machine_warnings(inventories: Iterable[Inventory]) -> dict[str, str | None]
 
 
 def _plan_warnings(plan: LabPlan) -> list[str]:
-    return [*plan.warnings, *_machine_warnings(host.inventory for host in plan.hosts)]
+    refused = plan.experiment.lab.slurm and any(plan.flashes.values())
+    flashes = ["every flash is refused inside a Slurm job. Flash outside it, and then resume"] if refused else []
+    return [*plan.warnings, *flashes, *_machine_warnings(host.inventory for host in plan.hosts)]
 
 
 def _warn(problems: Iterable[str]) -> None:

@@ -135,7 +135,7 @@ def picture(snapshot: Snapshot, height: int) -> RenderableType:
 
 def _row(now: DeviceNow) -> list[RenderableType]:
     running = now.iterations is not None
-    bar = ProgressBar(now.iterations, now.done or 0) if running else Text()
+    bar = ProgressBar(1, now.share) if running else Text()
     count = "" if now.done is None else f"{now.done:,}"
     activity = Text(now.activity, "" if running else "dim")
     return [Text(now.host), Text(now.device), Text(now.board), activity, bar, count, f"{now.cells_left:,}"]

@@ -26,6 +26,8 @@ _NOT_FOR_A_STEP = re.compile(
 def allocated_nodes() -> list[str]:
     if not (nodes := os.getenv("SLURM_JOB_NODELIST")) or not os.getenv("SLURM_JOB_ID"):
         raise InputError("the hosts are Slurm's, and this is in no Slurm job. Start it with sbatch, or inside salloc.")
+    if (task := os.getenv("SLURM_PROCID", "0")) != "0":
+        raise InputError(f"this is task {task} of srun, and one driver serves all nodes. Start gridsoak without srun.")
     return _ask_or_refuse("scontrol", "show", "hostnames", nodes).split()
 
 

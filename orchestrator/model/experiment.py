@@ -9,6 +9,7 @@ from typing import Any, Literal
 from orchestrator.model.grid import Grid
 from orchestrator.model.status import FAILURES, INFERRED, Status
 from orchestrator.model.versions import Condition, same_firmware
+from orchestrator.workloads import units
 
 Better = Literal["higher", "lower", "none"]  # "none": not a speed, so never ranked against peers
 Direction = Literal["low", "high"]  # the end of an axis that is the harder one
@@ -140,6 +141,11 @@ class Workload:
     def timed(self) -> bool:
         """Only its `duration` ends it."""
         return self.iterations >= ENDLESS
+
+    def duration_at(self, point: Mapping[str, str]) -> float | None:
+        """In seconds. A built-in's may be an axis."""
+        text = (self.params | dict(point)).get("duration") if self.builtin else None
+        return units.parse_duration_s(text) if text else self.duration_s
 
     @property
     def short_iterations(self) -> int | None:

@@ -23,6 +23,7 @@ class DeviceNow:
     done: int | None = None
     iterations: int | None = None  # None unless an attempt runs
     cells_left: int = 0
+    share: float = 0  # of the running attempt that is done, by its iterations or its duration
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class Sweep:
             budget,
             RunSearch(history, coarse_first=budget.limit_s is not None, may_run=to_run.may_search),
         )
-        self._pace = Pace(created.experiment.name, time.monotonic())
+        self._pace = Pace(created.experiment, time.monotonic())
         self._awaited: set[str] = set()  # hosts that have neither connected nor failed yet
         self._reconnect_s: dict[str, float] = {}
         self._handed_over: set[str] = set()
@@ -171,7 +171,8 @@ class Sweep:
                     self._recorder.fault_log(f"{event.device}: {event.reason}\n{event.log}")
                 busy = isinstance(event, events.Busy)
                 what = f"busy, held by {event.holder}" if isinstance(event, events.Busy) else f"lost: {event.reason}"
-                self._observer.notice(f"{event.device} is {what}. {'Waiting for it' if busy else 'Trying again'}.")
+                if not self._interrupted:  # a job's end takes every worker, and nothing is tried again
+                    self._observer.notice(f"{event.device} is {what}. {'Waiting for it' if busy else 'Trying again'}.")
 
     def _keep_artifacts(self, found: events.Artifacts) -> None:
         entry = self._history.cells.get(found.cell_id)
@@ -198,7 +199,7 @@ class Sweep:
                 self._attempt_ended(output, log)
             else:
                 self._recorder.record(output)
-                if (notice := describe(output)) and not self._repeats(output, notice):
+                if (notice := describe(output, self._history)) and not self._repeats(output, notice):
                     self._observer.notice(notice)
         for question in questions:
             decision, inferred = self._search.decide(

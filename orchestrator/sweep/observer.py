@@ -1,16 +1,20 @@
 """What a driver tells whoever watches it, and the picture of its devices that goes with that."""
 
+import math
 import sys
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.model import records
 from orchestrator.model.cell import Cell, Outcome
+from orchestrator.model.experiment import Experiment
 from orchestrator.model.plural import count
 from orchestrator.model.status import Status
 from orchestrator.model.untrusted import plain_text
+from orchestrator.results.history import History
 from orchestrator.results.live import DeviceNow, Snapshot
 from orchestrator.schedule.state import Phase, Slot
 
@@ -70,7 +74,7 @@ class Contained(Observer):
             self.log(f"{said}\n{traceback.format_exc()}")
 
 
-def describe(record: records.Record) -> str | None:
+def describe(record: records.Record, history: History) -> str | None:
     """The line to print for a record, if any."""
     match record:
         case records.DeviceChecked(fault=str(fault)):
@@ -78,7 +82,9 @@ def describe(record: records.Record) -> str | None:
         case records.DeviceQuarantined():
             return f"{record.device} is in quarantine: {record.reason}"
         case records.CellsSkipped(status=Status.NOT_RUN):
-            return f"{count(len(record.cell_ids), 'cell')} not run: {record.reason}"
+            devices = {history.cells[each].cell.device.id for each in record.cell_ids}
+            where = min(devices) if len(devices) == 1 else count(len(devices), "device")
+            return f"{count(len(record.cell_ids), 'cell')} not run on {where}: {record.reason}"
         case records.HostUnreachable():
             return f"host {record.host} is not reached: {record.reason}"
         case records.FlashStarted():
@@ -93,8 +99,8 @@ def describe(record: records.Record) -> str | None:
 class Pace:
     """Counts attempts, and guesses the time left from each device's own so far."""
 
-    def __init__(self, name: str, now_s: float) -> None:
-        self._name, self._began_s = name, now_s
+    def __init__(self, experiment: Experiment, now_s: float) -> None:
+        self._name, self._workloads, self._began_s = experiment.name, experiment.workloads, now_s
         self._counts: Counter[str] = Counter()
         self._launched_s: dict[str, float] = {}
         self._spent_s: dict[str, float] = defaultdict(float)
@@ -110,7 +116,7 @@ class Pace:
             self._attempts[device] += 1
 
     def snapshot(self, slots: Mapping[str, Slot], awaited: Iterable[str], now_s: float) -> Snapshot:
-        devices = [_device_now(slot) for slot in slots.values()]
+        devices = [replace(_device_now(slot), share=self._share(slot, now_s)) for slot in slots.values()]
         guesses = [self._left_s(device, now_s) for device in devices if device.cells_left]
         left_s = max((guess for guess in guesses if guess is not None), default=None)
         simulated = any(slot.device.simulated for slot in slots.values())
@@ -118,8 +124,16 @@ class Pace:
             self._name, simulated, now_s - self._began_s, left_s, dict(self._counts), devices, sorted(awaited)
         )
 
+    def _share(self, slot: Slot, now_s: float) -> float:
+        if not (task := slot.running):
+            return 0
+        workload = self._workloads[task.cell.workload]
+        counted = 0 if workload.timed else (slot.done or 0) / task.iterations
+        duration_s = workload.duration_at(task.cell.point) or math.inf
+        return min(1, max(counted, (now_s - self._launched_s.get(slot.device.id, now_s)) / duration_s))
+
     def _left_s(self, now: DeviceNow, now_s: float) -> float | None:
-        share = min(1, now.done / now.iterations) if now.done and now.iterations else 0
+        share = now.share
         if attempts := self._attempts[now.device]:
             return (now.cells_left - share) * self._spent_s[now.device] / attempts
         if share > 0:

@@ -96,6 +96,7 @@ def test_the_jobs_own_gpus_no_flash_and_a_stop_before_the_time_limit(lab, slurm)
     job = slurm.submit(lab.folder, "--nodes=2", "--gres=gpu:1", "--time=1", "--wrap", f"{RUN} --flash")
     assert slurm.exit_code(job) == 3
     assert sorted(lab.lines("gpus")) == ["n1 [0]", "n2 [1]"] and not (lab.folder / "flashed").exists()
+    assert "1 cell not run on n1-card" in " ".join(lab.lines("job.out"))
     reasons = lab.table("cells").set_index(["host", "firmware"]).reason
     assert "could cut it short" in reasons["n1", "2.0"] and "near its time limit" in reasons["n2", "1.0"]
 
@@ -125,6 +126,14 @@ def test_a_signal_to_every_process_blames_no_node(lab, slurm):
     assert slurm.exit_code(job) == 130
     attempts = lab.table("attempts")
     assert set(attempts.status) == {"interrupted"} and not attempts.host_lost.any()
+    assert "Trying again" not in "".join(lab.lines("job.out")).partition("stopping at once")[2]
+
+
+def test_under_srun_one_task_plans_and_warns_of_the_flash(lab, slurm):
+    with_cards(lab, "true", commands={"firmware": ["echo", "1.0"], "flash": ["true"]}, matrix={"firmware": "2.0"})
+    slurm.exit_code(slurm.submit(lab.folder, "--nodes=2", "--wrap", "srun gridsoak plan e.yaml --slurm"))
+    said = " ".join(lab.lines("job.out"))
+    assert said.count("without srun") == said.count("every flash is refused") == 1
 
 
 def test_a_node_that_dies_costs_only_its_own_cells(lab, slurm):

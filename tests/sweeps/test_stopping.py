@@ -1,5 +1,6 @@
 """Ctrl-C, `stop`, --detach, and sharing a host with other runs."""
 
+import json
 import os
 import signal
 
@@ -127,3 +128,14 @@ def is_guard(process):
 def is_actor(process, driver):
     """By descent: Ray overwrites an actor's environment with its title."""
     return process.name().startswith("ray::Device") and psutil.Process(driver.pid) in process.parents()
+
+
+def test_the_time_left_of_a_timed_cell_follows_its_duration(lab):
+    workload = {"command": sh("while echo Iteration $((i += 1)); do sleep 0.1; done"), "progress": r"Iteration (\d+)"}
+    lab.experiment(workloads={"w": workload | {"duration": "1h"}}, repeats=2)
+    driver = lab.start()
+    wait_for((lab.folder / "run/devices.parquet").exists)
+    left_s = wait_for(lambda: json.loads(lab("status", "run", "--json").stdout)["left_s"])
+    lab("stop", "run", "--now")
+    lab.finish(driver, 130)
+    assert 6900 < left_s <= 7200

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.model.cell import Cell
-from orchestrator.model.experiment import Experiment, Workload
+from orchestrator.model.experiment import Experiment
 from orchestrator.planning.search.evidence import Known, Step
 from orchestrator.planning.search.strategy import Search, ranks
-from orchestrator.workloads import units
 
 EDGES = (-1, 0.2, 0.4, 0.6, 0.8, 2)  # shares of the way from the easiest corner to the hardest: all fail, to none
 MAX_PLAYED_CELLS = 20_000  # of one device. Beyond that, only the first and last edge are played
@@ -60,7 +59,7 @@ def costs(experiment: Experiment, cells: Sequence[Cell]) -> Iterator[Cost]:
 def cost_of(experiment: Experiment, steps: Sequence[Step], failures: int = 0) -> Cost:
     """A step that fails counts at its whole length."""
     pairs = [(step, experiment.workloads[step.cell.workload]) for step in steps]
-    times = [_seconds(step, workload) for step, workload in pairs]
+    times = [workload.duration_at(step.cell.point) for step, workload in pairs]
     return Cost(
         cells=len({step.cell.id for step in steps}),
         in_full=sum(not step.short for step in steps),
@@ -69,8 +68,3 @@ def cost_of(experiment: Experiment, steps: Sequence[Step], failures: int = 0) ->
         seconds=None if None in times else sum(filter(None, times)),
         builds=len({step.cell.firmware for step in steps} - {None}),
     )
-
-
-def _seconds(step: Step, workload: Workload) -> float | None:
-    text = (workload.params | dict(step.cell.point)).get("duration") if workload.builtin else None
-    return units.parse_duration_s(text) if text else workload.duration_s
