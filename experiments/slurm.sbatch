@@ -4,7 +4,9 @@
 #SBATCH --exclusive
 #SBATCH --time=1:00:00
 #SBATCH --no-kill
+#SBATCH --no-requeue
 # Add your cluster's own options, such as --partition and --gpus-per-node. --no-kill lets the job outlive a node.
+# A requeued job could land on other nodes, so after a preemption, resume by hand.
 #
 #   sbatch slurm.sbatch                                  a new run, in runs/slurm-JOBID
 #   sbatch --nodes=N --nodelist=NODES slurm.sbatch RUN   goes on with that one. Leave out drained nodes

@@ -67,7 +67,7 @@ def _machine_warnings(inventories: Iterable[Inventory]) -> dict[str, str | None]
 
 def _plan_warnings(plan: LabPlan) -> list[str]:
     refused = plan.experiment.lab.slurm and any(plan.flashes.values())
-    flashes = ["every flash is refused inside a Slurm job. Flash outside it, and then resume"] if refused else []
+    flashes = ["every flash is refused inside a Slurm job. Flash by hand before the job"] if refused else []
     return [*plan.warnings, *flashes, *_machine_warnings(host.inventory for host in plan.hosts)]
 
 

@@ -15,6 +15,8 @@ from orchestrator.model.errors import InputError
 from orchestrator.model.experiment import Host
 
 SPARE_SHARE, MAX_SPARE_S = 0.25, 120.0  # of the job's time, for the report and `on_finish`
+_ENDED = ("COMPLETING", "COMPLETED", "CANCELLED", "TIMEOUT", "PREEMPTED", "FAILED", "NODE_FAIL", "DEADLINE")
+_NO_ANSWER = re.compile(r"launch .*failed.*: (Communication connection failure|Socket timed out)")
 # srun would read these as its own options, or hand the first node's GPUs on to the others.
 _NOT_FOR_A_STEP = re.compile(
     r"SLURM_(NTASKS|NPROCS|NNODES|TASKS_PER|CPUS_PER|GPUS|GRES|GPU_BIND|TRES_|CPU_BIND|DISTRIBUTION"
@@ -37,6 +39,15 @@ def usable_time_s() -> float:
         return math.inf
     left_s = sum(int(amount or 0) * size for amount, size in zip(match.groups(), (86_400, 3600, 60, 1), strict=True))
     return max(1.0, left_s - min(MAX_SPARE_S, SPARE_SHARE * left_s))
+
+
+def job_has_ended() -> bool:
+    """salloc does not signal its command then. A controller that does not answer proves nothing."""
+    try:
+        state = _ask("squeue", "--noheader", "--states=all", "--jobs", os.environ["SLURM_JOB_ID"], "--format", "%T")
+    except HostDown as down:
+        return "Invalid job id" in str(down)
+    return state.strip() in _ENDED
 
 
 def _ask(*argv: str) -> str:
@@ -75,7 +86,7 @@ class Srun(Login):
         for nodes, rest in re.findall(r"(?m)^\s+Nodes=(\S+) CPU_IDs=(.*)", details):
             if self.host.name in _ask("scontrol", "show", "hostnames", nodes).split():
                 return sum(map(int, re.findall(r"\bgpu(?::[^:(,]+)?:(\d+)\(", rest)))
-        raise HostDown("it is no node of this Slurm job. Ask for it with --nodelist")
+        raise HostDown("it is no node of this Slurm job: it has gone down, or --nodelist did not ask for it")
 
     def _hide_gpus(self) -> str:
         """Unless Slurm hands out none there, and the job has the whole node."""
@@ -96,7 +107,10 @@ class Srun(Login):
     def is_down(self) -> bool:
         """A job that is cancelled ends its steps too, and that is no fault of the node."""
         try:
-            return bool(re.search(r"down|\*", self._node("%T")))
+            if re.search(r"down|\*", self._node("%T")):
+                return True
+            tried = run_here(self.argv("true"), GREET_LIMIT_S, self.environ)  # Slurm itself notices after minutes
+            return bool(_NO_ANSWER.search(tried.stderr))
         except HostDown:
             return False
 

@@ -28,7 +28,7 @@ _PER_HOST = {"host", "bundle", "firmware"}
 def flash(context: HostContext, device: Device, label: str) -> Flashed:
     """Raises Held, or BackendError for a refusal. Nothing has been written then."""
     if job := os.getenv("SLURM_JOB_ID"):  # a time limit, a preemption or scancel ends all that a job has started
-        raise BackendError(f"the end of Slurm job {job} could cut it short. Flash outside any job, and then resume")
+        raise BackendError(f"the end of Slurm job {job} could cut it short. Flash by hand, and resume in a new job")
     with _whole_host(context, "a flash by run") as (devices, lease, notes), context.scratch.in_use() as files_fd:
         context.label = label
         programs, sha256 = _prepare(context, devices, label)

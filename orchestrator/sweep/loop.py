@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from orchestrator.cluster.client import Cluster
 from orchestrator.cluster.contact import Contact
+from orchestrator.cluster.slurm import job_has_ended
 from orchestrator.model import events, records
 from orchestrator.model.device import Inventory
 from orchestrator.model.errors import ClusterError, GridsoakError, InputError, ResultsError, own_fault
@@ -128,6 +129,9 @@ class Sweep:
             while heeded < len(interrupts):
                 heeded += 1
                 self._stop(live.StopRequest(now=heeded > 1 or (in_a_job and interrupts[0] == signal.SIGTERM)))
+            lost = any(isinstance(event, events.Lost | events.Unreachable) for event in arrived)
+            if in_a_job and lost and self._leave_at_s == float("inf") and job_has_ended():
+                self._stop(live.StopRequest(now=True))
             for event in arrived:
                 self._handle(event)
             if time.monotonic() >= tick_s + self._period_s(TICK_S):

@@ -62,7 +62,8 @@ class Network:
 def new_switch():
     """The driver's network, with a bridge that hosts plug into."""
     network = Network()
-    network.ip("link add switch type bridge")
+    # A bridge would borrow a host's address, and cut the others off when that one is unplugged.
+    network.ip("link add switch address 02:00:00:00:00:01 type bridge")
     network.ip(f"address add {DRIVER_ADDRESS}/24 dev switch")
     network.ip("link set switch up")
     return network

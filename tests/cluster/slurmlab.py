@@ -37,7 +37,6 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 MailProg=/bin/true
-SlurmdTimeout=15
 ReturnToService=2
 GresTypes=gpu
 NodeName=n1 NodeAddr=10.77.0.1 CPUs=2 Gres=gpu:2

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -60,6 +61,7 @@ def test_a_job_is_cancelled_resumes_in_another_and_drains_the_faulty_node(lab, s
     )
     devices = len(lab.table("devices", run))
     wait_for(lambda: sum(line.endswith(" 3") for line in lab.lines("starts")) == devices)
+    assert "Requeue=0" in slurm("scontrol", "show", "job", job).stdout
     slurm("scancel", job)
     slurm.wait_until_idle()
     assert json.loads(lab("status", run, "--json").stdout)["state"] == "stopped"
@@ -127,6 +129,20 @@ def test_a_signal_to_every_process_blames_no_node(lab, slurm):
     attempts = lab.table("attempts")
     assert set(attempts.status) == {"interrupted"} and not attempts.host_lost.any()
     assert "Trying again" not in "".join(lab.lines("job.out")).partition("stopping at once")[2]
+
+
+def test_a_job_that_is_cancelled_under_salloc_ends_its_driver(lab, slurm):
+    """That driver gets no signal."""
+    with_cards(lab, f"{NOTE_GPUS}; {GO_ON}")
+    lab.write("hold-n1", "")
+    lab.write("hold-n2", "")
+    with ThreadPoolExecutor() as pool:
+        salloc = pool.submit(slurm, "salloc", "--nodes=2", "sh", "-c", RUN, cwd=lab.folder)
+        wait_for(lambda: len(lab.lines("gpus")) == 2)
+        slurm("scancel", "--user", "root")
+    assert salloc.result().returncode == 130
+    attempts = lab.table("attempts")
+    assert set(attempts.status) == {"interrupted"} and not attempts.host_lost.any()
 
 
 def test_under_srun_one_task_plans_and_warns_of_the_flash(lab, slurm):

@@ -25,6 +25,7 @@ def firmware_flags(run: Run, wanted: set[tuple[str, str | None]]) -> list[str]:
     if "firmware" not in run.experiment.axes:
         return []
     flash = any(run.running_labels.get(device) != label for device, label in wanted)
+    flash = flash and not run.experiment.lab.slurm  # a job would refuse it
     return [*["--flash"] * flash, *(["--assume-firmware", run.assumed_firmware] if run.assumed_firmware else [])]
 
 
