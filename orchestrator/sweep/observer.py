@@ -128,7 +128,8 @@ class Pace:
         if not (task := slot.running):
             return 0
         workload = self._workloads[task.cell.workload]
-        counted = 0 if workload.timed else (slot.done or 0) / task.iterations
+        by_time_alone = workload.timed or (workload.duration_s and not workload.takes_iterations)
+        counted = 0 if by_time_alone else (slot.done or 0) / task.iterations
         duration_s = workload.duration_at(task.cell.point) or math.inf
         return min(1, max(counted, (now_s - self._launched_s.get(slot.device.id, now_s)) / duration_s))
 

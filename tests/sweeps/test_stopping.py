@@ -135,7 +135,12 @@ def test_the_time_left_of_a_timed_cell_follows_its_duration(lab):
     lab.experiment(workloads={"w": workload | {"duration": "1h"}}, repeats=2)
     driver = lab.start()
     wait_for((lab.folder / "run/devices.parquet").exists)
-    left_s = wait_for(lambda: json.loads(lab("status", "run", "--json").stdout)["left_s"])
+
+    def status():
+        return json.loads(lab("status", "run", "--json").stdout)
+
+    wait_for(lambda: any(device["done"] for device in status()["devices"]))
+    left_s = status()["left_s"]
     lab("stop", "run", "--now")
     lab.finish(driver, 130)
     assert 6900 < left_s <= 7200
