@@ -62,6 +62,10 @@ def left_out_blocks(matrix: pd.DataFrame, keys: Sequence[str]) -> tuple[Untested
     return in_blocks(keys, zip(combinations, values_of(rows["status"]), strict=True))
 
 
+def is_among(rows: pd.DataFrame, others: pd.DataFrame, keys: list[str]) -> "pd.Series[bool]":
+    return pd.Series(pd.MultiIndex.from_frame(rows[keys]).isin(pd.MultiIndex.from_frame(others[keys])), rows.index)
+
+
 def with_left_out(cells: pd.DataFrame, devices: pd.DataFrame, experiment: Experiment, selected: bool) -> pd.DataFrame:
     """`cells`, and a row for each point of the matrix that a device has no cell for. Its status says why."""
     if not (experiment.exclude or selected):
@@ -72,7 +76,9 @@ def with_left_out(cells: pd.DataFrame, devices: pd.DataFrame, experiment: Experi
     ]
     points = pd.DataFrame(itertools.product(*(experiment.axes[key] for key in keys[1:])), columns=keys[1:])
     rows = own.merge(points, how="cross").astype(cells.dtypes[keys].to_dict())
-    rows = rows[~pd.MultiIndex.from_frame(rows[keys]).isin(pd.MultiIndex.from_frame(cells[keys]))]
+    rows = rows[~is_among(rows, cells, keys)]
+    if jobs := experiment.host_jobs:  # one cell stands for all of a host's devices
+        rows = rows[~(rows["workload"].isin(jobs) & is_among(rows, cells, ["host", *keys[1:]]))]
     if rows.empty:
         return cells
 

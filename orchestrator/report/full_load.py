@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from orchestrator.analysis.axes import group_numbers, known_of, records
-from orchestrator.model.experiment import TRUTH, Company
+from orchestrator.model.experiment import TRUTH, Company, Experiment
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 from orchestrator.report.speeds import peer_axes
@@ -24,6 +24,11 @@ class HostRemark:
 def is_loaded(frame: pd.DataFrame) -> "pd.Series[bool]":
     """Of a frame that has the axis."""
     return frame["together"].astype(str).str.casefold().map(TRUTH).astype(bool)
+
+
+def runs_together(experiment: Experiment, cells: pd.DataFrame) -> "pd.Series[bool]":
+    named = records(cells[["workload", *["together"] * experiment.together_axis]])
+    return pd.Series([experiment.company(row) is Company.TOGETHER for row in named], cells.index, bool)
 
 
 def full_load_findings(run: Run, outliers: pd.DataFrame, axes: list[str]) -> list[HostRemark]:
@@ -71,9 +76,7 @@ def partial_loads(run: Run) -> Iterator[HostRemark]:
     experiment, cells, axes = run.experiment, run.cells, peer_axes(run)
     if "beside" in experiment.axes or not experiment.gathers:
         return
-    named = records(cells[["workload", *["together"] * experiment.together_axis]])
-    cells = cells[pd.Series([experiment.company(row) is Company.TOGETHER for row in named], cells.index, bool)]
-    cells = cells[cells["status"] != Status.UNSUPPORTED]
+    cells = cells[runs_together(experiment, cells) & (cells["status"] != Status.UNSUPPORTED)]
     keys = ["host", "repeat", *(axis for axis in axes if axis != "grid" or "grid" in experiment.axes)]
     place = group_numbers(cells, keys)
     troubled = place.isin(place[cells["status"].isin(FAILED_CELL | NO_VERDICT)])  # which is said already

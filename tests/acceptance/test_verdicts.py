@@ -126,3 +126,30 @@ def test_a_machine_that_missed_a_test_a_floor_or_a_digest_does_not_pass(lab):
     lab.experiment(hosts={"h": host}, workloads=workloads, outliers={"floor": {"speed": 50}})
     lab.run(code=3)
     assert [name for name, verdict in verdicts(lab).items() if verdict != "incomplete"] == ["fine", "peer"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags", "incomplete"),
+    [
+        ({"exclude": [{"device": "A2", "together": True}]}, [], {"a", "A2"}),
+        ({"exclude": [{"board": "n150", "together": True}]}, [], {"a", "A3"}),  # it has no peer, but shares the load
+        ({"exclude": [{"board": "n150", "together": False}]}, [], set()),
+        ({"exclude": [{"together": False}]}, [], set()),
+        ({}, ["-k", "not (device=B1 and together=false)"], {"b", "B1"}),
+    ],
+)
+def test_a_device_that_was_left_out_of_its_peers_test_or_its_hosts_load_does_not_pass(lab, keys, flags, incomplete):
+    hosts = {"a": shell_host("A1", "A2", "A3"), "b": shell_host("B1")}
+    hosts["a"]["devices"][-1]["board"] = "n150"
+    lab.experiment(hosts=hosts, matrix={"together": [False, True]}, workloads={"w": {"command": ["true"]}}, **keys)
+    lab.run(*flags)
+    found = verdicts(lab)
+    assert {name: found[name] for name in found if found[name] != "pass"} == dict.fromkeys(incomplete, "incomplete")
+
+
+def test_a_hosts_job_is_left_out_only_where_it_did_not_run(lab):
+    workloads = {"w": {"command": ["true"]}, "job": {"command": ["true"], "per": "host"}}
+    hosts = {"a": shell_host("A1", "A2"), "b": shell_host("B1", "B2")}
+    lab.experiment(hosts=hosts, workloads=workloads, exclude=[{"device": "B1", "workload": "job"}])
+    assert "- B1 and B2 never ran job (excluded)." in lab.run().stdout
+    assert {name for name, verdict in verdicts(lab).items() if verdict != "pass"} == {"b"}

@@ -8,10 +8,12 @@ import pandas as pd
 
 from orchestrator.analysis.axes import Row, known_of, records
 from orchestrator.analysis.outliers import WHOLE_HOST, Verdict, floors_by_board
+from orchestrator.analysis.untested import LEFT_OUT, is_among, matrix_keys
 from orchestrator.model.experiment import TRUTH
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, REPEATED_HOST_LOSS, Status
 from orchestrator.report.findings import Findings
+from orchestrator.report.full_load import runs_together
 from orchestrator.report.outputs import dispute_sentence, odd_sentence
 from orchestrator.report.sections.section import Section, TextTable
 from orchestrator.report.sections.slowness import flagged_sentence
@@ -57,6 +59,7 @@ def machine_verdicts(findings: Findings) -> tuple[list[Machine], list[Machine]]:
     lab.weigh_devices()
     lab.weigh_speeds()
     lab.weigh_untested()
+    lab.weigh_left_out()
     lab.weigh_gaps()
     for device in lab.devices.values():
         if (verdict := device.verdict) != PASS and device.said[verdict][0] != lab.SHARES:
@@ -144,6 +147,18 @@ class _Lab:
         for row in records(owed[plain | floors_by_board(owed, rules).notna()]):
             if not measured & {(row["device"], row["metric"]), (row["host"], row["metric"])}:
                 self.devices[row["device"]].said[INCOMPLETE].append(f"it gave no {row['metric']} for its floor")
+
+    def weigh_left_out(self) -> None:
+        """By `exclude` or `-k`, from a point that its peers ran, or that was to load its whole host."""
+        cells, matrix, axes = self._run.cells, self._findings.matrix, matrix_keys(self._run.experiment)[1:]
+        left = matrix[matrix["status"].isin(LEFT_OUT)]
+        if left.empty:
+            return
+        tried = cells[cells["status"] != Status.UNSUPPORTED]
+        of_peers, of_host = (is_among(left, tried, [key, *axes]) for key in ("board", "host"))
+        missed = left[of_peers | (of_host & runs_together(self._run.experiment, left))]
+        for row in records(missed.drop_duplicates(["device", "workload"])):
+            self._say(row, INCOMPLETE, f"it was left out of {point(row, self._axes)}, which others ran")
 
     def weigh_gaps(self) -> None:
         for remark in self._findings.partial_loads:
