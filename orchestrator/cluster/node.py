@@ -60,9 +60,10 @@ def start(setup: Setup) -> Any:
     # Actors ask for no resources: a lease gives a device. Ray starts this many of them at a time.
     workers = min(len(os.sched_getaffinity(0)), MAX_WORKERS_STARTING)
     resources = {"num_cpus": workers, "num_gpus": 0, "object_store_memory": OBJECT_STORE_BYTES}
+    temp = os.path.join(setup.temp, "ray")  # Ray opens its own folder to every user, so ours goes around it
     if setup.head:
-        return ray_hooks.start_worker(setup.head, ip, setup.temp, **resources)
-    return ray_hooks.start_head(ip, setup.temp, log_to_driver=False, logging_level=logging.ERROR, **resources)
+        return ray_hooks.start_worker(setup.head, ip, temp, **resources)
+    return ray_hooks.start_head(ip, temp, log_to_driver=False, logging_level=logging.ERROR, **resources)
 
 
 def _unset(prefixes: tuple[str, ...]) -> None:
