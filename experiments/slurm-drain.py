@@ -1,6 +1,7 @@
 """Drains the Slurm nodes that failed a gridsoak run: python3 slurm-drain.py RUN. That takes an operator's rights."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -17,6 +18,9 @@ def drain(run):
     failed = [host for host in hosts if host["verdict"] == "fail"]  # `incomplete` is no evidence against a node
     if 2 * len(failed) > len(hosts):
         sys.exit(f"{len(failed)} of {len(hosts)} nodes failed, which points at the test. None is drained.")
+    if nodes := os.getenv("SLURM_JOB_NODELIST"):  # one that failed in an earlier job may have been repaired since
+        own = ask("scontrol", "show", "hostnames", nodes).split()
+        failed = [host for host in failed if host["host"] in own]
     for host in failed:
         name = host["host"]
         reason = ask("sinfo", "--noheader", "--all", "--Node", "--nodes", name, "--format", "%E").split("\n")[0].strip()

@@ -186,3 +186,12 @@ def test_what_is_drained(lab, slurm, n1, n2, reason, expected):
     slurm(sys.executable, examples.FOLDER / "slurm-drain.py", "run", cwd=lab.folder)
     states = slurm.states()
     assert states["n1"] == "idle none" and states["n2"].split(" ", 1)[1].startswith(expected)
+
+
+@pytest.mark.parametrize(("nodes", "expected"), [("n1", "none"), ("n[1-2]", "gridsoak: n2-0: hung")])
+def test_a_job_drains_only_its_own_nodes(lab, slurm, nodes, expected):
+    devices = [device for node in NODES for device in boards(node, 1, host=node)]
+    write_run(lab.run_folder, devices, lambda cell: Try(Status.HUNG if cell.device.host == "n2" else Status.PASSED))
+    hook = [sys.executable, examples.FOLDER / "slurm-drain.py", "run"]
+    slurm("env", f"SLURM_JOB_NODELIST={nodes}", *hook, cwd=lab.folder)
+    assert slurm.states()["n2"].split(" ", 1)[1].startswith(expected)
