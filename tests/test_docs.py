@@ -16,6 +16,7 @@ from orchestrator.model.errors import ExitCode
 from orchestrator.model.status import Status
 from orchestrator.spec import schema
 from orchestrator.spec.document import read_document
+from tests.chance.repository import make_repository
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -84,12 +85,24 @@ def test_a_pages_examples(lab, page, words, times, monkeypatch):
             "safe up to 48 cores; within that, 2 cells ran in full, and 4 more are only",
         ),
         ("A shmoo", "Cells by mv (down) and mhz (across)"),
-        ("A bisection", "The first bad build on n300 is 19.11"),
+        ("A bisection", "The first bad firmware is 19.11"),
         ("Acceptance", "mixed fails"),
     ],
 )
 def test_a_recipe(lab, heading, answer):
     assert answer in " ".join(follow(lab, "recipes", heading).split())
+
+
+def test_proving_a_fix(lab):
+    said = " ".join(follow(lab, "chance", "Is it fixed?").split())
+    assert "A sound n300 takes" in said and "Refuted at 95%" in said and "Shown at 95%" in said
+    assert re.search(r"B's failures are at least \S+ times rarer", said)
+
+
+def test_finding_the_commit(lab):
+    commits = make_repository(lab.folder / "project", 12, fails=dict.fromkeys(range(8, 12), 100))
+    said = " ".join(follow(lab, "chance", "Which commit began it?").split())
+    assert f'The first bad commit is {commits[8][:10]} ("Change 8")' in said
 
 
 def test_the_nightly_job_is_green_until_something_is_new(lab, monkeypatch):
@@ -119,7 +132,7 @@ def test_the_example_back_end():
 def test_yaml_examples_have_known_keys_and_links_lead_somewhere(lab, page):
     text = page.read_text()
     for code in (code for language, code in blocks(text) if language == "yaml"):
-        document = read_document(lab.write("example.yaml", code))
+        document = read_document(lab.write("example.yaml", re.sub(r"\{git: .*\}", "[a, b]", code)))
         schema.validate(schema.LabFile if "hosts" in document.tree else schema.ExperimentFile, document)
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / file if file else page

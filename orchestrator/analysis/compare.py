@@ -2,14 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 
 import numpy as np
 import pandas as pd
 
 from orchestrator.analysis.axes import axes_of, group_numbers, known_of, records, standing, with_axes, with_owner
-from orchestrator.analysis.rate_ratio import RATIO_COLUMNS, beyond_luck, exposures, rate_ratios, strata_of
+from orchestrator.analysis.rate_ratio import LUCK, RATIO_COLUMNS, beyond_luck, exposures, rate_ratios, strata_of
 from orchestrator.analysis.speeds import device_speeds
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 
@@ -40,17 +40,24 @@ def _keyed(frame: pd.DataFrame, keys: Sequence[str]) -> tuple[pd.DataFrame, list
     return with_axes(frame.astype(dict.fromkeys(keys, "string")), keys)
 
 
-def compare_cells(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None = None) -> pd.DataFrame:
+def compare_cells(
+    a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None = None, crowding: Collection[str] = ()
+) -> pd.DataFrame:
     """A row, with its `change`, per combination of `keys`: by default the device and every axis.
 
     Repeats are taken together, and one failure among them is a failure. `rate_ratio` is B's failure rate over A's.
     `by_chance` is how often equal rates would look as different; it is given where a failure came or went, and
-    where the rate rose or fell.
+    where the rate rose or fell. A device counts as fixed also where only its board's devices together show the fall.
+    The workloads of `crowding` are compared by attempt, and not by iteration.
     """
     keys = keys or _default_keys(a, b)
     (a, _), (b, keys) = _keyed(a, keys), _keyed(b, keys)
     both = _verdicts(a, keys).merge(_verdicts(b, keys), on=keys, how="outer", suffixes=("_a", "_b"))
-    rates = _rates(a, b, both[keys])
+    strata = _strata(a, b, both[keys], crowding)
+    rates = rate_ratios(strata).reindex(both.index)
+    point = group_numbers(both, _pooled(keys))
+    pooled = rate_ratios(strata.join(both[keys]), _pooled(keys))
+    fell_on_all = point.isin(point[pooled.index[beyond_luck(pooled["luck_lower"])]])
     rose, fell = (beyond_luck(rates[f"luck_{way}"]) for way in ("higher", "lower"))
     first, second = both["status_a"], both["status_b"]
     failed_a, failed_b = first.isin(_FAILS), second.isin(_FAILS)
@@ -64,7 +71,7 @@ def compare_cells(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None =
         Change.ONLY_IN_B: first.isna(),
         Change.INFERRED: decided & (failed_a | failed_b) & ~(first.isin(FAILED_CELL) | second.isin(FAILED_CELL)),
         Change.NEW_FAILURE: (passed_a & failed_b & ~beyond_a) | (failed_a & rose) | _fails_anew(a, b, both),
-        Change.FIXED: failed_a & second.isin([Status.PASSED]) & ~too_short & fell,
+        Change.FIXED: failed_a & second.isin([Status.PASSED]) & ~too_short & (fell | fell_on_all),
         Change.FAILS_IN_BOTH: failed_a & failed_b,
         Change.PASSES_IN_BOTH: passed_a & passed_b,
         Change.UNSUPPORTED: second.isin([Status.UNSUPPORTED]) & ~failed_a | first.isin([Status.UNSUPPORTED]) & passed_b,
@@ -82,14 +89,34 @@ def _fails_anew(a: pd.DataFrame, b: pd.DataFrame, both: pd.DataFrame) -> "pd.Ser
     return before.notna() & after.notna() & (before != after)
 
 
-def _rates(a: pd.DataFrame, b: pd.DataFrame, keyed: pd.DataFrame) -> pd.DataFrame:
-    """A row for each of `keyed`: nulls, unless a run failed there and both ran."""
+def pooled_changes(
+    a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str], crowding: Collection[str] = ()
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """B's failure rate against A's, each device against itself: over all that failed, and for each board and point."""
+    (a, _), (b, keys) = _keyed(a, keys), _keyed(b, keys)
+    keyed = pd.concat([a[keys], b[keys]]).drop_duplicates().reset_index(drop=True)
+    strata, found = _strata(a, b, keyed, crowding).join(keyed), []
+    for by in ([], _pooled(keys)):
+        rates = rate_ratios(strata, by)
+        rose, fell = (beyond_luck(rates[f"luck_{way}"], LUCK / 2) for way in ("higher", "lower"))
+        change = np.select([rose, fell], ["more_often", "rarer"], "not_shown")
+        found.append(rates[[*by, "failures_a", "failures_b", *RATIO_COLUMNS]].assign(change=change))
+    return found[0], found[1]
+
+
+def _pooled(keys: Sequence[str]) -> list[str]:
+    return [key for key in keys if key != "device"]
+
+
+def _strata(a: pd.DataFrame, b: pd.DataFrame, keyed: pd.DataFrame, crowding: Collection[str]) -> pd.DataFrame:
+    """Under the index of `keyed`."""
     keys = list(keyed.columns)
     number = group_numbers(pd.concat([keyed, a[keys], b[keys]], ignore_index=True), keys)
     place = pd.Series(keyed.index, index=number[: len(keyed)])
     found = pd.concat([exposures(a), exposures(b)], ignore_index=True)
     stratum = number[len(keyed) :].map(place).reset_index(drop=True)
-    return rate_ratios(strata_of(found, stratum, pd.Series(found.index >= len(a)))).reindex(keyed.index)
+    crowds = pd.concat([a["workload"], b["workload"]], ignore_index=True).isin(crowding) if crowding else None
+    return strata_of(found, stratum, pd.Series(found.index >= len(a)), crowds)
 
 
 def _verdicts(cells: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

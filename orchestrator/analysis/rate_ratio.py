@@ -27,16 +27,20 @@ def exposures(cells: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(dict(zip(TOTALS, totals, strict=True)), dtype=float).assign(failed_at=at)
 
 
-def strata_of(found: pd.DataFrame, stratum: "pd.Series[int]", is_b: "pd.Series[bool]") -> pd.DataFrame:
+def strata_of(
+    found: pd.DataFrame, stratum: "pd.Series[int]", is_b: "pd.Series[bool]", crowds: "pd.Series[bool] | None" = None
+) -> pd.DataFrame:
     """From `exposures`: a row for each stratum, with the `failures` and `exposure` of each side.
 
     Exposure is iterations. It is attempts where nothing was counted, or where all failures came at one iteration:
-    such a fault is a matter of each start, and not of time.
+    such a fault is a matter of each start, and not of time. So it is for the cells whose failures are known to crowd
+    at the starts of attempts, which `crowds` marks.
     """
     at = found["failed_at"].groupby(stratum)
     sides = [found[TOTALS].mul(side, axis="index").groupby(stratum).sum() for side in (~is_b, is_b)]
     uncounted = [(side["iterations"] == 0) & (side["tries"] > 0) for side in sides]
     by_attempt = uncounted[0] | uncounted[1] | (at.max() == 0) | ((at.min() == at.max()) & (at.count() > 1))
+    by_attempt |= False if crowds is None else crowds.groupby(stratum).any()
     strata = pd.DataFrame({"by_attempt": by_attempt})
     for name, side in zip("ab", sides, strict=True):
         strata[f"failures_{name}"] = side["failures"]

@@ -1,13 +1,14 @@
 """Pass rates, and hang rates with their upper bound."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from orchestrator.analysis.axes import group_numbers, standing, with_axes, with_owner
+from orchestrator.analysis.crowding import crowding_workloads
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 
 CONFIDENCE = 0.95
@@ -56,7 +57,9 @@ def pass_rates(cells: pd.DataFrame) -> Rates:
     )
 
 
-def hang_rates(attempts: pd.DataFrame, by: Sequence[str] | None = None) -> pd.DataFrame:
+def hang_rates(
+    attempts: pd.DataFrame, by: Sequence[str] | None = None, crowding: Collection[str] | None = None
+) -> pd.DataFrame:
     """Hangs per iteration, and the one-sided 95% upper bound, by board and every axis unless `by` says.
 
     Every attempt that stands adds its iterations, however it ended: to average only the hangs'
@@ -64,20 +67,26 @@ def hang_rates(attempts: pd.DataFrame, by: Sequence[str] | None = None) -> pd.Da
 
     Workloads count in units of their own, which are never added. Where `by` takes several together, a
     row is that of the one that hangs most, which `workload` names.
+
+    Where a workload's failures crowd at the starts of attempts, those two are null, and `attempt_hang_rate` and
+    `attempt_hang_rate_bound` stand for them. `crowding` names such workloads, and is found from `attempts` by default.
     """
+    crowding = crowding_workloads(attempts) if crowding is None else crowding
     attempts, keys = with_axes(with_owner(attempts), by)
     if by is None:
         keys = ["board", *keys]
     if "workload" in keys or "workload" not in attempts:
-        return _hang_rates(attempts, keys)
-    rates = _hang_rates(attempts, [*keys, "workload"])
+        return _hang_rates(attempts, keys, crowding)
+    rates = _hang_rates(attempts, [*keys, "workload"], crowding)
     group = group_numbers(rates, keys)
-    worst = rates.sort_values(["hang_rate", "hang_rate_bound"], ascending=False, kind="stable").index
+    worst = rates.sort_values(
+        ["attempt_hang_rate", "hang_rate", "hang_rate_bound"], ascending=False, kind="stable"
+    ).index
     rates = rates.loc[group[worst].drop_duplicates().sort_values().index].reset_index(drop=True)
     return rates[[*rates.columns.drop("workload"), "workload"]]
 
 
-def _hang_rates(attempts: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+def _hang_rates(attempts: pd.DataFrame, keys: list[str], crowding: Collection[str]) -> pd.DataFrame:
     counted = standing(attempts)
     rates = (
         counted.assign(hangs=counted["status"] == Status.HUNG.value)
@@ -86,12 +95,16 @@ def _hang_rates(attempts: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
         .agg(attempts=("hangs", "size"), hangs=("hangs", "sum"), iterations=("iterations_done", "sum"))
         .reset_index()
     )
-    exposure = rates["iterations"].where(rates["iterations"] > 0)
+    crowds = rates["workload"].isin(crowding) if "workload" in rates else pd.Series(False, rates.index)
+    exposure, starts = rates["iterations"].where((rates["iterations"] > 0) & ~crowds), rates["attempts"].where(crowds)
     events = np.full(len(rates), NO_HANG_BOUND)
     if rates["hangs"].any():
         from scipy.special import gammaincinv  # slow to import, and a clean run does without
 
         events = gammaincinv(rates["hangs"].to_numpy(float) + 1, CONFIDENCE)  # chi2(0.95; 2r + 2) / 2
     return rates.assign(
-        hang_rate=(rates["hangs"] / exposure).clip(upper=1), hang_rate_bound=(events / exposure).clip(upper=1)
+        hang_rate=(rates["hangs"] / exposure).clip(upper=1),
+        hang_rate_bound=(events / exposure).clip(upper=1),
+        attempt_hang_rate=rates["hangs"] / starts,
+        attempt_hang_rate_bound=(events / starts).clip(upper=1),
     )

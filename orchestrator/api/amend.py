@@ -12,7 +12,7 @@ from orchestrator.model.records import Voided
 from orchestrator.results import live
 from orchestrator.results.history import History, read_history
 from orchestrator.results.journal import Journal, require_run, writer_of
-from orchestrator.strategy.edge.strategy import EdgeSearch
+from orchestrator.strategy import settle_inferences
 
 _POLL_S = 0.1
 
@@ -66,6 +66,6 @@ def void(folder: Path, select: str, reason: str, *, undo: bool) -> tuple[int, in
             raise InputError(f"-k {select!r}: those cells have no {which}. Nothing was changed.")
         write = partial(write_record, journal, history)
         write(Voided(tuple(changed), reason, undo))
-        EdgeSearch(history, write).settle()
+        settle_inferences(history, write)
         publish(folder, history)
     return sum(changed.values()), len(changed)

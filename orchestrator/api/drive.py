@@ -34,8 +34,8 @@ from orchestrator.spec.document import Document
 from orchestrator.spec.experiment import Source
 from orchestrator.spec.selection import Selection
 from orchestrator.spec.typed import as_file, typed_document
+from orchestrator.strategy import settle_inferences
 from orchestrator.strategy.agenda import Agenda
-from orchestrator.strategy.edge.strategy import EdgeSearch
 from orchestrator.strategy.isolate.strategy import Isolation
 from orchestrator.sweep.budget import Budget
 from orchestrator.sweep.hooks import Hooks
@@ -253,7 +253,7 @@ def _go_on(
         write = partial(write_record, journal, history)
         if grow:
             write(grow(history))
-        EdgeSearch(history, write).settle()  # a driver may have died just before it did
+        settle_inferences(history, write)  # a driver may have died just before it did
         created, frozen = history.created, history.created.experiment
         time_limit = _time_limit(frozen, options, began_s)
         check_assumed(frozen, options.assume_firmware)
@@ -264,7 +264,7 @@ def _go_on(
             watcher.notice(notice)
         if changed or (grow and programs != history.programs):
             write(programs)
-            EdgeSearch(history, write).settle()
+            settle_inferences(history, write)
         if verb != "rerun":
             Isolation(history, write).settle()
         restoring = options.flash and verb != "rerun"

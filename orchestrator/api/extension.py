@@ -19,7 +19,7 @@ from orchestrator.spec.axes import check_order, check_search
 from orchestrator.spec.document import Document
 from orchestrator.spec.experiment import Source
 from orchestrator.spec.frozen import with_overrides
-from orchestrator.strategy.edge.strategy import EdgeSearch
+from orchestrator.strategy import settle_inferences
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Extension:
         after = copy.deepcopy(history)
         after.apply(self.record, after.updated_at)
         after.apply(find_programs(self.record.experiment), after.updated_at)
-        EdgeSearch(after, lambda record: after.apply(record, after.updated_at)).settle()
+        settle_inferences(after, lambda record: after.apply(record, after.updated_at))
         return after
 
 

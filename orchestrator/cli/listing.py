@@ -10,14 +10,14 @@ from pydantic_core import to_json
 from rich.table import Table
 
 from orchestrator.api.lab import LabPlan
-from orchestrator.cli.estimates import search_ranges, search_sentences
+from orchestrator.cli.estimates import proof_costs, proof_sentences, search_ranges, search_sentences
 from orchestrator.cli.live import console
 from orchestrator.host.systemd import driver_warnings
 from orchestrator.model.cell import Cell, point_key
 from orchestrator.model.device import Device, Inventory
 from orchestrator.model.events import InventoryTaken, Unreachable
 from orchestrator.model.plural import count
-from orchestrator.model.words import listing
+from orchestrator.model.words import as_shown, listing
 from orchestrator.workloads import units
 
 MAX_CELLS_LISTED = 40
@@ -129,7 +129,7 @@ def print_plan(plan: LabPlan) -> None:
         values = list(dict.fromkeys(point[axis] for host in plan.hosts for point in host.points if axis in point))
         more = f" and {len(values) - MAX_VALUES_LISTED:,} more" if len(values) > MAX_VALUES_LISTED else ""
         if values:
-            out.print(f"  {axis}: {', '.join(values[:MAX_VALUES_LISTED])}{more}")
+            out.print(f"  {axis}: {', '.join(map(as_shown, values[:MAX_VALUES_LISTED]))}{more}")
     out.print("", *([table, ""] if table.rows else []), sep="\n")
     for name, jobs in Counter(job.workload for job in plan.further_jobs).items():
         out.print(
@@ -148,6 +148,8 @@ def print_plan(plan: LabPlan) -> None:
         out.print(f"{cells:,} unsupported: {reason}")
     if experiment.search:
         out.print(*search_sentences(experiment, search_ranges(experiment, _cells(plan))), sep="\n")
+    if experiment.prove:
+        out.print(*proof_sentences(experiment, proof_costs(experiment, _cells(plan))), sep="\n")
     if experiment.budget_s:
         out.print(f"The budget ends it after {units.format_duration(experiment.budget_s)}.")
     flashes = {host: labels for host, labels in plan.flashes.items() if labels}
@@ -173,6 +175,7 @@ def print_plan_json(plan: LabPlan) -> None:
         "problems": problems,
         "warnings": _plan_warnings(plan),
         "search": search_ranges(plan.experiment, _cells(plan)) if plan.experiment.search else None,
+        "proof": proof_costs(plan.experiment, _cells(plan)) if plan.experiment.prove else None,
     }
     cells = (  # a generator, so that a million of them are never held as dicts
         {"cell_id": cell.id, "host": cell.host, "device": cell.device and cell.device.id, "board": cell.board}

@@ -7,7 +7,7 @@ import traceback
 from multiprocessing.connection import Connection
 
 from orchestrator.backends.base import BackendError, SetupFault
-from orchestrator.host import whole_host
+from orchestrator.host import prepare, whole_host
 from orchestrator.host.assignment import Assignment, TakeInventory
 from orchestrator.host.attempt.bystander import Bystander
 from orchestrator.host.attempt.gathering import free_port
@@ -26,8 +26,19 @@ from orchestrator.host.suite.session import SuiteSession
 from orchestrator.model.cell import Outcome
 from orchestrator.model.device import Device
 from orchestrator.model.errors import own_fault
-from orchestrator.model.events import Acquired, Answer, Busy, Checked, Ended, Lost, Refused, Released, Unreachable
-from orchestrator.model.orders import Acquire, Check, Flash, Launch, Order, PowerCycle, Release, Reset
+from orchestrator.model.events import (
+    Acquired,
+    Answer,
+    Busy,
+    Checked,
+    Ended,
+    Lost,
+    Prepared,
+    Refused,
+    Released,
+    Unreachable,
+)
+from orchestrator.model.orders import Acquire, Check, Discard, Flash, Launch, Order, PowerCycle, Prepare, Release, Reset
 from orchestrator.model.secrecy import Secrets
 from orchestrator.model.status import FAILURES, Status
 
@@ -66,6 +77,11 @@ class Guard:
                     )
                 case Check() if fault:
                     return Checked(device.id, fault, log=context.take_log())
+                case Prepare():
+                    return prepare.prepare(context, order)
+                case Discard():
+                    prepare.discard(context, order.unneeded)
+                    return Prepared(device.id)
                 case Acquire():
                     return self._acquire(order.members)
                 case Check():

@@ -19,12 +19,15 @@ from orchestrator.model.untrusted import checked
 
 Shipment = Mapping[str, tuple[bytes | None, int]]  # by the driver's path: content (None for a folder), mode
 
+PREPARED_WHOLE = "whole"
+
 
 class Scratch:
     def __init__(self, run_id: str, host: str) -> None:
         self._private = state_root() / f"gridsoak-{os.getuid()}"
         self.path = self._private / f"{run_id}-{file_name(host)}"
         self.files_root = str(self.path / "files")
+        self.prepared = self._private / "prepared" / self.path.name  # it has a folder for each run of `prepare`
         self._aside, self._host = self._private / "kept" / run_id, host
         self._kept_before = 0  # of the one device that a guard has
 
@@ -124,6 +127,9 @@ class Scratch:
         found["digests"] = tuple(found.get("digests", ()))
         found["links"] = tuple(Link(**each) for each in found.get("links", ()))
         return checked(Outcome(**found)), log
+
+    def prepared_note(self, key: str) -> Path:
+        return self.prepared / f"{key}.note"
 
     def out(self, device: str) -> OutFolder:
         return OutFolder(self.path / f"{file_name(device)}.out", self._aside / file_name(device), self._host)

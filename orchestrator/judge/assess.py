@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from orchestrator.judge.basis import Basis
 from orchestrator.judge.checks import CHECKS
+from orchestrator.judge.checks.chance import reweighed
 from orchestrator.judge.checks.culprits import reassigned
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.policy import weighed
@@ -15,7 +16,8 @@ from orchestrator.results.run import Run
 
 def assess(run: Run) -> Findings:
     basis = Basis.of(run)
-    found = _weighed(run, _with_hosts(basis, reassigned(basis, (each for check in CHECKS for each in check(basis)))))
+    seen = (each for check in CHECKS for each in check(basis))
+    found = _weighed(run, _with_hosts(basis, reweighed(basis, reassigned(basis, seen))))
     found += _weighed(run, _untested(Findings(basis, found)))
     return Findings(basis, sorted(found, key=lambda each: list(Severity).index(each.severity)))
 

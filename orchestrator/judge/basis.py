@@ -17,8 +17,11 @@ from orchestrator.analysis.axes import (
     with_owner,
     without_trials,
 )
+from orchestrator.analysis.crowding import crowding_workloads
+from orchestrator.analysis.first_bad import Line, lines_along
 from orchestrator.judge.blame import Inquiry
 from orchestrator.judge.matrices import Matrix, matrices, without_pairs
+from orchestrator.judge.proofs import Proof
 from orchestrator.judge.safe.untested import Why, with_left_out
 from orchestrator.judge.speeds import (
     Unusable,
@@ -32,6 +35,7 @@ from orchestrator.judge.speeds import (
 )
 from orchestrator.model.columns import FAMILY
 from orchestrator.model.finding import Finding, Kind
+from orchestrator.model.order import easiest_first
 from orchestrator.model.status import NO_VERDICT, Status
 from orchestrator.model.words import point
 from orchestrator.results.cells import Closed
@@ -64,6 +68,26 @@ class Basis:
     @cached_property
     def inquiries(self) -> list[Inquiry]:
         return list(map(Inquiry.into, self.run.questions))
+
+    @cached_property
+    def crowding(self) -> set[str]:
+        """The workloads whose failures crowd at the starts of attempts."""
+        return crowding_workloads(self.run.attempts)
+
+    @cached_property
+    def proofs(self) -> list[Proof]:
+        return [Proof.of(each, self.crowding) for each in self.run.samples]
+
+    @cached_property
+    def bisected(self) -> list[Line]:
+        run, experiment = self.run, self.run.experiment
+        if not (axis := experiment.build_axis):
+            return []
+        cells, builds = run.cells[self.cells[CLOSED].isna()], easiest_first(experiment, axis)
+        pairs = [name for name, workload in experiment.workloads.items() if workload.is_of_pairs]
+        return list(
+            lines_along(cells, run.attempts, builds, axis, only_failing=not experiment.only_bisects, pairs=pairs)
+        )
 
     @cached_property
     def matrices(self) -> list[Matrix]:

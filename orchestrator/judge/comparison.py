@@ -6,18 +6,20 @@ from dataclasses import dataclass
 import pandas as pd
 
 from orchestrator.analysis.axes import Row, column_of, known_of, records, with_owner, without_trials
-from orchestrator.analysis.compare import Change, compare_cells, compare_speeds, version_changes
+from orchestrator.analysis.compare import Change, compare_cells, compare_speeds, pooled_changes, version_changes
 from orchestrator.judge.assess import assess
+from orchestrator.judge.findings import Findings
 from orchestrator.judge.speeds import as_measured, peer_axes
 from orchestrator.judge.verdicts import exit_code
 from orchestrator.model.errors import ExitCode, InputError, suggest
-from orchestrator.model.finding import Finding, Kind, Severity
+from orchestrator.model.finding import OF_FAILED_CELLS, Finding, Kind, Severity
 from orchestrator.results.cells import Closed
 from orchestrator.results.run import Run
 
 UNSHARED = (Change.ONLY_IN_A, Change.ONLY_IN_B)
 # These are compared cell by cell, where luck has its say.
-_COMPARED_APART = (Kind.FAILED_CELL, Kind.NO_VERDICT, Kind.SHARED_FAULT)
+_COMPARED_APART = (*OF_FAILED_CELLS, Kind.NO_VERDICT, Kind.SHARED_FAULT)
+_OF_A_PROOF = (Kind.REFUTED, Kind.UNDECIDED)  # B was run to show a rate, so these stand whatever A has
 _OF_SPEED = (Kind.SLOW, Kind.SUSPECT)
 
 
@@ -33,6 +35,8 @@ class Comparison:
     new_findings: list[Finding]  # of B, on machines of which A says no such thing
     known: dict[str, str]  # by the id of one of B's cells, the reason
     fail_on_slow: bool
+    rate_change: Row | None  # over all cells that failed in either run
+    rate_changes: list[Row]  # for each board and point
 
     @property
     def keys(self) -> list[str]:
@@ -57,7 +61,8 @@ class Comparison:
         speeds = self.speeds
         lost = speeds["change"] < -self.b.experiment.outliers.slow - 1e-9
         slower = self.fail_on_slow and (lost | (speeds["change"].isna() & (speeds["better"] == "lower"))).any()
-        if Change.NEW_FAILURE in changes or slower or of_findings is ExitCode.FINDING:
+        rose = any(each["change"] == "more_often" for each in self.rate_changes) and not self.known
+        if Change.NEW_FAILURE in changes or rose or slower or of_findings is ExitCode.FINDING:
             return ExitCode.FINDING
         compared = set(self.cells["change"]) - {*UNSHARED, Change.UNSUPPORTED}
         return ExitCode.INCOMPLETE if Change.UNDECIDED in changes or not compared else of_findings
@@ -74,26 +79,35 @@ def compare_runs(a: Run, b: Run, ignore: Sequence[str] = (), *, fail_on_slow: bo
     keys = [key for key in axes if key not in ignore]
     if not keys:
         raise InputError("--ignore leaves nothing to match cells by. Keep the workload, at least.")
-    cells = compare_cells(_tried(a, b, keys), _tried(b, a, keys), keys)
+    before, after = assess(a), assess(b)
+    sides, crowding = (_tried(a, b, keys), _tried(b, a, keys)), before.basis.crowding | after.basis.crowding
+    cells = compare_cells(*sides, keys, crowding)
+    overall, by_point = map(records, pooled_changes(*sides, keys, crowding))
     speeds = compare_speeds(as_measured(a, _current(a, a.metrics)), as_measured(b, _current(b, b.metrics)), keys)
     from_zero = speeds["change"].isna() & (speeds["value_a"] != speeds["value_b"])
     moved = speeds[(speeds["change"].abs() > b.experiment.outliers.suspect) | from_zero].sort_values(
         "change", kind="stable"
     )
-    known = known_of(b.cells).set_axis(b.cells["cell_id"]).dropna().to_dict()
-    versions, new = version_changes(a.attempts, b.attempts), _new_findings(a, b, by_machine="device" in keys)
+    known = {str(cell): why for cell, why in known_of(b.cells).set_axis(b.cells["cell_id"]).dropna().items()}
+    for each in after.of(Kind.WITHIN_RATE, Kind.FAILED_UNDECIDED):  # B's proof speaks for these
+        known.setdefault(
+            each.cell_ids[0], "its proof allows for it" if each.kind is Kind.WITHIN_RATE else "its proof is open"
+        )
+    versions, new = version_changes(a.attempts, b.attempts), _new_findings(before, after, by_machine="device" in keys)
     new = [each for each in new if fail_on_slow or each.kind not in _OF_SPEED]
-    return Comparison(a, b, keys, list(ignore), cells, moved, versions, new, known, fail_on_slow)  # type: ignore[arg-type]
+    return Comparison(
+        a, b, keys, list(ignore), cells, moved, versions, new, known, fail_on_slow, next(iter(overall), None), by_point
+    )
 
 
-def _new_findings(a: Run, b: Run, *, by_machine: bool) -> list[Finding]:
+def _new_findings(a: Findings, b: Findings, *, by_machine: bool) -> list[Finding]:
     def subjects(finding: Finding) -> set[tuple[Kind, str | None]]:
         names = (finding.devices or finding.hosts) if by_machine else ()
         return {(finding.kind, name) for name in names or [None]}
 
-    before = {subject for each in assess(a) if each.severity is not Severity.NOTE for subject in subjects(each)}
-    now = (each for each in assess(b) if each.severity is not Severity.NOTE and each.kind not in _COMPARED_APART)
-    return [each for each in now if not subjects(each) <= before]
+    before = {subject for each in a if each.severity is not Severity.NOTE for subject in subjects(each)}
+    now = (each for each in b if each.severity is not Severity.NOTE and each.kind not in _COMPARED_APART)
+    return [each for each in now if each.kind in _OF_A_PROOF or not subjects(each) <= before]
 
 
 def _current(run: Run, frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """A run's findings, and all that is derived from them, worked out once for every format."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
@@ -11,10 +11,11 @@ from orchestrator.analysis.axes import by_member, known_of, with_axes, with_fami
 from orchestrator.analysis.axis_rates import RateDifference, rate_differences
 from orchestrator.analysis.culprits import faulty_chips, lone_failures
 from orchestrator.analysis.firmware_speeds import SpeedDifference, speed_differences
-from orchestrator.analysis.first_bad import FirstBadBuild, first_bad_builds
+from orchestrator.analysis.first_bad import FirstBadBuild, earliest
 from orchestrator.analysis.rates import Rates, hang_rates, pass_rates
 from orchestrator.judge.basis import CLOSED, KNOWN, Basis
 from orchestrator.judge.blame import Blamed
+from orchestrator.judge.proofs import Proof
 from orchestrator.judge.safe.cost import Cost, throughput_costs
 from orchestrator.judge.safe.frontier import CORES, Frontier, find_frontiers, frontier_table
 from orchestrator.judge.safe.harder import beyond_a_failure
@@ -23,8 +24,8 @@ from orchestrator.judge.speeds import as_measured, peer_axes, speed_axes
 from orchestrator.judge.verdicts import Machine, exit_code, machines
 from orchestrator.model import columns
 from orchestrator.model.errors import ExitCode
-from orchestrator.model.finding import Finding, Kind, Severity
-from orchestrator.model.order import in_order
+from orchestrator.model.finding import OF_FAILED_CELLS, Finding, Kind, Severity
+from orchestrator.model.order import easiest_first, in_order
 from orchestrator.model.status import BLAMED, FAILED_CELL, NO_VERDICT, Status
 from orchestrator.model.suite import TEST
 from orchestrator.results.cells import Closed
@@ -103,7 +104,7 @@ class Findings:
     @cached_property
     def failed_cells(self) -> pd.DataFrame:
         """The new ones first, and the smallest grids: a failure there is the surprise."""
-        failed = self.cells_named(Kind.FAILED_CELL).sort_values("cores", kind="stable")
+        failed = self.cells_named(*OF_FAILED_CELLS).sort_values("cores", kind="stable")
         return failed.loc[failed[KNOWN].notna().sort_values(kind="stable").index]
 
     @cached_property
@@ -167,12 +168,16 @@ class Findings:
         experiment, matrix = self.run.experiment, self.matrix
         order = () if axis == "grid" or f"{axis}_num" in matrix else in_order(axis, experiment.axes[axis])
         beyond = beyond_a_failure(matrix, experiment, axis)
-        return find_frontiers(matrix, CORES if axis == "grid" else axis, experiment.fails_when.get(axis), order, beyond)
+        level = CORES if axis == "grid" else axis
+        found = find_frontiers(matrix, level, experiment.fails_when.get(axis), order, beyond)
+        return [replace(each, counts_starts=True) for each in found] if self.basis.crowding else found
 
     @property
     def told(self) -> slice:
         """Of `frontiers` and `costs`, what a reader gets. A search along other axes has no use for its one grid's."""
         experiment = self.run.experiment
+        if experiment.only_bisects or experiment.prove:  # their answers are no limits
+            return slice(len(self.frontiers), None)
         return slice(bool(experiment.search and self.grid_frontiers and "grid" not in experiment.searched_axes), None)
 
     @property
@@ -194,15 +199,24 @@ class Findings:
 
     @cached_property
     def first_bad_builds(self) -> list[FirstBadBuild]:
-        run, direction = self.run, self.run.experiment.fails_when.get("firmware")
-        builds = run.experiment.axes["firmware"][:: -1 if direction == "low" else 1] if direction else ()
-        return first_bad_builds(run.cells, run.attempts, builds) if builds else []
+        experiment = self.run.experiment
+        if not (axis := experiment.build_axis):
+            return []
+        apart = [name for name in experiment.axes if name not in experiment.searched_axes]
+        subjects = experiment.commits
+        return [
+            replace(each, subject=subjects.get(each.first_bad), last_good_subject=subjects.get(each.last_good))
+            for each in earliest(self.basis.bisected, easiest_first(experiment, axis), apart)
+        ]
+
+    @property
+    def proofs(self) -> list[Proof]:
+        return self.basis.proofs
 
     @cached_property
     def hang_rates(self) -> pd.DataFrame:
-        return hang_rates(
-            self.run.attempts, ["firmware", "board", *self.run.experiment.further_axes, "workload", "grid"]
-        )
+        keys = ["firmware", "board", *self.run.experiment.further_axes, "workload", "grid"]
+        return hang_rates(self.run.attempts, keys, self.basis.crowding)
 
     @cached_property
     def rate_differences(self) -> list[RateDifference]:

@@ -6,11 +6,12 @@ from orchestrator.model.finding import Finding, Kind, Severity
 
 _FAILS = (
     *(Kind.FAILED_CELL, Kind.ODD_OUTPUT, Kind.SLOW, Kind.FULL_LOAD, Kind.KILLED_HOST),
-    *(Kind.UNHEALTHY, Kind.FELL_SICK, Kind.NARROW_LINK, Kind.CULPRIT),
+    *(Kind.UNHEALTHY, Kind.FELL_SICK, Kind.NARROW_LINK, Kind.CULPRIT, Kind.REFUTED),
 )
 _NOTES = (
     Kind.LEFT_OUT,  # the user's own choice. Its device lacks evidence all the same, and so does not pass
-    Kind.BY_CHANCE,  # its cell is not safe all the same
+    *(Kind.BY_CHANCE, Kind.WITHIN_RATE),  # its cell is not safe all the same
+    Kind.PASSED_OVER,
     Kind.HOST_LOST,  # once may be the network
     *(Kind.SLOW_LINK, Kind.POWER_LIMIT),  # a link's generation follows its load, and a limit is someone's choice
     *(Kind.SUSPECT, Kind.SPEED_UNJUDGED, Kind.RECOVERED, Kind.SENSOR_ALARM, Kind.NOT_APPLICABLE),

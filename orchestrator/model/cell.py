@@ -10,6 +10,7 @@ from orchestrator.model.device import Device
 from orchestrator.model.experiment import Better
 from orchestrator.model.quantity import Comma
 from orchestrator.model.status import Status
+from orchestrator.model.words import as_shown
 
 IN_RUN = "@"  # in the findings of several runs, it joins a cell's id to its run's
 DIGESTS_KEPT = 100  # as they were given. Each later one is a hash of all so far,
@@ -71,7 +72,7 @@ class Cell:
 
     def __str__(self) -> str:
         named = ("firmware", "workload", "grid")
-        words = [value if axis in named else f"{axis}={value}" for axis, value in self.point.items()]
+        words = [value if axis in named else f"{axis}={as_shown(value)}" for axis, value in self.point.items()]
         return (
             " ".join(words)
             + (f" #{self.repeat}" if self.repeat > 1 else "")
@@ -226,3 +227,5 @@ class Outcome:
     expected_to_fail: str | None = None  # the reason of a test's xfail
     said_by_test: bool = False  # a test's runner gave this status, and its process is none the worse for it
     results: tuple[ToolResult, ...] = ()
+    last_progress_at: float | None = None  # its last sign of life, as `started_at`
+    worked_s: float | None = None  # without its start-up, and without the stall of a hang

@@ -74,6 +74,10 @@ ATTEMPTS: Columns = {
     "program_sha256": "text",
     "definition_hash": "text",
     "other_conditions": "text",
+    "last_progress_at": "time",
+    "worked_s": "float",
+    "signs_of_life": "int",
+    "after_reset": "bool",
 }
 
 METRICS: Columns = {

@@ -98,6 +98,14 @@ class WentOn:
 
 
 @dataclass(frozen=True)
+class Prepared:
+    device: str
+    failure: str | None = None
+    log: str = ""  # empty where another guard has done the work
+    was_stopped: bool = False
+
+
+@dataclass(frozen=True)
 class Flashed:
     device: str
     label: str
@@ -192,6 +200,6 @@ class Revived:
     text: str
 
 
-Answer = Acquired | Busy | Refused | Checked | Ended | Flashed | PowerCycled | Released | Lost
+Answer = Acquired | Busy | Refused | Checked | Ended | Prepared | Flashed | PowerCycled | Released | Lost
 Meanwhile = Progress | WentOn | FlashSilent | Warned  # what a guard says before its answer
 Event = Answer | Meanwhile | InventoryTaken | Unreachable | RayEnded | CycleNow | Revived

@@ -8,9 +8,13 @@ from enum import Enum, auto
 from typing import Any, Literal
 
 from orchestrator.model.grid import Grid
+from orchestrator.model.placeholders import names_in
+from orchestrator.model.proof import Target
+from orchestrator.model.quantity import parse_quantity
 from orchestrator.model.status import FAILURES, INFERRED, Status
 from orchestrator.model.suite import TEST, Collected, Suite, is_named, without
 from orchestrator.model.versions import Condition
+from orchestrator.model.vocabulary import PREPARED
 from orchestrator.workloads import units
 
 Better = Literal["higher", "lower", "none"]  # "none": not a speed, so never ranked against peers
@@ -22,7 +26,7 @@ SHORT_SHARE = 50  # a short try is this many times shorter. A judgement: 30 of t
 Per = Literal["device", "host", "device_pair", "host_pair", "lab"]  # what one cell is of
 Reduce = Literal["median", "mean", "min", "max", "sum", "last", "count"]
 _ANY_CASE = ("host", "device", "board")
-_FREE_IN_WORKLOAD = ("name", "iterations", "timeouts", "preload", "takes_iterations", "aliases", "spread")
+_FREE_IN_WORKLOAD = ("name", "iterations", "timeouts", "preload", "takes_iterations", "aliases", "spread", "fits_proof")
 _ONLY_IF_GIVEN = ("suite", "results", "launch_first")  # so that other workloads keep the hashes of their definitions
 _FILE_KEYS = {"duration_s": "duration"}
 TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -98,6 +102,7 @@ class Timeouts:
     busy_s: float = 3600
     command_s: float = 120  # health, firmware, before, after
     triage_s: float = 600
+    prepare_s: float = 4 * 3600
     reset_s: float = 1200  # also a power cycle. Tenstorrent's ethernet training alone may take 900 s
     silence_s: float = 30  # between the driver and a host
     lost_s: float = 900  # how long a lost host is waited for
@@ -164,6 +169,7 @@ class Workload:
     results: ResultsRule | None = None
     launch_first: bool = False  # of a job across hosts: it starts on the first alone, and reaches the others by itself
     spread: bool = False  # one device of each board and firmware runs each point
+    fits_proof: bool = False  # the file gives it no length, so a proof chooses one, of at least `iterations`
 
     @property
     def is_job(self) -> bool:
@@ -181,6 +187,10 @@ class Workload:
     def takes_grid(self) -> bool:
         """A built-in matmul."""
         return self.builtin not in (None, "memory", "link", "all_reduce")
+
+    @property
+    def works_in_prepared(self) -> bool:
+        return self.cwd.text.startswith(f"{{{PREPARED}}}")
 
     @property
     def timed(self) -> bool:
@@ -368,6 +378,10 @@ class Experiment:
     isolate: bool = False
     open_axes: tuple[str, ...] = ()  # those of `axes` that the matrix lacks. Their values come from the tests' ids
     collected: tuple[Collected, ...] = ()  # by the hosts that have been planned so far
+    prove: Target | None = None
+    resets_each_attempt: bool = False
+    prepare: Command | None = None
+    commits: dict[str, str] = field(default_factory=dict)  # the subject of each that an axis has, by its hash
 
     @property
     def suites(self) -> dict[str, Suite]:
@@ -430,6 +444,7 @@ class Experiment:
         """All that makes a workload the work that it is, by the keys of the file. Its length is no part of that."""
         own = {key: value for key, value in content_of(self.workloads[name]).items() if key not in _FREE_IN_WORKLOAD}
         own = {_FILE_KEYS.get(key, key): value for key, value in own.items() if value or key not in _ONLY_IF_GIVEN}
+        own |= {"prepare": content_of(self.prepare)} if self.prepare else {}
         return own | {"env": self.env | own["env"], "before": content_of(self.before), "after": content_of(self.after)}
 
     def company(self, point: Mapping[str, str]) -> Company:
@@ -443,6 +458,24 @@ class Experiment:
     @property
     def searched_axes(self) -> list[str]:
         return [axis for axis, values in self.axes.items() if values[1:] and axis in (*self.fails_when, "grid")]
+
+    @property
+    def build_axis(self) -> str | None:
+        """The axis of `fails_when` along which the first bad value is named: a dear one, or else one of words."""
+        directed = [axis for axis in self.searched_axes if axis not in ("grid", "workload", "together", TEST)]
+        directed = [axis for axis in directed if axis not in self.open_axes]
+        of_words = (axis for axis in directed if not all(map(parse_quantity, self.axes[axis])))
+        return next(filter(self.is_dear, directed), None) or next(of_words, None)
+
+    def is_dear(self, axis: str) -> bool:
+        """Whether each value costs a flash or a build."""
+        is_prepared = self.prepare is not None and axis in names_in(self.prepare.argv)
+        return axis == "firmware" or is_prepared or any(value in self.commits for value in self.axes[axis][:1])
+
+    @property
+    def only_bisects(self) -> bool:
+        """Its search looks for a first bad build, and for no edge."""
+        return self.search and self.searched_axes == [self.build_axis]
 
     @property
     def together_axis(self) -> bool:
@@ -468,7 +501,7 @@ class Experiment:
     def commands(self) -> list[Command]:
         """Every command line that a host runs."""
         stacks = [each.stack for each in self.lab.hosts.values()] + [each.stack for each in self.firmware.values()]
-        found = [self.before, self.after, *(workload.command for workload in self.workloads.values())]
+        found = [self.prepare, self.before, self.after, *(workload.command for workload in self.workloads.values())]
         found += [command for stack in stacks for command in (stack.wrap, *stack.commands.given().values())]
         return [command for command in found if command]
 

@@ -31,6 +31,13 @@ class Kind(StrEnum):
     SUPERSEDED = "superseded"
     AFTER_FAILED = "after_failed"
     PATTERN = "pattern"
+    NOT_BUILT = "not_built"
+    PASSED_OVER = "passed_over"  # it did not build, and a bisection has its answer without it
+    # Of failures that come by chance:
+    REFUTED = "refuted"
+    UNDECIDED = "undecided"  # a proof or a bisection
+    WITHIN_RATE = "within_rate"  # a failure under a rate that was shown
+    FAILED_UNDECIDED = "failed_undecided"  # a failure in a proof that is undecided
     # Of jobs:
     CULPRIT = "culprit"
     BY_CHANCE = "by_chance"
@@ -65,6 +72,9 @@ class Kind(StrEnum):
     FLASH_FAILED = "flash_failed"
     NOT_RESTORED = "not_restored"
     FIRMWARE = "firmware"
+
+
+OF_FAILED_CELLS = (Kind.FAILED_CELL, Kind.WITHIN_RATE, Kind.FAILED_UNDECIDED)  # one for each cell
 
 
 @dataclass(frozen=True, slots=True)

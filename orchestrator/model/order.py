@@ -5,16 +5,25 @@ from collections.abc import Sequence
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.grid import Grid
 from orchestrator.model.quantity import parse_quantity
+from orchestrator.model.words import is_commit
 
 
 def goes_by_size(axis: str, values: Sequence[str]) -> bool:
-    return axis not in ("firmware", "workload") and all(map(parse_quantity, values))
+    return (
+        axis not in ("firmware", "workload")
+        and not any(map(is_commit, values[:1]))
+        and all(map(parse_quantity, values))
+    )
 
 
 def in_order(axis: str, values: Sequence[str]) -> Sequence[str]:
     """Numbers, and amounts such as 850mV or 64k, go by size. All else stays as the matrix has it."""
     sizes = {text: quantity.value for text in values if (quantity := parse_quantity(text))}
     return sorted(values, key=sizes.__getitem__) if goes_by_size(axis, values) else values
+
+
+def easiest_first(experiment: Experiment, axis: str) -> list[str]:
+    return sorted(experiment.axes[axis], key=ranks(experiment, axis).__getitem__)
 
 
 def ranks(experiment: Experiment, axis: str) -> dict[str, int]:

@@ -46,10 +46,31 @@ class Launch:
     then: tuple["Launch", ...] = ()  # further tests of its suite, to which the guard may go on without being asked
     is_last_test: bool = False  # no further test is to run in its suite's process
     gathering: Gathering | None = None
+    prepared: str | None = None  # the key of the folder that `prepare` has filled for it
 
     def is_later_part(self, host: str) -> bool:
         """Whether it is of a job across hosts, and that host is not the job's first."""
         return self.gathering is not None and self.gathering.hosts[0] != host
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Run `prepare`, unless this host has done so already. Answered by Prepared."""
+
+    device: str
+    key: str
+    values: Mapping[str, str]
+    label: str | None
+    since_driver: int  # a failure from before this driver is tried again
+    unneeded: tuple[str, ...] = ()  # the keys of folders to remove first
+
+
+@dataclass(frozen=True)
+class Discard:
+    """Remove folders that `prepare` has filled. It needs no lease. Answered by Prepared."""
+
+    device: str
+    unneeded: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -87,7 +108,7 @@ class Release:
 
 @dataclass(frozen=True)
 class Stop:
-    """End the running attempt, if there is one: at its next piece, or at once."""
+    """End the running attempt or `prepare`, if there is one: at its next piece, or at once."""
 
     device: str
     now: bool = False
@@ -98,4 +119,4 @@ class Stop:
 JOB_IS_OVER = "another part of its job has ended"
 LINGERED = "it did not end after the rest of its job had"
 
-Order = Acquire | Check | Launch | Reset | Flash | PowerCycle | Release | Stop
+Order = Acquire | Check | Launch | Prepare | Discard | Reset | Flash | PowerCycle | Release | Stop

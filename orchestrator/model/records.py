@@ -133,6 +133,7 @@ class AttemptStarted:
     short: bool = False  # a search's short try: its failure counts, and its pass is no verdict
     follows: bool = False  # the guard went on to it from the attempt before, so it was asked for as that one was
     leads: tuple[str, ...] = ()  # of a job in several parts: the device whose guard runs each
+    iterations: int | None = None  # where a proof has chosen its length
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,6 +213,27 @@ class FlashEnded:
 
 
 @dataclass(frozen=True, slots=True)
+class PrepareStarted:
+    host: str
+    key: str  # of its `Preparation`
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class PrepareEnded:
+    host: str
+    key: str
+    name: str
+    failure: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PreparedRemoved:
+    host: str
+    keys: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class HostLeft:
     """What a host's firmware was when a driver had done with it."""
 
@@ -247,6 +269,9 @@ Record = (
     | RunExtended
     | FlashStarted
     | FlashEnded
+    | PrepareStarted
+    | PrepareEnded
+    | PreparedRemoved
     | HostLeft
     | Voided
 )

@@ -9,6 +9,9 @@ from orchestrator.model.columns import NAMED_AXES
 # Controls, the marks that reverse the direction of text, and what XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
+_COMMIT = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
+COMMIT_CHARS = 10
+
 
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub("?", text)
@@ -53,9 +56,24 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{min(share, 0.9999) if share < 1 else share:.2%}"
 
 
+def is_commit(value: str) -> bool:
+    return len(value) >= 40 and _COMMIT.fullmatch(value) is not None
+
+
+def as_shown(value: object) -> str:
+    """An axis's value. A commit is shown by the start of its hash, as git does."""
+    return text[:COMMIT_CHARS] if is_commit(text := str(value)) else text
+
+
+def starts_commit(start: str, value: str) -> bool:
+    return len(start) >= 7 and is_commit(value) and value.startswith(start)
+
+
 def point(row: Mapping[str, Any], axes: Sequence[str]) -> str:
     """80.10.3 ff1 8x7 throttle=3"""
-    words = (str(row[a]) if a in (*NAMED_AXES, "board") else f"{a}={row[a]}" for a in axes if row[a] is not None)
+    words = (
+        str(row[a]) if a in (*NAMED_AXES, "board") else f"{a}={as_shown(row[a])}" for a in axes if row[a] is not None
+    )
     return " ".join(words)
 
 

@@ -17,6 +17,7 @@ from orchestrator.model.quantity import parse_quantity
 from orchestrator.model.records import JobsPlanned, RunExtended
 from orchestrator.model.suite import TEST, Suite, without
 from orchestrator.model.versions import known_version
+from orchestrator.model.words import as_shown
 from orchestrator.planning.plan import Planner
 from orchestrator.results.history import History
 
@@ -43,6 +44,7 @@ def extended(old: Experiment, new: Experiment) -> Experiment:
         lab=old.lab if new.lab.implied and not old.lab.implied else _joined_lab(old.lab, new.lab),
         workloads=old.workloads | new.workloads,
         firmware=old.firmware | new.firmware,
+        commits=old.commits | new.commits,
         repeats=max(old.repeats, new.repeats),
         files=tuple(sorted({*old.files, *new.files})) if _drops_any(old, new) else new.files,
     )
@@ -119,7 +121,7 @@ def _joined(axis: str, old: Experiment, new: Experiment) -> tuple[str, ...]:
         return merged
     raise InputError(
         f"the run can't be extended: `{axis}` goes by the matrix's order, and it is not clear where the new values "
-        f"belong among {', '.join(before[:16])}. List them all, in order."
+        f"belong among {', '.join(map(as_shown, before[:16]))}. List them all, in order."
     )
 
 
@@ -159,11 +161,11 @@ def _drops_any(old: Experiment, new: Experiment) -> bool:
 def _changes_of_meaning(old: Experiment, new: Experiment) -> Iterator[str]:
     yield from (f"the axis {axis!r} is new" for axis in new.axes if axis not in (*old.axes, "board", "firmware"))
     yield from (f"the axis {axis!r} is gone" for axis in old.axes if axis not in (*new.axes, "board"))
-    for key in ("env", "before", "after"):
+    for key in ("env", "prepare", "before", "after"):
         if content_of(getattr(old, key)) != content_of(getattr(new, key)):
             yield f"`{key}` differs"
     for name in (name for name in old.workloads if name in new.workloads):
-        own = (replace(each, env={}, before=None, after=None).definition(name) for each in (old, new))
+        own = (replace(each, env={}, prepare=None, before=None, after=None).definition(name) for each in (old, new))
         yield from _differences(f"workload {name}", *own)
     for label in (label for label in old.firmware if label in new.firmware and label in old.axes.get("firmware", ())):
         before, after = content_of(old.firmware[label]), content_of(new.firmware[label])

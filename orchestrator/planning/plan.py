@@ -46,6 +46,7 @@ class Planner:
             if "," in device.id and self.experiment.jobs:
                 raise InputError(f"the id {device.id!r} has a comma, which parts a job's devices. Give it another.")
         for inventory in inventories:
+            self._require_resets(inventory)
             if (ports := self.experiment.lab.ports) and (needed := OWN_PORTS + len(inventory.devices)) > ports[
                 1
             ] - ports[0] + 1:
@@ -53,6 +54,15 @@ class Planner:
         collected = [each for inventory in inventories for each in inventory.collected]
         check_size(self.experiment, len(devices_in_matrix(self.experiment, devices)), collected)
         self.inventories += inventories
+
+    def _require_resets(self, inventory: Inventory) -> None:
+        experiment, host = self.experiment, inventory.host
+        if not (experiment.resets_each_attempt and (devices := devices_in_matrix(experiment, inventory.devices))):
+            return
+        labels = experiment.axes.get("firmware") or [None]
+        has_command = all(experiment.stack(host, label).commands.reset for label in labels)
+        if not has_command and type(self._backend(devices[0])).reset is Backend.reset:
+            raise InputError(f"each attempt is to follow a reset, and host {host} has none. Give its `commands.reset`.")
 
     def cells(self, inventory: Inventory) -> Iterator[Cell]:
         """Each device's own, and then the host's jobs. A job leaves out the devices that `exclude` or `-k` does."""

@@ -15,7 +15,7 @@ from orchestrator.model.status import FAILED_CELL
 from orchestrator.model.words import listing, number, one_line, point
 from orchestrator.report.formats import terminal
 from orchestrator.report.formats.json import dumps
-from orchestrator.report.sections.rates import ratio_words
+from orchestrator.report.sections.rates import ratio_words, times
 from orchestrator.report.sections.section import Section, TextTable, cut_all
 from orchestrator.report.sections.summary import MAX_REASON, simulated_notice
 from orchestrator.results.definitions import changed_definitions
@@ -71,6 +71,42 @@ def _values(run: Run, key: str) -> set[str | None]:
 def _headline(comparison: Comparison) -> str:
     if not comparison.shared:
         return "The runs share no cells, so nothing was compared."
+    return f"{_plain_answer(comparison)} {_counts(comparison)}"
+
+
+def _plain_answer(comparison: Comparison) -> str:
+    overall, changed = comparison.rate_change, [row for row in comparison.rate_changes if row["change"] != "not_shown"]
+    if overall is None:
+        has_failed = comparison.cells[["status_a", "status_b"]].isin(FAILED_CELL).any(axis=None)
+        return "No change shown in the failure rate." if has_failed else "No change shown: neither run failed."
+    if changed and {row["change"] for row in changed} != {overall["change"]}:  # it depends on the point
+        each_way = {row["change"]: row for row in reversed(changed)}.values()
+        return " ".join(f"On {_place(row)}, B's failures are {_change_words(row)}." for row in each_way)
+    if overall["change"] == "not_shown":
+        return f"No change shown in the failure rate: {_failure_counts(overall)}."
+    return f"B's failures are {_change_words(overall)} (95%): {_failure_counts(overall)}."
+
+
+def _change_words(row: Row) -> str:
+    ratio, low, high = (row[name] for name in RATIO_COLUMNS)
+    if row["change"] == "not_shown":
+        return "no change shown"
+    if row["change"] == "rarer":
+        least = f"at least {times(1 / high)} times"
+        return f"about {times(1 / ratio)} times rarer, and {least}" if ratio else f"{least} rarer"
+    least = f"at least {times(low)} times"
+    return f"about {times(ratio)} times more frequent, and {least}" if row["failures_a"] else f"{least} more frequent"
+
+
+def _failure_counts(row: Row) -> str:
+    return f"A failed {count(row['failures_a'], 'time')}, and B {count(row['failures_b'], 'time')}"
+
+
+def _place(row: Row) -> str:
+    return point(row, list(itertools.takewhile(lambda key: key != "failures_a", row))) or "all cells"
+
+
+def _counts(comparison: Comparison) -> str:
     counts = comparison.cells["change"].value_counts()
     parts = [
         count(counts.get(Change.NEW_FAILURE, 0), "new failure"),
@@ -96,6 +132,8 @@ def comparison_json(comparison: Comparison) -> str:
         {
             "conclusion": _headline(comparison),
             "notes": _all_notes(comparison),
+            "rate_change": comparison.rate_change,
+            "rate_changes": comparison.rate_changes,
             "shared": comparison.shared,
             "counts": {change.value: int(counts.get(change, 0)) for change in Change},
             "new_failures": comparison.having(Change.NEW_FAILURE),
@@ -154,7 +192,12 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
         "A run has no verdict, or ran too little for what the other saw. Luck alone is how often equal failure rates "
         "would look like this; the more cells failed, the lower it must be. Run the side that passed for longer."
     )
+    by_point = [
+        f"{_place(row)}: {_change_words(row)}; {_failure_counts(row)}"
+        for row in sorted(comparison.rate_changes, key=lambda row: row["change"] == "not_shown")
+    ]
     sections = [
+        Section("Failure rates, with devices pooled", by_point if by_point[1:] else []),
         section("New failures", Change.NEW_FAILURE),
         Section("Other new findings", [f"{each.severity}: {each.text}" for each in comparison.new_findings]),
         section("Fixed", Change.FIXED),

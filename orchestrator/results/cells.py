@@ -45,6 +45,7 @@ class Track:
     current: bool = True
     follows_reflash: bool = False
     revision: int = 0  # it rises with every change in what is owed, other than by an attempt's own outcome
+    outcomes: int = 0  # how many its cells have had
 
     @property
     def firmware_name(self) -> str | None:
@@ -57,6 +58,7 @@ class Recipe:
 
     definition: str
     program: dict[str, str] = field(default_factory=dict)  # replaced when it changes, since attempts share it
+    needs_reset: bool = False  # before each attempt
 
 
 @dataclass(slots=True, eq=False)
@@ -79,6 +81,7 @@ class Attempt:
     shortfall: str | None = None  # how its pass falls short of what its workload counts elsewhere
     met_a_sick_device: bool = False  # it gave an error, and the next check failed
     has_artifacts: bool = False
+    after_reset: bool = False  # it was the first on its devices since each was reset
     company: tuple["Attempt", ...] = ()  # those of its neighbours' cells that were at work with it
     most_beside: int = 0  # of this run's attempts on its host, at one time
     leads: tuple[str, ...] = ()  # where it has several parts
@@ -228,6 +231,8 @@ class CellHistory:
             return f"it has passed only {attempt.conditions.length:,} of its {self.length:,} iterations"
         if is_other_firmware(attempt.conditions.firmware, self.track.firmware):
             return f"it passed on firmware {listing(filter(None, attempt.conditions.firmware))}"
+        if self.recipe.needs_reset and not attempt.after_reset:
+            return "it passed, but had no reset before it"
         if self.company is Company.ALONE and attempt.most_beside:
             return "it passed, but was not alone on its host"
         if absent := self.absent_neighbours(attempt):
@@ -243,11 +248,10 @@ class CellHistory:
 
     def counted(self) -> list[tuple[Attempt, Outcome]]:
         """The attempts that make up the verdict."""
-        return [
-            (a, a.outcome)
-            for a in self.attempts
-            if a.outcome and a.void_reason is None and not self.other_conditions(a)
-        ]
+        return [(a, a.outcome) for a in self.attempts if a.outcome and self.counts(a)]
+
+    def counts(self, attempt: Attempt) -> bool:
+        return attempt.void_reason is None and not self.other_conditions(attempt)
 
     @property
     def status(self) -> Status:
@@ -290,6 +294,13 @@ class CellHistory:
             a.outcome for a in latest if a.outcome and a.conditions.length == self.length and not self.superseded(a)
         )
         return sum(outcome.iterations_done or 0 for outcome in pieces if outcome.status is Status.INTERRUPTED)
+
+    def is_in_vain(self, driver_number: int, tells: Callable[[Attempt], bool]) -> bool:
+        """Whether a driver that repeats it as often as a question takes has got nothing from its last few tries."""
+        own = itertools.takewhile(lambda a: a.driver_number == driver_number, reversed(self.attempts))
+        tries = (a for a in own if a.outcome and not (a.gave_way or a.outcome.unopened))
+        latest = list(itertools.islice(tries, TRIES_ON_ERROR))
+        return len(latest) == TRIES_ON_ERROR and not any(map(tells, latest))
 
     def tries_left(self, driver_number: int, times: int = 1) -> bool:
         """Whether a driver that is to finish `times` attempts at it should try again."""

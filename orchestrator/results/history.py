@@ -10,6 +10,7 @@ from orchestrator.model.cell import Conditions, Outcome
 from orchestrator.model.device import Device, Inventory
 from orchestrator.model.device_state import DeviceState
 from orchestrator.model.errors import InputError
+from orchestrator.model.preparation import preparation_for
 from orchestrator.model.status import FAILURES, NO_VERDICT, Status
 from orchestrator.model.untrusted import checked
 from orchestrator.model.versions import known_version
@@ -17,6 +18,7 @@ from orchestrator.results.cells import Attempt, CellHistory, Closed, Pool, is_ot
 from orchestrator.results.counts import Counts
 from orchestrator.results.journal import read_records, writer_of
 from orchestrator.results.parts import Part, members_of_part, merged
+from orchestrator.results.prepared import Failure, PreparedFolders
 from orchestrator.results.starts import Starts
 from orchestrator.results.tracks import Tracks
 
@@ -30,6 +32,7 @@ class DeviceHistory:
     last_attempt: Attempt | None = None  # that its own guard ran
     state: DeviceState = field(default_factory=DeviceState)
     since_check: list[Attempt] = field(default_factory=list)  # all that it took part in since its last check
+    was_just_reset: bool = False  # by this driver, and nothing has run on it since
 
     @property
     def firmware(self) -> str | None:
@@ -86,7 +89,7 @@ class History:
     def __post_init__(self) -> None:
         self.tracks = Tracks(self.created.experiment, self._would_be_known)
         self.cells = self.tracks.cells
-        self.starts, self._counts = Starts(), Counts()
+        self.starts, self._counts, self.prepared = Starts(), Counts(), PreparedFolders()
 
     def apply(self, record: records.Record, at: float) -> None:
         if not isinstance(record, _OF_ANY_VERB):
@@ -130,6 +133,10 @@ class History:
                 self._void(record)
             case records.FlashStarted() | records.FlashEnded():
                 self._flash(record)
+            case records.PrepareStarted() | records.PrepareEnded() | records.PreparedRemoved():
+                self.prepared.apply(record, self.driver_number)
+                for track in self.tracks.all if self.prepared.failures else ():
+                    track.revision += 1
             case records.HostLeft():
                 self.left[record.host] = record
             case records.CellsInferred():
@@ -144,9 +151,13 @@ class History:
                 self.close_open_attempts()
                 self.unsure, self.ended_well = self.unsure_devices(), False
                 self.driving, self.assumed_firmware = True, record.assumed_firmware or self.assumed_firmware
+                for device in self.devices.values():
+                    device.was_just_reset = False
             case records.DriverEnded():
                 self.unsure, self.ended_well, self.interrupted = set(record.unsure), True, record.interrupted
                 self.close_open_attempts()
+                if not record.interrupted:
+                    self.prepared.since_driver = self.driver_number + 1
             case records.RunCreated():
                 pass
 
@@ -188,6 +199,16 @@ class History:
 
     def attempt(self, cell_id: str, number: int) -> Attempt:
         return next(a for a in reversed(self.cells[cell_id].attempts) if a.number == number)
+
+    def prepare_failure(self, entry: CellHistory) -> Failure | None:
+        failures = self.prepared.failures
+        if not (failures and (wanted := preparation_for(self.created.experiment, entry.cell))):
+            return None
+        return next(filter(None, (failures.get((host, wanted.key)) for host in entry.cell.hosts)), None)
+
+    def why_unbuilt(self, entry: CellHistory) -> str | None:
+        failure = self.prepare_failure(entry)
+        return failure.reason if failure else None
 
     def known_reason(self, entry: CellHistory) -> str | None:
         """Of a cell that `known` excuses. A job's failure must be known for each member that it may be due to."""
@@ -267,7 +288,9 @@ class History:
         firmware = tuple(known_version(each.state.checked and each.state.checked.firmware) for each in members)
         if not any(entry.track.firmware) and "firmware" not in self.created.experiment.axes:
             entry.track.firmware = firmware
-        conditions = Conditions(entry.recipe.definition, entry.recipe.program, firmware, entry.length)
+        conditions = Conditions(
+            entry.recipe.definition, entry.recipe.program, firmware, record.iterations or entry.length
+        )
         checked, bundle = members[0].state.checked, record.bundle_sha256
         attempt = Attempt(cell, record.attempt, at, checked, bundle, conditions, record.short, self.driver_number)
         if record.follows and (before := members[0].last_attempt):  # it may be told of only to a later driver
@@ -280,8 +303,10 @@ class History:
         attempt.leads = record.leads
         for lead in record.leads or [cell.members[0].id]:
             self.devices[lead].last_attempt = attempt
+        attempt.after_reset = all(member.was_just_reset for member in members)
         for member in members:
             member.since_check.append(attempt)
+            member.was_just_reset = False
         self.attempts.append(attempt)
         running = [other for other in self._running.get(cell.host, ()) if other.outcome is None]
         for other in running:
@@ -310,6 +335,7 @@ class History:
         for device in (self.devices[member.id] for member in entry.cell.members if is_of_all):
             if not attempt.leads or (outcome.needs_reset and not record.provisional):
                 device.state = device.state.after(record)
+        entry.track.outcomes += 1
         if outcome.expected_to_fail:
             self._with_xfail.add(entry.cell.workload)
         if entry.pool and outcome.status is not Status.PASSED:
@@ -364,6 +390,8 @@ class History:
         device = self.devices[record.device]
         before, attempts = device.state, device.since_check
         device.state, device.since_check = before.after(record), []
+        if record.reset and not record.fault:
+            self._note_reset(device)
         if flashing := self.flashes.get(device.device.host):
             flashing.checked_since = True
         if record.fault and (attempts or not before.sick):
@@ -373,6 +401,12 @@ class History:
                 self._cast_doubt(attempts, f"its firmware changed to {version} before the next check")
             if not (flashing and flashing.driver_number == self.driver_number):  # `restore` asks for no cells
                 self._firmware_seen(record.device, version)
+
+    def _note_reset(self, device: DeviceHistory) -> None:
+        host = device.device.host
+        takes_host = self.created.experiment.lab.hosts[host].reset_scope == "host"
+        for each in self.inventories[host].devices if takes_host else [device.device]:
+            self.devices[each.id].was_just_reset = True
 
     def _found_sick(self, sickness: Sickness) -> None:
         self.sicknesses.append(sickness)

@@ -1,8 +1,9 @@
 """The findings that no table shows: what happened to hosts, cards and firmware, as the journal has it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
+from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Finding, Kind
 from orchestrator.model.plural import count
 from orchestrator.model.records import FlashEnded, FlashStarted
@@ -20,6 +21,7 @@ def incidents(history: History) -> tuple[Finding, ...]:
         *_missing(history),
         *_awaited_jobs(history),
         *_never_began(history, attempts),
+        *_unbuilt(history),
         *_sicknesses(history, attempts),
         *_unchecked(history),
         *_losses(history),
@@ -30,7 +32,10 @@ def incidents(history: History) -> tuple[Finding, ...]:
 
 
 def _about(kind: Kind, text: str, attempts: list[Attempt]) -> Finding:
-    cells = {attempt.cell.id: attempt.cell for attempt in attempts}.values()
+    return _about_cells(kind, text, {attempt.cell.id: attempt.cell for attempt in attempts}.values())
+
+
+def _about_cells(kind: Kind, text: str, cells: Collection[Cell]) -> Finding:
     hosts = tuple(dict.fromkeys(host for cell in cells for host in cell.hosts))
     devices = tuple(dict.fromkeys(device.id for cell in cells for device in cell.members))
     return Finding(kind, text, hosts, devices, tuple(cell.id for cell in cells))
@@ -65,6 +70,15 @@ def never_began_text(attempts: list[Attempt]) -> str:
         f"{attempts[-1].cell.workload} failed before its first sign of life wherever it ran ({where}), "
         f"so mend its set-up. {said} ({one_line((outcome.reason or '').partition(': ')[0])})"
     )
+
+
+def _unbuilt(history: History) -> Iterator[Finding]:
+    by_reason = defaultdict(list)
+    for entry in list(history.cells.values()) if history.prepared.failures else ():
+        if (why := history.why_unbuilt(entry)) and entry.status is Status.NOT_RUN and not entry.closed:
+            by_reason[why].append(entry.cell)
+    for why, cells in by_reason.items():
+        yield _about_cells(Kind.NOT_BUILT, why, cells)
 
 
 def _awaited_jobs(history: History) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ from orchestrator.model.cell import IN_RUN
 from orchestrator.model.errors import InputError
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.finding import Finding, Kind
+from orchestrator.model.proof import Samples
 from orchestrator.model.question import Question
 from orchestrator.results.definitions import changed_definitions
 from orchestrator.results.missing import MISSING
@@ -88,6 +89,7 @@ def open_runs(folders: Sequence[Path]) -> Runs:
         fail_on_suspect=facts[-1].fail_on_suspect,
         selection="" if narrowed else None,
         questions=tuple(_in_its_run(question, each) for each in facts for question in each.questions),
+        samples=tuple(_samples_in_run(samples, each) for each in facts for samples in each.samples),
         links=tuple(dict.fromkeys(link for each in facts for link in each.links)),
         digests=tuple(replace(d, cell=replace(d.cell, id=_in_run(d.cell.id, f))) for f in facts for d in f.digests),
         notes=(*notes, *(f"{text} Its speeds are ranked apart." for text, _ in changes)),
@@ -104,6 +106,14 @@ def _in_run(cell_id: str, run: Facts) -> str:
 def _in_its_run(question: Question, run: Facts) -> Question:
     tries = tuple(replace(each, cell_id=_in_run(each.cell_id, run)) for each in question.tries)
     return replace(question, tries=tries, cell_ids=tuple(_in_run(cell_id, run) for cell_id in question.cell_ids))
+
+
+def _samples_in_run(samples: Samples, run: Facts) -> Samples:
+    shares = {
+        name: replace(share, cell_ids=tuple(_in_run(cell_id, run) for cell_id in share.cell_ids))
+        for name, share in samples.shares.items()
+    }
+    return replace(samples, shares=shares)
 
 
 def _incidents(runs: Sequence[Stored]) -> list[Finding]:
@@ -173,6 +183,7 @@ def _joined(experiments: Sequence[Experiment]) -> Experiment:
             for axis, values in axes.items()
         },
         collected=tuple(found for each in experiments for found in each.collected),
+        commits=merged(lambda each: each.commits),
         workloads=merged(lambda each: each.workloads),
         firmware=merged(lambda each: each.firmware),
         lab=replace(newest.lab, hosts=merged(lambda each: each.lab.hosts)),

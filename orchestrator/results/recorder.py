@@ -74,6 +74,9 @@ class Recorder:
     def attempt_log(self, device: str, cell_id: str, attempt: int, text: str) -> None:
         self._write(log_of(self.history.cells[cell_id].cell, attempt, device), text, "wb")
 
+    def prepare_log(self, name: str, text: str) -> None:
+        self._append_log(name, text)
+
     def artifacts(self, found: Artifacts) -> None:
         """As plain files, whatever they were on the host, so that no name leads out of the attempt's folder."""
         folder, remarks = self.history.attempt(found.cell_id, found.attempt).artifacts, [*found.left_out]

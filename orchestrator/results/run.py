@@ -15,6 +15,7 @@ from orchestrator.model.cell import IN_RUN, Cell, Digest, Link, Outcome, Pattern
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.finding import Finding
 from orchestrator.model.firmware import running_label
+from orchestrator.model.proof import Samples
 from orchestrator.model.question import Question
 from orchestrator.model.records import FlashStarted
 from orchestrator.model.status import Status
@@ -23,6 +24,7 @@ from orchestrator.results.history import History, read_history
 from orchestrator.results.incidents import incidents
 from orchestrator.results.missing import MISSING
 from orchestrator.results.questions import questions
+from orchestrator.results.samples import samples
 from orchestrator.results.tables import build_tables, to_frame, to_table
 from orchestrator.results.telemetry import read_summary, read_telemetry
 
@@ -44,6 +46,7 @@ class Run:
     traces: pd.DataFrame = field(default_factory=lambda: to_table(columns.TRACES, []).to_pandas())
     results: pd.DataFrame = field(default_factory=lambda: to_table(columns.RESULTS, []).to_pandas())  # tools' own
     questions: tuple[Question, ...] = ()
+    samples: tuple[Samples, ...] = ()  # for `prove`
     selection: str | None = None  # the `-k` of `run`
     pattern_problems: tuple[tuple[Cell, PatternProblem], ...] = ()  # of the attempts that are not void
     running_labels: dict[str, str | None] = field(default_factory=dict)  # by device, its firmware as last seen
@@ -113,6 +116,7 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
         home=folder.absolute(),
         incidents=incidents(history),
         questions=tuple(questions(history)),
+        samples=tuple(samples(history)),
         closed={entry.cell.id: closed for entry in entries if (closed := entry.closed)},
         reflashed={e.cell.id: e.track.firmware_name or "" for e in entries if e.track.follows_reflash},
         outdated_programs=tuple(sorted(history.tracks.outdated_programs)),

@@ -16,6 +16,7 @@ from orchestrator.model.cell import Digest, Link, point_key
 from orchestrator.model.errors import InputError
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.finding import Finding
+from orchestrator.model.proof import Samples
 from orchestrator.model.question import Question
 from orchestrator.results.cells import Closed
 from orchestrator.results.folder import replace_in
@@ -48,6 +49,7 @@ class Facts:
     questions: tuple[Question, ...]
     links: tuple[tuple[str, Link], ...]
     digests: tuple[Digest, ...]  # only where some differ
+    samples: tuple[Samples, ...] = ()
 
 
 @dataclass(frozen=True)

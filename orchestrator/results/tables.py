@@ -240,6 +240,10 @@ def _attempt_row(own: _OwnColumns, attempt: Attempt, outcome: Outcome) -> Values
         ",".join(attempt.conditions.program.values()) or None,
         attempt.conditions.definition,
         own.other_conditions(attempt),
+        outcome.last_progress_at,
+        outcome.worked_s,
+        outcome.signs_of_life or None,
+        attempt.after_reset,
     )
 
 
@@ -325,7 +329,7 @@ def _cell_row(history: History, own: _OwnColumns, entry: CellHistory, counted: l
     elif status is Status.ERROR and (undone := entry.last_undone):
         attempt, reason = undone, undone.undone
     elif status is Status.NOT_RUN or (status is Status.UNSUPPORTED and not outcome):
-        reason = _why_not_run(entry)
+        reason = history.why_unbuilt(entry) or _why_not_run(entry)
     elif status is Status.FLAKY:
         reason = f"failed {len(failures)} of {len(failures) + len(passes)} attempts; first: {reason}"
     elif host_losses > 1 and not failures:

@@ -35,7 +35,9 @@ class Tracks:
 
     def recipe(self, workload: str, host: str) -> Recipe:
         if (workload, host) not in self._recipes:
-            self._recipes[workload, host] = Recipe(self._definition(workload))
+            self._recipes[workload, host] = Recipe(
+                self._definition(workload), needs_reset=self._experiment.resets_each_attempt
+            )
         return self._recipes[workload, host]
 
     def program_seen(self, workload: str, host: str, files: Mapping[str, str]) -> None:
@@ -73,7 +75,7 @@ class Tracks:
         gains_firmware = "firmware" in experiment.axes and "firmware" not in self._experiment.axes
         self._experiment, replaced = experiment, set(replaced_jobs)
         for (workload, _), recipe in self._recipes.items():
-            recipe.definition = self._definition(workload)
+            recipe.definition, recipe.needs_reset = self._definition(workload), experiment.resets_each_attempt
         if gains_firmware:
             self._give_labels()
         self._pools = {}

@@ -6,6 +6,7 @@ from orchestrator.model.orders import Flash, PowerCycle
 from orchestrator.model.records import FlashEnded, FlashStarted, HostLeft
 from orchestrator.schedule.core import REST_S, Core
 from orchestrator.schedule.parts import JobsInParts
+from orchestrator.schedule.preparing import Preparer
 from orchestrator.schedule.state import HostState, Phase, Slot
 from orchestrator.workloads import units
 
@@ -14,8 +15,8 @@ FLASH_TRIES = 3  # where the answer was lost. A flash that failed is never tried
 
 
 class Barrier:
-    def __init__(self, core: Core, in_parts: JobsInParts) -> None:
-        self._core, self._in_parts = core, in_parts
+    def __init__(self, core: Core, in_parts: JobsInParts, preparer: Preparer) -> None:
+        self._core, self._in_parts, self._preparer = core, in_parts, preparer
         self.waiting: dict[HostState, None] = {}  # for other hosts' attempts at a spread workload, or at a job
 
     def advance(self, host: HostState) -> None:
@@ -35,6 +36,7 @@ class Barrier:
                 self._waits_for_others,
                 self._flash_next,
                 self._waits_for_peers,
+                self._preparer.discard,
             )
             if not any(goes_on(host) for goes_on in ways_on):
                 self._finish(host)
@@ -95,6 +97,8 @@ class Barrier:
             slot.recovery.failed_resets += 1
         elif isinstance(event, Checked):
             core.note_check(slot, event, after_reset=True)
+            for each in host.slots:
+                each.recovery.can_reset = slot.recovery.can_reset
             if event.fault and not slot.recovery.resets_spent:
                 core.wake_in(host, REST_S)
                 return

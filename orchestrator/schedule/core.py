@@ -12,7 +12,6 @@ from orchestrator.results.cells import CellHistory, Track
 from orchestrator.schedule.state import HostState, Phase, Policy, Slot
 from orchestrator.strategy.agenda import Agenda
 from orchestrator.strategy.base import Step, Strategy, first_on
-from orchestrator.strategy.isolate.strategy import Isolation
 
 Emit = Callable[[Order | Record], None]  # once it returns, a record is in the history, and an order is on its way
 REST_S = 1.0  # between resets
@@ -139,5 +138,4 @@ class Core:
         slot.out = None
         self.take_out(slot, f"device {slot.device.id} is in quarantine: {why}")
         for strategy in self.strategies:
-            if isinstance(strategy, Isolation):
-                strategy.settle()  # its round may have waited for this device alone
+            strategy.settle()  # a round of trials may have waited for this device alone

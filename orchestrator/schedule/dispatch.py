@@ -9,11 +9,13 @@
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from orchestrator.model.cell import Cell
 from orchestrator.model.experiment import Company
 from orchestrator.model.orders import Launch
+from orchestrator.model.preparation import preparation_for
 from orchestrator.model.records import AttemptStarted
 from orchestrator.model.status import Status
 from orchestrator.model.suite import without
@@ -21,6 +23,7 @@ from orchestrator.model.versions import first_unmet
 from orchestrator.results.cells import CellHistory
 from orchestrator.schedule.core import Core
 from orchestrator.schedule.life import Life
+from orchestrator.schedule.preparing import Preparer
 from orchestrator.schedule.state import HostState, Phase, Slot, Work
 from orchestrator.strategy.base import Step
 
@@ -28,8 +31,8 @@ _IN_TROUBLE = (Phase.WAITING, Phase.RESETTING, Phase.RESTING)
 
 
 class Dispatcher:
-    def __init__(self, core: Core, life: Life) -> None:
-        self._core, self._life = core, life
+    def __init__(self, core: Core, life: Life, preparer: Preparer) -> None:
+        self._core, self._life, self._preparer = core, life, preparer
         self._places = {axis: {v: n for n, v in enumerate(values)} for axis, values in core.experiment.matrix.items()}
 
     def advance(self, host: HostState) -> None:
@@ -42,7 +45,7 @@ class Dispatcher:
         for slot in [slot for slot in host.ready if slot.job or slot not in awaited]:
             if slot.job and slot.job.parts:
                 continue
-            if not slot.held_by and self._needs_its_first_reset(slot) and self._has_a_job_in_parts(slot):
+            if not slot.held_by and self._needs_a_reset_first(slot) and self._has_a_job_in_parts(slot):
                 self._reset_first(slot)
                 continue
             if slot.job or not slot.held_by or slot.out or self._core.halt or host.recovering:
@@ -61,6 +64,8 @@ class Dispatcher:
             work, entry = self._work_for(step, host), core.history.cells[step.cell.id]
             if self.is_unsupported(work) or (entry.pool and not core.agenda.may_run(entry)):
                 return None
+            if any(self._preparer.begin(slot, each.cell) for each in work.launches.values()):
+                continue
             if not (claimed.isdisjoint(work.holds) and self._gather(work, slot)):
                 awaited.update(may_be_held(work.needs) if work.is_job else work.needs)
             claimed.update(work.holds)
@@ -83,8 +88,8 @@ class Dispatcher:
             on_other_firmware = (
                 slot and slot.acquired_before and self._core.label_of(neighbour.track) != step.cell.firmware
             )
-            if slot and not (slot.out or on_other_firmware):
-                launches[slot] = Step(neighbour.cell, step.short)
+            if slot and not (slot.out or on_other_firmware or self._core.agenda.is_unbuilt(neighbour)):
+                launches[slot] = Step(neighbour.cell, step.short, iterations=step.iterations)
         return Work(launches, list(launches), host.slots)
 
     def is_unsupported(self, work: Work) -> bool:
@@ -108,7 +113,7 @@ class Dispatcher:
         for slot in may_be_held(work.needs) if work.is_job else work.needs:
             if slot.phase is Phase.PARKED and not (slot.held_by or slot.host.recovering):
                 core.acquire(slot)
-            elif self._needs_its_first_reset(slot):
+            elif self._needs_a_reset_first(slot):
                 self._reset_first(slot)
         left_s = max(self._wait_s(slot, work) for slot in work.holds)
         if left_s > 0 or asker.phase is not Phase.READY:
@@ -123,12 +128,23 @@ class Dispatcher:
             self._launch(work)
         return True
 
-    def _needs_its_first_reset(self, slot: Slot) -> bool:
-        return slot.phase is Phase.READY and slot.recovery.resets_first and not slot.recovery.was_reset_first
+    def _needs_a_reset_first(self, slot: Slot) -> bool:
+        """Before its first cell, where its back end asks for that; or before each, where the experiment does."""
+        if slot.phase is not Phase.READY:
+            return False
+        if self._core.experiment.resets_each_attempt:
+            return not (slot.out or (slot.history.was_just_reset and slot.recovery.was_reset_first))
+        return slot.recovery.resets_first and not slot.recovery.was_reset_first
 
     def _reset_first(self, slot: Slot) -> None:
-        slot.recovery.was_reset_first, slot.recovery.precaution = True, self._life.reset_takes_host(slot)
-        self._life.reset(slot)
+        core, recovery = self._core, slot.recovery
+        is_asked_for = core.experiment.resets_each_attempt
+        if is_asked_for and not recovery.can_reset:
+            core.take_out(slot, f"each attempt is to follow a reset, and {slot.device.id} could not be given one")
+            core.let_go(slot)
+            return
+        recovery.was_reset_first, recovery.precaution = True, self._life.reset_takes_host(slot) and not is_asked_for
+        self._life.reset(slot, can_wait=is_asked_for)
 
     def _has_a_job_in_parts(self, slot: Slot) -> bool:
         core = self._core
@@ -142,7 +158,8 @@ class Dispatcher:
         resting = slot.phase in (Phase.PARKED, Phase.RELEASING) and slot not in work.needs
         if slot.phase is Phase.READY or slot.out or resting:
             return 0
-        if slot.away_since_s is None and slot.phase in _IN_TROUBLE:
+        is_routine = slot.phase is Phase.RESETTING and self._core.experiment.resets_each_attempt
+        if slot.away_since_s is None and slot.phase in _IN_TROUBLE and not is_routine:
             slot.away_since_s = self._core.now_s
         if slot.away_since_s is None or work.is_job:
             return math.inf
@@ -177,43 +194,60 @@ class Dispatcher:
                 core.acquire(slot)
 
     def _launch(self, work: Work) -> None:
-        core, work.launched = self._core, True
+        work.launched = True
         present = {s: step for s, step in work.launches.items() if s.phase is Phase.READY and s in work.needs}
         meeting = None
         for slot, step in present.items():
-            order, flash = self._with_later_tests(self.order_for(step), step), slot.last_flash
+            order = self._with_later_tests(self.order_for(step), step)
             meeting = meeting or f"{order.cell_id}-{order.attempt}"
-            ours = flash and (flash.run_id, flash.label) == (core.history.created.run_id, slot.label)
-            core.emit(
-                AttemptStarted(order.cell_id, order.attempt, flash.sha256 if flash and ours else None, step.short)
-            )
-            slot.running, slot.done = replace(order, meeting=meeting, meeting_size=len(present)), None
-            core.enter(slot, Phase.RUNNING, slot.running)
+            self.start(step, {slot: replace(order, meeting=meeting, meeting_size=len(present))})
+
+    def start(self, step: Step, orders: Mapping[Slot, Launch], *, in_parts: bool = False) -> None:
+        """One attempt: its record, and then the order for each guard that has a part in it."""
+        core, (first, order) = self._core, next(iter(orders.items()))
+        flash, leads = first.last_flash, tuple(slot.device.id for slot in orders) if in_parts else ()
+        is_ours = flash and (flash.run_id, flash.label) == (core.history.created.run_id, first.label)
+        bundle = flash.sha256 if flash and is_ours else None
+        core.emit(AttemptStarted(order.cell_id, order.attempt, bundle, step.short, False, leads, step.iterations))
+        for slot, own in orders.items():
+            slot.running, slot.done = own, None
+            core.enter(slot, Phase.RUNNING, own)
 
     def order_for(self, step: Step) -> Launch:
         cell, entry = step.cell, self._core.history.cells[step.cell.id]
         number = entry.attempts[-1].number + 1 if entry.attempts else 1
         members = tuple(device.id for device in cell.members) if cell.is_job else ()
-        iterations = self._iterations(entry, step.short)
-        return Launch(cell.members[0].id, cell.id, number, cell.point, cell.repeat, iterations, members=members)
+        iterations = step.iterations or self._iterations(entry, step.short)
+        order = Launch(cell.members[0].id, cell.id, number, cell.point, cell.repeat, iterations, members=members)
+        wanted = preparation_for(self._core.experiment, cell)
+        return replace(order, prepared=wanted.key) if wanted else order
 
     def _with_later_tests(self, order: Launch, step: Step) -> Launch:
         """A test that follows a mishap is launched by itself, so that a second loss of its host is surely its own."""
         cells, suite = self._core.history.cells, self._core.experiment.workloads[step.cell.workload].suite
-        if suite and step.cell.is_job:  # its guard lets go of the members after each attempt
+        # A job's guard lets go of its members after each attempt, and a reset needs the device closed.
+        if suite and (step.cell.is_job or self._core.experiment.resets_each_attempt):
             return replace(order, is_last_test=True)
         if not suite or step.later is None:
             return order
         own, orders = without(order.point, suite.own_axes), [order]
         is_alone = cells[order.cell_id].company is not Company.ANY or cells[order.cell_id].follows_a_mishap
         for cell in step.later:
-            if cell.repeat != order.repeat or without(cell.point, suite.own_axes) != own:
+            if (
+                self._is_prepared_apart(cell, order)
+                or cell.repeat != order.repeat
+                or without(cell.point, suite.own_axes) != own
+            ):
                 break
             if is_alone or cells[cell.id].follows_a_mishap or len(orders) > suite.most_ahead:
                 return replace(order, then=tuple(orders[1:]))
             orders.append(self.order_for(Step(cell)))
         orders[-1] = replace(orders[-1], is_last_test=True)
         return replace(orders[0], then=tuple(orders[1:]))
+
+    def _is_prepared_apart(self, cell: Cell, order: Launch) -> bool:
+        wanted = preparation_for(self._core.experiment, cell)
+        return wanted is not None and wanted.key != order.prepared
 
     def _iterations(self, entry: CellHistory, short: bool) -> int:
         agenda, workload = self._core.agenda, self._core.experiment.workloads[entry.cell.workload]

@@ -4,7 +4,19 @@ from dataclasses import replace
 from itertools import dropwhile
 
 from orchestrator.model.cell import Outcome
-from orchestrator.model.events import Acquired, Answer, Busy, Checked, Ended, Lost, Progress, Refused, Released, WentOn
+from orchestrator.model.events import (
+    Acquired,
+    Answer,
+    Busy,
+    Checked,
+    Ended,
+    Lost,
+    Prepared,
+    Progress,
+    Refused,
+    Released,
+    WentOn,
+)
 from orchestrator.model.firmware import running_label
 from orchestrator.model.orders import LINGERED, Stop
 from orchestrator.model.records import AttemptEnded, AttemptStarted, CheckNotMade, HostLost
@@ -39,6 +51,8 @@ class Life:
                 self._acquired(slot, event)
             case Checked():
                 self._checked(slot, event)
+            case Prepared():
+                self._core.enter(slot, Phase.READY)
             case Busy():
                 slot.unsure &= event.ours
                 slot.recovery.was_reset_first &= event.ours
@@ -70,14 +84,15 @@ class Life:
         """A lost guard may still be using the device. Only a new guard's getting the lease shows that it is not."""
         return slot.handed_over and slot.unsure and not (slot.given_up or self._core.interrupted)
 
-    def reset(self, slot: Slot, *, whole_host: bool = False) -> None:
+    def reset(self, slot: Slot, *, whole_host: bool = False, can_wait: bool = False) -> None:
+        """Where it takes the whole host, other attempts give way to it, unless it `can_wait` for their ends."""
         core = self._core
         if not (whole_host or self.reset_takes_host(slot)):
             core.enter(slot, Phase.RESETTING, slot.next_reset())
             return
         core.release(slot)
         slot.host.to_reset.append(slot)
-        for each in slot.host.slots:
+        for each in () if can_wait else slot.host.slots:
             if each.running and each.wake_s is None and not each.giving_way:
                 resumes = self._experiment.workloads[each.running.point["workload"]].builtin
                 core.wake_in(each, 0 if resumes else FINISH_FIRST_S)
@@ -121,6 +136,7 @@ class Life:
         if event.host_lost and slot.acquired_before and not (host.down or any(s.running for s in host.active)):
             core.emit(HostLost(host.name, event.reason))
         host.down |= event.host_lost
+        host.prepared.clear()  # a reboot may have taken them
         if (launch := slot.running) and core.history.attempt(launch.cell_id, launch.attempt).part(
             slot.device.id
         ) is None:

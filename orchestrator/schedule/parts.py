@@ -8,20 +8,20 @@ from collections import defaultdict
 from dataclasses import replace
 
 from orchestrator.model.orders import JOB_IS_OVER, Gathering, Stop
-from orchestrator.model.records import AttemptStarted
 from orchestrator.model.status import Status
 from orchestrator.results.cells import Track
 from orchestrator.schedule.core import Core
 from orchestrator.schedule.dispatch import Dispatcher
+from orchestrator.schedule.preparing import Preparer
 from orchestrator.schedule.state import HostState, Phase, Slot, Work
 from orchestrator.strategy.base import Step
 
 
 class JobsInParts:
-    def __init__(self, core: Core, dispatcher: Dispatcher) -> None:
+    def __init__(self, core: Core, dispatcher: Dispatcher, preparer: Preparer) -> None:
         self.work_of: dict[HostState, Work] = {}
         self.idle: dict[HostState, None] = {}  # those that wait for a partner, or for jobs that may yet be planned
-        self._core, self._dispatcher = core, dispatcher
+        self._core, self._dispatcher, self._preparer = core, dispatcher, preparer
         self._to_wake: dict[HostState, None] = {}
         self._seen: object = None  # what the idle hosts have last looked at
         self._labels = {label: place for place, label in enumerate(core.experiment.axes.get("firmware", ()))}
@@ -111,7 +111,11 @@ class JobsInParts:
     def _is_wanted(self, work: Work) -> bool:
         core, cell = self._core, next(iter(work.launches.values())).cell
         track = core.history.cells[cell.id].track
-        if core.halt or any(slot.out or slot.host.recovering for slot in work.needs):
+        if (
+            core.halt
+            or core.agenda.is_unbuilt(core.history.cells[cell.id])
+            or any(slot.out or slot.host.recovering for slot in work.needs)
+        ):
             return False
         return track.current and core.label_of(track) == cell.firmware  # a lead's check may have found other firmware
 
@@ -119,6 +123,9 @@ class JobsInParts:
         """As `may_be_held` has it, no lead keeps its devices while an earlier one is kept out of its own."""
         core, is_behind = self._core, False
         assert work.parts
+        for lead, step in work.launches.items():
+            if lead.phase is Phase.READY:
+                self._preparer.begin(lead, step.cell)
         if all(lead.phase is Phase.READY for lead in work.launches):
             self._launch(work)
             return
@@ -140,12 +147,11 @@ class JobsInParts:
         else:
             meeting = f"{order.cell_id}-{order.attempt}"
             order = replace(order, meeting=meeting, meeting_size=len(leads), is_last_test=True)
-        names = tuple(lead.device.id for lead in leads)
-        core.emit(AttemptStarted(order.cell_id, order.attempt, short=step.short, leads=names))
-        for lead in leads:
-            lead.running = replace(order, device=lead.device.id, members=work.leased_by(lead) if is_job else ())
-            lead.done = None
-            core.enter(lead, Phase.RUNNING, lead.running)
+        orders = {
+            lead: replace(order, device=lead.device.id, members=work.leased_by(lead) if is_job else ())
+            for lead in leads
+        }
+        self._dispatcher.start(step, orders, in_parts=True)
 
     def _watch(self, work: Work) -> None:
         """Trouble in one part ends them all. So does the end of the one part that was started, with `launch: first`."""

@@ -10,6 +10,7 @@ from orchestrator.schedule.core import Core, Emit
 from orchestrator.schedule.dispatch import Dispatcher
 from orchestrator.schedule.life import Life
 from orchestrator.schedule.parts import JobsInParts
+from orchestrator.schedule.preparing import Preparer
 from orchestrator.schedule.state import HOST_WIDE, HostState, Phase, Policy, Slot
 from orchestrator.strategy.agenda import Agenda
 from orchestrator.strategy.base import Strategy
@@ -23,9 +24,10 @@ class Scheduler:
     def __init__(self, policy: Policy, agenda: Agenda, strategies: Sequence[Strategy], emit: Emit) -> None:
         self._core = core = Core(policy, agenda, strategies, emit)
         self._life = Life(core)
-        self._dispatcher = Dispatcher(core, self._life)
-        self._in_parts = JobsInParts(core, self._dispatcher)
-        self._barrier = Barrier(core, self._in_parts)
+        self._preparer = Preparer(core)
+        self._dispatcher = Dispatcher(core, self._life, self._preparer)
+        self._in_parts = JobsInParts(core, self._dispatcher, self._preparer)
+        self._barrier = Barrier(core, self._in_parts, self._preparer)
         self.slots = core.slots
         self._hosts: dict[str, HostState] = {}
         self._unfinished: dict[HostState, None] = {}
@@ -96,10 +98,16 @@ class Scheduler:
 
     def handle(self, event: Answer | Progress | WentOn, now_s: float) -> None:
         self._core.now_s, slot = now_s, self.slots[event.device]
-        if isinstance(event, Progress | WentOn) or slot.phase not in HOST_WIDE:
+        if isinstance(event, Progress | WentOn):
             self._life.answer(slot, event)
-        else:
+        elif slot.phase in HOST_WIDE:
             self._barrier.answer(slot, event)
+        elif slot.phase is Phase.DISCARDING:
+            self._preparer.discarded(slot, event)
+        else:
+            if slot.phase is Phase.PREPARING:
+                self._preparer.answer(slot, event)
+            self._life.answer(slot, event)
         self._settle(slot.host)
         if self._barrier.waiting and not isinstance(event, Progress):
             self._settle(*self._barrier.waiting)
@@ -160,7 +168,7 @@ class Scheduler:
 
     def _withdraw(self, slot: Slot, reason: str, at_once: bool) -> None:
         self._core.take_out(slot, reason)
-        if slot.phase is Phase.RUNNING:
+        if slot.phase in (Phase.RUNNING, Phase.PREPARING):
             self._core.emit(Stop(slot.device.id, at_once, None if slot.handed_over or reason == STOPPED else reason))
         elif slot.phase is Phase.WAITING and not self._life.is_confirming(slot):
             self._core.enter(slot, Phase.PARKED)

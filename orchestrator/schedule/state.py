@@ -1,5 +1,6 @@
 """What the scheduler is given, and what it keeps for each device and host. The rest is in the history."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -7,6 +8,7 @@ from orchestrator.model.device import Device
 from orchestrator.model.device_state import DeviceState
 from orchestrator.model.events import LastFlash
 from orchestrator.model.orders import Launch, Reset
+from orchestrator.model.preparation import Preparation
 from orchestrator.results.history import DeviceHistory
 from orchestrator.strategy.base import Step
 
@@ -25,6 +27,7 @@ class Phase(Enum):
     ACQUIRING = auto()
     CHECKING = auto()
     READY = auto()  # leased, checked and idle. It stays so only while it waits for others
+    PREPARING = auto()  # its guard runs `prepare`, or waits for the neighbour's that does
     RUNNING = auto()
     RESETTING = auto()
     RESTING = auto()  # between two resets
@@ -33,6 +36,7 @@ class Phase(Enum):
     FLASHING = auto()  # its guard acts for the whole host
     POWER_CYCLING = auto()
     RESETTING_HOST = auto()
+    DISCARDING = auto()  # folders that `prepare` has filled
 
 
 HOST_WIDE = (Phase.FLASHING, Phase.POWER_CYCLING, Phase.RESETTING_HOST)
@@ -111,6 +115,7 @@ class Slot:
     label: str | None = None
     last_flash: LastFlash | None = None
     endpoint: tuple[str, int] = ("", 0)  # where other hosts reach a job that its guard starts
+    preparing: Preparation | None = None
     running: Launch | None = None
     done: int | None = None  # the running attempt's counter
     lingers: bool = False  # it runs a part of a job whose first part has passed
@@ -158,6 +163,9 @@ class HostState:
     down: bool = False  # it was lost, or its power was cut, and it has not answered since
     flashing: str | None = None
     flash_pid: int | None = None  # of that flash's tool, once it has been silent for long
+    prepared: set[str] = field(default_factory=set)  # the keys that this driver has seen to be there
+    prepare_losses: Counter[str] = field(default_factory=Counter)  # by key, the guards that were lost over it
+    discarding: tuple[str, ...] | None = None  # what it has been told to remove at its end
     flash_tries: dict[str, int] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)  # by label, why it is not to be flashed
     flashed: bool = False  # by this driver, for all that it knows

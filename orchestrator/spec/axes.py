@@ -13,6 +13,7 @@ from orchestrator.model.grid import Grid
 from orchestrator.model.placeholders import names_in
 from orchestrator.model.status import Status
 from orchestrator.model.suite import TEST
+from orchestrator.model.words import starts_commit
 from orchestrator.spec.document import Document, Location
 from orchestrator.spec.lab import backend_words
 from orchestrator.spec.schema import KnownSection
@@ -118,7 +119,7 @@ def _excluded(document: Document, here: Location, axis: str, text: str, axes: Ax
     overridden = document.places.get(("matrix", axis), "").startswith("--set")
     if not axes.get(axis) or value in axes[axis]:  # an open axis is checked once the tests are known
         return value
-    if same := [each for each in axes[axis] if each.casefold() == value.casefold()]:
+    if same := [each for each in axes[axis] if each.casefold() == value.casefold() or starts_commit(value, each)]:
         return same[0]
     if not overridden:
         raise document.error(here, f"{text!r} is not in the matrix. {suggest(value, axes[axis])}")

@@ -15,10 +15,13 @@ from orchestrator.model.vocabulary import (
     FAILURE_PLACEHOLDERS,
     GRID_PLACEHOLDERS,
     JOB_PLACEHOLDERS,
+    PREPARED,
 )
 from orchestrator.spec import axes as matrix
+from orchestrator.spec.commits import expand_commits
 from orchestrator.spec.document import Document, Location, read_document
 from orchestrator.spec.lab import backend_words, check_placeholders, implied_lab, of_nodes, read_lab, read_stack
+from orchestrator.spec.proof import check_proof, fitted
 from orchestrator.spec.schema import ALL_BOARDS, ExperimentFile, OutliersSection, WorkloadSection, validate
 from orchestrator.spec.suite import suite_files
 from orchestrator.spec.workload import (
@@ -57,6 +60,7 @@ class Source:
             document.override(assignment)
         if "hosts" in document.tree and "matrix" not in document.tree:
             raise InputError(f"{path} is a lab file. Give an experiment, and this one with --lab.")
+        commits = expand_commits(document)
         self._file = file = validate(ExperimentFile, document)
         if file.folder:
             document.folder = Path(HostPath(file.folder, str(document.folder)).on())
@@ -97,6 +101,10 @@ class Source:
             fails_when=file.fails_when,
             search=file.search,
             isolate=file.isolate,
+            prove=file.prove,
+            resets_each_attempt=file.reset_before == "attempt" or bool(file.prove and file.prove.unit == "resets"),
+            prepare=Command(tuple(file.prepare), folder) if file.prepare else None,
+            commits=commits,
             budget_s=file.budget,
             on_failure=Command(tuple(file.on_failure), folder) if file.on_failure else None,
             on_finish=Command(tuple(file.on_finish), folder) if file.on_finish else None,
@@ -108,12 +116,18 @@ class Source:
         ]
         self.warnings += filter(None, (preload_warning(experiment, each) for each in experiment.workloads.values()))
         self._check_placeholders(experiment)
+        self._check_prepare(experiment)
         self._check_reason_is_data(experiment.on_failure)
+        check_proof(document, experiment)
         matrix.check_axes_are_read(document, experiment)
         matrix.check_spread(document, experiment)
         if whole:
             matrix.check_search(document, experiment)
         workloads = {name: with_takes_iterations(experiment, each) for name, each in experiment.workloads.items()}
+        for name, workload in workloads.items():
+            workloads[name] = fitted(
+                experiment, workload, has_length=bool(file.iterations or sections[name].iterations)
+            )
         self.experiment = replace(experiment, workloads=workloads, files=self._files(experiment))
 
     def _find_lab(self, lab_path: Path | None) -> Document | None:
@@ -159,6 +173,7 @@ class Source:
     def _check_placeholders(self, experiment: Experiment) -> None:
         common = {*experiment.axes, *DEVICE_PLACEHOLDERS, *CELL_PLACEHOLDERS}
         of_any_host = backend_words(experiment.lab.hosts.values(), "placeholder") | {"devices"}
+        of_any_host |= {PREPARED} if experiment.prepare else set()
         for name, workload in experiment.workloads.items():
             known = common | set(workload.params)
             if "grid" in experiment.axes or workload.takes_grid:
@@ -186,6 +201,34 @@ class Source:
             for location, env in ((("env",), experiment.env), (("workloads", name, "env"), workload.env)):
                 for variable, text in env.items():
                     check_placeholders(self.document, (*location, variable), [text], known | of_hosts)
+
+    def _check_prepare(self, experiment: Experiment) -> None:
+        if not experiment.prepare:
+            return
+        known = {
+            *experiment.matrix,
+            "board",
+            "host",
+            PREPARED,
+            *(GRID_PLACEHOLDERS if "grid" in experiment.matrix else ()),
+        }
+        for index, argument in enumerate(experiment.prepare.argv):
+            check_placeholders(self.document, ("prepare", index), [argument], known)
+        if PREPARED in experiment.axes:
+            raise self.document.error(
+                ("matrix", PREPARED), "{prepared} is the folder of `prepare`. Choose another name."
+            )
+        for name, workload in experiment.workloads.items():
+            here: Location = ("workloads", name)
+            if workload.works_in_prepared:
+                check_placeholders(self.document, (*here, "cwd"), [workload.cwd.text], {PREPARED})
+            texts = [workload.cwd.text, *(experiment.env | workload.env).values()]
+            if workload.suite and workload.command and PREPARED in names_in([*texts, *workload.command.argv]):
+                message = (
+                    "a suite's tests are listed before anything is built, so it can't use {prepared}. Give the test "
+                    "that fails as a `command`, such as [pytest, '{prepared}/tests/test_x.py::test_y']."
+                )
+                raise self.document.error((*here, workload.suite.kind), message)
 
     def _check_reason_is_data(self, hook: Command | None) -> None:
         for index in sorted(code_positions(hook.argv)) if hook else ():

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
 
 from orchestrator.model.grid import Grid
+from orchestrator.model.proof import Target
 from orchestrator.spec.ranges import with_ranges
 from orchestrator.workloads import units
 
@@ -15,6 +16,7 @@ T = TypeVar("T")
 _SCALAR = {"type": ["string", "number", "boolean"]}  # an editor's YAML reads 80.10 as a number; ours does not
 _SCALARS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}
 _RANGE = {"type": "object", "properties": dict.fromkeys(("from", "to", "step"), _SCALAR), "required": ["from", "to"]}
+_COMMITS = {"type": "object", "properties": dict.fromkeys(("git", "from", "to"), _SCALAR), "required": ["git", "from"]}
 _SHELL_OPERATORS = {"|", "||", "&&", ";", ">", ">>", "<", "&", "2>&1"}
 MAX_NAME_CHARS = 200
 # People type these in names, though Python calls them unprintable.
@@ -112,6 +114,7 @@ Number = Annotated[float, _from_text(_number)]
 Share = Annotated[float, _from_text(units.parse_share)]
 Duration = Annotated[float, _from_text(units.parse_duration_s)]
 Limit = Annotated[float | None, _from_text(parse_limit_s)]
+Rate = Annotated[Target, _from_text(Target.parse)]
 GridValue = Annotated[Grid, _from_text(Grid.parse)]
 Pattern = Annotated[str, _from_text(_pattern)]
 CapturingPattern = Annotated[str, _from_text(_capturing)]
@@ -120,7 +123,7 @@ Many = Annotated[list[T], BeforeValidator(listed), WithJsonSchema(_SCALARS)]
 AxisValues = Annotated[
     list[Name],
     BeforeValidator(with_ranges),
-    WithJsonSchema({"anyOf": [_SCALAR, _RANGE, {"type": "array", "items": {"anyOf": [_SCALAR, _RANGE]}}]}),
+    WithJsonSchema({"anyOf": [_SCALAR, _RANGE, _COMMITS, {"type": "array", "items": {"anyOf": [_SCALAR, _RANGE]}}]}),
 ]
 Argv = Annotated[list[Text], BeforeValidator(_split_command), AfterValidator(_program_first), WithJsonSchema(_SCALARS)]
 Arguments = Annotated[list[Text], BeforeValidator(_split_command), WithJsonSchema(_SCALARS)]

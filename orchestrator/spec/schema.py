@@ -46,6 +46,8 @@ class TimeoutsSection(AttemptTimeouts):
     """The wait for a device that someone else holds. Default 1h."""
     command: f.Duration | None = None
     """Each of health, firmware, before and after. Default 2m."""
+    prepare: f.Duration | None = None
+    """Each run of prepare. Default 4h."""
     triage: f.Duration | None = None
     """The triage command. Default 10m."""
     reset: f.Duration | None = None
@@ -341,6 +343,10 @@ class ExperimentFile(Section):
     env: f.Env = {}
     secrets: f.Many[f.Variable] = []
     """Variables that every program gets from the driver's environment. Their values are never stored."""
+    prepare: f.Argv | None = None
+    """Runs once on each host for each distinct command line, and fills the folder {prepared}."""
+    reset_before: Annotated[Literal["attempt", "never"], BeforeValidator(f.folded)] | None = None
+    """With `attempt`, each attempt follows a reset of its own."""
     before: f.Argv | None = None
     """Runs before each attempt."""
     after: f.Argv | None = None
@@ -361,6 +367,8 @@ class ExperimentFile(Section):
     """Run only what it takes to find each device's edge along the grid and the axes of fails_when."""
     isolate: bool = False
     """Run parts of a job until the smallest cause of its failure can be named, or none is left."""
+    prove: f.Rate | None = None
+    """Repeat each point until this failure rate is shown or refuted: 1 in 2M, 1 in 100h, 1 in 50 resets."""
     budget: f.Limit = None
     """Ends each run, resume or rerun after this time."""
     firmware: dict[f.Name, FirmwareSection] = {}

@@ -9,6 +9,7 @@ from orchestrator.model.cell import Cell
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.suite import TEST, is_named, parts_of
+from orchestrator.model.words import starts_commit
 
 MAX_TOKENS = 2000
 MAX_DEPTH = 50
@@ -128,7 +129,7 @@ class Selection:
             if value == _UNKNOWN:
                 return _MAYBE
             words = value.casefold().split(_AND) + (parts_of(value.casefold()) if is_test else [])
-            return any(each in spellings or glob.match(each) for each in words) or (
+            return any(each in spellings or glob.match(each) or starts_commit(word, each) for each in words) or (
                 is_test and is_named(words[0], spellings)
             )
 

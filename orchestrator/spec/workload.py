@@ -13,7 +13,7 @@ from orchestrator.model.grid import Grid
 from orchestrator.model.placeholders import names_in
 from orchestrator.model.suite import SILENCE_S
 from orchestrator.model.versions import Condition
-from orchestrator.model.vocabulary import GRID_PLACEHOLDERS
+from orchestrator.model.vocabulary import GRID_PLACEHOLDERS, PREPARED
 from orchestrator.spec.document import Document, Location
 from orchestrator.spec.results import read_results
 from orchestrator.spec.schema import AttemptTimeouts, ExperimentFile, WorkloadSection
@@ -67,7 +67,8 @@ def read_workload(
     for param in section.params.keys() & {"out", "status"}:
         raise document.error((*here, "params", param), f"{{{param}}} is gridsoak's placeholder. Choose another name.")
     cwd = HostPath(section.cwd, folder)
-    if (cwd.shipped or local) and not Path(cwd.on()).is_dir():
+    is_prepared = bool(file.prepare) and section.cwd.startswith(f"{{{PREPARED}}}")
+    if (cwd.shipped or local) and not is_prepared and not Path(cwd.on()).is_dir():
         raise document.error((*here, "cwd"), f"there is no folder {cwd.on()}.")
     workload = Workload(
         name=name,
@@ -107,7 +108,8 @@ def read_workload(
     if argv:
         # A program that is named by a relative path lies beside the file, or else in `cwd`.
         program, *arguments = argv
-        if "/" in program and HostPath(program, folder).shipped and not Path(folder, program).exists():
+        is_relative = "/" in program and HostPath(program, folder).shipped and PREPARED not in names_in([program])
+        if is_relative and (is_prepared or not Path(folder, program).exists()):
             program = program if section.cwd == "." else os.path.join(section.cwd, program)
         return replace(workload, command=Command((program, *arguments), folder))
     if kind == "function":
@@ -216,6 +218,7 @@ def preload_warning(experiment: Experiment, workload: Workload) -> str | None:
         "cell_id",
         "attempt",
         "out",
+        PREPARED,
         *(["repeat"] if experiment.repeats > 1 else []),
         *GRID_PLACEHOLDERS * ("grid" in varying),
     }

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from orchestrator.model.cell import Cell
 from orchestrator.model.records import Record
-from orchestrator.results.cells import Attempt, Track
+from orchestrator.results.cells import Attempt, CellHistory, Track
 
 Write = Callable[[Record], None]  # once it returns, the record is in the journal and in the history
 
@@ -14,6 +14,7 @@ class Step(NamedTuple):
     cell: Cell
     short: bool = False  # a search's short try
     later: Iterable[Cell] | None = None  # those that follow it whatever comes of it, if known. To be read at once
+    iterations: int | None = None  # in place of the cell's own
 
 
 class Strategy(Protocol):
@@ -33,6 +34,16 @@ class Strategy(Protocol):
 
     def left(self, track: Track) -> int:
         """How many steps it has in view, for the display."""
+
+    def settle(self) -> None:
+        """Writes what follows from the history, where that has changed other than by an outcome."""
+
+
+class Sampler(Strategy, Protocol):
+    """A strategy that repeats cells, whatever verdicts they have, until its question is answered."""
+
+    def wants(self, entry: CellHistory) -> bool:
+        """Whether it may yet ask for this cell."""
 
 
 def first_on(steps: Iterable[Step | None], firmware: str | None) -> Step | None:

@@ -23,6 +23,9 @@ class Exhaustive:
     def learn(self, attempt: Attempt) -> None:
         """No outcome changes its course."""
 
+    def settle(self) -> None:
+        """It writes nothing."""
+
     def left(self, track: Track) -> int:
         queues = self._queues_of(track).values()
         return sum(

@@ -23,5 +23,8 @@ class Scout:
     def learn(self, attempt: Attempt) -> None:
         """The history has all that it needs."""
 
+    def settle(self) -> None:
+        """It writes nothing."""
+
     def left(self, track: Track) -> int:
         return 0  # its cells are among the next strategy's

@@ -29,9 +29,8 @@ from orchestrator.results.starts import TRIES
 from orchestrator.results.tables import FINDINGS, write_table
 from orchestrator.schedule.scheduler import STOPPED, Scheduler
 from orchestrator.schedule.state import Policy
-from orchestrator.strategy import strategies_for
+from orchestrator.strategy import settle_inferences, strategies_for
 from orchestrator.strategy.agenda import Agenda
-from orchestrator.strategy.edge.strategy import EdgeSearch
 from orchestrator.sweep.budget import Budget
 from orchestrator.sweep.hooks import Hooks
 from orchestrator.sweep.observer import Contained, Pace, changed_program, describe
@@ -127,7 +126,7 @@ class Sweep:
             self._is_beginning = False
             self._plan_across_hosts()
             self._loop(interrupts)
-            EdgeSearch(self._history, self._emit).settle()
+            settle_inferences(self._history, self._emit)
             if not self._interrupted and self._scheduler.finished:
                 self._cluster.tidy()
             unsure = {*self._scheduler.unsure_devices(), *(self._history.unsure - self._scheduler.slots.keys())}
@@ -214,6 +213,8 @@ class Sweep:
                 )
                 if event.artifacts:
                     self._keep_artifacts(event.device, event.artifacts)
+            case events.Prepared() if event.log and (slot := self._scheduler.slots[event.device]).preparing:
+                self._recorder.prepare_log(slot.preparing.log(slot.host.name), event.log)
             case events.Checked() | events.Flashed() | events.PowerCycled() if event.log:
                 self._recorder.device_log(event.device, event.log)
             case events.Refused(own_fault=True) if event.log:

@@ -23,6 +23,7 @@ _ACTIVITIES = {
     Phase.ACQUIRING: "starting",
     Phase.CHECKING: "health check",
     Phase.READY: "waiting for its host's others",
+    Phase.DISCARDING: "removing builds",
     Phase.RESETTING: "resetting",
     Phase.RESETTING_HOST: "resetting its host",
     Phase.RESTING: "resetting",
@@ -90,6 +91,10 @@ def describe(record: records.Record, history: History) -> str | None:
             return f"{count(len(record.cell_ids), 'cell')} not run on {where}: {record.reason}"
         case records.HostUnreachable():
             return f"host {record.host} is not reached: {record.reason}"
+        case records.PrepareStarted():
+            return f"{record.host}: preparing {record.name}"
+        case records.PrepareEnded():
+            return record.failure
         case records.FlashStarted():
             return f"{record.host}: flashing {record.label}"
         case records.FlashEnded(failure=None, refusal=None):
@@ -163,6 +168,8 @@ def _device_now(slot: Slot, left: int) -> DeviceNow:
     out = slot.out is not None and slot.phase is Phase.PARKED
     if slot.out and out:
         activity = slot.out
+    elif slot.preparing:
+        activity = f"preparing {slot.preparing}"
     elif slot.job and slot.job.launched:
         activity = "in a job of its host"
     elif host.flashing and not slot.note:

@@ -12,7 +12,7 @@ from orchestrator.model.grid import Grid
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 from orchestrator.planning.extension import extended, extension
 from orchestrator.planning.plan import Planner
-from orchestrator.strategy.edge.strategy import EdgeSearch
+from orchestrator.strategy import settle_inferences
 from tests.schedule import machine
 from tests.schedule.values import LABELS, history_of
 
@@ -56,7 +56,7 @@ class SearchedLab(machine.PlayedLab):
             self.accounted.update(cell_id for inferred, ids in output.changes if inferred for cell_id in ids)
 
     def settle(self):
-        EdgeSearch(self.history, lambda record: (self.history.apply(record, 0), self.take(record))).settle()
+        settle_inferences(self.history, lambda record: (self.history.apply(record, 0), self.take(record)))
 
     @rule(which=st.integers(0, 3), times=st.integers(1, 12))
     def all_goes_well(self, which, times):

@@ -132,16 +132,18 @@ def test_the_ready_bisection(lab):
     lab("run", "simulated-bisection.yaml", "--out", "run", code=3)
     assert lab.table("cells")["reason"].str.contains("--flash").all()
     said = " ".join(lab("resume", "run", "--flash", code=1).stdout.split())
-    assert "The first bad build on n300 is 19.11: it fails on n300-1 where 19.10 passes. Luck alone" in said
+    assert "The first bad firmware is 19.11" in said and "The last good one is 19.10" in said
     (found,) = report(lab)["first_bad_builds"]
-    assert found["by_chance"] < 0.01 and len(lab.journal("FlashStarted")) <= 5
+    assert (found["axis"], found["first_bad"], found["firmware"]) == ("firmware", "19.11", "19.11")
+    assert found["confidence"] >= 0.95 and found["by_chance"] < 0.01 and len(lab.journal("FlashStarted")) <= 5
 
 
 def test_luck_is_likely_where_each_build_had_one_attempt_and_no_counter(lab):
     host = shell_host("A1", commands={"firmware": sh("cat fw || echo 1"), "flash": sh("echo {firmware} > fw")})
     workloads = {"w": {"command": sh("test {firmware} -lt 2")}}
     lab.experiment(hosts={"h": host}, matrix={"firmware": [1, 2]}, fails_when={"firmware": "high"}, workloads=workloads)
-    assert "50% of the time" in " ".join(lab.run("--flash", "--search", code=1).stdout.split())
+    assert "is 2, only" in lab.run("--flash", code=1).stdout
+    assert report(lab)["first_bad_builds"][0]["by_chance"] == 0.5
 
 
 def test_a_killed_search_goes_on_and_repeats_nothing(lab):

@@ -63,6 +63,7 @@ class Card:
     holder: str | None = None  # the device whose guard has its lease
     running: orders.Launch | None = None
     began_s: float = 0
+    was_just_reset: bool = False
     kept: Outcome | None = None
     kept_before: tuple = ()
     seen_firmware: str = "1.0"  # what the run has last been told
@@ -78,6 +79,9 @@ class Lab:
     has_rating: bool = False
     has_typo: bool = False  # the workload can't start anywhere, until a person mends that
     hang_together: tuple[str, ...] = ()  # a job of the workload `group` hangs where it has all these devices
+    fails_once: str | None = None  # a sound device whose first attempt hangs by chance
+    broken_level: str | None = None  # `prepare` fails for it
+    prepared: dict = field(default_factory=dict)  # by host and key, the level that a folder holds
     now_s: float = 0
     down: set[str] = field(default_factory=set)
     blocked: set[str] = field(default_factory=set)  # by a flash that failed
@@ -92,7 +96,7 @@ class Lab:
 
     def __post_init__(self):
         self._due, self._serial, self._arrived, self._orders = [], itertools.count(), [], 0
-        self._ordered_s, self._parts_at_work = 0, Counter()
+        self._ordered_s, self._parts_at_work, self._was_unlucky = 0, Counter(), False
 
     # The clock, as the driver reads it.
 
@@ -197,7 +201,10 @@ class Lab:
 
     def _carry_out(self, order, card):
         name = order.device
-        if not isinstance(order, orders.Acquire | orders.Flash | orders.Release) and card.holder != name:
+        if (
+            not isinstance(order, orders.Acquire | orders.Flash | orders.Release | orders.Discard)
+            and card.holder != name
+        ):
             return events.Lost(name, "its actor is gone")  # with its host, which has come back since
         match order:
             case orders.Acquire() if card.host in self.blocked:
@@ -213,6 +220,7 @@ class Lab:
                 )
             case orders.Check() | orders.Reset():
                 reset = isinstance(order, orders.Reset)
+                card.was_just_reset |= reset
                 card.sick, card.owes_reset = card.sick and not reset, card.owes_reset and not reset
                 if card.sick or self._has(name, "dead"):
                     return events.Checked(name, "it does not answer", reset=reset)
@@ -221,12 +229,25 @@ class Lab:
             case orders.Launch():
                 card.order, card.kept_before = order, ()
                 return self._start(order, card)
+            case orders.Prepare() | orders.Discard():
+                return self._prepare(order, card.host)
             case orders.Flash():
                 return self._flash(order, card.host)
         for each in self.cards.values():
             each.holder = None if each.holder == name else each.holder
         card.kept, card.kept_before = None, ()
         return events.Released(name)
+
+    def _prepare(self, order, host):
+        in_use = {card.running.prepared for card in self.cards.values() if card.host == host and card.running}
+        assert in_use.isdisjoint(order.unneeded), "a build is removed under its attempt"
+        for key in order.unneeded:
+            self.prepared.pop((host, key), None)
+        if isinstance(order, orders.Prepare):
+            if order.values["level"] == self.broken_level:
+                return events.Prepared(order.device, "exit code 2")
+            self.prepared[host, order.key] = order.values["level"]
+        return events.Prepared(order.device)
 
     def _has(self, device, kind):
         return any((fault.device, fault.kind) == (device, kind) for fault in self.faults)
@@ -243,9 +264,16 @@ class Lab:
         return events.Flashed(order.device, order.label)
 
     def _start(self, order, card):
+        experiment = self._settings.experiment
         for each in map(self.cards.get, order.members or [order.device]):
             assert each.holder == order.device and not each.running, "an attempt on a card that is not free"
             assert not each.owes_reset, "an attempt on a card that needs a reset"
+            assert each.was_just_reset or not experiment.resets_each_attempt, "an attempt with no reset before it"
+            each.was_just_reset = False
+        if experiment.prepare:
+            assert self.prepared.get((card.host, order.prepared)) == order.point["level"], (
+                "an attempt without its build"
+            )
         self.launches.append(order)
         card.running, card.began_s, card.program = order, self.now_s, (self.folder / PROGRAM).read_text()
         card.hashes, card.ran_on = hashes([str(self.folder / PROGRAM)]), card.firmware
@@ -280,6 +308,7 @@ class Lab:
             ended_at=1 + self.now_s,
             iterations_done=launch.iterations // 2,
             program=card.hashes,
+            worked_s=self.now_s - card.began_s,
         )
         if any(self.cards[name].sick for name in members):
             outcome = replace(outcome, status=Status.ERROR, reason="no device", exit_code=9)
@@ -302,7 +331,9 @@ class Lab:
         shown = {f.kind: f for f in self.faults if f.device in members and f.shows(*conditions)}
         in_job = {name for part in (launch.gathering.members if launch.gathering else [members]) for name in part}
         is_stuck = launch.point["workload"] == "group" and self.hang_together and in_job >= set(self.hang_together)
-        if "hang" in shown or (is_stuck and not self._stands_by(launch)):
+        is_unlucky = launch.device == self.fails_once and not self._was_unlucky
+        self._was_unlucky |= is_unlucky
+        if "hang" in shown or is_unlucky or (is_stuck and not self._stands_by(launch)):
             for name in members:
                 self.cards[name].owes_reset = True
             return replace(outcome, status=Status.HUNG, reason="no progress", needs_reset=True)

@@ -42,13 +42,15 @@ def _follow_the_advice(story, every_format):
         report = json.loads(render(run, findings, "json")) if every_format else _as_the_json_has_it(findings)
         _verdicts_are_true(story, run, report)
         _blame_is_true(story, report)
+        _proofs_are_true(story, findings)
+        _first_bad_builds_are_true(story, findings)
         _no_result_is_lost_or_lent(story, run, report)
         _attempts_keep_their_firmware(story, run)
         _only_what_passed_is_safe(story, run, report)
         _formats_agree(story, findings, report, every_format)
         if report["exit_code"] != 3 or story.lab.blocked:  # only a person can mend a flash that failed
             return report["exit_code"]
-        if _only_a_person_can_tell(story, report):
+        if _only_a_person_can_tell(story, report) or any(each["kind"] == "not_built" for each in report["findings"]):
             return report["exit_code"]
         advice = [
             line
@@ -209,6 +211,31 @@ def _blame_is_true(story, report):
     assert all(each == planted for each in named) or file.get("exclude"), "the wrong members are blamed"
     at_fault = {lab.cards[device].host for device in lab.hang_together}
     assert all(verdicts[host] != "fail" or host in at_fault for host in file["lab"]["hosts"]), "a sound host fails"
+
+
+def _proofs_are_true(story, findings):
+    for proof in findings.proofs:
+        point, shares = proof.samples.where, proof.samples.shares
+        cleared = {device for name in proof.decision.cleared for device in shares[name].devices}
+        for fault in (f for f in story.lab.faults if f.kind in ("hang", "crash") and f.device in cleared):
+            assert not _shows(story, fault, point), f"a rate is shown for {fault.device}, which always fails"
+        assert proof.verdict != "refuted" or story.lab.faults, "a rate is refuted on a sound lab"
+        cell_ids = {cell_id for share in shares.values() for cell_id in share.cell_ids}
+        worked = {key for key in story.lab.finished if key[0] in cell_ids}
+        assert proof.verdict != "shown" or len(worked) >= 9, "a rate is shown by too little"
+    assert findings.exit_code or all(each.verdict == "shown" for each in findings.proofs), "exit 0 with no proof"
+
+
+def _first_bad_builds_are_true(story, findings):
+    faults = [fault for fault in story.lab.faults if fault.kind in ("hang", "crash", "never_begins")]
+    for found in (each for each in findings.first_bad_builds if each.candidates_confidence >= 0.95):
+        levels = {
+            str(fault.level) for fault in faults if fault.device in found.devices or found.where["workload"] != "load"
+        }
+        is_changing = any(fault.firmware or fault.program or fault.least_iterations for fault in faults)
+        assert levels & set(found.candidates) or is_changing, "the wrong build is called the first bad one"
+    if story.file.get("prepare") and findings.exit_code == 0 and not story.lab.has_lost_a_host:
+        assert not story.lab.prepared or story.told[1:] or story.told[0][2], "a build is left behind"
 
 
 def _only_what_passed_is_safe(story, run, report):

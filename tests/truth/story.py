@@ -39,6 +39,7 @@ class Story:
         self._draw_work_faults(random.Random(f"work {seed}"))
         self._draw_suite(random.Random(f"suite {seed}"))
         self._draw_group(random.Random(f"group {seed}"))
+        self._draw_chance(random.Random(f"chance {seed}"))
         self.seen_program = "echo lenient"  # as the last driver found it
         self.edit(self.seen_program)
 
@@ -158,6 +159,18 @@ class Story:
             file["workloads"]["group"]["launch"] = rng.choice(["all", "all", "first"])
             members = ["a1", "b1", "c1", "d1"]
         lab.hang_together = tuple(rng.sample(members, rng.choice([0, 1, 1, 2, 2, 2 if "pair" in per else 3])))
+
+    def _draw_chance(self, rng):
+        """A rate to prove; or levels that are builds, of which one may not compile, and which a search bisects."""
+        file, lab, draw = self.file, self.lab, rng.random()
+        is_suite = "pytest" in file["workloads"]["load"]
+        if draw < 0.2 and not (file["search"] or file["spread"] or file.get("isolate") or "group" in file["workloads"]):
+            file["prove"] = rng.choice(["1 in 3 attempts", "1 in 3 resets", "1 in 3s"])
+            if not (lab.faults or lab.has_typo or lab.hang_together) and rng.random() < 0.7:
+                lab.fails_once = rng.choice(self.devices)
+        elif draw > 0.6 and not is_suite and (file["search"] or draw > 0.9):
+            file["prepare"] = ["build", "{level}", "{prepared}"]
+            lab.broken_level = rng.choice([None, None, None, "1", "2", "3"])
 
     @contextlib.contextmanager
     def in_the_lab(self):

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from orchestrator.analysis import outliers
+from orchestrator.analysis import outliers, sequential
 from orchestrator.judge.safe.frontier import LevelCell
 from orchestrator.results import cells, counts, incidents, starts, tracks
-from orchestrator.schedule import life
+from orchestrator.schedule import life, preparing
 from tests.truth.oracle import holds
 from tests.truth.story import Story
 
@@ -82,6 +82,16 @@ OLD_FAULTS = {
         [(life, "dropwhile", lambda is_earlier, outcomes: [each for each in outcomes if not is_earlier(each)])],
         lambda story: "pytest" in story.file["workloads"]["load"] and _is_plain(story),
         "a result is lost",
+    ),
+    "one lucky attempt shows a rate": (
+        [(sequential, "_is_shown", lambda target, tally: tally.exposure > 0)],
+        lambda story: "prove" in story.file,
+        "shown by too little",
+    ),
+    "a cell runs before its build is there": (
+        [(preparing.Preparer, "begin", lambda *_: False)],
+        lambda story: "prepare" in story.file,
+        "without its build",
     ),
     "a typo fails every card": ([(starts.Starts, "add", nothing)], lambda story: story.lab.has_typo, "typo"),
     "a pass that stopped short counts": (

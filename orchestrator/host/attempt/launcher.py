@@ -22,7 +22,7 @@ from orchestrator.model.experiment import Command, Workload
 from orchestrator.model.orders import Launch
 from orchestrator.model.placeholders import fill, names_in
 from orchestrator.model.suite import pytest_words, without
-from orchestrator.model.vocabulary import GRID_PLACEHOLDERS
+from orchestrator.model.vocabulary import GRID_PLACEHOLDERS, PREPARED
 from orchestrator.programs import hashes, program_files
 
 
@@ -89,7 +89,8 @@ class Invocation:
 
     def _params_of(self, order: Launch) -> dict[str, str]:
         counts = {name: getattr(order, name) for name in ("iterations", "repeat", "attempt", "cell_id")}
-        return self.workload.params_of(order.point, **counts)
+        folder = {PREPARED: self.context.scratch.prepared / order.prepared} if order.prepared else {}
+        return self.workload.params_of(order.point, **counts, **folder)
 
     def process_key(self, order: Launch | None = None) -> object:
         """Tests can share a process where this is the same. `order` is a later one of the same suite."""
@@ -132,13 +133,15 @@ class Invocation:
             argv = context.argv(workload.command, self._values(*workload.command.argv))
         else:
             argv = context.python_argv(self.params)
-        program, pin = self._program([*prefix, *argv], context.working_folder(workload))
+        program, pin = self._program([*prefix, *argv], self._working_folder())
         self._engine_options, self.notes = pin.engine_options, pin.notes
         return program, len(prefix)
 
     def start(self, feed: Callable[[str], None], before_command: Callable[[Program], None]) -> Process:
         context, workload, wrap = self.context, self.workload, self.context.stack.wrap
         program, engine_options = self.program()[0], self._engine_options
+        if self.order.prepared and not os.path.isdir(self.params[PREPARED]):
+            raise BackendError(f"the folder that `prepare` filled is gone: {self.params[PREPARED]}")
         self.ratings = context.backend.ratings(self._device, self.params) if workload.builtin else {}
         if workload.command:
             before_command(program := _with_pytest_output(program))
@@ -159,6 +162,11 @@ class Invocation:
             raise BackendError(cannot_start(program, error)) from None
         return process
 
+    def _working_folder(self) -> str:
+        if self.workload.works_in_prepared and self.order.prepared:
+            return fill(self.workload.cwd.text, self.params)
+        return self.context.working_folder(self.workload)
+
     def program_hashes(self) -> dict[str, str]:
         """Of the files that the workload runs, by their paths on the driver's machine where they were shipped."""
         context, workload = self.context, self.workload
@@ -174,12 +182,10 @@ class Invocation:
                 else (context.environ | texts).get("PATH")
             )
             argv = context.argv(command, self._values(*command.argv))
-            files += program_files(argv, context.working_folder(workload), path)
-        own = (
-            file
-            for file in files
-            if not file.startswith(self._launcher.out.path(self.order.cell_id, self.order.attempt))
-        )
+            files += program_files(argv, self._working_folder(), path)
+        # What `prepare` has made is a part of the definition. A second build of it need not have the same bytes.
+        made = self._launcher.out.path(self.order.cell_id, self.order.attempt), str(context.scratch.prepared)
+        own = (file for file in files if not file.startswith(made))
         return {file.removeprefix(context.root): sha256 for file, sha256 in hashes(own).items()}
 
     def folders_on_state_disk(self) -> list[str]:

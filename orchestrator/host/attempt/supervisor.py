@@ -455,9 +455,11 @@ class Supervisor:
 
     def _outcome(self, verdict: StatusAndReason, code: int | None = None, needs_reset: bool = False) -> Outcome:
         status, reason = verdict
-        parser, done = self._parser, self._watchdog.done
-        if self._failure and self._failure.status is Status.HUNG:
-            done = self._failure.iterations_done  # whatever it printed while it was being killed
+        parser, done, now_s, last_s = self._parser, self._watchdog.done, CLOCK.now_s(), self._watchdog.advanced_at_s
+        last_progress_at = last_s and time.time() - (now_s - last_s)
+        worked_s = self._watchdog.worked_s(None if status is Status.HUNG else self._ended_s or now_s)
+        if self._failure and self._failure.status is Status.HUNG:  # whatever it printed while it was being killed
+            done, last_progress_at = self._failure.iterations_done, self._failure.last_progress_at
         began = has_shown_work(self._workload, parser, self._watchdog, status)
         blames_device = bool(parser.hang or parser.said_hung or self._sampler.events.faulty)
         may_be_set_up = status in FAILURES and not (began or blames_device)
@@ -493,6 +495,8 @@ class Supervisor:
             digest_once=parser.digests.times_given == 1,
             expected_to_fail=xfail if reason == xfail else None,
             results=tuple(results.results) if results else (),
+            last_progress_at=last_progress_at,
+            worked_s=self._failure.worked_s if self._failure else round(worked_s, 6),
         )
         return checked(outcome)
 

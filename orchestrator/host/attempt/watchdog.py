@@ -103,6 +103,17 @@ class Watchdog:
     def share_served(self, now_s: float) -> float:
         return 1 - (self._ends_s - now_s) / self._duration_s if self._duration_s else 1.0
 
+    def worked_s(self, ended_s: float | None) -> float:
+        """Without its start-up, where its signs of life show that. With no `ended_s` it counts to the last of them."""
+        last_s = self.advanced_at_s
+        if (until_s := ended_s or last_s) is None:
+            return 0.0
+        began_s = self._began_s
+        if last_s is not None and self.signs > 1:  # its first piece took about as long as the others
+            first_s = min(chip.first_s for chip in self.by_chip.values())
+            began_s = max(began_s, first_s - (last_s - first_s) / (self.signs - 1))
+        return max(0.0, until_s - began_s)
+
     def due(self, now_s: float) -> bool:
         return now_s >= self._ends_s
 

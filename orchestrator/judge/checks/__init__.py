@@ -3,11 +3,24 @@
 from collections.abc import Callable, Iterable
 
 from orchestrator.judge.basis import Basis
-from orchestrator.judge.checks import cells, coverage, culprits, full_load, hardware, outputs, pairs, patterns, speeds
+from orchestrator.judge.checks import (
+    cells,
+    chance,
+    coverage,
+    culprits,
+    full_load,
+    hardware,
+    outputs,
+    pairs,
+    patterns,
+    speeds,
+)
 from orchestrator.model.finding import Finding
 
 CHECKS: tuple[Callable[[Basis], Iterable[Finding]], ...] = (
     culprits.culprits,
+    chance.proofs,
+    chance.bisections,
     pairs.slow_parts,
     full_load.under_full_load,
     cells.failures,

@@ -106,7 +106,9 @@ def without_verdict(basis: Basis) -> Iterator[Finding]:
     cells = basis.cells
     if not (is_owed := cells["status"].isin(NO_VERDICT) & cells[CLOSED].isna()).any():
         return
-    owed = cells[is_owed]
+    unbuilt = [cell_id for each in basis.run.incidents if each.kind is Kind.NOT_BUILT for cell_id in each.cell_ids]
+    if (owed := cells[is_owed & ~cells["cell_id"].isin(unbuilt)] if unbuilt else cells[is_owed]).empty:
+        return
     alike = group_numbers(owed, ["device", "members", "status", "reason", KNOWN])
     cell_ids = (tuple(ids) for _, ids in owed["cell_id"].groupby(alike, sort=False))
     for row, ids in zip(basis.rows(owed.index[~alike.duplicated()]), cell_ids, strict=True):

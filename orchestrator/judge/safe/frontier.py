@@ -102,6 +102,7 @@ class Frontier:
     untested: tuple[Untested, ...] = ()  # what `exclude` or `-k` left out of the group
     names: tuple[str, ...] = ()  # by level, for an axis that goes by the matrix's order
     inferred: bool = False  # some device ran no safe level from `safe` on in full
+    counts_starts: bool = False  # failures crowd at the starts of attempts, so its iterations bound nothing
     cells: tuple[LevelCell, ...] = field(default=(), repr=False, compare=False)
 
     @property
@@ -117,7 +118,7 @@ class Frontier:
 
     @property
     def hang_rate_bound(self) -> float | None:
-        return min(1.0, NO_HANG_BOUND / self.iterations) if self.iterations else None
+        return min(1.0, NO_HANG_BOUND / self.iterations) if self.iterations and not self.counts_starts else None
 
     def as_dict(self) -> Row:
         """The form of the JSON report. An axis that is named like one of its keys gets `axis_` in front."""

@@ -65,6 +65,7 @@ def to_json(run: Run, findings: Findings) -> str:
             "device_safe_grids": records(device_table(grids)),
             "frontiers": _frontiers(findings.axis_frontiers, findings.axis_costs),
             "first_bad_builds": list(map(asdict, findings.first_bad_builds)),
+            "proofs": [each.as_dict() for each in findings.proofs],
             "hang_rates": records(findings.hang_rates),
             "rate_differences": list(map(asdict, findings.rate_differences)),
             "speed_differences": list(map(asdict, findings.speed_differences or ())),

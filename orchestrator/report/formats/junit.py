@@ -9,14 +9,14 @@ from orchestrator.judge.basis import KNOWN
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.speeds import peer_axes
 from orchestrator.model.cell import IN_RUN
-from orchestrator.model.finding import Kind, Severity
+from orchestrator.model.finding import OF_FAILED_CELLS, Kind, Severity
 from orchestrator.model.status import Status
 from orchestrator.model.words import one_line
 from orchestrator.report.sections import summary
 from orchestrator.results.run import Run
 
 _TAGS = {Severity.FAIL: "failure", Severity.INCOMPLETE: "error", Severity.NOTE: "skipped"}
-_OF_CELLS = (Kind.FAILED_CELL, Kind.NO_VERDICT)  # these are told by their cells' own cases
+_OF_CELLS = (*OF_FAILED_CELLS, Kind.NO_VERDICT)  # these are told by their cells' own cases
 _CASE_COLUMNS = ["cell_id", "device", "repeat", "status", "reason", "failed_at_iteration", "device_lost", "host", "log"]
 _TOTALS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 

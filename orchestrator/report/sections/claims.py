@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from orchestrator.analysis.axes import Row, records, standing, with_owner
-from orchestrator.analysis.first_bad import FirstBadBuild
 from orchestrator.analysis.outliers import FLAGGED
-from orchestrator.analysis.rate_ratio import LUCK
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.safe.coverage import Coverage, coverage
 from orchestrator.judge.safe.frontier import Bound, Frontier, lab_limit
@@ -16,8 +14,8 @@ from orchestrator.judge.speeds import peer_axes
 from orchestrator.model import finding
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, INFERRED, NO_VERDICT, Status
-from orchestrator.model.words import listing, one_in, point
-from orchestrator.report.sections import known, machines, rates, safety, slowness
+from orchestrator.model.words import listing, point
+from orchestrator.report.sections import chance, known, machines, rates, safety, slowness
 from orchestrator.report.untested import UntestedWords
 
 MAX_NOTES = 12
@@ -31,6 +29,9 @@ class Kind(StrEnum):
     FAILED = "failed"  # nothing is safe: the easiest level failed
     UNKNOWN = "unknown"  # nothing is shown to be safe, and nothing says that it is not
     FIRST_BAD_BUILD = "first_bad_build"
+    NO_REGRESSION = "no_regression"
+    PROOF = "proof"
+    CROWDING = "crowding"
     INFERRED = "inferred"
     UNTESTED = "untested"
     CONFOUNDED = "confounded"
@@ -59,10 +60,7 @@ class Claim:
 
 def conclusions(findings: Findings) -> list[Claim]:
     """The sentences under the headline."""
-    claims = [
-        *(_first_bad(each, findings.first_bad_builds) for each in findings.first_bad_builds),
-        *limit_claims(findings),
-    ]
+    claims = [*_of_chance(findings), *limit_claims(findings)]
     if findings.untested and not claims:
         text = f"Not tested: {'; '.join(UntestedWords(findings.run).some(findings.untested))}."
         claims.append(Claim(Kind.UNTESTED, text, untested=findings.untested))
@@ -160,22 +158,21 @@ def _claims(
     return [Claim(Kind.FAILED if stopped else Kind.UNKNOWN, text, failed, {}, left_out, *about)]
 
 
-def _first_bad(found: FirstBadBuild, every: Sequence[FirstBadBuild]) -> Claim:
-    who = found.board if [each.board for each in every].count(found.board) == 1 else listing(found.devices)
-    which = f"is {found.firmware}" if found.adjacent else f"is {found.firmware}, or an undecided one just before it"
-    luck = (
-        f"{found.by_chance:.0%} of the time"
-        if found.by_chance >= 0.01
-        else f"{one_in(max(found.by_chance, 1e-12))} times"
-    )
-    advice = " More `repeats` or `iterations` would lower that." if found.by_chance > LUCK else ""
-    text = (
-        f"The first bad build on {who} {which}: it fails on {listing(found.devices)} where {found.last_good} "
-        f"passes. Luck alone would give that answer {luck}.{advice}"
-    )
-    return Claim(
-        Kind.FIRST_BAD_BUILD, text, found.cell_ids, axis="firmware", group={"board": found.board}, limit=found.firmware
-    )
+def _of_chance(findings: Findings) -> Iterator[Claim]:
+    for proof in chance.worded_proofs(findings):
+        cell_ids = [cell_id for share in proof.samples.shares.values() for cell_id in share.cell_ids]
+        yield Claim(Kind.PROOF, chance.proof_sentence(proof), cell_ids, group=dict(proof.samples.where))
+    for found in findings.first_bad_builds:
+        text, group = chance.first_bad_sentence(found, findings.first_bad_builds), {"board": found.board}
+        yield Claim(Kind.FIRST_BAD_BUILD, text, found.cell_ids, axis=found.axis, group={**group}, limit=found.first_bad)
+    experiment = findings.run.experiment
+    if experiment.only_bisects and (axis := experiment.build_axis):
+        for text, lines in chance.no_regression_sentences(findings.basis.bisected, axis):
+            yield Claim(
+                Kind.NO_REGRESSION, text, sorted(set[str]().union(*(line.cell_ids for line in lines))), axis=axis
+            )
+    if findings.basis.crowding:
+        yield Claim(Kind.CROWDING, chance.crowding_sentence(sorted(findings.basis.crowding)))
 
 
 def _inferred(findings: Findings) -> Iterator[Claim]:

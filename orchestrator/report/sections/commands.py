@@ -46,7 +46,9 @@ def driving(verb: str, run: Run, folder: str, cells: pd.DataFrame, *options: str
 
 def resume_command(findings: Findings, folder: str) -> str:
     restores = any(findings.run.experiment.lab.hosts[each.hosts[0]].restore for each in findings.of(*_OF_A_FLASH))
-    return driving("resume", findings.run, folder, findings.cells_named(Kind.NO_VERDICT), flash=restores)
+    # A proof or a bisection may come back to any cell.
+    cells = findings.cells if findings.of(Kind.UNDECIDED) else findings.cells_named(Kind.NO_VERDICT, Kind.NOT_BUILT)
+    return driving("resume", findings.run, folder, cells, flash=restores)
 
 
 def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
@@ -69,11 +71,12 @@ def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
         )
         steps += _chip_steps(findings, folder)
         steps.append((driving("rerun", run, folder, pd.concat([failed, stuck])), "repeat all that did not pass"))
-    is_owed = cells["status"].isin([Status.NOT_RUN, Status.INTERRUPTED]).any()
-    can_isolate = any(each.figures["can_go_on"] for each in findings.of(Kind.NOT_ISOLATED))
-    if is_owed or can_isolate or run.unreached or findings.of(Kind.UNCHECKED, Kind.DRIVER_DIED, *_OF_A_FLASH):
+    is_needed = ~cells["cell_id"].isin(findings.cells_named(Kind.PASSED_OVER)["cell_id"])
+    is_owed = (cells["status"].isin([Status.NOT_RUN, Status.INTERRUPTED]) & is_needed).any()
+    can_go_on = any(each.figures["can_go_on"] for each in findings.of(Kind.NOT_ISOLATED, Kind.UNDECIDED))
+    if is_owed or can_go_on or run.unreached or findings.of(Kind.UNCHECKED, Kind.DRIVER_DIED, *_OF_A_FLASH):
         steps.append((resume_command(findings, folder), "run what has no verdict"))
-    if len(inferred := cells[cells["status"] == Status.INFERRED_PASS.value]):
+    if not run.experiment.only_bisects and len(inferred := cells[cells["status"] == Status.INFERRED_PASS.value]):
         line = driving("rerun", run, folder, inferred, "--status", Status.INFERRED_PASS)
         steps.append((line, "run the inferred passes in full"))
     for verdict in (Verdict.SLOW, Verdict.SUSPECT):

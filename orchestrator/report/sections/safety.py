@@ -9,7 +9,7 @@ from orchestrator.judge.safe.frontier import CORES, Bound, Frontier, lab_limit
 from orchestrator.judge.safe.untested import LEFT_OUT, Untested, Why
 from orchestrator.model.plural import count
 from orchestrator.model.status import NO_VERDICT, Status
-from orchestrator.model.words import listing, point
+from orchestrator.model.words import as_shown, listing, point
 from orchestrator.report.untested import UntestedWords
 
 _Said = TypeVar("_Said")
@@ -21,7 +21,7 @@ def level_words(frontier: Frontier, level: float) -> str:
 
 
 def level_value(frontier: Frontier, level: float) -> str:
-    return str(frontier.value_at(level)) if frontier.names else f"{level:.10g}"
+    return as_shown(frontier.value_at(level)) if frontier.names else f"{level:.10g}"
 
 
 def limit_words(frontier: Frontier, level: float) -> str:
@@ -89,7 +89,7 @@ def clause(frontier: Frontier) -> str:
 
 
 def _values(axis: str, values: Sequence[str | None]) -> str:
-    values = ["none" if value is None else value for value in values]  # a test may lack the axis
+    values = ["none" if value is None else as_shown(value) for value in values]  # a test may lack the axis
     return listing(values, 6) if axis == "grid" else f"{axis}={listing(values, 6)}"
 
 

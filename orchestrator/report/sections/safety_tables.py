@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from orchestrator.analysis.axes import column_of, records
+from orchestrator.analysis.axes import Row, column_of, records
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.safe.cost import Cost
 from orchestrator.judge.safe.frontier import CORES, Bound, Frontier
@@ -75,7 +75,7 @@ def safe_section(frontiers: Sequence[Frontier], costs: Sequence[Sequence[Cost]])
             _limit(frontier),
             " ".join(frontier.labels) if axis == CORES else "",
             short(frontier.iterations) if frontier.iterations else "-",
-            f"< {one_in(frontier.hang_rate_bound)}" if frontier.iterations else "-",
+            f"< {one_in(frontier.hang_rate_bound)}" if frontier.hang_rate_bound else "-",
             _cost(frontier, cost),
         ]
         for frontier, cost in zip(frontiers, costs, strict=True)
@@ -85,7 +85,7 @@ def safe_section(frontiers: Sequence[Frontier], costs: Sequence[Sequence[Cost]])
     footnotes = {
         "* Setting aside cells that lost their device.": any(f.exceptions for f in frontiers),
         "Clean: the fewest iterations that a workload passed at the limit. They bound the hang rate (95%).": any(
-            f.iterations for f in frontiers
+            f.hang_rate_bound for f in frontiers
         ),
         f"Cost: against the {harshest} that has a measurement.": any(costs),
     }
@@ -120,7 +120,9 @@ def hang_section(findings: Findings) -> Section:
     rates = findings.hang_rates
     of_tests = rates["workload"].isin(findings.run.experiment.suites)
     rates = rates[~of_tests | (rates["iterations"] > 0)]  # a test that counts nothing has no rate
-    if not rates["hangs"].any() and (findings.grid_frontiers or not rates["iterations"].any()):
+    if not (rates["hangs"].any() or findings.basis.crowding) and (
+        findings.grid_frontiers or not rates["iterations"].any()
+    ):
         return Section("")  # the safe grid's table says it all, or nothing was counted
     keys = ["firmware", "board", *map(column_of, findings.run.experiment.further_axes), "workload", "grid"]
     found = records(rates)
@@ -132,8 +134,7 @@ def hang_section(findings: Findings) -> Section:
             *(row[key] or "-" for key in keys),
             f"{row['hangs']:,} of {row['attempts']:,}",
             short(row["iterations"]),
-            one_in(row["hang_rate"]),
-            one_in(row["hang_rate_bound"]),
+            *(_rate(row, name) for name in ("hang_rate", "hang_rate_bound")),
         ]
         for row in found
     ]
@@ -141,8 +142,13 @@ def hang_section(findings: Findings) -> Section:
     return Section(
         "Hang rates",
         table=TextTable([*keys, *figures], rows, figures, keys).without_empty_columns(),
-        footnote="Per iteration of that workload, over all devices. Attempts that survived count too.",
+        footnote="Per iteration, unless it says attempts. All devices count, and so do attempts that survived.",
     )
+
+
+def _rate(row: Row, name: str) -> str:
+    by_attempt = row[f"attempt_{name}"]
+    return f"{one_in(by_attempt)} attempts" if by_attempt else one_in(row[name])
 
 
 def grid_order(text: str | None) -> tuple[int, int]:

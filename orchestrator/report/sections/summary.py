@@ -15,7 +15,7 @@ from orchestrator.model.plural import count
 from orchestrator.model.status import Status
 from orchestrator.model.suite import TEST
 from orchestrator.model.words import listing, natural, one_line, percent, point
-from orchestrator.report.sections import claims, known, machines, safety_tables, slowness
+from orchestrator.report.sections import chance, claims, known, machines, safety_tables, slowness
 from orchestrator.report.sections.rates import rate_section, speeds_section
 from orchestrator.report.sections.section import Section
 from orchestrator.report.untested import UntestedWords
@@ -42,6 +42,9 @@ _OF_MACHINES = {
 _OF_THE_RUN = {
     Kind.CULPRIT: "a culprit is named",
     Kind.NOT_ISOLATED: "some members are neither blamed nor cleared",
+    Kind.REFUTED: "the rate is refuted",
+    Kind.UNDECIDED: "the question is undecided",
+    Kind.NOT_BUILT: "some values did not build",
     Kind.NEVER_BEGAN: "a workload never began",
     Kind.PARTIAL_LOAD: "full load was not reached",
     Kind.OUTPUT_UNJUDGED: "some outputs could not be judged",
@@ -111,7 +114,7 @@ def sentence(finding: Finding) -> str:
 
 def gaps(findings: Findings) -> list[str]:
     """What leaves the run incomplete, beside cells without a verdict and speeds without a value."""
-    apart = (Kind.NO_VERDICT, Kind.NO_SPEED, Kind.SHARED_FAULT, Kind.AWAITS_PEERS)
+    apart = (Kind.NO_VERDICT, Kind.NO_SPEED, Kind.SHARED_FAULT, Kind.AWAITS_PEERS, Kind.FAILED_UNDECIDED)
     found = (each for each in findings if each.severity is Severity.INCOMPLETE and each.kind not in apart)
     return [each.text if each.kind is Kind.MISSING else sentence(each) for each in found]
 
@@ -232,6 +235,7 @@ def leading_sections(findings: Findings) -> list[Section]:
     words, speeds = UntestedWords(findings.run), findings.speed_differences or []
     return [
         *map(safety_tables.safe_section, findings.frontiers[findings.told], findings.costs[findings.told]),
+        chance.proof_section(findings),
         Section("Not tested", [f"{words.one(block, 24)}." for block in findings.untested]),
         rate_section(findings.rate_differences if findings.rate_differences[claims.RATE_CLAIMS :] else []),
         speeds_section(speeds if speeds[claims.RATE_CLAIMS :] else []),
@@ -245,6 +249,7 @@ def leading_sections(findings: Findings) -> list[Section]:
         second_try_section(findings),
         open_section(findings),
         known.known_section(findings),
+        Section("Passed over", list(map(sentence, findings.of(Kind.PASSED_OVER)))),
         Section("Set aside", list(map(sentence, findings.of(Kind.VOID, Kind.SUPERSEDED)))),
         Section("After the attempts", list(map(sentence, findings.of(Kind.AFTER_FAILED)))),
     ]

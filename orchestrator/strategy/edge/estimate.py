@@ -22,7 +22,7 @@ class Cost:
     failures: int = 0
     iterations: int = 0
     seconds: float | None = None  # where every workload has a `duration`
-    builds: int = 0  # firmware labels that it runs on
+    builds: int = 0  # firmware labels or commits that it runs on
 
 
 def play(
@@ -31,8 +31,9 @@ def play(
     """A whole search of one device. `attempt` says how each step ends."""
     search, evidence, running = Search(experiment, cells), dict[str, Known](), None
     while steps := search.decide(evidence, running, coarse_first=coarse_first).steps:
-        running = running if any(step.cell.firmware == running for step in steps) else steps[0].cell.firmware
-        for step in (step for step in steps if step.cell.firmware == running):
+        builds = [step.cell.point.get(search.build_axis) for step in steps]
+        running = running if running in builds else builds[0]
+        for step in (step for step, build in zip(steps, builds, strict=True) if build == running):
             known = attempt(step)
             evidence[step.cell.id] = Known.TRIED if step.short and known is Known.PASSED else known
             if known is not Known.PASSED:
@@ -68,5 +69,5 @@ def cost_of(experiment: Experiment, steps: Sequence[Step], failures: int = 0) ->
         failures=failures,
         iterations=sum((w.short_iterations or 0) if step.short else w.iterations for step, w in pairs if not w.timed),
         seconds=None if None in times else sum(filter(None, times)),
-        builds=len({step.cell.firmware for step in steps} - {None}),
+        builds=len({step.cell.point.get(experiment.build_axis or "firmware") for step in steps} - {None}),
     )

@@ -1,4 +1,4 @@
-"""One device's search: each plane for itself, and firmware by bisection, since a flash is the dearest step."""
+"""One device's search: each plane for itself, and builds by halving, since a flash or a build is the dearest step."""
 
 import itertools
 from collections import defaultdict
@@ -16,17 +16,19 @@ from orchestrator.strategy.edge.evidence import Decision, Evidence, Inference, K
 from orchestrator.strategy.edge.sheet import Sheet, Stage, limits
 
 _Plane = dict[str | None, list[tuple[int, Cell]]]  # by workload, each cell with its level
-_Held = tuple[object, ...]  # the values of the axes that are not searched, but for workload and firmware
+_Held = tuple[object, ...]  # the values of the axes that are not searched, but for the workload and the build
 
 
 class Search:
     def __init__(self, experiment: Experiment, cells: Iterable[Cell]) -> None:
         self._experiment = experiment
-        axes = sorted((axis for axis in experiment.searched_axes if axis != "firmware"), key=lambda a: a == "grid")
+        is_dear = experiment.build_axis and experiment.is_dear(experiment.build_axis)
+        self.build_axis = builds = (is_dear and experiment.build_axis) or "firmware"
+        axes = sorted((axis for axis in experiment.searched_axes if axis != builds), key=lambda a: a == "grid")
         rank = {axis: ranks(experiment, axis) for axis in axes}
         self._sizes = {axis: max(rank[axis].values()) + 1 for axis in axes}
-        held = [axis for axis in experiment.axes if axis not in (*axes, "board", "firmware", "workload")]
-        self._planes: dict[str | None, dict[_Held, _Plane]] = defaultdict(dict)  # by firmware label
+        held = [axis for axis in experiment.axes if axis not in (*axes, "board", builds, "workload")]
+        self._planes: dict[str | None, dict[_Held, _Plane]] = defaultdict(dict)  # by build
         placed = []
         for cell in (cell for cell in cells if not cell.unsupported):
             level = 0
@@ -34,11 +36,11 @@ class Search:
                 level = level * self._sizes[axis] + rank[axis][cell.point[axis]]
             placed.append((level, cell))
         for level, cell in sorted(placed, key=lambda pair: (pair[0], pair[1].repeat)):
-            plane = self._planes[cell.firmware].setdefault(self._held(cell, held), {})
+            plane = self._planes[cell.point.get(builds)].setdefault(self._held(cell, held), {})
             plane.setdefault(None if "workload" in axes else cell.workload, []).append((level, cell))
-        self._builds: list[str | None] = []  # the easiest first, where firmware is searched
-        if "firmware" in experiment.searched_axes:
-            order = ranks(experiment, "firmware")
+        self._builds: list[str | None] = []  # the easiest first, where they are searched
+        if builds in experiment.searched_axes:
+            order = ranks(experiment, builds)
             self._builds = [label for label in sorted(order, key=order.__getitem__) if label in self._planes]
 
     def _along(self, cell: Cell) -> tuple[str, ...]:
@@ -60,7 +62,7 @@ class Search:
         coarse_first: bool = False,
         may_run: Callable[[Cell], bool] = lambda cell: True,
     ) -> Decision:
-        """The steps are for the `running` firmware label, and for those that are worth a flash."""
+        """The steps are for the `running` build, and for those that are worth a change."""
         decision = Decision()
         staged: dict[str | None, list[tuple[Stage, list[Step]]]] = defaultdict(list)
         for held in dict.fromkeys(held for planes in self._planes.values() for held in planes):
@@ -104,9 +106,9 @@ class Search:
         """A cell takes the verdict that the nearest builds with one agree on. Where they differ, it has to run."""
         lines: dict[object, list[Cell]] = defaultdict(list)
         for cell in (cell for label in self._builds if label in planes for cell in _cells(planes[label])):
-            lines[cell.repeat, *(value for axis, value in sorted(cell.point.items()) if axis != "firmware")].append(
-                cell
-            )
+            lines[
+                cell.repeat, *(value for axis, value in sorted(cell.point.items()) if axis != self.build_axis)
+            ].append(cell)
         found = {}
         for line in lines.values():
             verdicts = [_verdict(cell, evidence) or known.inferred.get(cell.id) for cell in line]
@@ -114,7 +116,12 @@ class Search:
             for cell, easier, harder in zip(line, before, after, strict=True):
                 agreed = len({each.status for each in (easier, harder) if each}) == 1
                 source = harder if harder and harder.status is Status.INFERRED_PASS else easier
-                if cell.firmware in unvisited and agreed and source and (source is harder or _fails(source)):
+                if (
+                    cell.point.get(self.build_axis) in unvisited
+                    and agreed
+                    and source
+                    and (source is harder or _fails(source))
+                ):
                     found[cell.id] = source
         return found
 

@@ -64,10 +64,13 @@ class EdgeSearch:
             if (key := (track, len(track.cells))) not in self._searches:
                 self._searches[key] = Search(history.created.experiment, (entry.cell for entry in track.cells))
             evidence = {e.cell.id: known for e in track.cells if (known := _known(e, history.driver_number))}
+            evidence |= {e.cell.id: Known.UNSUPPORTED for e in track.cells if not e.attempts and history.why_unbuilt(e)}
             evidence |= dict.fromkeys(beside := _failed_beside(track), Known.FAILED)
-            decision = self._searches[key].decide(
+            search, last = self._searches[key], history.devices[track.members[0].id].last_attempt
+            at_hand = last.cell.point.get(search.build_axis) if last and search.build_axis != "firmware" else firmware
+            decision = search.decide(
                 evidence,
-                firmware,
+                at_hand,
                 coarse_first=self._coarse_first,
                 may_run=lambda cell: self._may_run(history.cells[cell.id]),
             )
@@ -96,7 +99,7 @@ class EdgeSearch:
         changed: dict[Inferred | None, list[str]] = defaultdict(list)
         worded: dict[int, Inferred] = {}  # by identity: many cells share one inference
         for entry in track.cells:
-            if inference := decision.inferred.get(entry.cell.id):
+            if inference := None if self._history.why_unbuilt(entry) else decision.inferred.get(entry.cell.id):
                 worded[id(inference)] = worded.get(id(inference)) or _word(inference, self._history, beside)
             if (inferred := inference and worded[id(inference)]) != entry.inferred:
                 changed[inferred].append(entry.cell.id)

@@ -1,0 +1,120 @@
+"""Runs `prepare` into a folder of its own, once for all the guards of a host, and removes such folders.
+
+Beside each folder lies a note, which is also the lock. It is written last, so a folder without one is not whole.
+"""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Sequence
+from typing import TextIO
+
+from orchestrator.backends.base import BackendError
+from orchestrator.host.clock import CLOCK
+from orchestrator.host.context import HostContext, cannot_start
+from orchestrator.host.process.output import BoundedLog, last_line
+from orchestrator.host.process.program import Program
+from orchestrator.host.process.supervised import Process, describe_exit
+from orchestrator.host.scratch import PREPARED_WHOLE
+from orchestrator.model.events import Prepared
+from orchestrator.model.orders import Prepare
+from orchestrator.model.placeholders import fill, names_in
+from orchestrator.model.untrusted import plain_text
+from orchestrator.model.vocabulary import PREPARED
+from orchestrator.workloads import units
+
+_LOCK_RETRY_S = 0.05
+# Some build tools make their caches read-only.
+_REMOVE = ["sh", "-c", 'chmod -R u+rwX -- "$@" 2>/dev/null; rm -rf -- "$@"', "remove"]
+
+
+def prepare(context: HostContext, order: Prepare) -> Prepared:
+    context.label = order.label
+    try:
+        discard(context, order.unneeded)
+        context.scratch.create()
+        context.scratch.prepared.mkdir(parents=True, exist_ok=True)
+        with context.scratch.prepared_note(order.key).open("a+") as note:
+            return _once(context, order, note) if _lock(context, note) else Prepared(order.device, was_stopped=True)
+    except (OSError, BackendError) as error:
+        return Prepared(order.device, str(error), f"{error}\n")
+
+
+def discard(context: HostContext, keys: Sequence[str]) -> None:
+    for key in keys:
+        context.scratch.prepared_note(key).unlink(missing_ok=True)
+    with contextlib.suppress(BackendError, OSError):
+        if keys:
+            _remove(context, *(str(context.scratch.prepared / key) for key in keys))
+            context.scratch.prepared.rmdir()
+
+
+def _lock(context: HostContext, note: TextIO) -> bool:
+    while not _must_stop(context):
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(note, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        context.channel.wait([], _LOCK_RETRY_S)
+    return False
+
+
+def _once(context: HostContext, order: Prepare, note: TextIO) -> Prepared:
+    folder, failed = context.scratch.prepared / order.key, f"failed {order.since_driver}: "
+    note.seek(0)
+    if (said := note.read()) == PREPARED_WHOLE and folder.is_dir():
+        return Prepared(order.device)
+    if said.startswith(failed):
+        return Prepared(order.device, said.removeprefix(failed))
+    note.truncate(0)
+    _remove(context, str(folder))
+    folder.mkdir()
+    answer = _run(context, order, str(folder))
+    if answer.failure or answer.was_stopped:
+        _remove(context, str(folder))
+    if not answer.was_stopped:
+        with contextlib.suppress(BackendError):  # a crash of the host must not leave a note on files that are not there
+            context.run_tool(["sync", "--file-system", str(context.scratch.prepared)], limit_s=context.timeouts.reset_s)
+        note.write(failed + context.secrets.hide(answer.failure) if answer.failure else PREPARED_WHOLE)
+    context.take_log()
+    return answer
+
+
+def _run(context: HostContext, order: Prepare, folder: str) -> Prepared:
+    program, log, limit_s = _program(context, order, folder), BoundedLog(), context.timeouts.prepare_s
+    process, deadline_s = Process(context.channel, log.add), CLOCK.now_s() + limit_s
+    try:
+        process.start(program)
+    except (OSError, ValueError) as error:
+        return Prepared(order.device, why := cannot_start(program, error), f"{context.heading(program)}{why}\n")
+    while process.code is None and CLOCK.now_s() < deadline_s and not _must_stop(context):
+        process.pump(deadline_s - CLOCK.now_s())
+    code = process.code
+    context.end(process, context.timeouts.grace_s)
+    output = plain_text(log.text())
+    if code != 0 and _must_stop(context):
+        return Prepared(order.device, log=f"{context.heading(program)}{output}--- stopped\n", was_stopped=True)
+    failure = None
+    if code is None:
+        failure = f"`prepare` did not finish within {units.format_duration(limit_s)}"
+    elif code:
+        failure = ": ".join(filter(None, (describe_exit(code), last_line(output))))
+    return Prepared(order.device, failure, f"{context.heading(program)}{output}--- {failure or 'done'}\n")
+
+
+def _program(context: HostContext, order: Prepare, folder: str) -> Program:
+    """It is the host's, so it is pinned to no device, and gets only those variables that need no cell."""
+    experiment, values = context.experiment, {**order.values, "host": context.host.name, PREPARED: folder}
+    assert experiment.prepare
+    own = {name: fill(text, values) for name, text in experiment.env.items() if values.keys() >= set(names_in([text]))}
+    argv, cwd = context.argv(experiment.prepare, values), context.root + experiment.prepare.folder
+    return Program(argv, context.stack_env(None) | own, cwd)
+
+
+def _must_stop(context: HostContext) -> bool:
+    return bool(context.channel.stop or context.channel.abandoned)
+
+
+def _remove(context: HostContext, *paths: str) -> None:
+    if any(map(os.path.lexists, paths)):
+        context.run_tool([*_REMOVE, *paths], limit_s=context.timeouts.prepare_s)
+        context.take_log()

@@ -1,0 +1,111 @@
+"""Proofs and first bad builds, in words."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from orchestrator.analysis.change_point import CONFIDENCE
+from orchestrator.analysis.first_bad import FirstBadBuild, Line
+from orchestrator.analysis.sequential import Verdict
+from orchestrator.judge.findings import Findings
+from orchestrator.judge.proofs import Proof
+from orchestrator.model.plural import count
+from orchestrator.model.words import as_shown, listing, one_line, point
+from orchestrator.report.sections.section import Section, TextTable
+
+MAX_SUBJECT_CHARS = 72
+MAX_PROOFS_WORDED = 4  # a table has them all
+_WORST_FIRST = (Verdict.REFUTED, Verdict.UNDECIDED, Verdict.SHOWN)
+
+
+def worded_proofs(findings: Findings) -> list[Proof]:
+    return sorted(findings.proofs, key=lambda each: _WORST_FIRST.index(each.verdict))[:MAX_PROOFS_WORDED]
+
+
+def proof_sentence(proof: Proof) -> str:
+    tally, target, bad = proof.tally, proof.target, proof.decision.bad
+    failures = count(tally.failures, "failure") if tally.failures else "no failure"
+    seen = f"{failures} in {target.amount(tally.exposure)} on {count(len(proof.samples.shares), 'device')}"
+    if proof.verdict is Verdict.SHOWN:
+        return f"Shown at 95%: {proof.name} fails less often than {target}. There {_were(tally.failures)} {seen}."
+    if proof.verdict is Verdict.UNDECIDED:
+        bound = f" That shows only {proof.bound}." if proof.bound else ""
+        return f"Undecided: {target} is neither shown nor refuted for {proof.name}, after {seen}.{bound}"
+    text = f"Refuted at 95%: {proof.name} fails more often than {target}"
+    if not bad or len(proof.samples.shares) == 1:
+        return f"{text}. There {_were(tally.failures)} {seen}."
+    own = sum(proof.samples.shares[name].tally.failures for name in bad)
+    rest = "It is shown for the other devices." if proof.decision.cleared else "It is not shown for the others."
+    return f"{text} on {listing(bad)}, which had {own:,} of the {count(tally.failures, 'failure')}. {rest}"
+
+
+def _were(failures: int) -> str:
+    return "were" if failures > 1 else "was"
+
+
+def proof_section(findings: Findings) -> Section:
+    rows = [
+        [
+            proof.name,
+            proof.verdict.value,
+            proof.target.amount(proof.tally.exposure),
+            f"{proof.tally.failures:,}",
+            str(proof.bound or "-"),
+            listing(proof.decision.bad),
+        ]
+        for proof in sorted(findings.proofs, key=lambda each: _WORST_FIRST.index(each.verdict))
+    ]
+    header = ["where", "verdict", "ran", "failures", "rate is under", "bad devices"]
+    table = TextTable(header, rows, ["ran", "failures"]).without_empty_columns()
+    return Section("Proofs", table=table if rows[1:] else None)
+
+
+def crowding_sentence(workloads: Sequence[str]) -> str:
+    return (
+        f"The failures of {listing(workloads)} crowd at the starts of attempts, so bounds are given by attempt. "
+        "To prove a fix, count resets, as in `prove: 1 in 50 resets`."
+    )
+
+
+def first_bad_sentence(found: FirstBadBuild, every: Sequence[FirstBadBuild]) -> str:
+    same_board = [each for each in every if each.board == found.board]
+    who = f" on {found.board}" if len(same_board) < len(every) else ""
+    if any(each.devices != found.devices and each.where == found.where for each in same_board):
+        who = f" on {listing(found.devices)}"
+    elif same_board[1:]:
+        who += f" for {point(found.where, list(found.where))}"
+    sureness = f"{min(found.candidates_confidence, 0.99):.0%} sure"
+    if found.candidates_confidence < CONFIDENCE:
+        sureness = f"only {sureness}"
+    bad, good = _build(found.first_bad, found.subject), _build(found.last_good, found.last_good_subject)
+    text = f"The first bad {found.axis}{who} is {bad}, {sureness}."
+    if between := list(map(as_shown, found.candidates[:-1])):
+        text = (
+            f"The first bad {found.axis}{who} is {bad} or one just before it, {sureness}. "
+            f"Of those, {listing(between, 6)} did not build or run."
+        )
+    (bad_failures, bad_attempts), (good_failures, good_attempts) = found.bad_counts, found.good_counts
+    return (
+        f"{text} The last good one is {good}. From the first bad one on, {bad_failures:,} of "
+        f"{count(bad_attempts, 'attempt')} failed, and before it {good_failures:,} of {good_attempts:,}."
+    )
+
+
+def _build(value: str, subject: str | None) -> str:
+    return f'{as_shown(value)} ("{one_line(subject, MAX_SUBJECT_CHARS)}")' if subject else as_shown(value)
+
+
+def no_regression_sentences(lines: Sequence[Line], axis: str) -> Iterator[tuple[str, list[Line]]]:
+    alike = defaultdict(list)
+    for line in lines:
+        if line.unchanged:
+            alike[line.unchanged, bool(line.counts[0])].append(line)
+    for ((first, last), has_failures), own in alike.items():
+        failures, attempts = (sum(line.counts[column] for line in own) for column in (0, 1))
+        names = (f"{listing(line.owners)} {point(line.where, [k for k in line.where if k != 'board'])}" for line in own)
+        where = "" if len(own) == len(lines) else f" on {listing(names, 3)}"
+        sureness = min(0.99, *(line.confidence for line in own))
+        text = f"No regression from {axis} {as_shown(first)} to {as_shown(last)}{where}, {sureness:.0%} sure."
+        if has_failures:
+            yield f"{text} Old and new fail alike: {failures:,} of {count(attempts, 'attempt')} failed.", own
+        else:
+            yield f"{text} All {count(attempts, 'attempt')} passed. A fault in under 1 of 20 may not have shown.", own

@@ -1,0 +1,36 @@
+"""What `prepare` has made on each host, and where it has failed."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from orchestrator.model.records import PreparedRemoved, PrepareEnded, PrepareStarted
+
+
+class Failure(NamedTuple):
+    reason: str
+    driver_number: int
+
+
+class PreparedFolders:
+    def __init__(self) -> None:
+        self.on_disk: dict[str, set[str]] = defaultdict(set)  # keys by host, whether they are whole or not
+        self.built: set[tuple[str, str]] = set()  # by host and key, those that are whole
+        self.failures: dict[tuple[str, str], Failure] = {}
+        self.has_worked = False
+        # A driver that goes on with a stopped run keeps to the failures so far. After a run's end they are tried again.
+        self.since_driver = 1
+
+    def apply(self, record: PrepareStarted | PrepareEnded | PreparedRemoved, driver_number: int) -> None:
+        match record:
+            case PrepareStarted():
+                self.on_disk[record.host].add(record.key)
+            case PrepareEnded(failure=str(reason)):
+                self.failures[record.host, record.key] = Failure(reason, driver_number)
+                self.built.discard((record.host, record.key))
+            case PrepareEnded():
+                self.failures.pop((record.host, record.key), None)
+                self.built.add((record.host, record.key))
+                self.has_worked = True
+            case PreparedRemoved():
+                self.on_disk[record.host].difference_update(record.keys)
+                self.built.difference_update((record.host, key) for key in record.keys)

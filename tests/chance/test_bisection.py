@@ -1,0 +1,89 @@
+"""The search for the first bad build, through the real scheduler. benchmarks/chance.py measures how often it is right."""
+
+import pytest
+
+from orchestrator.model.finding import Kind
+from orchestrator.model.orders import Discard, Flash, Launch, Prepare
+from orchestrator.report.sections.summary import conclusions
+from tests.chance.labs import COMMITS, ROWS, Played, bisecting, by_attempt, experiment, flashing, regression
+
+
+def first_bad(played):
+    return [each.first_bad for each in played.findings.first_bad_builds]
+
+
+@pytest.mark.parametrize(("good", "bad"), ROWS)
+def test_it_finds_the_commit_at_rates_that_it_is_not_told(good, bad):
+    runs = {at: Played(bisecting(), regression(at, good, bad, at)) for at in (1, 13, 29, 40, 52, 63)}
+    assert sum(first_bad(played) == [COMMITS[at]] for at, played in runs.items()) >= 5
+    assert sum(played.builds for played in runs.values()) <= 10 * len(runs)
+
+
+@pytest.mark.parametrize("at", range(1, 16))
+def test_a_firmware_that_always_fails_takes_six_flashes_at_most(at):
+    played = Played(flashing(), regression(at, 0, 1, 0, "firmware"))
+    assert first_bad(played) == [COMMITS[at]] and len(played.of(Flash)) <= 6
+
+
+def test_all_devices_work_and_each_host_builds_a_commit_once():
+    played = Played(bisecting([3, 2]), regression(20, 0, 0.3, 1))
+    assert first_bad(played) == ["c20"] and len({order.device for order in played.of(Launch)}) == 5
+    assert played.builds <= 12 and len(played.of(Discard)) == 2 and not any(played.history.prepared.on_disk.values())
+
+
+def test_with_no_regression_it_says_so_and_every_device_has_run_the_newest():
+    played = Played(bisecting([70]), regression(64, 0, 1, 0))
+    findings = played.findings
+    assert findings.exit_code == 0 and conclusions(findings)[0].startswith("No regression from commit c0 to c63")
+    assert len({order.device for order in played.of(Launch) if order.point["commit"] == "c63"}) == 70
+
+
+def test_a_fault_that_was_always_there_is_no_regression():
+    findings = Played(bisecting(), regression(0, 0, 0.6, 3)).findings
+    assert findings.exit_code == 1 and "Old and new fail alike" in conclusions(findings)[0]
+
+
+def test_a_commit_that_does_not_build_is_named_where_it_may_be_the_first_bad_one():
+    played = Played(bisecting(), regression(30, 0, 1, 0), broken={"c30", "c31"})
+    (found,) = played.findings.first_bad_builds
+    assert found.candidates == ("c30", "c31", "c32") and found.confidence < 0.5 < found.candidates_confidence
+    assert "c30 and c31 did not build" in conclusions(played.findings)[0]
+
+
+def test_a_newest_commit_that_does_not_build_leaves_the_run_incomplete():
+    findings = Played(bisecting(), regression(64, 0, 1, 0), broken={"c63"}).findings
+    assert findings.exit_code == 3 and "No regression from commit c0 to c62" in conclusions(findings)[0]
+
+
+def test_a_prepare_that_never_works_is_given_up_soon():
+    played = Played(bisecting(), regression(9, 0, 1, 0), broken=set(COMMITS))
+    assert len(played.of(Prepare)) == 5 and played.findings.exit_code == 3
+
+
+def test_one_bad_card_does_not_hide_the_regression_of_the_others():
+    def chance_of(order):
+        return 0.9 if order.device == "h0d0" else 0.5 * (COMMITS.index(order.point["commit"]) >= 41)
+
+    played = Played(bisecting([4]), by_attempt(chance_of, 5))
+    (found,) = played.findings.first_bad_builds
+    assert found.first_bad == "c41" and "h0d0" not in found.devices
+
+
+def test_beside_a_search_for_the_edge_few_commits_are_built():
+    def chance_of(order):
+        return order.point["grid"] == "8x8" and COMMITS.index(order.point["commit"]) >= 22
+
+    played = Played(bisecting(matrix={"grid": ["8x6", "8x7", "8x8"]}), by_attempt(chance_of, 0))
+    (found,) = played.findings.first_bad_builds
+    assert (found.first_bad, found.where["grid"]) == ("c22", "8x8") and found.confidence >= 0.95 and played.builds <= 10
+
+
+@pytest.mark.parametrize("keys", [{"together": "true"}, {"workload": {"per": "host"}}, {"workload": {"per": "lab"}}])
+def test_loads_of_several_devices(keys):
+    played = Played(bisecting([2, 2], **keys), regression(7, 0, 1, 0))
+    assert first_bad(played) == ["c7"] and not played.findings.of(Kind.UNDECIDED)
+
+
+def test_any_ordered_axis_of_words():
+    frozen = experiment([1], {"commit": COMMITS[:9]}, fails_when={"commit": "low"}, search="true")
+    assert first_bad(Played(frozen, regression(4, 0.6, 0, 2))) == ["c3"]

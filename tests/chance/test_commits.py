@@ -1,0 +1,119 @@
+"""Commits as an axis, and `prepare`, with real git and the real driver."""
+
+import json
+import re
+
+import pytest
+
+from orchestrator.model.errors import InputError
+from orchestrator.spec.experiment import Source
+from tests.chance.repository import git, make_repository
+from tests.support import sh, shell_host, wait_for
+
+BUILD = """
+    #!/bin/sh
+    echo "$1" >> builds
+    if [ "$(wc -l < builds)" = 4 ]; then touch held; sleep 999; fi
+    git -C project archive "$1" | tar -x -C "$2" && make -C "$2"
+"""
+RANGE = {"git": "project", "from": "v1.0", "to": "main"}
+
+
+def folders(lab):
+    return list(lab.state_dir.glob("*/prepared/*/*"))
+
+
+def files_of(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def test_a_flaky_regression_is_found_past_two_broken_commits_a_kill_and_a_branch_that_moves(lab):
+    commits = make_repository(lab.folder / "project", 24, dict.fromkeys(range(15, 24), 40), broken=(12, 13))
+    lab.write("build.sh", BUILD)
+    lab.experiment(
+        hosts={"bench": shell_host("A1", "A2")},
+        matrix={"commit": RANGE},
+        prepare=["./build.sh", "{commit}", "{prepared}"],
+        workloads={"w": {"command": ["{prepared}/repro", "{device}", "{attempt}"], "alive": "step"}},
+        fails_when={"commit": "high"},
+        search=True,
+    )
+    driver = lab.start()
+    lab.wait_for_file("held")
+    driver.kill()
+    git(lab.folder / "project", "commit", "-q", "--allow-empty", "-m", "Later")
+    before = files_of(lab.folder / "project")
+    said = " ".join(lab("resume", "run", code=1).stdout.split())
+
+    report = json.loads(lab("report", "run", "--format", "json").stdout)
+    (found,) = report["first_bad_builds"]
+    assert (found["axis"], found["first_bad"], found["last_good"]) == ("commit", commits[15], commits[14])
+    assert found["confidence"] >= 0.95 and found["subject"] == "Change 15"
+    assert f'{commits[15][:10]} ("Change 15")' in said and f'{commits[14][:10]} ("Change 14")' in said
+    builds = lab.lines("builds")
+    del builds[3]  # the one that the kill cut short
+    assert len(builds) == len(set(builds)) <= 10
+    passed_over = [each for each in report["findings"] if each["kind"] == "passed_over"]
+    assert passed_over and not any(each["devices"] or each["hosts"] for each in passed_over)
+    assert "it does not compile" in (lab.run_folder / re.search(r"see (\S+)\)", passed_over[0]["text"])[1]).read_text()
+    assert set(lab.table("attempts").device) == {"A1", "A2"} and set(lab.table("cells").commit) == set(commits)
+    assert files_of(lab.folder / "project") == before and folders(lab) == []
+
+
+def test_prepare_runs_once_for_each_command_line_and_a_failure_is_tried_again_once_mended(lab):
+    script = (
+        'echo {n} >> builds; ls "{prepared}/.." | grep -c note >> kept; test {n} != 2 -o -e mended || exec sleep 99'
+    )
+    lab.experiment(
+        hosts={"bench": shell_host("A1", "A2")},
+        matrix={"n": [1, 2, 3, 4], "size": [1, 2]},
+        prepare=sh(script + '; echo {n} > "{prepared}/made"; chmod a-w "{prepared}"'),
+        workloads={"w": {"command": sh("test $(cat made) = {n} -a {size}"), "cwd": "{prepared}"}},
+        timeouts={"prepare": "1s"},
+    )
+    assert "n=2 did not build on bench: `prepare` did not finish within 1s" in " ".join(lab.run(code=3).stdout.split())
+    assert lab.lines("builds") == ["1", "2", "3", "4"] and max(map(int, lab.lines("kept"))) <= 3
+    assert set(lab.table("findings").severity) == {"incomplete"}
+    lab.write("mended", "")
+    lab("resume", "run")
+    assert lab.lines("builds")[4:] == ["2"]
+    wait_for(lambda: folders(lab) == [])
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(commit, **keys):
+        tree = {"matrix": {"workload": "w", "commit": commit}, "workloads": {"w": {"command": "x {commit}"}}, **keys}
+        (tmp_path / "e.yaml").write_text(json.dumps(tree))
+        return Source(tmp_path / "e.yaml", None, ()).experiment
+
+    read.commits = make_repository(tmp_path / "project", 3, {})
+    return read
+
+
+def test_the_axis_is_the_first_parent_history_with_both_ends(read, tmp_path):
+    project = tmp_path / "project"
+    git(project, "checkout", "-q", "-b", "side", "v1.0")
+    git(project, "commit", "-q", "--allow-empty", "-m", "Aside")
+    git(project, "checkout", "-q", "main")
+    git(project, "merge", "-q", "--no-ff", "-m", "Merge it", "side")
+    experiment = read(RANGE, exclude=[{"commit": read.commits[1][:8]}])
+    assert experiment.axes["commit"] == (*read.commits, git(project, "rev-parse", "main"))
+    assert [experiment.commits[each] for each in experiment.axes["commit"][2:]] == ["Change 2", "Merge it"]
+    assert experiment.exclude == ({"commit": (read.commits[1],)},)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"from": "v9"}, "has no commit, tag or branch 'v9'"),
+        ({"from": "--output=x"}, "has no commit"),
+        ({"from": "main", "to": "v1.0"}, "is not in the history of"),
+        ({"git": "nowhere"}, "there is no folder"),
+        ({"git": "/"}, "git cannot read"),
+        ({"form": "v1.0"}, "Did you mean 'from'"),
+    ],
+)
+def test_a_range_that_cannot_be_read_says_why(read, change, words):
+    with pytest.raises(InputError, match=f"e.yaml:1: matrix.commit: .*{words}"):
+        read(RANGE | change)
