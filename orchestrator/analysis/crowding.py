@@ -21,7 +21,7 @@ def crowding_workloads(attempts: pd.DataFrame) -> set[str]:
     failed, done = rows["status"].isin(FAILURES), rows["iterations_done"].astype(float)
     signs = rows["signs_of_life"].astype(float) if "signs_of_life" in rows else pd.Series(np.nan, rows.index)
     # A failure came somewhere in the piece after its last count. The end of that piece is the cautious place.
-    piece = (done / signs.where(signs > 0)).where(~failed).groupby(rows["workload"]).transform("median")
+    piece = (done / signs.where(signs > 0)).where(done > 0).groupby(rows["workload"]).transform("median")
     at = rows["failed_at_iteration"].astype(float) if "failed_at_iteration" in rows else done
     lasted = done.where(~failed, at.fillna(done).fillna(0) + piece.fillna(1).clip(lower=1))
     line = group_numbers(rows, [key for key in ("device", *axes_of(rows)) if key in rows])

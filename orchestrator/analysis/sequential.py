@@ -45,11 +45,14 @@ def decide(target: Target, tallies: Mapping[str, Tally]) -> Decision:
         return Decision(Verdict.REFUTED, tuple(bad) if len(bad) < len(rest) or bad == failing[:1] else (), (), ())
     if _is_shown(target, total(rest.values())):
         lenient = Target(max(target.length / DEVICE_ALLOWANCE, 0 if target.unit == "seconds" else 2), target.unit)
-        going_on = [name for name in failing if name in rest and not _is_shown(lenient, rest[name])]
+        least = target.length / len(tallies)  # about a quarter of a device's even share
+        going_on = [
+            name for name, own in rest.items() if own.exposure < least or (own.failures and not _is_shown(lenient, own))
+        ]
     else:
         going_on = list(rest)
     verdict = Verdict.REFUTED if bad else Verdict.UNDECIDED if going_on else Verdict.SHOWN
-    return Decision(verdict, tuple(bad), () if going_on else tuple(rest), tuple(going_on))
+    return Decision(verdict, tuple(bad), tuple(name for name in rest if name not in going_on), tuple(going_on))
 
 
 def upper_bound(target: Target, tally: Tally) -> float | None:

@@ -148,7 +148,7 @@ class Barrier:
         while step := in_parts.first(host):
             label, members = step.cell.firmware, {device.id for device in step.cell.members}
             own = [slot for slot in host.slots if slot.device.id in members and not slot.out]
-            if unseen := [slot for slot in own if not slot.acquired_before]:
+            if unseen := [slot for slot in own if not slot.acquired_before or core.lacks_its_reset(slot)]:
                 for slot in unseen:
                     core.acquire(slot)
                 return True

@@ -90,6 +90,11 @@ class Core:
                 return step
         return None
 
+    def lacks_its_reset(self, slot: Slot) -> bool:
+        """Where each attempt is to follow one."""
+        is_fresh = slot.history.was_just_reset and slot.recovery.was_reset_first
+        return self.experiment.resets_each_attempt and not (slot.out or is_fresh)
+
     def give_up(self, entries: Iterable[CellHistory], reason: str, status: Status = Status.NOT_RUN) -> None:
         """This driver runs them no more."""
         if cell_ids := tuple(dict.fromkeys(entry.cell.id for entry in entries)):

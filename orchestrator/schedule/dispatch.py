@@ -130,11 +130,8 @@ class Dispatcher:
 
     def _needs_a_reset_first(self, slot: Slot) -> bool:
         """Before its first cell, where its back end asks for that; or before each, where the experiment does."""
-        if slot.phase is not Phase.READY:
-            return False
-        if self._core.experiment.resets_each_attempt:
-            return not (slot.out or (slot.history.was_just_reset and slot.recovery.was_reset_first))
-        return slot.recovery.resets_first and not slot.recovery.was_reset_first
+        lacks_its_first = slot.recovery.resets_first and not slot.recovery.was_reset_first
+        return slot.phase is Phase.READY and (lacks_its_first or self._core.lacks_its_reset(slot))
 
     def _reset_first(self, slot: Slot) -> None:
         core, recovery = self._core, slot.recovery

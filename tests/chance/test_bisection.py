@@ -1,4 +1,4 @@
-"""The search for the first bad build, through the real scheduler. benchmarks/chance.py measures how often it is right."""
+"""The search for the first bad build, through the real scheduler. benchmarks/chance.py has its rates."""
 
 import pytest
 

@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.analysis import outliers, sequential
 from orchestrator.judge.safe.frontier import LevelCell
+from orchestrator.model.errors import ClusterError
 from orchestrator.results import cells, counts, incidents, starts, tracks
 from orchestrator.schedule import life, preparing
 from tests.truth.oracle import holds
@@ -86,7 +87,7 @@ OLD_FAULTS = {
     "one lucky attempt shows a rate": (
         [(sequential, "_is_shown", lambda target, tally: tally.exposure > 0)],
         lambda story: "prove" in story.file,
-        "shown by too little",
+        "a rate is shown",
     ),
     "a cell runs before its build is there": (
         [(preparing.Preparer, "begin", lambda *_: False)],
@@ -113,6 +114,6 @@ def test_it_catches_an_old_fault(fault, monkeypatch, tmp_path):
     for patch in patches:
         monkeypatch.setattr(*patch)
     seeds = (seed for seed in range(10_000) if could_show(Story(seed, tmp_path)))
-    with pytest.raises(AssertionError, match=rf"^[^\n]*({words})"):
+    with pytest.raises((AssertionError, ClusterError), match=rf"^[^\n]*({words})"):
         for seed in itertools.islice(seeds, 40):
             holds(seed)

@@ -51,7 +51,7 @@ def _why_undecided(proof: Proof) -> str:
     if proof.verdict is Verdict.REFUTED and not proof.decision.going_on:
         return "other devices of its board have refuted it"
     if len(proof.decision.going_on) < len(proof.samples.shares) - len(proof.decision.bad):
-        return f"{listing(proof.decision.going_on)} failed, and must run longer to show that it is no bad device"
+        return "its board's other devices have shown it, but it has failed, or has run too little"
     return f"{count(tally.failures, 'failure')} in {target.amount(tally.exposure)} neither show nor refute it"
 
 
