@@ -20,6 +20,7 @@ _GOOD = {0.0001: 0.5, 0.01: 0.14, 0.03: 0.14, 0.06: 0.14, 0.15: 0.06, 0.3: 0.02}
 _BAD = {0.05: 0.06, 0.1: 0.14, 0.2: 0.14, 0.3: 0.14, 0.5: 0.14, 0.75: 0.1, 0.9: 0.06, 0.999: 0.22}
 _LEAST_RISE = 3  # a bad build fails at least this many times as often as a good one
 _UNCHANGED = 0.2  # the weight of the case that nothing changed
+_FEW_BUILDS, _FLAKY_RATE = 16, 0.1
 # Devices are searched as one, until the counts fit this many times better, for each device, with one of them apart.
 _SURELY_ODD, _MAYBE_ODD = 100.0, 3.0
 
@@ -49,6 +50,8 @@ class Belief:
         changed = before @ _logs(_GOOD_RATES) + (total - before) @ _logs(_BAD_RATES)
         changed += np.log((1 - _UNCHANGED) / len(before) * _PAIR_WEIGHTS / _PAIR_WEIGHTS.sum())
         steady = total @ _logs(_STEADY_RATES) + np.log(_UNCHANGED * _STEADY_WEIGHTS)
+        # Among few builds, one pass and one failure would seem to settle it. A flaky workload gives that just as well.
+        steady += np.log(max(1, _FEW_BUILDS / len(before))) * (_STEADY_RATES >= _FLAKY_RATE)
         top = max(changed.max(), steady.max())
         changed, steady = np.exp(changed - top), np.exp(steady - top)
         whole = changed.sum() + steady.sum()

@@ -153,17 +153,25 @@ def extend(
     overrides: Mapping[str, object] | Sequence[str] = (),
     search: bool = False,
     isolate: bool = False,
+    replaced: str | Sequence[str] = (),
     observer: Observer | None = None,
     **arguments: Unpack[DriverArguments],
 ) -> "Result":
-    """Take in new devices, hosts, axis values, repeats, iterations and timeouts, and run what is then owed."""
+    """Take in new devices, axis values, lengths or mended workloads, and run what is then owed.
+
+    `replaced` are the ids of cards whose places new ones have taken.
+    """
     options = DriverOptions(**arguments)
 
     def grow(history: History) -> records.Record:
         paths = (Path(experiment) if experiment else None, Path(lab) if lab else None)
-        extension = plan_extension(history, *paths, assignments_of(overrides, search, isolate), options.address)
-        for warning in extension.warnings:
-            Contained(observer or Observer()).notice(f"warning: {warning}")
+        assignments, gone = (
+            assignments_of(overrides, search, isolate),
+            [replaced] if isinstance(replaced, str) else replaced,
+        )
+        extension = plan_extension(history, *paths, assignments, options.address, gone)
+        for text in (*(f"warning: {warning}" for warning in extension.warnings), *extension.changes(history)):
+            Contained(observer or Observer()).notice(text)
         check_assumed(extension.record.experiment, options.assume_firmware)
         if options.select:
             selected_cells(extension.applied_to(history), options.select)

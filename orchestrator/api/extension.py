@@ -2,17 +2,21 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.api.lab import job_nodes, lab_of, take_inventory
 from orchestrator.model.errors import InputError
 from orchestrator.model.events import InventoryTaken, Unreachable
+from orchestrator.model.experiment import Experiment
+from orchestrator.model.plural import count
 from orchestrator.model.records import RunCreated, RunExtended
 from orchestrator.model.secrecy import Secrets
-from orchestrator.planning.extension import extended, extension
+from orchestrator.model.words import listing
+from orchestrator.planning.extension import extended, extension, redefinitions
 from orchestrator.planning.plan import Planner
+from orchestrator.planning.replacement import named_devices, replacements, without_devices
 from orchestrator.results.hashes import file_hashes, find_programs
 from orchestrator.results.history import History
 from orchestrator.spec.axes import check_order, check_search
@@ -30,6 +34,16 @@ class Extension:
     unreachable: list[Unreachable]
     warnings: list[str]
 
+    def changes(self, history: History) -> Iterator[str]:
+        """Those that set results aside, in words."""
+        for name, keys in redefinitions(history.created.experiment, self.record.experiment).items():
+            attempts = sum(
+                a.cell.workload == name and not history.cells[a.cell.id].superseded(a) for a in history.attempts
+            )
+            what = listing(f"`{key}`" for key in keys)
+            yield f"{name} has another {what}, so it is owed anew. That supersedes {count(attempts, 'attempt')}."
+        yield from (f"{new} takes the place of {old}." for old, new in self.record.replaced_devices.items())
+
     def applied_to(self, history: History) -> History:
         """A copy of the history, as the extension would leave it."""
         after = copy.deepcopy(history)
@@ -40,9 +54,14 @@ class Extension:
 
 
 def plan_extension(
-    history: History, path: Path | None, lab: Path | None, overrides: Sequence[str], address: str | None
+    history: History,
+    path: Path | None,
+    lab: Path | None,
+    overrides: Sequence[str],
+    address: str | None,
+    replaced: Sequence[str] = (),
 ) -> Extension:
-    created = history.created
+    created, gone = history.created, named_devices(history, replaced)
     lab = lab or (Path(created.lab_file) if created.lab_file and os.path.exists(created.lab_file) else None)
     joining = bool(address := address or created.address)
     nodes = job_nodes(created.experiment.lab.slurm, address)
@@ -53,7 +72,7 @@ def plan_extension(
         kept = (*(() if path else created.overrides or ()), *overrides)
         source = Source(path or Path(created.experiment.source), lab, kept, joining=joining, whole=False, nodes=nodes)
         new, document = source.experiment, source.document
-    experiment = extended(created.experiment, new)
+    experiment = extended(without_devices(created.experiment, gone), new)
     check_order(document, experiment)
     check_search(document, experiment)
     hashes = file_hashes(experiment)
@@ -74,11 +93,20 @@ def plan_extension(
     if implied:
         experiment = replace(experiment, lab=replace(experiment.lab, hosts=experiment.lab.hosts | seen.lab.hosts))
         planner = Planner(experiment, created.selection)
-    record = extension(history, planner, [each.inventory for each in found if isinstance(each, InventoryTaken)])
+    inventories = [each.inventory for each in found if isinstance(each, InventoryTaken)]
+    _require_tests(created.experiment, experiment, [each for each in found if isinstance(each, Unreachable)])
+    record = extension(history, planner, inventories, replacements(history, gone, inventories))
     if len(record.plans) == len(experiment.lab.hosts):
         planner.check_names(document)
     record = replace(record, file_hashes=hashes, overrides=kept, lab_file=str(lab.absolute()) if lab else None)
     return Extension(record, planner, document, [each for each in found if isinstance(each, Unreachable)], warnings)
+
+
+def _require_tests(old: Experiment, new: Experiment, unreachable: Sequence[Unreachable]) -> None:
+    """A host lists a suite's tests only when it is planned or extended."""
+    for name in (name for name in redefinitions(old, new) if name in new.suites):
+        for each in unreachable:
+            raise InputError(f"the suite {name} has changed, and host {each.host} can't list its tests: {each.reason}")
 
 
 def _require_same_bundles(created: RunCreated, hashes: dict[str, str]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.backends.base import BackendError
 from orchestrator.cluster.client import Cluster
-from orchestrator.cluster.contact import Found, lab_inventories
+from orchestrator.cluster.contact import Found, as_they_answer, lab_inventories
 from orchestrator.cluster.messages import ClusterSettings, HostDown
 from orchestrator.cluster.slurm import allocated_nodes
 from orchestrator.model.cell import Cell
@@ -18,6 +18,7 @@ from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.events import InventoryTaken, Unreachable
 from orchestrator.model.experiment import Experiment, Host, Lab
 from orchestrator.model.records import HostPlanned
+from orchestrator.model.service import CordonChange
 from orchestrator.planning.plan import Planner
 from orchestrator.spec.document import Document, read_document
 from orchestrator.spec.experiment import Source, files_named
@@ -76,12 +77,30 @@ def lab_of(path: Path | None, *, joining: bool = False, nodes: Sequence[str] = (
     return of_nodes(lab, nodes) if nodes else lab
 
 
-def devices(lab_path: Path | None, address: str | None, slurm: bool = False) -> list[Found]:
+def devices(
+    lab_path: Path | None, address: str | None, slurm: bool = False, change: CordonChange | None = None
+) -> Iterator[list[Found]]:
+    """The hosts, in batches as they answer. With a `change`, only those that it may concern are asked."""
     lab = lab_of(lab_path, joining=bool(address), nodes=job_nodes(slurm, address))
     # No firmware is defined without an experiment, so there is none to restore.
     lab = replace(lab, hosts={name: replace(host, restore=None) for name, host in lab.hosts.items()})
     bare = Experiment("devices", str(lab_path), lab, {}, {})
-    return take_inventory(replace(bare, files=files_named(bare.commands())), address)[1]
+    if change:
+        bare = replace(bare, lab=replace(lab, hosts=_concerned(lab, change.name)))
+    settings = new_settings(_NO_RUN, Path(), replace(bare, files=files_named(bare.commands())), address)
+    settings = replace(settings, cordon_change=change)
+    if not address and not any(map(settings.is_remote, bare.lab.hosts)):
+        yield from as_they_answer(settings, None, list(bare.lab.hosts))
+        return
+    with open_cluster(settings) as (settings, cluster):
+        yield from as_they_answer(settings, cluster, list(settings.experiment.lab.hosts))
+
+
+def _concerned(lab: Lab, name: str) -> dict[str, Host]:
+    def names(host: Host) -> set[str]:
+        return {each.casefold() for each in (host.name, *(host.only or (device.id for device in host.devices)))}
+
+    return {key: host for key, host in lab.hosts.items() if name.casefold() in names(host)} or lab.hosts
 
 
 def described(cluster_desc: Path) -> list[Found]:

@@ -18,6 +18,7 @@ lab_app = typer.Typer(no_args_is_help=True, help="Prepare the hosts of a lab.\n\
 for verb in (
     *(labs.init, labs.devices, labs.plan, driving.run, driving.resume, driving.rerun, driving.extend),
     watching.void,
+    *(labs.cordon, labs.uncordon),
     *(watching.status, watching.wait, watching.logs, watching.stop, findings.report, findings.table, findings.outliers),
     findings.compare,
     findings.trend,

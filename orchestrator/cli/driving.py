@@ -96,6 +96,9 @@ def extend(
     overrides: o.Overrides = None,
     search: o.Search = False,
     isolate: o.Isolate = False,
+    replaced: Annotated[
+        list[str] | None, typer.Option(metavar="OLD_ID", help="A card whose place a new one has taken.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be owed, and change nothing.")] = False,
     select: o.Select = None,
     flash: o.Flash = False,
@@ -107,14 +110,21 @@ def extend(
     budget: o.Budget = None,
     slurm: o.Slurm = False,
 ) -> None:
-    """Take new devices, hosts, axis values, repeats, iterations or timeouts into a run, and run what is then owed.
+    """Take new devices, axis values, lengths or a mended workload into a run, and run what is then owed.
 
     Example: gridsoak extend runs/monday --set matrix.firmware=80.10.4 --dry-run
     """
     if not dry_run:
         _drive(
             partial(
-                _api().extend, folder, experiment, lab=lab, overrides=overrides or (), search=search, isolate=isolate
+                _api().extend,
+                folder,
+                experiment,
+                lab=lab,
+                overrides=overrides or (),
+                search=search,
+                isolate=isolate,
+                replaced=replaced or (),
             ),
             locals(),
         )
@@ -124,7 +134,9 @@ def extend(
     from orchestrator.results.history import read_history
 
     history = read_history(folder)
-    extension = plan_extension(history, experiment, lab, assignments_of(overrides or (), search, isolate), address)
+    extension = plan_extension(
+        history, experiment, lab, assignments_of(overrides or (), search, isolate), address, replaced or ()
+    )
     for warning in extension.warnings:
         print(f"warning: {warning}")
     print(*extension_lines(history, extension), sep="\n")

@@ -1,5 +1,6 @@
 """What `plan` says of a search's cost, and `extend --dry-run` of what is owed."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,7 @@ from orchestrator.results.history import History
 from orchestrator.strategy.base import Step
 from orchestrator.strategy.edge.estimate import Cost, cost_of, costs
 from orchestrator.strategy.prove import piece
+from orchestrator.sweep.observer import changed_program
 from orchestrator.workloads import units
 
 MAX_CELLS_LISTED = 40
@@ -130,6 +132,8 @@ def search_sentences(experiment: Experiment, ranges: dict[str, Any]) -> Iterator
 def extension_lines(history: History, extension: Extension) -> Iterator[str]:
     after = extension.applied_to(history)
     old, new = history.created.experiment, after.created.experiment
+    yield from extension.changes(history)
+    yield from itertools.starmap(changed_program, history.changed_programs(after.programs).items())
     for axis, values in new.axes.items():
         if added := [
             value for value in values if value not in old.axes.get(axis, () if axis == "firmware" else values)

@@ -40,14 +40,45 @@ def devices(
     as_json: o.Json = False,
     slurm: o.Slurm = False,
 ) -> None:
-    """List the devices of this machine, or of a lab.
+    """List the devices of this machine, or of a lab, and who has each.
 
     Example: gridsoak devices --lab lab.yaml
     """
     from orchestrator.api import lab as api
     from orchestrator.cli import listing
 
-    listing.print_devices(api.described(cluster_desc) if cluster_desc else api.devices(lab, address, slurm), as_json)
+    listing.print_lab([api.described(cluster_desc)] if cluster_desc else api.devices(lab, address, slurm), as_json)
+
+
+_Target = Annotated[str, typer.Argument(metavar="DEVICE|HOST", help="A device's id, or a host's name.")]
+
+
+def cordon(
+    name: _Target,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. Required.")] = "",
+    duration: Annotated[
+        str | None, typer.Option("--for", metavar="TIME", help="Lift it after this, such as 7d.")
+    ] = None,
+    lab: o.LabFile = None,
+    address: o.Address = None,
+) -> None:
+    """Take a device or a host out of service, for every run and user.
+
+    Example: gridsoak cordon n300-07 --reason "waits for a fan" --for 7d --lab lab.yaml
+    """
+    from orchestrator.api import cordon as api
+
+    print(*api.cordon(name, reason, duration, lab, address), sep="\n")
+
+
+def uncordon(name: _Target, lab: o.LabFile = None, address: o.Address = None) -> None:
+    """Put a device or a host back in service.
+
+    Example: gridsoak uncordon n300-07 --lab lab.yaml
+    """
+    from orchestrator.api import cordon as api
+
+    print(*api.uncordon(name, lab, address), sep="\n")
 
 
 def plan(

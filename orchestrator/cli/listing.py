@@ -4,7 +4,8 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
 
 from pydantic_core import to_json
 from rich.table import Table
@@ -12,12 +13,15 @@ from rich.table import Table
 from orchestrator.api.lab import LabPlan
 from orchestrator.cli.estimates import proof_costs, proof_sentences, search_ranges, search_sentences
 from orchestrator.cli.live import console
+from orchestrator.cluster.contact import Found, refuse_bad_input
 from orchestrator.host.systemd import driver_warnings
 from orchestrator.model.cell import Cell, point_key
 from orchestrator.model.device import Device, Inventory
 from orchestrator.model.events import InventoryTaken, Unreachable
 from orchestrator.model.plural import count
-from orchestrator.model.words import as_shown, listing
+from orchestrator.model.service import Usage, when
+from orchestrator.model.untrusted import plain_text
+from orchestrator.model.words import as_shown, listing, one_line
 from orchestrator.workloads import units
 
 MAX_CELLS_LISTED = 40
@@ -50,11 +54,19 @@ def _device_json(device: Device) -> dict[str, object]:
     }
 
 
-def _problems(inventories: Iterable[Inventory], unreachable: Iterable[Unreachable]) -> list[str]:
+def _problems(
+    inventories: Iterable[Inventory], unreachable: Iterable[Unreachable], *, with_use: bool = True
+) -> list[str]:
     problems = [f"host {each.host} is not reached: {each.reason}" for each in unreachable]
     for inventory in inventories:
         problems += inventory.missing
-        problems += [f"{device.id}: {warning}" for device in inventory.devices for warning in device.warnings]
+        problems += [f"{device.id} is {device.cordon}" for device in inventory.devices if device.cordon and with_use]
+        problems += [
+            f"{device.id}: {warning}"
+            for device in inventory.devices
+            for warning in device.warnings
+            if with_use or not warning.startswith("busy")
+        ]
     return problems
 
 
@@ -77,25 +89,85 @@ def _warn(problems: Iterable[str]) -> None:
         print(problem, file=sys.stderr)
 
 
-def print_devices(found: Sequence[InventoryTaken | Unreachable], as_json: bool) -> None:
+def print_lab(batches: Iterable[Sequence[Found]], as_json: bool) -> None:
+    """A table comes for those hosts that have answered, while the others are waited for."""
+    found: list[Found] = []
+    for batch in batches:
+        found += batch
+        if not as_json:
+            _print_devices(batch, as_json)
+    if as_json:
+        _print_devices(found, as_json)
+    refuse_bad_input(found)
+
+
+def _usage_json(usage: Usage) -> dict[str, object]:
+    def at(seconds: float | None) -> str | None:
+        return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds") if seconds else None
+
+    cell, cordon, quarantine = usage.cell, usage.cordon, usage.last_quarantine
+    return {
+        "state": usage.state,
+        "holder": usage.holder,
+        "cell": cell and cell.text,
+        "cell_since": at(cell.at) if cell else None,
+        "cordon": cordon and asdict(cordon) | {"since": at(cordon.since), "until": at(cordon.until)},
+        "flash_block": usage.flash_block,
+        "last_quarantine": quarantine and {"reason": quarantine.text, "at": at(quarantine.at)},
+    }
+
+
+def _usage_lines(device: str, usage: Usage) -> Iterator[str]:
+    if usage.cordon:
+        yield f"{device} is {usage.cordon}"
+    if usage.holder:
+        cell = f", on {usage.cell.text} since {when(usage.cell.at)}" if usage.cell else ""
+        yield f"{device} is held by {usage.holder}{cell}"
+    if usage.flash_block:
+        yield f"{device} is blocked: {usage.flash_block}"
+    if quarantine := usage.last_quarantine:
+        yield f"{device} was last quarantined on {when(quarantine.at)}: {one_line(quarantine.text)}"
+
+
+def _print_devices(found: Sequence[InventoryTaken | Unreachable], as_json: bool) -> None:
     inventories = [each.inventory for each in found if isinstance(each, InventoryTaken)]
     devices = [device for inventory in inventories for device in inventory.devices]
+    usage = {name: use for each in found if isinstance(each, InventoryTaken) for name, use in each.usage.items()}
     warnings = _machine_warnings(inventories)
     if as_json:
         for warning, host in warnings.items() if devices else ():  # the list has no place for a host but its devices
             first = next((index for index, device in enumerate(devices) if device.host == host), 0)
             devices[first] = replace(devices[first], warnings=(*devices[first].warnings, warning))
-        print(json.dumps([_device_json(device) for device in devices], indent=2))
+        print(
+            json.dumps(
+                [_device_json(d) | (_usage_json(usage[d.id]) if d.id in usage else {}) for d in devices], indent=2
+            )
+        )
     else:
-        table = _table("host", "device", "board", "chips", "grid", "firmware", "driver", "back end")
+        table = _table(
+            "host", "device", "board", "chips", "grid", "firmware", "driver", "back end", *(["state"] if usage else [])
+        )
         for d in devices:
             backend = d.backend + (" (simulated)" if d.simulated and d.backend != "simulated" else "")
             versions = (d.firmware or "-", d.versions.get("driver", "-"))
-            table.add_row(d.host, d.id, d.board, str(d.chips), str(d.max_grid or "-"), *versions, backend)
-        console().print(table)
+            table.add_row(
+                d.host,
+                d.id,
+                d.board,
+                str(d.chips),
+                str(d.max_grid or "-"),
+                *versions,
+                backend,
+                *([usage[d.id].state.replace("_", " ")] if usage else []),
+            )
+        if devices:
+            console().print(table)
+        for line in (line for name, use in usage.items() for line in _usage_lines(name, use)):
+            print(plain_text(line))
         for device in (device for inventory in inventories for device in inventory.left_out):
             print(f"{device.id} on {device.host} is left out by `only`.")
-    _warn(_problems(inventories, (each for each in found if isinstance(each, Unreachable))))
+    unreachable = (each for each in found if isinstance(each, Unreachable) and not each.bad_input)
+    _warn(_problems(inventories, unreachable, with_use=as_json))
     _warn(f"warning: {warning}" for warning in warnings)
 
 

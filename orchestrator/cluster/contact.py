@@ -1,9 +1,11 @@
 """First contact with a lab's hosts, side by side."""
 
+import contextlib
+import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +22,8 @@ from orchestrator.model.events import InventoryTaken, Unreachable
 # that does not answer delays nobody; it is checked when it does.
 GREETING_WINDOW_S = 3.0
 MAX_LOCAL_INVENTORIES = 8
+STRAGGLERS_S, GIVE_UP_S = 4.0, 60.0  # after the last host that answered
+_POLL_S = 0.05
 Found = InventoryTaken | Unreachable
 Notice = Callable[[str], None]
 
@@ -79,6 +83,34 @@ def refuse_bad_input(found: Sequence[Found]) -> None:
         raise InputError("\n".join(f"host {each.host}: {each.reason}" for each in sorted(bad, key=lambda e: e.host)))
 
 
+def as_they_answer(settings: ClusterSettings, cluster: Cluster | None, hosts: Sequence[str]) -> Iterator[list[Found]]:
+    """The hosts in batches, so that one that is slow or dead holds up no other. One that never answers is given up."""
+    local: queue.SimpleQueue[Found] = queue.SimpleQueue()
+    for host in hosts:
+        if cluster and settings.is_remote(host):
+            cluster.connect(host)
+        else:
+            assignment = settings.assignment(host)
+            threading.Thread(target=lambda own: local.put(take_inventory(own)), args=(assignment,), daemon=True).start()
+    awaited, batch, heard_s = dict.fromkeys(hosts), list[Found](), time.monotonic()
+    while awaited and (len(awaited) == len(hosts) or time.monotonic() < heard_s + GIVE_UP_S):
+        with contextlib.suppress(queue.Empty):
+            batch, heard_s = [*batch, local.get(timeout=0 if cluster else _POLL_S)], time.monotonic()
+        for event in cluster.receive(_POLL_S) if cluster else ():
+            if isinstance(event, InventoryTaken | Unreachable):
+                batch, heard_s = [*batch, event], time.monotonic()
+        awaited = {host: None for host in awaited if host not in map(host_of, batch)}
+        if batch and awaited and time.monotonic() >= heard_s + STRAGGLERS_S:
+            yield sorted(batch, key=lambda each: hosts.index(host_of(each)))
+            batch = []
+    batch += (Unreachable(host, f"no answer {GIVE_UP_S:g} s after the other hosts'") for host in awaited)
+    yield sorted(batch, key=lambda each: hosts.index(host_of(each)))
+
+
+def host_of(found: Found) -> str:
+    return found.inventory.host if isinstance(found, InventoryTaken) else found.host
+
+
 def lab_inventories(settings: ClusterSettings, cluster: Cluster | None) -> list[Found]:
     """Every host, waited for. `cluster` is needed only where one is remote."""
     hosts = list(settings.experiment.lab.hosts)
@@ -89,6 +121,4 @@ def lab_inventories(settings: ClusterSettings, cluster: Cluster | None) -> list[
     while cluster and len(found) < len(hosts):
         found += [event for event in cluster.receive(1) if isinstance(event, InventoryTaken | Unreachable)]
     refuse_bad_input(found)
-    return sorted(
-        found, key=lambda each: hosts.index(each.inventory.host if isinstance(each, InventoryTaken) else each.host)
-    )
+    return sorted(found, key=lambda each: hosts.index(host_of(each)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from orchestrator.host.assignment import Assignment
 from orchestrator.model.device import Inventory
 from orchestrator.model.experiment import Experiment
+from orchestrator.model.service import CordonChange
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class ClusterSettings:
     address: str | None  # of a cluster to join
     environ: dict[str, str]  # the user's, for workloads on this machine
     selection: str | None = None  # the `-k` of `run`
+    cordon_change: CordonChange | None = None
 
     def is_remote(self, host: str) -> bool:
         return bool(self.address or self.experiment.lab.hosts[host].remote)
@@ -22,7 +24,7 @@ class ClusterSettings:
     def assignment(self, host: str, *, collects: bool = False) -> Assignment:
         secrets = {name: self.environ[name] for name in self.experiment.secrets_for(host)}
         plain = Assignment(self.run_id, self.run_folder, self.experiment, host, self.is_remote(host), secrets=secrets)
-        return replace(plain, collects=collects, selection=self.selection)
+        return replace(plain, collects=collects, selection=self.selection, cordon_change=self.cordon_change)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from orchestrator.host import slurm_job
 from orchestrator.host.process.output import last_line
 from orchestrator.model.device import Device, Inventory
-from orchestrator.model.events import Acquired, Busy, Event, Refused, Released
+from orchestrator.model.events import Acquired, Busy, Cordoned, Ended, Event, Refused, Released
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.placeholders import fill
 
@@ -21,10 +21,13 @@ class Power:
         self._experiment, self._host, self._environ = experiment, experiment.lab.hosts[host], environ
         self._held: set[str] = set()  # devices whose lease this run had when it last heard
         self._foreign: set[str] = set()
+        self._has_a_cordon = False
         self._silent_since_s: float | None = None
         self._lock = threading.Lock()
 
     def note(self, event: Event) -> None:
+        if isinstance(event, Acquired | Cordoned | Ended):
+            self._has_a_cordon = bool(event.cordons)
         if isinstance(event, Acquired | Busy | Refused | Released):
             with self._lock:
                 self._silent_since_s = None
@@ -42,6 +45,7 @@ class Power:
         A flash takes every lease, so none was under way while this run held one.
         """
         shared = inventory.left_out or inventory.hidden_by or any(each.id in spared for each in inventory.devices)
+        shared = shared or self._has_a_cordon
         with self._lock:
             self._silent_since_s = self._silent_since_s or time.monotonic()
             due = time.monotonic() - self._silent_since_s >= WAIT_SHARE * self._experiment.timeouts.lost_s

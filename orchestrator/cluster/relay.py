@@ -18,7 +18,7 @@ from orchestrator.cluster.session import PATIENCE
 from orchestrator.host.assignment import Assignment
 from orchestrator.host.client import POLL_S
 from orchestrator.model.events import CycleNow, Event, Lost, Meanwhile, Revived
-from orchestrator.model.orders import Acquire, Discard, Flash, Order, PowerCycle, Stop
+from orchestrator.model.orders import Acquire, Discard, Flash, NoteQuarantine, Order, PowerCycle, Stop
 
 ACTOR_START_LIMIT_S = 300  # many actors on few cores start one after another
 TIDY_LIMIT_S = 3
@@ -63,7 +63,9 @@ class Relay:
 
     def _carry_out(self, order: Order) -> None:
         # Any other order counts on the lease that the guard held, which a new guard would not have.
-        if isinstance(order, Acquire | Flash | PowerCycle | Discard) and not (self._actor and self._actor[1].alive()):
+        if isinstance(order, Acquire | Flash | PowerCycle | Discard | NoteQuarantine) and not (
+            self._actor and self._actor[1].alive()
+        ):
             self._open()
         if isinstance(order, Flash):
             self._host.power.flash_ordered()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.model.device import Device, Inventory
 from orchestrator.model.experiment import Experiment
+from orchestrator.model.service import CordonChange
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Assignment:
     address: str = "127.0.0.1"  # at which the run's other hosts reach this one
     collects: bool = False  # its inventory is to have the suites' tests,
     selection: str | None = None  # as far as this `-k` may select them
+    cordon_change: CordonChange | None = None  # to make while its inventory is taken
     secrets: dict[str, str] = field(default_factory=dict, repr=False)  # variables for every program, by name
 
 

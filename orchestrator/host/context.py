@@ -15,6 +15,7 @@ from orchestrator.backends.base import BackendError, Completed, SetupFault
 from orchestrator.host.assignment import Assignment
 from orchestrator.host.channel import Channel
 from orchestrator.host.clock import CLOCK
+from orchestrator.host.cordons import Cordons
 from orchestrator.host.flash.protected import run_protected
 from orchestrator.host.leases import Lease, Owner, holder, shared_folder
 from orchestrator.host.process import leftovers, mark, setup_faults
@@ -45,6 +46,7 @@ class HostContext:
         self.experiment = assignment.experiment
         self.timeouts = self.experiment.timeouts
         self.host = self.experiment.lab.hosts[assignment.host]
+        self.cordons = Cordons(self.experiment.lab, self.host)
         self.scratch = Scratch(assignment.run_id, assignment.host)
         self.root = self.scratch.files_root if assignment.remote else ""
         self.environ = os.environ | assignment.secrets
@@ -72,6 +74,14 @@ class HostContext:
 
     def members(self, ids: Collection[str]) -> list[Device]:
         return [device for device in self.devices if device.id in ids]
+
+    def cordoned(self) -> dict[str, str]:
+        """In words, by each of the run's devices on this host that is."""
+        return {device: str(cordon) for device, cordon in self.cordons.on(self.devices).items()}
+
+    def note_activity(self, text: str | None) -> None:
+        if self.lease:
+            self.lease.note_activity(text and self.secrets.hide(text))
 
     def take_log(self) -> str:
         """What the programs run since the last call have printed."""

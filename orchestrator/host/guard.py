@@ -4,10 +4,11 @@ import contextlib
 import os
 import sys
 import traceback
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from orchestrator.backends.base import BackendError, SetupFault
-from orchestrator.host import prepare, whole_host
+from orchestrator.host import prepare, usage, whole_host
 from orchestrator.host.assignment import Assignment, TakeInventory
 from orchestrator.host.attempt.bystander import Bystander
 from orchestrator.host.attempt.gathering import free_port
@@ -31,6 +32,7 @@ from orchestrator.model.events import (
     Answer,
     Busy,
     Checked,
+    Cordoned,
     Ended,
     Lost,
     Prepared,
@@ -38,7 +40,19 @@ from orchestrator.model.events import (
     Released,
     Unreachable,
 )
-from orchestrator.model.orders import Acquire, Check, Discard, Flash, Launch, Order, PowerCycle, Prepare, Release, Reset
+from orchestrator.model.orders import (
+    Acquire,
+    Check,
+    Discard,
+    Flash,
+    Launch,
+    NoteQuarantine,
+    Order,
+    PowerCycle,
+    Prepare,
+    Release,
+    Reset,
+)
 from orchestrator.model.secrecy import Secrets
 from orchestrator.model.status import FAILURES, Status
 
@@ -67,14 +81,9 @@ class Guard:
             fault = None if isinstance(order, Launch) else self._suites.close()
             match order:
                 case Launch():
-                    context.scratch.forget_those_before(device.id)  # the driver has had them
-                    if (workload := context.experiment.workloads[order.point["workload"]]).suite:
-                        return self._suites.run(order)
-                    is_bystander = workload.launch_first and order.is_later_part(device.host)
-                    return (
-                        self._suites.make_way(order)
-                        or (Bystander if is_bystander else Supervisor)(self._launcher, order).run()
-                    )
+                    ended = self._launch(order)
+                    context.note_activity(None)
+                    return replace(ended, cordons=cordons) if (cordons := context.cordoned()) else ended
                 case Check() if fault:
                     return Checked(device.id, fault, log=context.take_log())
                 case Prepare():
@@ -82,6 +91,9 @@ class Guard:
                 case Discard():
                     prepare.discard(context, order.unneeded)
                     return Prepared(device.id)
+                case NoteQuarantine():
+                    usage.note_quarantine(context, device, order.reason)
+                    return Released(device.id)
                 case Acquire():
                     return self._acquire(order.members)
                 case Check():
@@ -121,6 +133,13 @@ class Guard:
                 return Refused(device.id, str(error))
             return self._after_own_fault(order, error)
 
+    def _launch(self, order: Launch) -> Ended:
+        self._context.scratch.forget_those_before(self._device.id)  # the driver has had them
+        if (workload := self._context.experiment.workloads[order.point["workload"]]).suite:
+            return self._suites.run(order)
+        is_bystander = workload.launch_first and order.is_later_part(self._device.host)
+        return self._suites.make_way(order) or (Bystander if is_bystander else Supervisor)(self._launcher, order).run()
+
     def _after_own_fault(self, order: Order, error: Exception) -> Answer:
         context, device = self._context, self._device
         log, context.channel.on_poll = context.take_log() + traceback.format_exc(), None
@@ -142,10 +161,13 @@ class Guard:
         outcome = Outcome(order.cell_id, order.attempt, Status.ERROR, own_fault(error))
         return Ended(device.id, outcome, log, artifacts=artifacts)
 
-    def _acquire(self, members: tuple[str, ...]) -> Acquired:
+    def _acquire(self, members: tuple[str, ...]) -> Acquired | Cordoned:
         context, device = self._context, self._device
         context.scratch.create()
         devices = context.members(members) or [device]
+        if not (cordons := context.cordoned()).keys().isdisjoint(each.id for each in devices):
+            self._let_go()
+            return Cordoned(device.id, cordons)
         context.lease = context.lease or context.take_lease(devices, "gridsoak run")
         notes = FlashNotes(context.lease_folder, device.locks)
         if blocked := notes.blocked():
@@ -157,7 +179,8 @@ class Guard:
         artifacts = context.scratch.out(device.id).collect(context.secrets)
         port = free_port(context.experiment.lab.ports) if members and context.experiment.spans_hosts else 0
         kept, before = context.scratch.kept(device.id), context.scratch.kept_before(device.id)
-        return Acquired(device.id, firmware, notes.last(), *kept, artifacts, before, context.assignment.address, port)
+        address = context.assignment.address
+        return Acquired(device.id, firmware, notes.last(), *kept, artifacts, before, address, port, cordons)
 
     def _require_no_foreign_holder(self, device: Device) -> None:
         if holder := self._context.foreign_holder(device):

@@ -8,12 +8,13 @@ from orchestrator.backends.base import BackendError, SetupFault
 from orchestrator.host import noexec, systemd
 from orchestrator.host.context import HostContext
 from orchestrator.host.health import DeviceHealth
-from orchestrator.host.leases import holder
 from orchestrator.host.suite.collection import NotCollected, collect
+from orchestrator.host.usage import usage_of
 from orchestrator.model.device import Device, Inventory
 from orchestrator.model.errors import suggest
 from orchestrator.model.events import InventoryTaken, Unreachable
 from orchestrator.model.experiment import Host
+from orchestrator.model.service import Usage
 from orchestrator.model.versions import known_version
 
 
@@ -25,13 +26,22 @@ def take_inventory(context: HostContext) -> InventoryTaken | Unreachable:
         found = [replace(each, board=each.board.casefold()) for each in context.backend.discover()]
         hidden_by = context.backend.hidden_by()
     except BackendError as error:
-        return Unreachable(host.name, str(error))
+        if not (change := context.assignment.cordon_change) or change.name.casefold() != host.name.casefold():
+            return Unreachable(host.name, str(error))
+        found, hidden_by = [], None  # a host whose driver is down is one that a person may well want to cordon
     try:
         _check_bundles(context)
     except BackendError as error:
         return Unreachable(host.name, str(error), bad_input=True)
     devices, left_out = split_by_only(host, found)
-    devices = [each if each.id in context.assignment.spared else _with_firmware(context, each) for each in devices]
+    try:
+        changed = context.cordons.change(change, devices) if (change := context.assignment.cordon_change) else []
+    except OSError as error:
+        return Unreachable(host.name, f"the cordon could not be written: {error}", bad_input=True)
+    usage = {each.id: usage_of(context, each) for each in devices}
+    devices = [
+        each if each.id in context.assignment.spared else _as_it_is(context, each, usage[each.id]) for each in devices
+    ]
     lost = context.backend.lost()
     if host.only is not None:  # a lost device counts as missing only if `only` names it
         devices, lost = [replace(each, warnings=(*each.warnings, *lost.values())) for each in devices], {}
@@ -40,7 +50,7 @@ def take_inventory(context: HostContext) -> InventoryTaken | Unreachable:
         host.name, tuple(devices), tuple(left_out), missing, tuple(lost), hidden_by, _warnings(context)
     )
     if not (context.assignment.collects and context.experiment.suites):
-        return InventoryTaken(inventory)
+        return InventoryTaken(inventory, usage, tuple(changed))
     context.assignment = replace(context.assignment, inventory=inventory)
     try:
         return InventoryTaken(replace(inventory, collected=collect(context, devices)))
@@ -63,11 +73,13 @@ def split_by_only(host: Host, found: list[Device]) -> tuple[list[Device], list[D
     return ours, [device for device in found if device not in ours]
 
 
-def _with_firmware(context: HostContext, device: Device) -> Device:
+def _as_it_is(context: HostContext, device: Device, usage: Usage) -> Device:
+    """Its firmware is read only where nobody else has it."""
     device = replace(device, firmware=known_version(device.firmware))
-    held = next(filter(None, (holder(lock, context.lease_folder) for lock in device.locks)), None)
-    if held := held or context.foreign_holder(device):
-        return replace(device, warnings=(*device.warnings, f"busy: held by {held}"))
+    if usage.cordon:
+        return replace(device, cordon=str(usage.cordon))
+    if usage.holder:
+        return replace(device, warnings=(*device.warnings, f"busy: held by {usage.holder}"))
     if device.firmware and not context.host.stack.commands.firmware:
         return device
     return replace(device, firmware=DeviceHealth(context, device).identify_firmware())

@@ -10,6 +10,7 @@ import contextlib
 import fcntl
 import json
 import os
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from orchestrator.model.untrusted import plain_text
 _OWED, _NOT_OWED = b"1", b"0"
 # A lease begins with its holder in words. At these places follow its owner, and the tool that it runs under protection.
 OWNER_AT, TOOL_AT = 512, 1024
+_ACTIVITY_AT, _ACTIVITY_BYTES = 8, 3072  # in the state
 _ANY_CARD, _WHOLE_MACHINE = "any card", "whole machine"  # names of claims, beside those of the files
 _UNNAMED = "a gridsoak run whose lease file was removed"
 
@@ -53,6 +55,13 @@ def holder(lock: str, folder: Path | None = None) -> str | None:
     return _holder(_path(folder or shared_folder(), lock))
 
 
+def activity(lock: str, folder: Path) -> bytes:
+    """As its holder has last noted it."""
+    with contextlib.suppress(OSError):
+        return _state_path(_path(folder, lock)).read_bytes()[_ACTIVITY_AT:].rstrip(b"\0")
+    return b""
+
+
 class Lease:
     """All of the locks, or none. `clear` deals with what a dead owner has left."""
 
@@ -79,6 +88,7 @@ class Lease:
             if owner.whole_machine:
                 self._claims.make(_WHOLE_MACHINE)
             self._require_no_clash()
+            self.note_activity(None)
         except BaseException:
             self.release()
             raise
@@ -95,6 +105,13 @@ class Lease:
                 os.pwrite(self._states[lock], _OWED if owed else _NOT_OWED, 0)
                 if sync:
                     os.fdatasync(self._states[lock])
+
+    def note_activity(self, text: str | None) -> None:
+        """For `gridsoak devices`: the cell that begins now, or None for none."""
+        note = json.dumps([text[: _ACTIVITY_BYTES // 16], time.time()]).encode() if text else b""
+        with contextlib.suppress(OSError):
+            for state in self._states.values():
+                os.pwrite(state, note.ljust(_ACTIVITY_BYTES, b"\0"), _ACTIVITY_AT)
 
     def release(self) -> None:
         """Free the cards, even where a child that inherited the locks lives on."""

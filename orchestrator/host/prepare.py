@@ -21,6 +21,7 @@ from orchestrator.model.orders import Prepare
 from orchestrator.model.placeholders import fill, names_in
 from orchestrator.model.untrusted import plain_text
 from orchestrator.model.vocabulary import PREPARED
+from orchestrator.model.words import point
 from orchestrator.workloads import units
 
 _LOCK_RETRY_S = 0.05
@@ -30,6 +31,7 @@ _REMOVE = ["sh", "-c", 'chmod -R u+rwX -- "$@" 2>/dev/null; rm -rf -- "$@"', "re
 
 def prepare(context: HostContext, order: Prepare) -> Prepared:
     context.label = order.label
+    context.note_activity(f"preparing {point(order.values, list(order.values))}")
     try:
         discard(context, order.unneeded)
         context.scratch.create()
@@ -38,6 +40,8 @@ def prepare(context: HostContext, order: Prepare) -> Prepared:
             return _once(context, order, note) if _lock(context, note) else Prepared(order.device, was_stopped=True)
     except (OSError, BackendError) as error:
         return Prepared(order.device, str(error), f"{error}\n")
+    finally:
+        context.note_activity(None)
 
 
 def discard(context: HostContext, keys: Sequence[str]) -> None:
@@ -111,7 +115,8 @@ def _program(context: HostContext, order: Prepare, folder: str) -> Program:
 
 
 def _must_stop(context: HostContext) -> bool:
-    return bool(context.channel.stop or context.channel.abandoned)
+    device = context.assignment.device
+    return bool(context.channel.stop or context.channel.abandoned or (device and context.cordons.on([device])))
 
 
 def _remove(context: HostContext, *paths: str) -> None:

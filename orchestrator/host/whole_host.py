@@ -112,6 +112,8 @@ def _whole_host(context: HostContext, purpose: str) -> Iterator[tuple[list[Devic
     assert inventory
     if shared := slurm_job.why_node_is_shared():
         raise BackendError(shared)
+    if cordon := context.cordons.in_the_way():
+        raise BackendError(cordon)
     try:
         hidden = context.backend.hidden_by()
     except BackendError:  # a driver that has stopped answering is what a power cycle is for

@@ -17,7 +17,7 @@ from orchestrator.results.run import Run
 def assess(run: Run) -> Findings:
     basis = Basis.of(run)
     seen = (each for check in CHECKS for each in check(basis))
-    found = _weighed(run, _with_hosts(basis, reweighed(basis, reassigned(basis, seen))))
+    found = _weighed(run, _with_hosts(basis, _past_replacements(basis, reweighed(basis, reassigned(basis, seen)))))
     found += _weighed(run, _untested(Findings(basis, found)))
     return Findings(basis, sorted(found, key=lambda each: list(Severity).index(each.severity)))
 
@@ -27,6 +27,18 @@ def _with_hosts(basis: Basis, findings: Iterable[Finding]) -> Iterator[Finding]:
     for each in findings:
         if basis.run.experiment.spans_hosts and each.devices and basis.host_of.keys() >= set(each.devices):
             yield replace(each, hosts=tuple(dict.fromkeys(basis.host_of[device] for device in each.devices)))
+        else:
+            yield each
+
+
+def _past_replacements(basis: Basis, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """What stood against a card that has been replaced stays on record, and no longer stands against its host."""
+    for each in findings:
+        gone = [device for device in each.devices if device in basis.replaced]
+        # A link or a set is no more once one of its cards has gone.
+        is_theirs = len(gone) == len(each.devices) or each.kind in (Kind.CULPRIT, Kind.SLOW, Kind.SUSPECT)
+        if gone and is_theirs and not each.known and each.kind is not Kind.REPLACED:
+            yield replace(each, known=f"{gone[0]} was replaced by {basis.replaced[gone[0]]}")
         else:
             yield each
 
@@ -41,7 +53,7 @@ def _untested(so_far: Findings) -> Iterator[Finding]:
     hosts_with_devices = {device.host for device in so_far.devices}
     for machine in (*so_far.devices, *(host for host in so_far.hosts if host.host not in hosts_with_devices)):
         has_cause = exit_code(machine.findings) or any(each.kind is Kind.LEFT_OUT for each in machine.findings)
-        if machine.verdict != PASS and not has_cause:
+        if machine.verdict != PASS and not (has_cause or machine.replaced_by):
             text = f"{machine.device or machine.host}: nothing was tested on it"
             yield Finding(Kind.NOTHING_TESTED, text, (machine.host,), (machine.device,) if machine.device else ())
     if not (so_far.rates.passed or so_far.rates.failed or so_far.exit_code):

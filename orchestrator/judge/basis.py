@@ -1,7 +1,7 @@
 """A run with the statistics that several checks need, each worked out once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,7 +22,7 @@ from orchestrator.analysis.first_bad import Line, lines_along
 from orchestrator.judge.blame import Inquiry
 from orchestrator.judge.matrices import Matrix, matrices, without_pairs
 from orchestrator.judge.proofs import Proof
-from orchestrator.judge.safe.untested import Why, with_left_out
+from orchestrator.judge.safe.untested import Why, is_among, with_left_out
 from orchestrator.judge.speeds import (
     Unusable,
     as_measured,
@@ -33,7 +33,6 @@ from orchestrator.judge.speeds import (
     speed_axes,
     usable_baseline,
 )
-from orchestrator.model.columns import FAMILY
 from orchestrator.model.finding import Finding, Kind
 from orchestrator.model.order import easiest_first
 from orchestrator.model.status import NO_VERDICT, Status
@@ -58,6 +57,8 @@ class Basis:
         if run.cells["trial_round"].count():
             cells, attempts, metrics = map(without_trials, (run.cells, run.attempts, run.metrics))
             run = replace(run, cells=cells, attempts=attempts, metrics=metrics)
+        if gone := _replaced(run):  # a job is ranked under its host's name, which now has other cards
+            run = replace(run, metrics=run.metrics[~(run.metrics["device"].isna() & _with_members(run.metrics, gone))])
         rules, workloads = run.experiment.outliers, run.experiment.workloads.values()
         if run.metrics.empty and not (rules.baseline or len(run.traces) or any(each.metrics for each in workloads)):
             return cls(run, *no_speeds(run), [])
@@ -95,7 +96,8 @@ class Basis:
 
     @cached_property
     def host_of(self) -> dict[str, str]:
-        return {device: host for host, devices in self.devices_of.items() for device in devices}
+        found = self.run.found_devices
+        return dict(zip(values_of(found["device"]), values_of(found["host"]), strict=True))
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -110,19 +112,27 @@ class Basis:
         run, cells = self.run, self.run.cells
         if run.closed:
             is_open, closed = cells["status"].isin(NO_VERDICT), self.cells[CLOSED]
-            cells = cells.assign(status=cells["status"].mask(is_open & (closed == Closed.EXCLUDED), Why.EXCLUDED.value))
-            is_gone = is_open & closed.isin([Closed.REPLACED]) & (cells[FAMILY].notna() if FAMILY in cells else False)
+            for cause, why in ((Closed.EXCLUDED, Why.EXCLUDED), (Closed.CORDONED, Why.CORDONED)):
+                cells = cells.assign(status=cells["status"].mask(is_open & closed.isin([cause]), why.value))
+            is_gone = closed.isin([Closed.REPLACED])
+            if is_gone.any():  # on firmware that has been replaced, an open cell is still a gap in what was shown
+                has_heir = is_among(cells, cells[closed.isna()], ["firmware", "host", "workload"])
+                is_gone &= (is_open & has_heir) | _with_members(cells, self.replaced)
             cells = cells[~(closed.isin([Closed.ELSEWHERE]) | is_gone)]
-        return with_left_out(
-            by_member(cells, run.found_devices), run.found_devices, run.experiment, run.selection is not None
-        )
+        present = run.found_devices[~run.found_devices["device"].isin(self.replaced)]
+        return with_left_out(by_member(cells, run.found_devices), present, run.experiment, run.selection is not None)
+
+    @cached_property
+    def replaced(self) -> dict[str, str]:
+        """By each card that has been taken out, the one in its place."""
+        return _replaced(self.run)
 
     @cached_property
     def devices_of(self) -> dict[str, tuple[str, ...]]:
         """By host, those that were found there."""
         found, by_host = self.run.found_devices, defaultdict[str, tuple[str, ...]](tuple)
         for host, device in zip(values_of(found["host"]), values_of(found["device"]), strict=True):
-            by_host[host] += (device,)
+            by_host[host] += () if device in self.replaced else (device,)
         return dict(by_host)
 
     @cached_property
@@ -157,6 +167,17 @@ class Basis:
         cells, _ = with_axes(as_measured(self.run, self.run.cells), speed_axes(self.run))
         measured = cells.loc[cells["status"].isin([Status.PASSED, Status.FLAKY]), ["cell_id", "members", *keys]]
         return measured.astype("string").merge(outliers[keys].astype("string").drop_duplicates(), on=keys)
+
+
+def _replaced(run: Run) -> dict[str, str]:
+    if "replaced_by" not in run.devices or not run.devices["replaced_by"].count():
+        return {}
+    return dict(run.devices[["device", "replaced_by"]].dropna().to_numpy().tolist())
+
+
+def _with_members(frame: pd.DataFrame, devices: Mapping[str, str]) -> "pd.Series[bool]":
+    members = frame["members"]
+    return members.isin([names for names in members.unique() if not devices.keys().isdisjoint(names.split(","))])
 
 
 def shared_fault(finding: Finding, devices: Iterable[str]) -> Iterator[Finding]:

@@ -63,7 +63,9 @@ class Findings:
     @cached_property
     def rates(self) -> Rates:
         """A cell without a verdict is not counted where another stands for it."""
-        is_moot = self.cells[CLOSED].isin([Closed.REPLACED, Closed.ELSEWHERE]) & self.cells["status"].isin(NO_VERDICT)
+        is_moot = self.cells[CLOSED].isin([Closed.REPLACED, Closed.ELSEWHERE, Closed.CORDONED]) & self.cells[
+            "status"
+        ].isin(NO_VERDICT)
         return pass_rates(self.cells[~is_moot] if is_moot.any() else self.run.cells)
 
     @cached_property
@@ -81,7 +83,7 @@ class Findings:
         ran = cells["status"].isin([Status.PASSED, *FAILED_CELL]) & (cells[CLOSED] != Closed.REPLACED)
         tested = set(by_member(run.cells.loc[ran, ["device", "members"]].drop_duplicates())["device"])
         devices = zip(run.devices["host"], run.devices["device"], strict=True)
-        return machines(run.experiment.lab.hosts, devices, tested, self.all)
+        return machines(run.experiment.lab.hosts, devices, tested, self.all, self.basis.replaced)
 
     @property
     def hosts(self) -> list[Machine]:

@@ -11,7 +11,7 @@ _FAILS = (
 _NOTES = (
     Kind.LEFT_OUT,  # the user's own choice. Its device lacks evidence all the same, and so does not pass
     *(Kind.BY_CHANCE, Kind.WITHIN_RATE),  # its cell is not safe all the same
-    Kind.PASSED_OVER,
+    *(Kind.PASSED_OVER, Kind.REPLACED),
     Kind.HOST_LOST,  # once may be the network
     *(Kind.SLOW_LINK, Kind.POWER_LIMIT),  # a link's generation follows its load, and a limit is someone's choice
     *(Kind.SUSPECT, Kind.SPEED_UNJUDGED, Kind.RECOVERED, Kind.SENSOR_ALARM, Kind.NOT_APPLICABLE),
@@ -23,8 +23,8 @@ _SEVERITIES = dict.fromkeys(_FAILS, Severity.FAIL) | dict.fromkeys(_NOTES, Sever
 
 def weighed(finding: Finding, *, fail_on_suspect: bool) -> Finding:
     severity = _SEVERITIES.get(finding.kind, Severity.INCOMPLETE)
-    if finding.known:
-        severity = Severity.NOTE
-    elif finding.kind is Kind.SUSPECT and fail_on_suspect:
+    if finding.kind is Kind.SUSPECT and fail_on_suspect:
         severity = Severity.FAIL
+    if finding.known:
+        return replace(finding, severity=Severity.NOTE, unexcused=severity)
     return replace(finding, severity=severity)

@@ -1,6 +1,6 @@
 """What a list of findings comes to: an exit code, and a verdict for each machine."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.model.errors import ExitCode
@@ -24,20 +24,31 @@ class Machine:
     device: str | None = None
     is_shown: bool = False  # it was tested, and was left out of nothing
     findings: list[Finding] = field(default_factory=list)
+    replaced_by: str | None = None
 
     @property
     def verdict(self) -> str:
+        if self.replaced_by:  # what it failed is excused for its host's sake, and not for its own
+            return FAIL if any(each.unexcused is Severity.FAIL for each in self.findings) else INCOMPLETE
         code = exit_code(self.findings)
         return FAIL if code is ExitCode.FINDING else PASS if self.is_shown and not code else INCOMPLETE
 
 
 def machines(
-    hosts: Iterable[str], devices: Iterable[tuple[str, str]], tested: Collection[str], findings: Sequence[Finding]
+    hosts: Iterable[str],
+    devices: Iterable[tuple[str, str]],
+    tested: Collection[str],
+    findings: Sequence[Finding],
+    replaced: Mapping[str, str],
 ) -> tuple[list[Machine], list[Machine]]:
     """The hosts, and the devices. Each of those is given with its host, and is `tested` if a cell ran on it."""
     left_out = {device for each in findings if each.kind is Kind.LEFT_OUT for device in each.devices}
-    of_device = {name: Machine(host, name, name in tested and name not in left_out) for host, name in devices}
-    shown = {each.host for each in of_device.values()} - {each.host for each in of_device.values() if not each.is_shown}
+    of_device = {
+        name: Machine(host, name, name in tested and name not in left_out, [], replaced.get(name))
+        for host, name in devices
+    }
+    present = [each for each in of_device.values() if not each.replaced_by]
+    shown = {each.host for each in present} - {each.host for each in present if not each.is_shown}
     of_host = {name: Machine(name, None, name in shown) for name in hosts}
     for finding in findings:
         for name in finding.devices:

@@ -170,6 +170,8 @@ DEVICES: Columns = {
     "health": "text",
     "reason": "text",
     "resets": "int",
+    "cordon": "text",
+    "replaced_by": "text",
 }
 
 FINDINGS: Columns = {

@@ -38,6 +38,7 @@ class Device:
     warnings: tuple[str, ...] = ()
     simulated: bool = False
     parts: tuple[Part, ...] = ()
+    cordon: str | None = None  # in words, where it was out of service when it was planned
 
     @property
     def locks(self) -> tuple[str, ...]:

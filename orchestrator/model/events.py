@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.model.cell import Outcome
 from orchestrator.model.device import Inventory, Sample
+from orchestrator.model.service import Usage
 
 LEFT_OUT = "LEFT-OUT.txt"  # among an attempt's artifacts, it names those that did not come back
 
@@ -40,6 +41,7 @@ class Acquired:
     kept_before: tuple[tuple[Outcome, str], ...] = ()  # with their logs, the tests that came before it in one order
     address: str = ""  # of its host, and a port that is free there: for a job's guard
     port: int = 0
+    cordons: dict[str, str] = field(default_factory=dict)  # as in `Cordoned`
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,14 @@ class Busy:
     device: str
     holder: str
     ours: bool = False  # an earlier guard or a flash of this very run
+
+
+@dataclass(frozen=True)
+class Cordoned:
+    """A person has taken the device out of service, or another member of its job. No lease was taken."""
+
+    device: str
+    cordons: dict[str, str]  # in words, by each of the run's devices on that host that has one
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,7 @@ class Ended:
     leaving: bool = False  # the guard has lost contact with the driver, and releases the lease
     artifacts: Artifacts | None = None
     suite_goes_on: bool = False  # a test gave no cause for a check, and its process waits with the device open
+    cordons: dict[str, str] = field(default_factory=dict)  # as in `Cordoned`
 
 
 @dataclass(frozen=True)
@@ -175,6 +186,8 @@ class Progress:
 @dataclass(frozen=True)
 class InventoryTaken:
     inventory: Inventory
+    usage: dict[str, Usage] = field(default_factory=dict)  # by device
+    changed: tuple[str, ...] = ()  # the devices whose cordon it has set or lifted
 
 
 @dataclass(frozen=True)
@@ -200,6 +213,6 @@ class Revived:
     text: str
 
 
-Answer = Acquired | Busy | Refused | Checked | Ended | Prepared | Flashed | PowerCycled | Released | Lost
+Answer = Acquired | Busy | Cordoned | Refused | Checked | Ended | Prepared | Flashed | PowerCycled | Released | Lost
 Meanwhile = Progress | WentOn | FlashSilent | Warned  # what a guard says before its answer
 Event = Answer | Meanwhile | InventoryTaken | Unreachable | RayEnded | CycleNow | Revived

@@ -56,6 +56,7 @@ class Kind(StrEnum):
     FELL_SICK = "fell_sick"
     RECOVERED = "recovered"
     UNCHECKED = "unchecked"
+    REPLACED = "replaced"
     NARROW_LINK = "narrow_link"
     SLOW_LINK = "slow_link"
     POWER_LIMIT = "power_limit"
@@ -89,6 +90,7 @@ class Finding:
     known: str | None = None  # the reason of the entry of `known` that excuses it
     figures: dict[str, Any] = field(default_factory=dict)  # for the reports that lay its kind out in their own way
     severity: Severity = Severity.INCOMPLETE  # until the policy has weighed it
+    unexcused: Severity | None = None  # what that would be without `known`
 
     def as_row(self) -> dict[str, Any]:
         """For the JSON and for findings.parquet."""

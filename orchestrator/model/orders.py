@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Acquire:
-    """Take the lease. Answered by Acquired, Busy or Refused."""
+    """Take the lease. Answered by Acquired, Busy, Cordoned or Refused."""
 
     device: str
     members: tuple[str, ...] = ()  # of a job that this device's guard is to run, which takes their leases too
@@ -74,6 +74,14 @@ class Discard:
 
 
 @dataclass(frozen=True)
+class NoteQuarantine:
+    """Leave word on the host, for `gridsoak devices`. It needs no lease. Answered by Released."""
+
+    device: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Reset:
     """Reset, then check. Answered by Checked, or by Busy where that would hit someone else's process."""
 
@@ -119,4 +127,4 @@ class Stop:
 JOB_IS_OVER = "another part of its job has ended"
 LINGERED = "it did not end after the rest of its job had"
 
-Order = Acquire | Check | Launch | Prepare | Discard | Reset | Flash | PowerCycle | Release | Stop
+Order = Acquire | Check | Launch | Prepare | Discard | NoteQuarantine | Reset | Flash | PowerCycle | Release | Stop

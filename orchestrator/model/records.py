@@ -99,8 +99,9 @@ class RunExtended:
     overrides: tuple[str, ...] | None = None
     lab_file: str | None = None
     firmware: dict[str, str] = field(default_factory=dict)  # by device, as it read back just now
-    replaced_jobs: tuple[str, ...] = ()  # the ids of those whose members have changed, and of tests that are gone
+    replaced_jobs: tuple[str, ...] = ()  # the ids of all cells that others now stand for, and of tests that are gone
     jobs: JobsPlanned = JobsPlanned()
+    replaced_devices: dict[str, str] = field(default_factory=dict)  # by a card that has gone, the one in its place
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +171,12 @@ class DeviceQuarantined:
     device: str
     reason: str
     sick: bool  # False where it only lacks a reset
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceCordoned:
+    device: str
+    cordon: str | None  # in words. None: it is back in service
 
 
 @dataclass(frozen=True, slots=True)
@@ -264,6 +271,7 @@ Record = (
     | DeviceChecked
     | CheckNotMade
     | DeviceQuarantined
+    | DeviceCordoned
     | CellsSkipped
     | CellsInferred
     | RunExtended

@@ -1,24 +1,25 @@
-"""A run's experiment, grown by a newer one. What would change the meaning of a cell that it has is refused."""
+"""A run's experiment, grown by a newer one. A changed workload is owed anew. Any other change of meaning is refused."""
 
 import copy
 import graphlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.model.cell import Cell, point_key
+from orchestrator.model.cell import Cell, point_key, short_hash
 from orchestrator.model.device import Inventory
 from orchestrator.model.errors import InputError
 from orchestrator.model.experiment import Experiment, Host, Lab, content_of
 from orchestrator.model.order import goes_by_size
 from orchestrator.model.quantity import parse_quantity
-from orchestrator.model.records import JobsPlanned, RunExtended
+from orchestrator.model.records import HostPlanned, JobsPlanned, PlannedCell, RunExtended
 from orchestrator.model.suite import TEST, Suite, without
 from orchestrator.model.versions import known_version
 from orchestrator.model.words import as_shown
 from orchestrator.planning.plan import Planner
+from orchestrator.results.cells import CellHistory, Closed
 from orchestrator.results.history import History
 
 _KEYS = {"file": "function", "suite": "axes` or `runner", "stack": "python`, `wrap`, `env` or `commands"}
@@ -50,34 +51,108 @@ def extended(old: Experiment, new: Experiment) -> Experiment:
     )
 
 
-def extension(history: History, planner: Planner, found: Sequence[Inventory]) -> RunExtended:
+def redefinitions(old: Experiment, new: Experiment) -> dict[str, list[str]]:
+    """By each workload that is other work now, the keys that differ."""
+    found = {}
+    for name in (name for name in old.workloads if name in new.workloads):
+        before, after = old.definition(name), new.definition(name)
+        if keys := [_KEYS.get(key, key) for key in {**before, **after} if before.get(key) != after.get(key)]:
+            found[name] = keys
+    return found
+
+
+def extension(
+    history: History, planner: Planner, found: Sequence[Inventory], replaced_devices: Mapping[str, str]
+) -> RunExtended:
     """With each host's inventory, any new devices in it, and the cells that the run lacks."""
-    inventories = dict(history.inventories)
+    experiment, inventories = planner.experiment, dict(history.inventories)
     for now in found:
-        frozen = inventories.get(now.host, Inventory(now.host)).devices
-        added = [device for device in now.devices if device.id not in {each.id for each in frozen}]
-        inventories[now.host] = replace(now, devices=(*frozen, *added))
+        inventories[now.host] = _as_it_is_now(inventories.get(now.host, Inventory(now.host)), now, replaced_devices)
     planner.admit(list(inventories.values()))
     read_back = {d.id: version for now in found for d in now.devices if (version := known_version(d.firmware))}
-    record = RunExtended(
-        planner.experiment, (), {}, firmware={d: read_back[d] for d in history.devices if d in read_back}
+    firmware = {device: read_back[device] for device in history.devices if device in read_back}
+    record = RunExtended(experiment, (), {}, firmware=firmware, replaced_devices=dict(replaced_devices))
+    entries = _open_cells(history, record)
+    further = list(planner.further_jobs(list(inventories.values()))) if experiment.jobs else []
+    replaced = _outdated(history, planner, entries, list(inventories.values()), further)
+    had = {entry.cell.key for entry in entries if entry.cell.id not in replaced}
+    plans = tuple(_with_new_ids(planner.plan(each, without=had), history.cells) for each in inventories.values())
+    jobs = JobsPlanned.of(replace(job, id=_new_id(job.id, history.cells)) for job in further if job.key not in had)
+    cells = [entry.cell for entry in entries]
+    gone = _of_tests_that_are_gone(cells, inventories.values(), experiment.suites)
+    return replace(record, plans=plans, jobs=jobs, replaced_jobs=(*sorted(replaced), *gone))
+
+
+def _as_it_is_now(frozen: Inventory, now: Inventory, replaced: Container[str]) -> Inventory:
+    """A device stays as it was planned. One that has gone stays too, and is missing, unless it was replaced."""
+    present, known = {device.id: device for device in now.devices}, {device.id for device in frozen.devices}
+    kept = [device for device in frozen.devices if device.id not in replaced]
+    gone = [d.id for d in kept if d.id not in present and d.id not in {each.id for each in now.left_out}]
+    advice = "If another card has taken its place, say so with `extend --replaced`"
+    return replace(
+        now,
+        devices=(
+            *(replace(each, cordon=present.get(each.id, each).cordon) for each in kept),
+            *(device for device in now.devices if device.id not in known),
+        ),
+        missing=(*now.missing, *(f"host {now.host} no longer has {device}. {advice}" for device in gone)),
     )
+
+
+def _open_cells(history: History, record: RunExtended) -> list[CellHistory]:
+    """Those of the tracks that go on, as they will be once the record's firmware and axes are taken in."""
     after = copy.deepcopy(history.tracks) if _may_change_cells(history, record) else history.tracks
     if after is not history.tracks:
         for device in record.firmware:
             after.firmware_seen(device, record.firmware)
-        after.extend(planner.experiment, ())
-    cells = [entry.cell for track in after.all if track.current for entry in track.cells]
-    had = {cell.key for cell in cells}
-    plans = tuple(planner.plan(inventory, without=had) for inventory in inventories.values())
-    hosts = inventories.values() if planner.experiment.jobs else ()
-    further = list(planner.further_jobs(list(hosts)))
-    asked = (*(cell for inventory in hosts for cell in planner.cells(inventory) if cell.is_job), *further)
-    jobs = {(cell.owner, *cell.key[:3]): cell.key for cell in asked}
-    replaced = [c.id for c in cells if c.is_job and jobs.get((c.owner, *c.key[:3]), c.key) != c.key]
-    record = replace(record, jobs=JobsPlanned.of(cell for cell in further if cell.key not in had))
-    replaced += _of_tests_that_are_gone(cells, inventories.values(), planner.experiment.suites)
-    return replace(record, plans=plans, replaced_jobs=tuple(replaced))
+        after.extend(record.experiment, ())
+    tracks = (track for track in after.all if not any(each.id in record.replaced_devices for each in track.members))
+    return [entry for track in tracks if track.current for entry in track.cells]
+
+
+def _outdated(
+    history: History,
+    planner: Planner,
+    entries: Sequence[CellHistory],
+    inventories: Sequence[Inventory],
+    further: Sequence[Cell],
+) -> set[str]:
+    """The cells that others must stand for: jobs whose members have changed, and those of a workload's former shape.
+
+    Where a redefined workload's cells keep their shape, they stay, and their attempts are superseded.
+    """
+    experiment = planner.experiment
+    redefined = redefinitions(history.created.experiment, experiment)
+    were_replaced = {cell_id for cell_id, entry in history.cells.items() if entry.set_apart is Closed.REPLACED}
+    if not (redefined or were_replaced or experiment.jobs):
+        return set()
+    asked = [*(cell for inventory in inventories for cell in planner.cells(inventory)), *further]
+    shapes = {(cell.key, cell.job_name, cell.unsupported, experiment.company(cell.point)) for cell in asked}
+    members = {(cell.owner, *cell.key[:3]): cell.key for cell in asked if cell.is_job}
+    outdated = set()
+    for entry in entries:
+        cell = entry.cell
+        is_excluded = any(experiment.excludes(cell.values(device)) for device in cell.members)
+        may_differ = cell.id in were_replaced or (cell.workload in redefined and not is_excluded)
+        has_other_shape = may_differ and (cell.key, cell.job_name, cell.unsupported, entry.company) not in shapes
+        if has_other_shape or (cell.is_job and members.get((cell.owner, *cell.key[:3]), cell.key) != cell.key):
+            outdated.add(cell.id)
+    return outdated
+
+
+def _with_new_ids(plan: HostPlanned, taken: Container[str]) -> HostPlanned:
+    def renamed(rows: Iterable[PlannedCell]) -> tuple[PlannedCell, ...]:
+        return tuple((_new_id(cell_id, taken), point, repeat, why) for cell_id, point, repeat, why in rows)
+
+    cells = {device: renamed(rows) for device, rows in plan.cells.items()}
+    return replace(plan, cells=cells, jobs=tuple((members, renamed(rows)) for members, rows in plan.jobs))
+
+
+def _new_id(cell_id: str, taken: Container[str]) -> str:
+    """A cell's id follows from its point, and so may be that of the cell which it replaces."""
+    while cell_id in taken:
+        cell_id = short_hash(cell_id)
+    return cell_id
 
 
 def _of_tests_that_are_gone(
@@ -90,7 +165,7 @@ def _of_tests_that_are_gone(
         for each in inventory.collected
         for device, point in itertools.product(each.devices, each.points)
     }
-    for cell in (cell for cell in cells if cell.workload in suites):
+    for cell in (cell for cell in cells if cell.workload in suites and TEST in cell.point):
         now = tests.get((cell.members[0].id, point_key(without(cell.point, suites[cell.workload].own_axes))))
         if now is not None and cell.point[TEST] not in now:
             yield cell.id
@@ -161,12 +236,6 @@ def _drops_any(old: Experiment, new: Experiment) -> bool:
 def _changes_of_meaning(old: Experiment, new: Experiment) -> Iterator[str]:
     yield from (f"the axis {axis!r} is new" for axis in new.axes if axis not in (*old.axes, "board", "firmware"))
     yield from (f"the axis {axis!r} is gone" for axis in old.axes if axis not in (*new.axes, "board"))
-    for key in ("env", "prepare", "before", "after"):
-        if content_of(getattr(old, key)) != content_of(getattr(new, key)):
-            yield f"`{key}` differs"
-    for name in (name for name in old.workloads if name in new.workloads):
-        own = (replace(each, env={}, prepare=None, before=None, after=None).definition(name) for each in (old, new))
-        yield from _differences(f"workload {name}", *own)
     for label in (label for label in old.firmware if label in new.firmware and label in old.axes.get("firmware", ())):
         before, after = content_of(old.firmware[label]), content_of(new.firmware[label])
         yield from _differences(f"firmware {label}", before | {"bundle": before["bundle"] or after["bundle"]}, after)

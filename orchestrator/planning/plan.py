@@ -89,7 +89,7 @@ class Planner:
         names = {name for name, workload in self.experiment.workloads.items() if workload.per == per}
         jobs: dict[tuple[str, int], list[Cell]] = defaultdict(list)
         for part in (part for each in (inventories if names else ()) for part in self._all_cells(each, jobs=True)):
-            if part.workload in names:
+            if part.workload in names and not part.members[0].cordon:
                 jobs[point_key(part.point), part.repeat].append(part)
         return list(jobs.values())
 
@@ -223,6 +223,8 @@ class Planner:
         experiment = self.experiment
         devices = [device for inventory in self.inventories for device in inventory.devices]
         missing = [sentence for inventory in self.inventories for sentence in inventory.missing]
+        if any(device.cordon for device in devices):
+            return
         if any(plan.points for plan in plans) or next(self.further_jobs(self.inventories), None):
             return
         for name, workload in experiment.workloads.items():

@@ -11,7 +11,7 @@ from orchestrator.model.words import listing, natural
 from orchestrator.results.run import Run
 
 MAX_BLOCKS = 3  # in a sentence
-_CAUSES = {Why.EXCLUDED: "excluded", Why.NOT_SELECTED: "left out by -k"}
+_CAUSES = {Why.EXCLUDED: "excluded", Why.NOT_SELECTED: "left out by -k", Why.CORDONED: "cordoned"}
 
 
 class UntestedWords:

@@ -29,6 +29,7 @@ class Closed(StrEnum):
 
     EXCLUDED = "excluded"  # by an extension
     REPLACED = "replaced"  # by a cell on other firmware, or by a job with other members; or its test is gone
+    CORDONED = "cordoned"  # for as long as one of its devices is
     ELSEWHERE = "elsewhere"  # its workload is spread, and other devices have run its point
 
 
@@ -44,6 +45,7 @@ class Track:
     cells: list["CellHistory"] = field(default_factory=list)
     current: bool = True
     follows_reflash: bool = False
+    cordoned: bool = False
     revision: int = 0  # it rises with every change in what is owed, other than by an attempt's own outcome
     outcomes: int = 0  # how many its cells have had
 
@@ -162,6 +164,8 @@ class CellHistory:
     def closed(self) -> Closed | None:
         if not self.track.current:
             return Closed.REPLACED
+        if self.track.cordoned and not self.set_apart:
+            return Closed.CORDONED
         return self.set_apart or (Closed.ELSEWHERE if self.pool and self.pool.can_do_without(self) else None)
 
     @property

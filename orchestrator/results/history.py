@@ -33,6 +33,9 @@ class DeviceHistory:
     state: DeviceState = field(default_factory=DeviceState)
     since_check: list[Attempt] = field(default_factory=list)  # all that it took part in since its last check
     was_just_reset: bool = False  # by this driver, and nothing has run on it since
+    cordon: str | None = None
+    replaced_by: str | None = None
+    came_later: bool = False  # than its host's first plan
 
     @property
     def firmware(self) -> str | None:
@@ -56,6 +59,7 @@ class Flashing:
     driver_number: int
     label: str | None = None  # of its last flash that ended well
     failures: list[records.FlashEnded] = field(default_factory=list)
+    count: int = 0  # of those that ended well
     checked_since: bool = False  # a guard has been let onto one of its devices, so no flash blocks it
 
 
@@ -125,6 +129,8 @@ class History:
             case records.DeviceQuarantined() | records.CheckNotMade():
                 device = self.devices[record.device]
                 device.state = device.state.after(record)
+            case records.DeviceCordoned():
+                self._cordon(record.device, record.cordon)
             case records.CellsSkipped():
                 for entry in map(self.cells.__getitem__, record.cell_ids):
                     entry.skipped, entry.skipped_by = record, self.driver_number
@@ -215,11 +221,16 @@ class History:
         experiment, cell = self.created.experiment, entry.cell
         if cell.workload in self._with_xfail and (xfail := entry.expected_to_fail):
             return xfail
-        if not experiment.known:
+        has_gone = not entry.track.current and any(self.devices[each.id].replaced_by for each in cell.members)
+        if not (experiment.known or has_gone):
             return None
         failed = [(attempt, outcome) for attempt, outcome in entry.counted() if outcome.status in FAILURES]
         blamed = {name for attempt, _ in failed for name in attempt.faulty_members or [None]}
         members = [each for each in cell.members if not blamed or None in blamed or each.id in blamed]
+        gone = [f"{each.id} was replaced by {new}" for each in members if (new := self.devices[each.id].replaced_by)]
+        is_theirs = None in blamed or not blamed or len(gone) == len(members)
+        if gone and is_theirs and (failed or any(outcome.host_lost for _, outcome in entry.counted())):
+            return gone[0]
         return experiment.known_reason(list(map(cell.values, members)), entry.status, [o.status for _, o in failed])
 
     def _would_be_known(self, failed: CellHistory, other: CellHistory) -> bool:
@@ -250,7 +261,8 @@ class History:
         self.inventories[inventory.host] = inventory
         self.unreachable.pop(inventory.host, None)
         for device in inventory.devices:
-            self.devices.setdefault(device.id, DeviceHistory(device))
+            self.devices.setdefault(device.id, DeviceHistory(device, came_later=not is_new))
+            self._cordon(device.id, device.cordon)
         self.tracks.add(record.all_cells())
         if is_new:
             self._expect_programs(inventory.host)
@@ -259,6 +271,11 @@ class History:
             self.created = replace(self.created, experiment=self.created.experiment.with_collected(collected))
         for each in inventory.collected:
             self.tracks.program_seen(each.workload, inventory.host, each.files)
+
+    def _cordon(self, device: str, cordon: str | None) -> None:
+        if cordon != self.devices[device].cordon:
+            self.devices[device].cordon = cordon
+            self.tracks.cordon(device, is_cordoned=cordon is not None)
 
     def _plan_jobs(self, record: records.JobsPlanned) -> None:
         self.tracks.add(record.all_cells(lambda name: self.devices[name].device))
@@ -277,6 +294,9 @@ class History:
             self._firmware_seen(device, version)
         replaced = ("experiment", "file_hashes", "overrides", "lab_file")
         self.created = replace(self.created, **{name: getattr(record, name) for name in replaced})
+        for old, new in record.replaced_devices.items():
+            self.devices[old].replaced_by = new
+            self.tracks.retire_device(old)
         self.tracks.extend(record.experiment, record.replaced_jobs)
         for plan in record.plans:
             self._plan(plan)
@@ -437,7 +457,7 @@ class History:
         if isinstance(record, records.FlashEnded) and record.failure:
             flashing.failures.append(record)
         elif isinstance(record, records.FlashEnded) and not record.refusal:
-            flashing.label = record.label
+            flashing.label, flashing.count = record.label, flashing.count + 1
 
     def _void(self, record: records.Voided) -> None:
         for cell_id in record.cell_ids:

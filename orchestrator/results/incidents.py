@@ -2,14 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Finding, Kind
 from orchestrator.model.plural import count
 from orchestrator.model.records import FlashEnded, FlashStarted
-from orchestrator.model.status import FAILURES, Status
+from orchestrator.model.status import FAILURES, NO_VERDICT, Status
 from orchestrator.model.words import listing, one_line
-from orchestrator.results.cells import Attempt
+from orchestrator.results.cells import Attempt, Closed
 from orchestrator.results.history import History, is_own_doing
 
 MAX_FAULT_CHARS = 480
@@ -21,6 +22,7 @@ def incidents(history: History) -> tuple[Finding, ...]:
         *_missing(history),
         *_awaited_jobs(history),
         *_never_began(history, attempts),
+        *_out_of_service(history),
         *_unbuilt(history),
         *_sicknesses(history, attempts),
         *_unchecked(history),
@@ -70,6 +72,22 @@ def never_began_text(attempts: list[Attempt]) -> str:
         f"{attempts[-1].cell.workload} failed before its first sign of life wherever it ran ({where}), "
         f"so mend its set-up. {said} ({one_line((outcome.reason or '').partition(': ')[0])})"
     )
+
+
+def _out_of_service(history: History) -> Iterator[Finding]:
+    planned = {device.id: device for inventory in list(history.inventories.values()) for device in inventory.devices}
+    for name, entry in list(history.devices.items()):
+        host = (entry.device.host,)
+        if entry.replaced_by:
+            yield Finding(Kind.REPLACED, f"{name} was replaced by {entry.replaced_by}", host, (name,))
+            continue
+        cells = (each for track in history.tracks.of(name) for each in track.cells) if entry.cordon else ()
+        if missed := [each.cell for each in cells if each.closed is Closed.CORDONED and each.status in NO_VERDICT]:
+            text = f"{name} is {entry.cordon}. So {count(len(missed), 'cell')} did not run"
+            yield replace(_about_cells(Kind.LEFT_OUT, text, missed), cell_ids=(), figures={"cordon": entry.cordon})
+        elif name in planned and planned[name].cordon and history.created.experiment.jobs:
+            text = f"{name} was {planned[name].cordon}. So it was left out of its jobs, which `extend` plans anew"
+            yield Finding(Kind.LEFT_OUT, text, host, (name,), figures={"cordon": planned[name].cordon})
 
 
 def _unbuilt(history: History) -> Iterator[Finding]:
@@ -153,7 +171,8 @@ def firmware_findings(history: History, host: str) -> Iterator[Finding]:
 
 def _reflashes(history: History) -> Iterator[Finding]:
     for track in list(history.tracks.all):
-        if not (track.current or track.is_job) and any(entry.attempts for entry in track.cells):
+        has_gone = history.devices[track.members[0].id].replaced_by
+        if not (track.current or track.is_job or has_gone) and any(entry.attempts for entry in track.cells):
             device = track.members[0]
             text = (
                 f"{device.id} has been given other firmware, or a firmware axis, since it ran on "

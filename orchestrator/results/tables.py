@@ -41,6 +41,7 @@ _TYPES = {
 _WHY_CLOSED = {
     Closed.EXCLUDED: "excluded since the run was extended",
     Closed.REPLACED: "a newer cell stands for it",
+    Closed.CORDONED: "its device is cordoned",
     Closed.ELSEWHERE: "another device has run it",
 }
 Values = tuple[Any, ...]
@@ -388,6 +389,8 @@ def _device_row(entry: DeviceHistory) -> Values:
         health,
         entry.state.quarantine or fault or entry.state.not_checked,
         entry.state.resets,
+        entry.cordon,
+        entry.replaced_by,
     )
 
 

@@ -22,6 +22,7 @@ class Tracks:
         self._peers: dict[tuple[str, str, int], list[CellHistory]] = {}
         self._pools: dict[tuple[object, ...], Pool] = {}
         self._is_known = is_known
+        self._cordoned: set[str] = set()  # devices
 
     def of(self, device: str) -> list[Track]:
         return self._current.get(device, [])
@@ -71,9 +72,24 @@ class Tracks:
                 )
                 twin.set_apart, twin.length = entry.set_apart, entry.length
 
+    def cordon(self, device: str, *, is_cordoned: bool) -> None:
+        (self._cordoned.add if is_cordoned else self._cordoned.discard)(device)
+        for track in self.all:  # its neighbours and the sharers of its spread work are owed other things now
+            track.cordoned, track.revision = self._has_a_cordon(track), track.revision + 1
+
+    def retire_device(self, device: str) -> None:
+        for track in list(self.of(device)):
+            self._retire(track)
+
+    def _has_a_cordon(self, track: Track) -> bool:
+        return bool(self._cordoned) and any(device.id in self._cordoned for device in track.members)
+
     def extend(self, experiment: Experiment, replaced_jobs: Iterable[str]) -> None:
         gains_firmware = "firmware" in experiment.axes and "firmware" not in self._experiment.axes
         self._experiment, replaced = experiment, set(replaced_jobs)
+        for entry in self.cells.values():
+            if entry.skipped and entry.recipe.definition != self._definition(entry.cell.workload):
+                entry.skipped = None  # such as for a `requires` that it has no more
         for (workload, _), recipe in self._recipes.items():
             recipe.definition, recipe.needs_reset = self._definition(workload), experiment.resets_each_attempt
         if gains_firmware:
@@ -129,6 +145,7 @@ class Tracks:
         if not track.cells:
             track.number = len(self.all)
             self.all.append(track)
+        track.cordoned = self._has_a_cordon(track)
         track.current, track.revision = True, track.revision + 1
         for device in track.members:
             own = self.of(device.id)

@@ -2,11 +2,11 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from orchestrator.model.events import Checked
 from orchestrator.model.orders import Acquire, Check, Order, Release
-from orchestrator.model.records import CellsSkipped, DeviceChecked, DeviceQuarantined, Record
+from orchestrator.model.records import CellsSkipped, DeviceChecked, DeviceCordoned, DeviceQuarantined, Record
 from orchestrator.model.status import Status
 from orchestrator.results.cells import CellHistory, Track
 from orchestrator.schedule.state import HostState, Phase, Policy, Slot
@@ -112,6 +112,16 @@ class Core:
         slot.out = slot.out or reason
         self.give_up_device(slot.device.id, reason)
 
+    def note_cordons(self, host: HostState, cordons: Mapping[str, str]) -> None:
+        """The cells of such a device are closed, and not given up: they are a gap that a person has chosen."""
+        for slot in (slot for slot in host.slots if slot.device.id in cordons) if cordons else ():
+            if slot.history.cordon != (cordon := cordons[slot.device.id]):
+                self.emit(DeviceCordoned(slot.device.id, cordon))
+                self.times_given_up += 1
+            slot.out = slot.out or f"device {slot.device.id} is {cordon}"
+            if slot.phase is Phase.WAITING and not slot.unsure:
+                self.enter(slot, Phase.PARKED)
+
     def note_check(self, slot: Slot, event: Checked, *, after_reset: bool) -> None:
         recovery, owed = slot.recovery, slot.state.needs_reset
         if event.fault is None:
@@ -140,7 +150,7 @@ class Core:
     def quarantine(self, slot: Slot, why: str, *, sick: bool = False) -> None:
         """It counts against the device only where that was found `sick`, now or before."""
         self.emit(DeviceQuarantined(slot.device.id, why, sick or bool(slot.seems_sick)))
-        slot.out = None
+        slot.out, slot.host.unnoted[slot] = None, why
         self.take_out(slot, f"device {slot.device.id} is in quarantine: {why}")
         for strategy in self.strategies:
             strategy.settle()  # a round of trials may have waited for this device alone

@@ -9,6 +9,7 @@ from orchestrator.model.events import (
     Answer,
     Busy,
     Checked,
+    Cordoned,
     Ended,
     Lost,
     Prepared,
@@ -19,7 +20,7 @@ from orchestrator.model.events import (
 )
 from orchestrator.model.firmware import running_label
 from orchestrator.model.orders import LINGERED, Stop
-from orchestrator.model.records import AttemptEnded, AttemptStarted, CheckNotMade, HostLost
+from orchestrator.model.records import AttemptEnded, AttemptStarted, CheckNotMade, DeviceCordoned, HostLost
 from orchestrator.model.status import FAILURES, Status
 from orchestrator.schedule.core import REST_S, Core
 from orchestrator.schedule.state import Phase, Slot
@@ -51,8 +52,13 @@ class Life:
                 self._acquired(slot, event)
             case Checked():
                 self._checked(slot, event)
+            case Prepared(was_stopped=True) if not (slot.out or self._core.halt):
+                self._core.acquire(slot)  # which shows why
             case Prepared():
                 self._core.enter(slot, Phase.READY)
+            case Cordoned():
+                self._core.enter(slot, Phase.PARKED)
+                self._core.note_cordons(slot.host, event.cordons)
             case Busy():
                 slot.unsure &= event.ours
                 slot.recovery.was_reset_first &= event.ours
@@ -159,6 +165,9 @@ class Life:
         slot.unsure = slot.host.down = False
         self._share_doubt(slot)
         slot.acquired_before, slot.note, slot.last_flash = True, "", event.last_flash
+        if slot.history.cordon and not slot.out:
+            core.emit(DeviceCordoned(slot.device.id, None))
+        core.note_cordons(slot.host, event.cordons)
         slot.endpoint = event.address, event.port
         self._take_in_kept(slot, [*(outcome for outcome, _ in event.kept_before), *filter(None, [event.kept])])
         self._note_firmware(slot, event.firmware, None)
@@ -232,6 +241,7 @@ class Life:
         core, outcome = self._core, event.outcome
         self._record(slot, outcome)
         slot.running, slot.giving_way = None, False
+        core.note_cordons(slot.host, event.cordons)
         if event.unkillable:
             core.quarantine(slot, event.unkillable, sick=True)
             core.release(slot)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from orchestrator.model.device import Inventory
 from orchestrator.model.events import Answer, Progress, WentOn
-from orchestrator.model.orders import Stop
+from orchestrator.model.orders import NoteQuarantine, Stop
 from orchestrator.schedule.barrier import Barrier
 from orchestrator.schedule.core import Core, Emit
 from orchestrator.schedule.dispatch import Dispatcher
@@ -102,6 +102,8 @@ class Scheduler:
             self._life.answer(slot, event)
         elif slot.phase in HOST_WIDE:
             self._barrier.answer(slot, event)
+        elif slot.phase is Phase.NOTING:
+            self._core.enter(slot, Phase.PARKED)
         elif slot.phase is Phase.DISCARDING:
             self._preparer.discarded(slot, event)
         else:
@@ -160,11 +162,18 @@ class Scheduler:
         for slot in host.slots if host.handing_over else ():
             if self._life.is_confirming(slot) and not self._is_in_use(slot):
                 self._core.acquire(slot)
+        self._note_quarantines(host)
         self._barrier.advance(host)
+        self._note_quarantines(host)
         if host.finished and not (host.active or host.recovering):
             self._unfinished.pop(host, None)
         else:
             self._unfinished[host] = None
+
+    def _note_quarantines(self, host: HostState) -> None:
+        for slot in [slot for slot in host.unnoted if slot.phase is Phase.PARKED and not slot.held_by]:
+            if not (host.disturbed or host.down or slot.handed_over or self._core.at_once):
+                self._core.enter(slot, Phase.NOTING, NoteQuarantine(slot.device.id, host.unnoted.pop(slot)))
 
     def _withdraw(self, slot: Slot, reason: str, at_once: bool) -> None:
         self._core.take_out(slot, reason)

@@ -37,6 +37,7 @@ class Phase(Enum):
     POWER_CYCLING = auto()
     RESETTING_HOST = auto()
     DISCARDING = auto()  # folders that `prepare` has filled
+    NOTING = auto()  # its quarantine, on its host
 
 
 HOST_WIDE = (Phase.FLASHING, Phase.POWER_CYCLING, Phase.RESETTING_HOST)
@@ -158,6 +159,7 @@ class HostState:
     shared_work: list[Work] = field(default_factory=list)  # under way, with more than one device
     to_reset: list[Slot] = field(default_factory=list)  # where a reset takes the whole host
     to_power_cycle: list[Slot] = field(default_factory=list)
+    unnoted: dict[Slot, str] = field(default_factory=dict)  # quarantines that the host has yet to be told of
     handing_over: bool = False  # some device of it has been asked for
     spared: set[str] = field(default_factory=set)  # devices that were handed over, and have no slot
     down: bool = False  # it was lost, or its power was cut, and it has not answered since

@@ -77,7 +77,7 @@ class Agenda:
     def has_business_with(self, device: str) -> bool:
         """Whether it owes the device an attempt or a check, or has to ask its host how something ended."""
         entry = self.history.devices[device]
-        if entry.state.wants_a_check or (entry.last_attempt and entry.last_attempt.provisional):
+        if entry.cordon or entry.state.wants_a_check or (entry.last_attempt and entry.last_attempt.provisional):
             return True
         if next(self.owed(self.history.tracks.of(device)), None):
             return True

@@ -25,6 +25,7 @@ from orchestrator.strategy.batched import Batched
 
 # What a build that is not at hand must tell, in multiples of one that is. A flash is dearer, since it does not keep.
 BUILD_COST, FLASH_COST = 2.0, 10.0
+FREE_FLASHES, FLASH_WEAR = 5, 1.5  # each further one is this much dearer again, so that no card is flashed to and fro
 LEAST_GAIN = 0.02  # of what another device could learn. One that can't get the builds in question is no help
 MAX_ATTEMPTS = 3000  # on one line, in one driver
 
@@ -133,7 +134,9 @@ class Bisection:
         return max(own, key=lambda e: (worth[e] / self._cost(e, firmware), -len(e.attempts)), default=None)
 
     def _cost(self, entry: CellHistory, firmware: str | None) -> float:
-        cost = FLASH_COST if entry.cell.firmware != firmware else 1.0
+        cost, flashing = 1.0, self._history.flashes.get(entry.cell.host)
+        if entry.cell.firmware != firmware:
+            cost = FLASH_COST * FLASH_WEAR ** min(100, max(0, (flashing.count if flashing else 0) - FREE_FLASHES))
         if wanted := preparation_for(self._experiment, entry.cell):
             at_hand = all(wanted.key in self._history.prepared.on_disk[host] for host in entry.cell.hosts)
             cost *= 1 if at_hand else BUILD_COST

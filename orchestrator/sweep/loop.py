@@ -315,7 +315,8 @@ class Sweep:
                 return
             self._recorder.record(self._planner.plan(found))
         self._plan_further_jobs([self._history.inventories[found.host]], across_hosts=False)
-        for notice in (*found.missing, *self._changes(found)):
+        cordons = (f"{each.id} is {each.cordon}" for each in found.devices if each.cordon)
+        for notice in (*found.missing, *cordons, *self._changes(found)):
             self._observer.notice(notice)
         self._cluster.enroll(self._history.inventories[found.host])
         spared = self._handed_over.intersection(device.id for device in found.devices)

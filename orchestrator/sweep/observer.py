@@ -85,6 +85,8 @@ def describe(record: records.Record, history: History) -> str | None:
             return f"{record.device} gets no more work until its host's set-up is mended: {record.reason}"
         case records.DeviceQuarantined():
             return f"{record.device} is in quarantine: {record.reason}"
+        case records.DeviceCordoned():
+            return f"{record.device} is {record.cordon or 'back in service'}"
         case records.CellsSkipped(status=Status.NOT_RUN):
             devices = {history.cells[each].cell.owner for each in record.cell_ids}
             where = min(devices) if len(devices) == 1 else count(len(devices), "device")

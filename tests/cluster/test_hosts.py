@@ -337,3 +337,24 @@ def test_address_joins_a_cluster_and_leaves_it_running(lab, net, monkeypatch):
         worker.lose_power()
         worker.boot()
         shutil.rmtree(temp, ignore_errors=True)
+
+
+def test_a_cordon_is_kept_on_its_host_and_a_dead_host_holds_nobody_up(lab, net):
+    hosts = {name: net.entry(name) for name in ("h1", "h2")}
+    lab.experiment(hosts=hosts, workloads={"w": {"command": "true"}})
+    lab.experiment(
+        "other.yaml", hosts={"far": hosts["h2"], "dead": net.entry("dead")}, workloads={"w": {"command": "true"}}
+    )
+
+    def gridsoak(*arguments, code=0):
+        return lab(*arguments, code=code, prefix=net.driver.enter)
+
+    gridsoak("cordon", "far", "--reason", "being moved", "--lab", "other.yaml")
+    try:
+        assert not list(lab.state_dir.rglob("*.cordon"))
+        listed = gridsoak("devices", "--lab", "other.yaml")
+        assert "being moved" in listed.stdout and "host dead is not reached" in listed.stderr
+        gridsoak(*RUN)
+        assert list(lab.table("attempts").host) == ["h1"]
+    finally:
+        gridsoak("uncordon", "h2-card", "--lab", "e.yaml")

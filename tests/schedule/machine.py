@@ -114,6 +114,8 @@ class PlayedLab(RuleBasedStateMachine):
 
     def reply(self, order, mishap, ending):
         device, host = order.device, HOST_OF[order.device]
+        if isinstance(order, orders.NoteQuarantine):
+            return events.Released(device)
         reports = LABELS[self.running[host]]
         may_be_held = isinstance(order, orders.Acquire | orders.Reset) or is_host_wide(order)
         may_be_refused = not isinstance(

@@ -50,7 +50,8 @@ class SearchedLab(machine.PlayedLab):
     def take(self, output):
         if isinstance(output, records.AttemptStarted):
             entry = self.history.cells[output.cell_id]
-            assert entry.own_status in NO_VERDICT or entry.neighbours, "a cell with a verdict runs again"
+            is_repeated = entry.neighbours or self.history.created.experiment.build_axis  # by a bisection
+            assert entry.own_status in NO_VERDICT or is_repeated, "a cell with a verdict runs again"
         super().take(output)
         if isinstance(output, records.CellsInferred):
             self.accounted.update(cell_id for inferred, ids in output.changes if inferred for cell_id in ids)
@@ -72,7 +73,7 @@ class SearchedLab(machine.PlayedLab):
         if growth:
             grown = extended(history.created.experiment, self.grown(growth))
             self.found = inventories() if growth == "device" else self.found
-            history.apply(extension(history, Planner(grown, None), self.found), self.now_s)
+            history.apply(extension(history, Planner(grown, None), self.found, {}), self.now_s)
         for cell_id, status in verdicts.items():
             entry = history.cells[cell_id]
             asks_more = growth == "iterations" or (growth == "device" and entry.neighbours and entry.cell.host == "a")

@@ -54,8 +54,7 @@ def test_it_takes_in_devices_hosts_values_repeats_and_iterations(lab):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ("workloads.w.command=[echo, '{n}']", "`command` of workload w differs"),
-        ("env.X=1", "`env` differs"),
+        ("lab.hosts.bench.env.X=1", "`env` of host bench differs"),
         ("matrix.grid=2x2", "the axis 'grid' is new"),
         ("lab.hosts.bench.devices=[{id: A1, board: n150}]", "`board` of device A1 differs"),
     ],

@@ -142,7 +142,7 @@ def test_luck_is_likely_where_each_build_had_one_attempt_and_no_counter(lab):
     host = shell_host("A1", commands={"firmware": sh("cat fw || echo 1"), "flash": sh("echo {firmware} > fw")})
     workloads = {"w": {"command": sh("test {firmware} -lt 2")}}
     lab.experiment(hosts={"h": host}, matrix={"firmware": [1, 2]}, fails_when={"firmware": "high"}, workloads=workloads)
-    assert "is 2, only" in lab.run("--flash", code=1).stdout
+    assert "is 2, only" in " ".join(lab.run("--flash", code=1).stdout.split())
     assert report(lab)["first_bad_builds"][0]["by_chance"] == 0.5
 
 

@@ -82,6 +82,10 @@ class Lab:
     fails_once: str | None = None  # a sound device whose first attempt hangs by chance
     broken_level: str | None = None  # `prepare` fails for it
     prepared: dict = field(default_factory=dict)  # by host and key, the level that a folder holds
+    cordoned: set[str] = field(default_factory=set)
+    replaced: dict = field(default_factory=dict)  # by each card that was taken out, the faults that went with it
+    defined_as: dict = field(default_factory=dict)  # by cell, the `env` of the workload at its last attempt
+    starts_under_a_cordon: int = 0  # the guard ends each at once
     now_s: float = 0
     down: set[str] = field(default_factory=set)
     blocked: set[str] = field(default_factory=set)  # by a flash that failed
@@ -120,7 +124,17 @@ class Lab:
     def inventories(self, experiment, hosts):
         for host in hosts:
             listed = experiment.lab.hosts[host].devices
-            devices = [Device(d.id, host, d.board, "shell", firmware=self.cards[d.id].firmware) for d in listed]
+            devices = [
+                Device(
+                    d.id,
+                    host,
+                    d.board,
+                    "shell",
+                    firmware=self.cards[d.id].firmware,
+                    cordon=self._cordons(host).get(d.id),
+                )
+                for d in listed
+            ]
             down = events.Unreachable(host, "no route")
             yield (
                 down
@@ -190,6 +204,12 @@ class Lab:
                     self._say(events.Lost(name, "no route"))
                 card.holder = card.running = None
 
+    def cordon(self, device):
+        self.cordoned.add(device)
+        for card in self.cards.values():
+            if card.running and device in (card.running.members or [card.running.device]):
+                self._end(card.running, stopped=True, reason="cordoned")
+
     def kill_the_driver(self):
         raise Killed
 
@@ -207,6 +227,13 @@ class Lab:
         ):
             return events.Lost(name, "its actor is gone")  # with its host, which has come back since
         match order:
+            case orders.Acquire() if self.cordoned.intersection(order.members or [name]):
+                self._let_go(name)
+                return events.Cordoned(name, self._cordons(card.host))
+            case orders.NoteQuarantine():
+                return events.Released(name)
+            case orders.Flash() if self._cordons(card.host):
+                return events.Refused(name, "it would disturb a card that is cordoned")
             case orders.Acquire() if card.host in self.blocked:
                 return events.Refused(name, "a flash failed")
             case orders.Acquire() if self.now_s < self.busy_until_s.get(name, 0):
@@ -233,10 +260,16 @@ class Lab:
                 return self._prepare(order, card.host)
             case orders.Flash():
                 return self._flash(order, card.host)
-        for each in self.cards.values():
-            each.holder = None if each.holder == name else each.holder
+        self._let_go(name)
         card.kept, card.kept_before = None, ()
         return events.Released(name)
+
+    def _let_go(self, name):
+        for each in self.cards.values():
+            each.holder = None if each.holder == name else each.holder
+
+    def _cordons(self, host):
+        return {name: "cordoned by a test" for name in self.cordoned if self.cards[name].host == host}
 
     def _prepare(self, order, host):
         in_use = {card.running.prepared for card in self.cards.values() if card.host == host and card.running}
@@ -275,6 +308,9 @@ class Lab:
                 "an attempt without its build"
             )
         self.launches.append(order)
+        if self.cordoned.intersection(order.members or [order.device]):
+            self.starts_under_a_cordon += 1
+            self.later(0, lambda: self._end(order, stopped=True, reason="cordoned"))
         card.running, card.began_s, card.program = order, self.now_s, (self.folder / PROGRAM).read_text()
         card.hashes, card.ran_on = hashes([str(self.folder / PROGRAM)]), card.firmware
         key = order.cell_id, order.attempt
@@ -322,7 +358,11 @@ class Lab:
             self._say(events.WentOn(launch.device, outcome))
             self._start(replace(launch.then[0], then=launch.then[1:]), card)
         else:
-            self._say(events.Ended(launch.device, outcome, suite_goes_on=outcome.said_by_test))
+            self._say(
+                events.Ended(
+                    launch.device, outcome, suite_goes_on=outcome.said_by_test, cordons=self._cordons(card.host)
+                )
+            )
 
     def _played(self, launch, card, members, outcome):
         at_work = {each.device for each in self.launches[-200:] if each.meeting == launch.meeting}
@@ -354,6 +394,7 @@ class Lab:
         if self.has_rating:
             speeds.append(Measurement("rate", 30 if "under_rating" in shown else 64, rating=RATING))
         is_short = "stops_short" in shown and launch.attempt == 1
+        self.defined_as[launch.cell_id] = self._settings.experiment.workloads[launch.point["workload"]].env
         self.worked |= set() if is_short else {launch.cell_id}
         return replace(
             outcome,

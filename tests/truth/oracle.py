@@ -30,6 +30,7 @@ def holds(seed, remote=None):
             with story.in_the_lab():
                 story.play()
                 _a_typo_costs_little(story)
+                _a_cordon_is_a_stated_gap(story)
                 return _follow_the_advice(story, every_format=seed % SLOW_FORMATS_EVERY == 0)
         except Exception as error:
             error.add_note(f"seed {seed}: {json.dumps(story.file)}\n{story.lab.faults}\n{story.told}")
@@ -42,6 +43,7 @@ def _follow_the_advice(story, every_format):
         report = json.loads(render(run, findings, "json")) if every_format else _as_the_json_has_it(findings)
         _verdicts_are_true(story, run, report)
         _blame_is_true(story, report)
+        _chores_have_their_effect(story, run, report)
         _proofs_are_true(story, findings)
         _first_bad_builds_are_true(story, findings)
         _no_result_is_lost_or_lent(story, run, report)
@@ -100,6 +102,30 @@ def _a_typo_costs_little(story):
     in_vain = (launch for launch in story.launches_in_vain if launch.point["workload"] == "load")
     tries = Counter((launch.device, launch.point.get("firmware")) for launch in in_vain)
     assert max(tries.values(), default=0) <= MAX_TRIES_IN_VAIN, "a night is spent on a typo"
+
+
+def _a_cordon_is_a_stated_gap(story):
+    if not story.under_a_cordon:
+        return
+    (device,), findings = story.under_a_cordon
+    assert story.lab.starts_under_a_cordon <= 1, "a cordoned card gets more work"
+    own = findings.cells[findings.cells["members"].str.contains(device)]
+    lacks_cells = own["status"].isin(["not_run", "interrupted"]).any() and not story.file["spread"]
+    verdict = next(each.verdict for each in findings.devices if each.device == device)
+    assert not (lacks_cells and verdict == "pass"), "a cordoned card passes without its cells"
+
+
+def _chores_have_their_effect(story, run, report):
+    lab = story.lab
+    if story.chore == "redefine":
+        passed = run.cells[(run.cells["status"] == "passed") & (run.cells["workload"] == "load")]
+        assert all(lab.defined_as[each] for each in passed["cell_id"]), "a pass of the former workload counts"
+    for old in lab.replaced:
+        (entry,) = (each for each in report["device_verdicts"] if each["device"] == old)
+        assert entry["replaced_by"] and entry["verdict"] != "pass", "a card that has gone passes"
+        is_sound = not (lab.faults or lab.has_lost_a_host or lab.fails_once or set(lab.hang_together) - {old})
+        is_its_own = not (any(fault.full_load for fault in lab.replaced[old]) and story.file.get("isolate"))
+        assert report["exit_code"] != 1 or not (is_sound and is_its_own), "a replaced card fails its host"
 
 
 def _points(story):
@@ -176,7 +202,7 @@ def _verdicts_are_true(story, run, report):
     faulty = {
         fault.device for fault in story.lab.faults if fault.kind not in ("bad_flash", "stops_short", "skip", "xfail")
     }
-    faulty |= {*story.lab.hang_together, *_loaders_of_a_fault(story)}
+    faulty |= {*story.lab.replaced, *story.lab.hang_together, *_loaders_of_a_fault(story)}
     assert {device for device, verdict in verdicts.items() if verdict == "fail"} <= faulty, "a sound device fails"
     assert not any(hosts[host] == "pass" for host in story.lab.blocked), "a blocked host passes"
     for device in story.devices:
@@ -196,7 +222,7 @@ def _loaders_of_a_fault(story):
 
 def _blame_is_true(story, report):
     lab, file = story.lab, story.file
-    if "group" not in file["workloads"]:
+    if "group" not in file["workloads"] or lab.replaced or story.chore == "cordon":
         return
     of_hosts = file["workloads"]["group"]["per"] in ("host_pair", "lab")
     planted = {lab.cards[device].host if of_hosts else device for device in lab.hang_together}
@@ -264,7 +290,7 @@ def _formats_agree(story, findings, report, every_format):
     run, code = findings.run, report["exit_code"]
     severities = {each["severity"] for each in report["findings"]}
     assert code == next((_CODES[each] for each in _CODES if each in severities), 0)
-    verdicts = {each["verdict"] for each in (*report["hosts"], *report["device_verdicts"])}
+    verdicts = {each["verdict"] for each in (*report["hosts"], *report["device_verdicts"]) if "replaced_by" not in each}
     follows_a_test = any("follows the test" in each["text"] for each in report["findings"])
     # A job across hosts may fail while nothing shows which of them is at fault.
     names_no_host = any(each["severity"] == "fail" and not each["hosts"] for each in report["findings"])

@@ -26,6 +26,7 @@ class Story:
     def __init__(self, seed, folder, remote=None):
         self.rng, self.folder, self.run = random.Random(seed), folder, folder / "run"
         self.launches_in_vain, self.verdicts_in_vain = [], []  # of a first driver whose workload had a typo
+        self.under_a_cordon = None  # the devices, and the findings of the driver that met it
         self.told = []  # what has happened, for a failure's message
         self.file, self.options = self._draw_experiment()
         if remote is None:
@@ -40,6 +41,8 @@ class Story:
         self._draw_suite(random.Random(f"suite {seed}"))
         self._draw_group(random.Random(f"group {seed}"))
         self._draw_chance(random.Random(f"chance {seed}"))
+        self._chores = random.Random(f"chores {seed}")
+        self.chore = self._chores.choice(["redefine", "replace", "cordon", *[None] * 7])
         self.seen_program = "echo lenient"  # as the last driver found it
         self.edit(self.seen_program)
 
@@ -203,7 +206,13 @@ class Story:
             card = self.lab.cards[fault.device]
             if neighbours := [d for d in self.devices if self.lab.cards[d].host == card.host and d != fault.device]:
                 self.lab.busy_until_s[neighbours[0]] = 10
+        if self.chore == "cordon":
+            device = self._chores.choice(self.devices)
+            self.lab.later(self._chores.uniform(0, 3), lambda: self.lab.cordon(device))
+            self.lab.cordoned |= {device} if self._chores.random() < 0.4 else set()
         self._drive(drive.run, self._written(), self.run, **self.options)
+        if self.lab.cordoned:
+            self.under_a_cordon, self.lab.cordoned = (self.lab.cordoned, assess(open_run(self.run))), set()
         if self.lab.has_typo:
             self.launches_in_vain, self.lab.has_typo = list(self.lab.launches), False
             self.verdicts_in_vain = assess(open_run(self.run)).devices
@@ -216,6 +225,10 @@ class Story:
                 self._resume()
         for _ in range(self.rng.choice([0, 1, 1, 2, 3])):
             getattr(self, f"_{self.rng.choice(VERBS)}")()
+        if self.chore:
+            self.told.append(self.chore)
+            gone = {"redefine": self._redefine, "replace": self._replace}.get(self.chore, list)()
+            self._drive(drive.extend, self.run, self._written(), flash=self.options["flash"], replaced=gone or ())
 
     def follow(self, advice):
         """A command as a report printed it, on a lab that stays up."""
@@ -280,6 +293,25 @@ class Story:
         elif growth == "firmware":
             matrix["firmware"] = ["1.0", "2.0"]
         self._drive(drive.extend, self.run, self._written(), flash=self.options["flash"])
+
+    def _redefine(self):
+        self.file["workloads"]["load"]["env"] = {"MENDED": "yes"}
+        if not self.file["spread"] and self._chores.random() < 0.5:  # which changes the shape of its cells
+            self.file["together"] = not self.file.get("together")
+
+    def _replace(self):
+        """A faulty card, where there is one that the file does not name."""
+        lab, named = self.lab, json.dumps([self.file.get("exclude"), self.file.get("known")])
+        faulty = [*(fault.device for fault in lab.faults if fault.kind != "bad_flash"), *lab.hang_together]
+        if not (old := next((each for each in (*faulty, *self.devices) if each not in named), None)):
+            return []
+        host = lab.cards[old].host
+        listed = self.file["lab"]["hosts"][host]["devices"]
+        listed[listed.index({"id": old, "board": "n1"})] = _device(host, 9)
+        lab.cards[f"{host}9"] = Card(host, lab.cards[old].firmware)
+        lab.replaced[old] = [fault for fault in lab.faults if fault.device == old]
+        lab.faults = [fault for fault in lab.faults if fault.device != old]
+        return [old]
 
     def _void(self):
         self.told.append(("void", select := self.rng.choice([*self.devices, "level=1"])))

@@ -8,7 +8,7 @@ from orchestrator.analysis import outliers, sequential
 from orchestrator.judge.safe.frontier import LevelCell
 from orchestrator.model.errors import ClusterError
 from orchestrator.results import cells, counts, incidents, starts, tracks
-from orchestrator.schedule import life, preparing
+from orchestrator.schedule import core, life, preparing
 from tests.truth.oracle import holds
 from tests.truth.story import Story
 
@@ -93,6 +93,16 @@ OLD_FAULTS = {
         [(preparing.Preparer, "begin", lambda *_: False)],
         lambda story: "prepare" in story.file,
         "without its build",
+    ),
+    "a mended workload keeps its old passes": (
+        [(cells.CellHistory, "superseded", lambda *_: None)],
+        lambda story: story.chore == "redefine" and not story.lab.faults,
+        "former workload",
+    ),
+    "a cordon is not heeded": (
+        [(core.Core, "note_cordons", nothing)],
+        lambda story: story.chore == "cordon",
+        "gets more work|does not end",
     ),
     "a typo fails every card": ([(starts.Starts, "add", nothing)], lambda story: story.lab.has_typo, "typo"),
     "a pass that stopped short counts": (

@@ -35,9 +35,10 @@ from orchestrator.model.cell import Outcome
 from orchestrator.model.errors import own_fault
 from orchestrator.model.events import Ended, Progress
 from orchestrator.model.experiment import Command, Workload
-from orchestrator.model.orders import JOB_IS_OVER, LINGERED, Launch
+from orchestrator.model.orders import JOB_IS_OVER, LINGERED, Launch, Stop
 from orchestrator.model.status import FAILURES, Status
 from orchestrator.model.untrusted import checked, plain_text, without_escapes
+from orchestrator.model.words import point
 from orchestrator.workloads import units
 
 # A dead driver's attempt gets this long to finish its piece. One that is killed after standing still for
@@ -79,7 +80,11 @@ class Supervisor:
         self._tail_sent = (0, 0.0)  # the log's length then, and when
 
     def run(self) -> Ended:
+        self._context.note_activity(point(self._order.point, list(self._order.point)))
         try:
+            if self._heed_a_cordon() and not self._lasting_pid():
+                outcome = self._outcome((Status.INTERRUPTED, self._why_interrupted()))
+                return Ended(self._device.id, outcome, self._keep(outcome))
             return self._run()
         finally:
             if self._meeting:
@@ -508,7 +513,15 @@ class Supervisor:
         order = self._order
         return Progress(self._device.id, order.cell_id, order.attempt, self._watchdog.done, self._failure)
 
+    def _heed_a_cordon(self) -> bool:
+        """It stops the attempt at its next piece, as a request from the driver would."""
+        for device, cordon in self._context.cordons.on(self.invocation.devices).items():
+            self._channel.stop = self._channel.stop or Stop(self._device.id, reason=f"{device} was {cordon}")
+            return True
+        return False
+
     def _send_progress(self) -> None:
+        self._heed_a_cordon()
         log, now_s, tail = self._parser.log, CLOCK.now_s(), None
         if log.length != self._tail_sent[0] and now_s - self._tail_sent[1] >= _TAIL_PERIOD_S:
             tail, self._tail_sent = log.text()[-_TAIL_CHARS:], (log.length, now_s)

@@ -48,7 +48,7 @@ def collect(context: HostContext, devices: Sequence[Device]) -> tuple[Collected,
         invocation = _invocation(context, wanted)
         alike[wanted.device.board, invocation.listing_key()].append(wanted)
     found = []
-    for group in alike.values():
+    for group in (group for group in alike.values() if not all(wanted.device.cordon for wanted in group)):
         listing = _list_on_any(context, sorted(group, key=lambda wanted: -wanted.chance))
         points: dict[str, list[_Point]] = defaultdict(list)
         for wanted in group:
@@ -75,7 +75,7 @@ def _invocation(context: HostContext, wanted: _Wanted) -> Invocation:
     workload = context.experiment.workloads[wanted.point["workload"]]
     context.label = wanted.point.get("firmware")
     members = (
-        tuple(device.id for device in devices_in_matrix(context.experiment, context.devices))
+        tuple(each.id for each in devices_in_matrix(context.experiment, context.devices) if not each.cordon)
         if workload.per == "host"
         else ()
     )
@@ -87,7 +87,9 @@ def _list_on_any(context: HostContext, group: Sequence[_Wanted]) -> Listing:
     """On the first device that is free. One that hangs or crashes over it is reset, and another try is made."""
     name, channel = group[0].point["workload"], context.channel
     candidates = list(
-        {w.device.id: w for w in reversed(group) if w.device.id not in context.assignment.spared}.values()
+        {
+            w.device.id: w for w in reversed(group) if not (w.device.id in context.assignment.spared or w.device.cordon)
+        }.values()
     )[::-1]
     deadline_s, faults, has_warned = CLOCK.now_s() + context.timeouts.busy_s, list[str](), False
     while candidates and len(faults) < 2 and not channel.abandoned:

@@ -9,7 +9,7 @@ from orchestrator.analysis.axes import group_numbers, records
 from orchestrator.analysis.outliers import MIN_GROUP
 from orchestrator.judge.basis import CLOSED, KNOWN, Basis
 from orchestrator.judge.checks.full_load import loads_several
-from orchestrator.judge.safe.untested import LEFT_OUT, is_among, matrix_keys
+from orchestrator.judge.safe.untested import LEFT_OUT, Why, is_among, matrix_keys
 from orchestrator.judge.speeds import peer_axes
 from orchestrator.model.cell import point_key
 from orchestrator.model.finding import Finding, Kind
@@ -87,7 +87,9 @@ def left_out(basis: Basis) -> Iterator[Finding]:
     """By the user: of the whole run, of a point that its peers ran, or of one that was to load its whole host."""
     planned, experiment = basis.planned, basis.run.experiment
     is_left = planned["status"].isin(LEFT_OUT)
+    is_left &= planned["status"] != Why.CORDONED  # that has a finding of its own
     named = set(planned["device"][~is_left].unique())
+    named.update(device for each in basis.run.incidents if each.kind is Kind.LEFT_OUT for device in each.devices)
     if is_left.any():
         left, tried = planned[is_left], planned[~is_left & (planned["status"] != Status.UNSUPPORTED)]
         axes = matrix_keys(experiment)[1:]

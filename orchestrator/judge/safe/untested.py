@@ -20,13 +20,14 @@ Combination = tuple[str | None, ...]
 class Why(StrEnum):
     EXCLUDED = "excluded"
     NOT_SELECTED = "not_selected"  # by the `-k` of `run`
+    CORDONED = "cordoned"
     UNSUPPORTED = "unsupported"
     NOT_PLANNED = "not_planned"  # such as another device's largest grid, where the matrix names none
     INFERRED = "inferred"  # a search infers that it passes
     SET_ASIDE = "set_aside"  # it lost its device, or waited in the quarantine that followed
 
 
-LEFT_OUT = frozenset({Why.EXCLUDED.value, Why.NOT_SELECTED.value})
+LEFT_OUT = frozenset({Why.EXCLUDED.value, Why.NOT_SELECTED.value, Why.CORDONED.value})
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ def _concerns_its_host(finding: Finding) -> bool:
 
 def machine_record(machine: Machine) -> Row:
     own: Row = {"device": machine.device} if machine.device else {}
+    own |= {"replaced_by": machine.replaced_by} if machine.replaced_by else {}
     return own | {"host": machine.host, "verdict": machine.verdict, "reasons": reasons(machine)}
 
 
@@ -57,7 +58,9 @@ def verdict_sentence(findings: Findings) -> str:
     ]
     if found := names[PASS]:
         parts.append(f"{len(found):,} hosts pass" if found[1:] else f"{found[0]} passes")
-    failing = listing((str(each.device) for each in findings.devices if each.verdict == FAIL), 6)
+    failing = listing(
+        (str(each.device) for each in findings.devices if each.verdict == FAIL and not each.replaced_by), 6
+    )
     unjudged = f", but {words}" if (words := unjudged_speed(findings)) else ""
     return f"Verdict: {'; '.join(parts)}{unjudged}." + (f" At fault: {failing}." if failing else "")
 
@@ -65,7 +68,7 @@ def verdict_sentence(findings: Findings) -> str:
 def verdict_section(findings: Findings) -> Section:
     hosts = sorted(findings.hosts, key=lambda each: (WORST_FIRST.index(each.verdict), natural(each.host)))
     verdicts: dict[str, list[str]] = defaultdict(list)
-    for device in findings.devices:
+    for device in (each for each in findings.devices if not each.replaced_by):
         verdicts[device.host].append(device.verdict)
     rows = [[h.host, h.verdict, f"{verdicts[h.host].count(PASS)} of {len(verdicts[h.host])}"] for h in hosts]
     points = [f"{host.host}: {reason}" for host in hosts for reason in reasons(host)]

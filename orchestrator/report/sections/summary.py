@@ -249,6 +249,14 @@ def leading_sections(findings: Findings) -> list[Section]:
         second_try_section(findings),
         open_section(findings),
         known.known_section(findings),
+        Section(
+            "Out of service",
+            [
+                sentence(each)
+                for each in findings.of(Kind.REPLACED, Kind.LEFT_OUT)
+                if each.kind is Kind.REPLACED or "cordon" in each.figures
+            ],
+        ),
         Section("Passed over", list(map(sentence, findings.of(Kind.PASSED_OVER)))),
         Section("Set aside", list(map(sentence, findings.of(Kind.VOID, Kind.SUPERSEDED)))),
         Section("After the attempts", list(map(sentence, findings.of(Kind.AFTER_FAILED)))),

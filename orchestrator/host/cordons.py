@@ -1,0 +1,94 @@
+"""Cards that a person has taken out of service. The notes lie beside the leases, so they bind every run and user."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from orchestrator.files import replace_file
+from orchestrator.host.leases import make_lease_folder, shared_folder
+from orchestrator.model.device import Device, file_name
+from orchestrator.model.experiment import Host, Lab
+from orchestrator.model.service import Cordon, CordonChange
+
+_WHOLE_MACHINE = "whole machine"  # in the place of a card. It also covers cards that are lost, or that come later
+_SUFFIX = ".cordon"
+
+
+@dataclass(frozen=True)
+class _Note:
+    path: Path
+    card: str
+    device: str | None  # as the person knew it
+    simulated: bool
+    cordon: Cordon
+
+
+class Cordons:
+    """As one host of a lab file sees them. A model of a card and a real one never bind each other."""
+
+    def __init__(self, lab: Lab, host: Host) -> None:
+        self._host, self._simulated, self._folder = host, host.backend == "simulated", shared_folder()
+        others = (each for each in lab.hosts.values() if each is not host)
+        self._of_other_hosts = {device.id for each in others for device in each.devices} - {d.id for d in host.devices}
+
+    def on(self, devices: Iterable[Device]) -> dict[str, Cordon]:
+        """By device. It is asked several times a second, and there is seldom any."""
+        by_card = {note.card: note.cordon for note in self._notes()}
+        if not by_card:
+            return {}
+        found = ((d.id, by_card.get(card)) for d in devices for card in (_WHOLE_MACHINE, *d.locks))
+        return {device: cordon for device, cordon in found if cordon}
+
+    def in_the_way(self) -> str | None:
+        """Of what disturbs the whole machine. That includes a card which this run can't see, or was not told of."""
+        note = next((note for note in self._notes() if note.device not in self._of_other_hosts), None)
+        return f"it would disturb {note.device or 'this host'}, which is {note.cordon}" if note else None
+
+    def change(self, change: CordonChange, devices: Iterable[Device]) -> list[str]:
+        """Returns the devices that it applied to. Raises OSError."""
+        name, devices = change.name.casefold(), list(devices)
+        is_host = name == self._host.name.casefold()
+        cards = [
+            (d, card) for d in devices for card in d.locks if is_host or name in (d.id.casefold(), card.casefold())
+        ]
+        owns_machine = is_host and not self._host.devices and self._host.only is None
+        if change.cordon is None:
+            return self._lift(name, {card for _, card in cards}, owns_machine)
+        make_lease_folder(self._folder)
+        for device, card in [(None, _WHOLE_MACHINE)] if owns_machine else [(d.id, card) for d, card in cards]:
+            note = {"card": card, "device": device, "simulated": self._simulated, "cordon": asdict(change.cordon)}
+            path = self._folder / f"{file_name(card)}{'.simulated' if self._simulated else ''}{_SUFFIX}"
+            replace_file(path, json.dumps(note).encode(), 0o666, sync=True)
+        return list(dict.fromkeys(d.id for d, _ in cards)) or ([self._host.name] if owns_machine else [])
+
+    def _lift(self, name: str, cards: set[str], owns_machine: bool) -> list[str]:
+        """A card may have been taken out of its host since, so its note goes by name too."""
+        lifted = []
+        for note in self._notes():
+            if owns_machine or note.card in cards or name == (note.device or "").casefold():
+                note.path.unlink(missing_ok=True)
+                lifted.append(note.device or self._host.name)
+        return list(dict.fromkeys(lifted))
+
+    def _notes(self) -> Iterator[_Note]:
+        names: list[str] = []
+        with contextlib.suppress(OSError):
+            names = sorted(name for name in os.listdir(self._folder) if name.endswith(_SUFFIX))
+        for note in filter(None, (self._read(self._folder / name) for name in names)):
+            if note.simulated == self._simulated and (note.cordon.until is None or time.time() < note.cordon.until):
+                yield note
+
+    def _read(self, path: Path) -> _Note | None:
+        try:
+            found = json.loads(path.read_bytes())
+            return _Note(path, found["card"], found["device"], found["simulated"], Cordon(**found["cordon"]))
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, KeyError, TypeError):  # somebody meant to keep a card out of service
+            card = path.name.removesuffix(_SUFFIX)
+            card = _WHOLE_MACHINE if card == file_name(_WHOLE_MACHINE) else card
+            return _Note(path, card, card, False, Cordon("somebody", f"its note {path} can't be read", 0))

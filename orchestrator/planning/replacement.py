@@ -1,0 +1,47 @@
+"""`extend --replaced`: which new card has taken the place of which old one."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from orchestrator.model.device import Inventory
+from orchestrator.model.errors import InputError, suggest
+from orchestrator.model.experiment import Experiment
+from orchestrator.results.history import History
+
+
+def named_devices(history: History, names: Sequence[str]) -> list[str]:
+    """Those that the run has not seen replaced yet, so that a command can be given again."""
+    ids = {device.casefold(): device for device in history.devices}
+    for name in (name for name in names if name.casefold() not in ids):
+        raise InputError(f"--replaced {name}: the run has no such device. {suggest(name, history.devices)}")
+    named = dict.fromkeys(ids[name.casefold()] for name in names)
+    return [device for device in named if not history.devices[device].replaced_by]
+
+
+def without_devices(experiment: Experiment, gone: Collection[str]) -> Experiment:
+    hosts = {
+        name: replace(host, devices=tuple(device for device in host.devices if device.id not in gone))
+        for name, host in experiment.lab.hosts.items()
+    }
+    return replace(experiment, lab=replace(experiment.lab, hosts=hosts))
+
+
+def replacements(history: History, old_ids: Sequence[str], found: Sequence[Inventory]) -> dict[str, str]:
+    """Raises InputError unless each old card has left its host, and a new one has come there."""
+    taken, by_host = {each.replaced_by for each in history.devices.values()}, {each.host: each for each in found}
+    new_for: dict[str, str] = {}
+    for device in (device for each in found for device in each.devices):
+        if (known := history.devices.get(device.id)) and known.replaced_by:
+            raise InputError(f"{device.id} is back on {device.host}, and this run has it as replaced. Start a new run.")
+    for old in (history.devices[name].device for name in old_ids):
+        if not (now := by_host.get(old.host)):
+            raise InputError(f"--replaced {old.id}: its host {old.host} is not reached, so nothing shows a new card.")
+        if any(each.id == old.id for each in (*now.devices, *now.left_out)):
+            advice = "If the lab file lists it, put the new card's id in its place."
+            raise InputError(f"--replaced {old.id}: {old.host} still has that card. {advice}")
+        new = [d for d in now.devices if d.id not in history.devices or history.devices[d.id].came_later]
+        new = [d for d in new if d.id not in (*taken, *new_for.values())]
+        if not new:
+            raise InputError(f"--replaced {old.id}: {old.host} has no new card, so that one is missing. Fit one first.")
+        new_for[old.id] = min(new, key=lambda d: (d.board != old.board, d.id in history.devices)).id
+    return new_for

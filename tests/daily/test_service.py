@@ -1,0 +1,74 @@
+"""Cordons, and what `gridsoak devices` says of each card. Other files test a remote host and a second user."""
+
+import json
+import time
+
+from orchestrator.host.cordons import Cordons
+from orchestrator.model.device import Device
+from orchestrator.model.experiment import Host, Lab
+from orchestrator.model.service import Cordon, CordonChange
+from tests.support import sh, shell_host, wait_for
+
+HOLDS = "touch at-{device}; i=0; while echo it $((i += 1)); test -e hold; do sleep 0.1; done; echo it 1000000"
+LAB = ("--lab", "e.yaml")
+
+
+def states(lab):
+    return {each["device"]: each for each in json.loads(lab("devices", *LAB, "--json").stdout)}
+
+
+def test_a_running_sweep_gives_a_cordoned_card_up_and_a_later_one_takes_it_back(lab):
+    work = {"w": {"command": sh(HOLDS + " # {n}"), "progress": r"it (\d+)"}}
+    lab.experiment(hosts={"h": shell_host("A1", "A2")}, matrix={"n": [1, 2]}, workloads=work)
+    lab.write("hold", "")
+    driver = lab.start()
+    lab.wait_for_file("at-A1"), lab.wait_for_file("at-A2")
+    at_work = states(lab)["A1"]
+    assert (at_work["state"], at_work["cell"]) == ("at_work", "w n=1") and str(lab.run_folder) in at_work["holder"]
+
+    assert "gives it up at its next piece" in lab("cordon", "a2", "--reason", "loud fan", "--for", "7d", *LAB).stdout
+    wait_for(lambda: not states(lab)["A2"]["holder"])
+    (lab.folder / "hold").unlink()
+    lab.finish(driver)
+    found = json.loads(lab("report", "run", "--format", "json").stdout)
+    assert [each["verdict"] for each in found["device_verdicts"]] == ["pass", "incomplete"]
+    assert [(each["reason"], each["points"]) for each in found["untested"]] == [("cordoned", 2)]
+    assert "loud fan" in found["findings"][0]["text"] and "A2 is cordoned by " in lab("devices", *LAB).stdout
+
+    lab("uncordon", "A2", *LAB)
+    lab("resume", "run")
+    assert set(lab.table("cells").status) == {"passed"} and {each["state"] for each in states(lab).values()} == {"free"}
+
+
+def test_no_flash_or_power_cycle_passes_over_a_cordon_and_a_quarantine_is_remembered(lab):
+    commands = {
+        "firmware": sh("echo 1"),
+        "flash": sh("touch flashed"),
+        "health": sh("test {device} != A3"),
+        "power_cycle": sh("touch cycled"),
+    }
+    hosts = {"h": shell_host("A1", "A2", "A3", commands=commands)}
+    lab.experiment(hosts=hosts, matrix={"firmware": [1, 2]}, workloads={"w": {"command": sh("touch ran-{device}")}})
+    assert "--reason" in lab("cordon", "A2", *LAB, code=2).stderr
+    assert "Did you mean" in lab("cordon", "A22", "--reason", "x", *LAB, code=2).stderr
+    lab("cordon", "A2", "--reason", "on loan", *LAB)
+    assert "it would disturb A2, which is cordoned" in " ".join(lab.run("--flash", code=1).stdout.split())
+    assert [path.name for name in ("ran-*", "flashed", "cycled") for path in lab.folder.glob(name)] == ["ran-A1"]
+    assert "no power cycle" in states(lab)["A3"]["last_quarantine"]["reason"]
+
+    (lab.state_dir / "gridsoak/A1.unfinished-flash").write_text('{"locks": ["A1"], "label": "2", "failure": "failed"}')
+    assert {name: each["state"] for name, each in states(lab).items()} == {
+        "A1": "blocked",
+        "A2": "cordoned",
+        "A3": "free",
+    }
+
+
+def test_a_hosts_cordon_covers_cards_that_come_later_and_ends_by_itself():
+    host, cards = Host("h", "cuda"), [Device(name, "h", "h100", "cuda") for name in ("old", "new")]
+    cordons = Cordons(Lab({"h": host}), host)
+    cordons.change(CordonChange("h", Cordon("me", "moving", 0)), cards[:1])
+    assert list(cordons.on(cards)) == ["old", "new"] and "this host" in cordons.in_the_way()
+    assert not Cordons(Lab({}), Host("h", "simulated")).on(cards)
+    cordons.change(CordonChange("h", Cordon("me", "moving", 0, time.time() - 1)), cards[:1])
+    assert not (cordons.on(cards) or cordons.in_the_way())
