@@ -14,7 +14,7 @@ import pytest
 
 from orchestrator.api import examples
 from orchestrator.model.release import VERSION
-from tests.support import ROOT, end_leftovers
+from tests.support import GRIDSOAK, ROOT, end_leftovers
 
 UV = [str(Path(sys.executable).with_name("uv")), "--offline", "--no-cache", "--quiet"]
 SITE = sysconfig.get_path("purelib")
@@ -100,4 +100,15 @@ def test_the_wheel_runs_the_quickstart_under_uv(home):
     (run,) = home.glob("runs/quickstart-*")
     assert set(pd.read_parquet(run / "cells.parquet").status) == {"passed"}
     assert "cells passed" in (run / "report.html").read_text()
+    assert end_leftovers(home) == []
+
+    # A cordon of the user who runs this test binds the other one, who may lift it.
+    (home / "e.yaml").write_text(
+        "{matrix: {workload: w}, workloads: {w: {command: 'touch {device}'}}, lab: {hosts: {h: {backend: shell,"
+        " devices: [{id: A1, board: n300}, {id: A2, board: n300}]}}}}"
+    )
+    ours = [*GRIDSOAK, "cordon", "A2", "--reason", "on loan", "--lab", "e.yaml"]
+    subprocess.run(ours, cwd=home, env=os.environ | {"GRIDSOAK_STATE_DIR": str(home)}, umask=0o077, check=True)
+    assert "on loan" in call(*gridsoak, "run", "e.yaml") and [path.name for path in home.glob("A?")] == ["A1"]
+    assert "back in service" in call(*gridsoak, "uncordon", "A2", "--lab", "e.yaml")
     assert end_leftovers(home) == []

@@ -222,7 +222,9 @@ class Lab:
     def _carry_out(self, order, card):
         name = order.device
         if (
-            not isinstance(order, orders.Acquire | orders.Flash | orders.Release | orders.Discard)
+            not isinstance(
+                order, orders.Acquire | orders.Flash | orders.Release | orders.Discard | orders.NoteQuarantine
+            )
             and card.holder != name
         ):
             return events.Lost(name, "its actor is gone")  # with its host, which has come back since

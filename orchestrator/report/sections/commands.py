@@ -74,7 +74,8 @@ def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
     is_needed = ~cells["cell_id"].isin(findings.cells_named(Kind.PASSED_OVER)["cell_id"])
     is_owed = (cells["status"].isin([Status.NOT_RUN, Status.INTERRUPTED]) & is_needed).any()
     can_go_on = any(each.figures["can_go_on"] for each in findings.of(Kind.NOT_ISOLATED, Kind.UNDECIDED))
-    if is_owed or can_go_on or run.unreached or findings.of(Kind.UNCHECKED, Kind.DRIVER_DIED, *_OF_A_FLASH):
+    is_unsettled = any(not each.known for each in findings.of(Kind.UNCHECKED, Kind.DRIVER_DIED, *_OF_A_FLASH))
+    if is_owed or can_go_on or is_unsettled or run.unreached:
         steps.append((resume_command(findings, folder), "run what has no verdict"))
     if not run.experiment.only_bisects and len(inferred := cells[cells["status"] == Status.INFERRED_PASS.value]):
         line = driving("rerun", run, folder, inferred, "--status", Status.INFERRED_PASS)

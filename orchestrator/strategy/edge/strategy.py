@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from orchestrator.model.records import CellsInferred, Inferred
 from orchestrator.model.status import FAILED_CELL, FAILURES, NO_VERDICT, REPEATED_HOST_LOSS, Status
-from orchestrator.results.cells import Attempt, CellHistory, Track
+from orchestrator.results.cells import Attempt, CellHistory, Closed, Track
 from orchestrator.results.history import History
 from orchestrator.strategy.base import Step, Write
 from orchestrator.strategy.edge.evidence import Decision, Evidence, Inference, Known
@@ -62,7 +62,8 @@ class EdgeSearch:
         beside: dict[str, CellHistory] = {}
         if history.created.experiment.search and not (track.cells and track.cells[0].cell.round):
             if (key := (track, len(track.cells))) not in self._searches:
-                self._searches[key] = Search(history.created.experiment, (entry.cell for entry in track.cells))
+                cells = (entry.cell for entry in track.cells if entry.set_apart is not Closed.REPLACED)
+                self._searches[key] = Search(history.created.experiment, cells)
             evidence = {e.cell.id: known for e in track.cells if (known := _known(e, history.driver_number))}
             evidence |= {e.cell.id: Known.UNSUPPORTED for e in track.cells if not e.attempts and history.why_unbuilt(e)}
             evidence |= dict.fromkeys(beside := _failed_beside(track), Known.FAILED)
