@@ -2,28 +2,28 @@
 # The model's boards hang on all their cores, as the real ones did, so each gets more margin here.
 x-sound: &sound {margin_mv: 20}
 hosts:
-  good:
+  h1:  # sound
     backend: simulated
     devices:
-      - {id: g0, board: n150, flaws: *sound}
-      - {id: g1, board: n150, flaws: *sound}
-      - {id: g2, board: n150, flaws: *sound}
-  mixed:
+      - {id: SN11, board: n150, flaws: *sound}
+      - {id: SN12, board: n150, flaws: *sound}
+      - {id: SN13, board: n150, flaws: *sound}
+  h2:  # each card has a fault of its own
     backend: simulated
     devices:
-      - {id: word, board: n150, flaws: {margin_mv: 20, bad_word: true}}
-      - {id: narrow, board: n150, flaws: {margin_mv: 20, pcie_width: 8}}
-      - {id: bit, board: n150, flaws: {margin_mv: 20, wrong_bit: true}}
-      - {id: fading, board: n150, flaws: {margin_mv: 20, fade: 30%}}
-  sags:
+      - {id: SN21, board: n150, flaws: {margin_mv: 20, bad_word: true}}
+      - {id: SN22, board: n150, flaws: {margin_mv: 20, pcie_width: 8}}
+      - {id: SN23, board: n150, flaws: {margin_mv: 20, wrong_bit: true}}
+      - {id: SN24, board: n150, flaws: {margin_mv: 20, fade: 30%}}
+  h3:  # its supply sags under full load
     backend: simulated
     options: {sag_mv: 30}
     devices:
-      - {id: s0, board: n150, flaws: *sound}
-      - {id: s1, board: n150, flaws: *sound}
-  slows:
+      - {id: SN31, board: n150, flaws: *sound}
+      - {id: SN32, board: n150, flaws: *sound}
+  h4:  # it slows under full load
     backend: simulated
     options: {sag_speed: 0.8}
     devices:
-      - {id: t0, board: n150, flaws: *sound}
-      - {id: t1, board: n150, flaws: *sound}
+      - {id: SN41, board: n150, flaws: *sound}
+      - {id: SN42, board: n150, flaws: *sound}

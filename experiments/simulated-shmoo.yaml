@@ -1,6 +1,6 @@
-# How low can the supply go at each clock? A shmoo of two simulated boards, one of them marginal.
+# How low can the supply go at each clock? A shmoo of two simulated boards, of which the second is marginal.
 # On real cards, set both from a `before` command, such as: before: [./set-point.sh, "{mv}", "{mhz}"]
-# Afterwards: gridsoak table RUN --rows mv --cols mhz -k sound
+# Afterwards: gridsoak table RUN --rows mv --cols mhz -k n150-1
 name: simulated-shmoo
 matrix:
   workload: [ff1]
@@ -17,5 +17,5 @@ lab:
       backend: simulated
       options: {voltage_axis: mv, clock_axis: mhz}
       devices:
-        - {id: sound, board: n150, flaws: {margin_mv: 14}}
-        - {id: marginal, board: n150, flaws: {margin_mv: 24, noise_mv: 4}}
+        - {id: n150-1, board: n150, flaws: {margin_mv: 14}}
+        - {id: n150-2, board: n150, flaws: {margin_mv: 24, noise_mv: 4}}

@@ -9,7 +9,7 @@ from orchestrator.model.experiment import Host, Lab
 from orchestrator.model.service import Cordon, CordonChange
 from tests.support import sh, shell_host, wait_for
 
-HOLDS = "touch at-{device}; i=0; while echo it $((i += 1)); test -e hold; do sleep 0.1; done; echo it 1000000"
+HOLDS = "touch at-{device}; while echo beat; test -e hold -a {device} = A2; do sleep 0.1; done"
 LAB = ("--lab", "e.yaml")
 
 
@@ -18,12 +18,12 @@ def states(lab):
 
 
 def test_a_running_sweep_gives_a_cordoned_card_up_and_a_later_one_takes_it_back(lab):
-    work = {"w": {"command": sh(HOLDS + " # {n}"), "progress": r"it (\d+)"}}
+    work = {"w": {"command": sh(HOLDS + " # {n}"), "alive": "beat"}}
     lab.experiment(hosts={"h": shell_host("A1", "A2")}, matrix={"n": [1, 2]}, workloads=work)
     lab.write("hold", "")
     driver = lab.start()
-    lab.wait_for_file("at-A1"), lab.wait_for_file("at-A2")
-    at_work = states(lab)["A1"]
+    lab.wait_for_file("at-A2")
+    at_work = states(lab)["A2"]
     assert (at_work["state"], at_work["cell"]) == ("at_work", "w n=1") and str(lab.run_folder) in at_work["holder"]
 
     assert "gives it up at its next piece" in lab("cordon", "a2", "--reason", "loud fan", "--for", "7d", *LAB).stdout
