@@ -184,7 +184,7 @@ def _no_result_is_lost_or_lent(story, run, report):
     judged = run.cells[run.cells["status"].isin(["passed", "mismatch", "hung", "crashed"])]
     leads = judged["members"].str.partition(",")[0] if len(judged) else []
     assert set(zip(judged["cell_id"], leads, strict=True)) <= launched, "a device has a result that it did not earn"
-    if report["exit_code"] or story.lab.has_lost_a_host:
+    if report["exit_code"] or story.lab.has_lost_a_host or story.lab.replaced:  # nobody asks for a card that has gone
         return
     heard = run.attempts[run.attempts["status"] != "interrupted"]
     rows = Counter(zip(heard["cell_id"], heard["attempt"], strict=True))
