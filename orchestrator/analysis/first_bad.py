@@ -96,7 +96,8 @@ def lines_along(
 ) -> Iterator[Line]:
     """`pairs` are the workloads whose jobs each have a question of their own."""
     cells, counted = with_owner(cells), standing(attempts)
-    counted = counted[counted["status"].isin(FAILURES) | ((counted["status"] == Status.PASSED) & ~counted["short_try"])]
+    is_sample = counted["is_sample"].fillna(True) if "is_sample" in counted else ~counted["short_try"]
+    counted = counted[counted["status"].isin([*FAILURES, Status.PASSED]) & is_sample.astype(bool)]
     failures = counted["status"].isin(FAILURES).groupby(counted["cell_id"]).agg(["sum", "size"])
     rows = cells.assign(
         **{

@@ -41,8 +41,9 @@ def decide(target: Target, tallies: Mapping[str, Tally]) -> Decision:
         bad = failing
     rest = {name: own for name, own in tallies.items() if name not in bad}
     # A few bad devices leave the question open for the others. Many say that the fault is the board's.
-    if len(bad) >= len(rest) or (is_refuted and not bad) or _is_refuted(target, total(rest.values())):
-        return Decision(Verdict.REFUTED, tuple(bad) if len(bad) < len(rest) or bad == failing[:1] else (), (), ())
+    are_many = not rest or (len(bad) >= len(rest) and bad != failing)
+    if are_many or (is_refuted and not bad) or _is_refuted(target, total(rest.values())):
+        return Decision(Verdict.REFUTED, tuple(bad) if bad == failing else (), (), ())
     if _is_shown(target, total(rest.values())):
         lenient = Target(max(target.length / DEVICE_ALLOWANCE, 0 if target.unit == "seconds" else 2), target.unit)
         least = target.length / len(tallies)  # about a quarter of a device's even share

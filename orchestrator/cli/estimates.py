@@ -13,6 +13,7 @@ from orchestrator.model.experiment import Experiment
 from orchestrator.model.plural import count
 from orchestrator.model.status import NO_VERDICT
 from orchestrator.results.history import History
+from orchestrator.strategy.agenda import Agenda
 from orchestrator.strategy.base import Step
 from orchestrator.strategy.edge.estimate import Cost, cost_of, costs
 from orchestrator.strategy.prove import piece
@@ -152,7 +153,8 @@ def extension_lines(history: History, extension: Extension) -> Iterator[str]:
         if now.timeouts != workload.timeouts:
             yield f"new timeouts for {name}"
     yield from (f"host {each.host} is not reached: {each.reason}" for each in extension.unreachable)
-    owed = [entry.cell for entry in after.listed_cells() if entry.status in NO_VERDICT and not entry.closed]
+    sampler, entries = Agenda(after).sampler, (entry for entry in after.listed_cells() if not entry.closed)
+    owed = [entry.cell for entry in entries if entry.status in NO_VERDICT or (sampler and sampler.wants(entry))]
     kinds = Counter(
         "new"
         if cell.id not in history.cells

@@ -89,10 +89,7 @@ def compare_runs(a: Run, b: Run, ignore: Sequence[str] = (), *, fail_on_slow: bo
         "change", kind="stable"
     )
     known = {str(cell): why for cell, why in known_of(b.cells).set_axis(b.cells["cell_id"]).dropna().items()}
-    for each in after.of(Kind.WITHIN_RATE, Kind.FAILED_UNDECIDED):  # B's proof speaks for these
-        known.setdefault(
-            each.cell_ids[0], "its proof allows for it" if each.kind is Kind.WITHIN_RATE else "its proof is open"
-        )
+    known |= {each.cell_ids[0]: "it is under the rate that B has shown" for each in after.of(Kind.WITHIN_RATE)}
     versions, new = version_changes(a.attempts, b.attempts), _new_findings(before, after, by_machine="device" in keys)
     new = [each for each in new if fail_on_slow or each.kind not in _OF_SPEED]
     return Comparison(

@@ -11,7 +11,7 @@ _FAILS = (
 _NOTES = (
     Kind.LEFT_OUT,  # the user's own choice. Its device lacks evidence all the same, and so does not pass
     *(Kind.BY_CHANCE, Kind.WITHIN_RATE),  # its cell is not safe all the same
-    *(Kind.PASSED_OVER, Kind.REPLACED),
+    *(Kind.PASSED_OVER, Kind.BUILDS_KEPT, Kind.REPLACED),
     Kind.HOST_LOST,  # once may be the network
     *(Kind.SLOW_LINK, Kind.POWER_LIMIT),  # a link's generation follows its load, and a limit is someone's choice
     *(Kind.SUSPECT, Kind.SPEED_UNJUDGED, Kind.RECOVERED, Kind.SENSOR_ALARM, Kind.NOT_APPLICABLE),

@@ -78,6 +78,7 @@ ATTEMPTS: Columns = {
     "worked_s": "float",
     "signs_of_life": "int",
     "after_reset": "bool",
+    "is_sample": "bool",
 }
 
 METRICS: Columns = {

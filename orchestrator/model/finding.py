@@ -33,6 +33,7 @@ class Kind(StrEnum):
     PATTERN = "pattern"
     NOT_BUILT = "not_built"
     PASSED_OVER = "passed_over"  # it did not build, and a bisection has its answer without it
+    BUILDS_KEPT = "builds_kept"
     # Of failures that come by chance:
     REFUTED = "refuted"
     UNDECIDED = "undecided"  # a proof or a bisection

@@ -67,6 +67,7 @@ class Share:
     cell_ids: tuple[str, ...]
     tally: Tally
     counts_nothing: bool = False  # it passes, but gives no count in the target's unit
+    errors: int = 0  # attempts that gave no verdict
 
 
 @dataclass(frozen=True, slots=True)

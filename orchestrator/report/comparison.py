@@ -10,6 +10,7 @@ from orchestrator.analysis.axes import Row, records, with_owner
 from orchestrator.analysis.compare import ATTEMPTS, Change
 from orchestrator.analysis.rate_ratio import RATIO_COLUMNS
 from orchestrator.judge.comparison import UNSHARED, Comparison
+from orchestrator.model.finding import Kind
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL
 from orchestrator.model.words import listing, number, one_line, point
@@ -122,7 +123,8 @@ def _counts(comparison: Comparison) -> str:
     if slower := int((comparison.speeds["change"] < 0).sum()):
         parts.append(f"{count(slower, 'speed')} worse")
     if comparison.new_findings:
-        parts.append(f"{count(len(comparison.new_findings), 'other new finding')}")
+        is_of_a_proof = any(each.kind in (Kind.REFUTED, Kind.UNDECIDED) for each in comparison.new_findings)
+        parts.append(count(len(comparison.new_findings), "other finding" if is_of_a_proof else "other new finding"))
     return f"{count(comparison.shared, 'shared cell')}: {listing(parts, 9)}."
 
 
@@ -199,7 +201,7 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
     sections = [
         Section("Failure rates, with devices pooled", by_point if by_point[1:] else []),
         section("New failures", Change.NEW_FAILURE),
-        Section("Other new findings", [f"{each.severity}: {each.text}" for each in comparison.new_findings]),
+        Section("Other findings of B", [f"{each.severity}: {each.text}" for each in comparison.new_findings]),
         section("Fixed", Change.FIXED),
         section("Failing in both", Change.FAILS_IN_BOTH),
         section("Undecided", Change.UNDECIDED, undecided),

@@ -231,6 +231,13 @@ class CellHistory:
         reason = self.superseded(attempt) or attempt.undone
         if reason or attempt.outcome is None or attempt.outcome.status is not Status.PASSED:
             return reason
+        return self._lesser_conditions(attempt) or attempt.doubt
+
+    def is_sample(self, attempt: Attempt) -> bool:
+        """Whether it counts towards a failure rate. A failure does only where a pass in its place would have."""
+        return not attempt.short and self.counts(attempt) and not self._lesser_conditions(attempt)
+
+    def _lesser_conditions(self, attempt: Attempt) -> str | None:
         if attempt.conditions.length < self.length:
             return f"it has passed only {attempt.conditions.length:,} of its {self.length:,} iterations"
         if is_other_firmware(attempt.conditions.firmware, self.track.firmware):
@@ -241,7 +248,7 @@ class CellHistory:
             return "it passed, but was not alone on its host"
         if absent := self.absent_neighbours(attempt):
             return f"it passed, but not under its host's full load: {listing(absent)} did not run beside it"
-        return attempt.doubt
+        return None
 
     def absent_neighbours(self, attempt: Attempt) -> list[str]:
         if self.peers is None or attempt.short:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from orchestrator.model.cell import Cell
+from orchestrator.model.device import file_name
 from orchestrator.model.finding import Finding, Kind
 from orchestrator.model.plural import count
 from orchestrator.model.records import FlashEnded, FlashStarted
@@ -97,6 +98,10 @@ def _unbuilt(history: History) -> Iterator[Finding]:
             by_reason[why].append(entry.cell)
     for why, cells in by_reason.items():
         yield _about_cells(Kind.NOT_BUILT, why, cells)
+    for host, builds in Counter(host for host, _ in ([] if history.driving else history.prepared.built)).items():
+        folder = f"gridsoak-UID/prepared/{history.created.run_id}-{file_name(host)}"
+        text = f"{host} keeps {count(builds, 'build')} for `resume`. If you do not go on, remove {folder} from its /var/tmp"
+        yield Finding(Kind.BUILDS_KEPT, text)
 
 
 def _awaited_jobs(history: History) -> Iterator[Finding]:

@@ -16,15 +16,14 @@ _UNSETTLED = 4
 
 def sample(experiment: Experiment, entry: CellHistory, attempt: Attempt, unit: Unit) -> Tally:
     """Empty for an attempt that tells nothing of the rate."""
-    if not (outcome := attempt.outcome) or not entry.counts(attempt):
+    if not (outcome := attempt.outcome) or not entry.is_sample(attempt):
         return Tally()
     if outcome.status in FAILURES:
         return Tally(_exposure(outcome, unit) or 0, 1, 1)
-    if outcome.status is Status.PASSED and not attempt.short and (exposure := _exposure(outcome, unit)):
+    if outcome.status is Status.PASSED and (exposure := _exposure(outcome, unit)):
         return Tally(exposure, 0, 1)
     # A built-in checks its output as it goes, so the work of one that was stopped at a piece is good.
     was_stopped = outcome.status is Status.INTERRUPTED and not (outcome.needs_reset or attempt.provisional)
-    is_whole = entry.peers is None and (attempt.after_reset or not entry.recipe.needs_reset)
     if (
         was_stopped
         and is_whole
@@ -119,4 +118,6 @@ def samples(history: History) -> Iterator[Samples]:
 def _share(entries: list[CellHistory], tallies: Tallies) -> Share:
     tally, members = total(map(tallies.of, entries)), tuple(device.id for device in entries[0].cell.members)
     counts_nothing = not tally.exposure and any(entry.own_status is Status.PASSED for entry in entries)
-    return Share(members, tuple(entry.cell.id for entry in entries), tally, counts_nothing)
+    attempts = (each for entry in entries for each in entry.attempts if entry.counts(each))
+    errors = sum(bool(each.outcome and each.outcome.status in (Status.ERROR, Status.TIMED_OUT)) for each in attempts)
+    return Share(members, tuple(entry.cell.id for entry in entries), tally, counts_nothing, errors)

@@ -177,6 +177,9 @@ class _OwnColumns:
     def other_conditions(self, attempt: Attempt) -> str | None:
         return self._history.cells[attempt.cell.id].other_conditions(attempt)
 
+    def is_sample(self, attempt: Attempt) -> bool:
+        return self._history.cells[attempt.cell.id].is_sample(attempt)
+
     def shares_its_link(self, attempt: Attempt) -> bool:
         """Devices may do so by design, so a link's rating holds only where the others rest."""
         return (
@@ -245,6 +248,7 @@ def _attempt_row(own: _OwnColumns, attempt: Attempt, outcome: Outcome) -> Values
         outcome.worked_s,
         outcome.signs_of_life or None,
         attempt.after_reset,
+        own.is_sample(attempt),
     )
 
 

@@ -27,6 +27,7 @@ from orchestrator.strategy.batched import Batched
 BUILD_COST, FLASH_COST = 2.0, 10.0
 FREE_FLASHES, FLASH_WEAR = 5, 1.5  # each further one is this much dearer again, so that no card is flashed to and fro
 LEAST_GAIN = 0.02  # of what another device could learn. One that can't get the builds in question is no help
+NO_GAIN = 1e-6  # what is still in doubt lies among builds that nobody can run
 MAX_ATTEMPTS = 3000  # on one line, in one driver
 
 
@@ -76,13 +77,16 @@ class Lines:
         known = np.union1d(places, np.flatnonzero(is_tried))
         is_open = (places > answer.last_good) & (places < answer.first_bad)
         speaks_for_all = known[0] in answer.builds and known[-1] in answer.builds
-        if len(known) > 1 and (group.doubted or not answer.is_sure or not speaks_for_all):
+        if answer.is_sure and not speaks_for_all:
+            ends = {known[0], known[-1]}
+            return {entry: 1.0 for entry in entries if self.place(entry) in ends and not is_tried[self.place(entry)]}
+        if len(known) > 1 and (group.doubted or not answer.is_sure):
             gains = self._gains(group, answer, entries)
-            least = LEAST_GAIN * gains[places].max()
+            least = max(LEAST_GAIN * gains[places].max(), NO_GAIN)
             return {entry: gain for entry in entries if (gain := gains[self.place(entry)]) >= least}
         if answer.first_bad != NO_CHANGE and len(known) > 1:
-            ends = (places == answer.last_good) | (places == answer.first_bad)
-            gains, wanted = group.belief.gains(), set(places[is_open | (ends & ~is_tried[places])].tolist())
+            is_end = (places == answer.last_good) | (places == answer.first_bad)
+            gains, wanted = group.belief.gains(), set(places[is_open | (is_end & ~is_tried[places])].tolist())
             return {entry: gains[place] + 1e-9 for entry in entries if (place := self.place(entry)) in wanted}
         # No device passes by the others' attempts alone.
         newest = (entry for entry in entries if self.place(entry) == known[-1])

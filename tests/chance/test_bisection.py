@@ -87,3 +87,8 @@ def test_loads_of_several_devices(keys):
 def test_any_ordered_axis_of_words():
     frozen = experiment([1], {"commit": COMMITS[:9]}, fails_when={"commit": "low"}, search="true")
     assert first_bad(Played(frozen, regression(4, 0.6, 0, 2))) == ["c3"]
+
+
+@pytest.mark.parametrize("broken", ["c0", "c63"])
+def test_it_ends_soon_where_an_end_does_not_build_and_all_else_fails(broken):
+    assert len(Played(bisecting(), regression(0, 0, 1, 0), broken={broken}).of(Launch)) < 40

@@ -12,6 +12,7 @@ from orchestrator.model.errors import InputError
 from orchestrator.model.finding import Kind
 from orchestrator.model.orders import Launch, Reset
 from orchestrator.model.proof import Tally, Target
+from orchestrator.model.records import RunExtended
 from orchestrator.report import render
 from orchestrator.report.comparison import comparison_json
 from tests.chance.labs import Played, experiment, steady
@@ -192,3 +193,17 @@ def test_time_counts_without_the_start_up_and_the_stall(lab):
     assert list(attempts.status[:2]) == ["passed", "hung"] and attempts.worked_s.min() > 0.1
     assert idle_s[0] > 0.3 and idle_s[1] > 1.3
     assert (attempts.ended_at - attempts.last_progress_at).dt.total_seconds()[1] >= 1
+
+
+def test_beside_one_bad_device_a_single_sound_one_gets_its_verdict():
+    found = report(Played(experiment([2], prove="1 in 2M"), steady(0, 0, h0d1=30 * RATE)))
+    assert [each["verdict"] for each in found["device_verdicts"]] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("keys", [{"prove": "1 in 10 resets"}, {"iterations": "2000"}])
+def test_where_earlier_passes_count_no_more_neither_do_the_failures_among_them(keys):
+    played = Played(experiment(prove="1 in 10 attempts"), lambda order: 500 if order.attempt in (20, 40) else math.inf)
+    played.history.apply(RunExtended(experiment(**{"prove": "1 in 10 attempts"} | keys), (), {}), 0)
+    assert played.proof == ("undecided", 0)
+    played.drive()
+    assert played.findings.exit_code == 0

@@ -23,15 +23,19 @@ def worded_proofs(findings: Findings) -> list[Proof]:
 
 def proof_sentence(proof: Proof) -> str:
     tally, target, bad = proof.tally, proof.target, proof.decision.bad
+    devices = sum(len(share.devices) for share in proof.samples.shares.values())
     failures = count(tally.failures, "failure") if tally.failures else "no failure"
-    seen = f"{failures} in {target.amount(tally.exposure)} on {count(len(proof.samples.shares), 'device')}"
+    seen = f"{failures} in {target.amount(tally.exposure)} on {count(devices, 'device')}"
+    if errors := sum(share.errors for share in proof.samples.shares.values()):
+        seen += f", beside {count(errors, 'attempt')} that gave no verdict"
     if proof.verdict is Verdict.SHOWN:
         return f"Shown at 95%: {proof.name} fails less often than {target}. There {_were(tally.failures)} {seen}."
     if proof.verdict is Verdict.UNDECIDED:
-        bound = f" That shows only {proof.bound}." if proof.bound else ""
+        is_short = proof.bound and (proof.crowds or proof.bound.length < target.length)
+        bound = f" That shows only {proof.bound}." if is_short else ""
         return f"Undecided: {target} is neither shown nor refuted for {proof.name}, after {seen}.{bound}"
     text = f"Refuted at 95%: {proof.name} fails more often than {target}"
-    if not bad or len(proof.samples.shares) == 1:
+    if len(bad) in (0, len(proof.samples.shares)):
         return f"{text}. There {_were(tally.failures)} {seen}."
     own = sum(proof.samples.shares[name].tally.failures for name in bad)
     rest = "It is shown for the other devices." if proof.decision.cleared else "It is not shown for the others."

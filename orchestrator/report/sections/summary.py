@@ -257,7 +257,7 @@ def leading_sections(findings: Findings) -> list[Section]:
                 if each.kind is Kind.REPLACED or "cordon" in each.figures
             ],
         ),
-        Section("Passed over", list(map(sentence, findings.of(Kind.PASSED_OVER)))),
+        Section("Builds", list(map(sentence, findings.of(Kind.PASSED_OVER, Kind.BUILDS_KEPT)))),
         Section("Set aside", list(map(sentence, findings.of(Kind.VOID, Kind.SUPERSEDED)))),
         Section("After the attempts", list(map(sentence, findings.of(Kind.AFTER_FAILED)))),
     ]
