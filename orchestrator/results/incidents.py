@@ -100,7 +100,7 @@ def _unbuilt(history: History) -> Iterator[Finding]:
         yield _about_cells(Kind.NOT_BUILT, why, cells)
     for host, builds in Counter(host for host, _ in ([] if history.driving else history.prepared.built)).items():
         folder = f"gridsoak-UID/prepared/{history.created.run_id}-{file_name(host)}"
-        text = f"{host} keeps {count(builds, 'build')} for `resume`. If you do not go on, remove {folder} from its /var/tmp"
+        text = f"{host} keeps {count(builds, 'build')} for `resume`, in {folder} under /var/tmp"
         yield Finding(Kind.BUILDS_KEPT, text)
 
 

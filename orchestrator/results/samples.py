@@ -24,12 +24,7 @@ def sample(experiment: Experiment, entry: CellHistory, attempt: Attempt, unit: U
         return Tally(exposure, 0, 1)
     # A built-in checks its output as it goes, so the work of one that was stopped at a piece is good.
     was_stopped = outcome.status is Status.INTERRUPTED and not (outcome.needs_reset or attempt.provisional)
-    if (
-        was_stopped
-        and is_whole
-        and experiment.workloads[entry.cell.workload].builtin
-        and unit in ("iterations", "seconds")
-    ):
+    if was_stopped and experiment.workloads[entry.cell.workload].builtin and unit in ("iterations", "seconds"):
         return Tally(_exposure(outcome, unit) or 0)
     return Tally()
 

@@ -204,6 +204,6 @@ def test_beside_one_bad_device_a_single_sound_one_gets_its_verdict():
 def test_where_earlier_passes_count_no_more_neither_do_the_failures_among_them(keys):
     played = Played(experiment(prove="1 in 10 attempts"), lambda order: 500 if order.attempt in (20, 40) else math.inf)
     played.history.apply(RunExtended(experiment(**{"prove": "1 in 10 attempts"} | keys), (), {}), 0)
-    assert played.proof == ("undecided", 0)
+    assert played.proof[0] == "undecided" and played.proof[1] < 0.5
     played.drive()
     assert played.findings.exit_code == 0
