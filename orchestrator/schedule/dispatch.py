@@ -140,6 +140,9 @@ class Dispatcher:
             core.take_out(slot, f"each attempt is to follow a reset, and {slot.device.id} could not be given one")
             core.let_go(slot)
             return
+        if is_asked_for and slot.state.unchecked:  # the reset would hide what its last attempt has done to it
+            core.check(slot)
+            return
         recovery.was_reset_first, recovery.precaution = True, self._life.reset_takes_host(slot) and not is_asked_for
         self._life.reset(slot, can_wait=is_asked_for)
 

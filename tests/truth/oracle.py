@@ -202,6 +202,7 @@ def _verdicts_are_true(story, run, report):
     faulty = {
         fault.device for fault in story.lab.faults if fault.kind not in ("bad_flash", "stops_short", "skip", "xfail")
     }
+    faulty |= {story.lab.fails_once} if run.closed else set()  # no proof speaks for a cell that is closed
     faulty |= {*story.lab.replaced, *story.lab.hang_together, *_loaders_of_a_fault(story)}
     assert {device for device, verdict in verdicts.items() if verdict == "fail"} <= faulty, "a sound device fails"
     assert not any(hosts[host] == "pass" for host in story.lab.blocked), "a blocked host passes"
