@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gridsoak import analysis
+    from orchestrator.api.catalogue import runs
     from orchestrator.api.drive import extend, rerun, resume, run
     from orchestrator.api.result import Result, load
     from orchestrator.backends.base import Backend, BackendError, Phrases, Pin, SetupFault, within
@@ -43,6 +44,7 @@ __all__ = [
     "rerun",
     "resume",
     "run",
+    "runs",
     "within",
 ]
 
@@ -52,6 +54,7 @@ _HOMES = {
     **dict.fromkeys(("load", "Result"), "api.result"),
     **dict.fromkeys(("GridsoakError", "InputError", "ResultsError", "ClusterError"), "model.errors"),
     **dict.fromkeys(("Backend", "BackendError", "Phrases", "Pin", "SetupFault", "within"), "backends.base"),
+    "runs": "api.catalogue",
     "Rating": "model.cell",
     **dict.fromkeys(("Device", "Sample"), "model.device"),
     **dict.fromkeys(("Job", "SetupError"), "workloads.job"),

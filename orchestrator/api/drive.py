@@ -25,6 +25,7 @@ from orchestrator.model.experiment import Experiment
 from orchestrator.model.release import FORMAT, VERSION
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 from orchestrator.planning.plan import Planner
+from orchestrator.results.catalogue import named_run
 from orchestrator.results.cells import CellHistory
 from orchestrator.results.folder import JOURNAL, TYPED_EXPERIMENT, mode_for, names_in_the_way, replace_in
 from orchestrator.results.hashes import file_hashes, find_programs
@@ -142,7 +143,7 @@ def resume(
 ) -> "Result":
     """Run the cells that have no verdict."""
     options = DriverOptions(**arguments)
-    return _go_on("resume", Path(run), partial(_owed, options.select), options, observer)
+    return _go_on("resume", named_run(run), partial(_owed, options.select), options, observer)
 
 
 def extend(
@@ -179,7 +180,7 @@ def extend(
             extension.planner.check_flashes(plan, options.assume_firmware, extension.document)
         return extension.record
 
-    return _go_on("extend", Path(run), partial(_owed, options.select), options, observer, grow)
+    return _go_on("extend", named_run(run), partial(_owed, options.select), options, observer, grow)
 
 
 def _owed(select: str | None, history: History) -> Agenda:
@@ -199,7 +200,7 @@ def rerun(
 ) -> "Result":
     """Give cells `times` more attempts: by default the failed, flaky, `error` and `timed_out` ones."""
     words, options = _status_words(status), DriverOptions(**arguments)
-    select = options.select
+    select, folder = options.select, named_run(run)
     if times < 1:
         raise InputError(f"--times {times}: give 1 or more.")
 
@@ -210,7 +211,7 @@ def rerun(
             from orchestrator.judge.assess import assess
             from orchestrator.results.run import open_run
 
-            findings = assess(open_run(Path(run), history))
+            findings = assess(open_run(folder, history))
             flagged = flagged.union(*map(findings.flagged_cells, verdicts))
 
         def wanted(entry: CellHistory) -> bool:
@@ -231,7 +232,7 @@ def rerun(
         searched = {track for track in tracks if not any(e.status in NO_VERDICT for e in track.cells)}
         return Agenda(history, lambda entry: entry.track in searched, {entry.cell.key for entry in chosen}, times)
 
-    return _go_on("rerun", Path(run), choose, options, observer)
+    return _go_on("rerun", folder, choose, options, observer)
 
 
 def selected_cells(history: History, select: str | None) -> set[str]:

@@ -27,7 +27,8 @@ def copy(name: str, destination: Path) -> list[Path]:
     if (destination / main.name).exists():
         raise InputError(f"{destination / main.name} is there already. Move it aside, or use another folder.")
     words = set(re.findall(r"[\w.-]+", re.sub(r"#.*", "", main.read_text("utf-8"))))
-    named = [path for path in sorted(FOLDER.iterdir()) if (path.name in words or path.stem == stem) and path != main]
+    others = (path for path in sorted(FOLDER.iterdir()) if path != main)
+    named = [path for path in others if path.name in words or path.name.startswith(f"{stem}.")]
     try:
         return [
             Path(shutil.copyfile(p, destination / p.name))

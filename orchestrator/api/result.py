@@ -11,12 +11,15 @@ from pathlib import Path
 import pandas as pd
 
 from orchestrator.analysis.axes import by_member, records, without_trials
+from orchestrator.api.catalogue import listed
+from orchestrator.api.standing import standing_of
 from orchestrator.judge.assess import assess
 from orchestrator.judge.findings import Findings
 from orchestrator.model.cell import Cell
 from orchestrator.model.device import Device
 from orchestrator.model.errors import ExitCode, InputError
 from orchestrator.report import render
+from orchestrator.results.catalogue import journal_stamp, keep_standing, named_run
 from orchestrator.results.folder import replace_in
 from orchestrator.results.history import History
 from orchestrator.results.journal import writing
@@ -77,6 +80,8 @@ def publish(folder: Path, history: History, *, interrupted: bool = False) -> Res
         result = _with_small_telemetry(Result(**vars(run), interrupted=interrupted))
         write_table(result.findings.table(), folder, FINDINGS)
         replace_in(folder, PAGE, render(result, result.findings, "html").encode())
+        standing = listed(standing_of(history, result.findings, running=False))
+        keep_standing(folder, standing, journal_stamp(folder), run.experiment.outliers.baseline)
     return result
 
 
@@ -86,8 +91,8 @@ def load(run: PathLike | Iterable[PathLike]) -> Result:
     It reads the journal's latest, so it works during a run and after a crash. Of several runs, it stacks the tables.
     """
     if isinstance(run, str | os.PathLike):
-        return _with_small_telemetry(Result(**vars(open_run(Path(run)))))
-    results = Results(**vars(open_runs(list(map(Path, run)))))
+        return _with_small_telemetry(Result(**vars(open_run(named_run(run)))))
+    results = Results(**vars(open_runs(list(map(named_run, run)))))
     for note in results.notes:
         warnings.warn(note, stacklevel=2)
     return results

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from orchestrator.analysis.axes import Row
 from orchestrator.judge.assess import assess
+from orchestrator.judge.findings import Findings
 from orchestrator.model.errors import ExitCode
 from orchestrator.report.sections import summary
-from orchestrator.results.history import read_history
+from orchestrator.results.history import History, read_history
 from orchestrator.results.journal import require_run, writer_of
 from orchestrator.results.live import read_snapshot
 from orchestrator.results.run import open_run
@@ -23,11 +24,23 @@ def wait_for_end(folder: Path) -> None:
 
 
 def standing(folder: Path) -> Row:
+    return read_standing(folder)[0]
+
+
+def read_standing(folder: Path) -> tuple[Row, str | None]:
+    """With the baseline by which it was judged, if it has one."""
     running = bool(writer_of(folder))  # asked first, so that a run that has ended is read whole
     history = read_history(folder)
     running = running or history.driving
     run = open_run(folder, history)
-    findings, snapshot = assess(replace(run, max_new_parts=0)), read_snapshot(folder) if running else None
+    # Telemetry can make a suspect device slow, so the answer of a run that has ended takes all of it.
+    findings = assess(replace(run, max_new_parts=0) if running else run)
+    return standing_of(history, findings, running=running), run.experiment.outliers.baseline
+
+
+def standing_of(history: History, findings: Findings, *, running: bool) -> Row:
+    run = findings.run
+    snapshot = read_snapshot(run.path) if running else None
     code, headline, state = findings.exit_code, summary.headline(findings), "finished"
     if running:
         state = "running"

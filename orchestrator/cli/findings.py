@@ -86,21 +86,30 @@ def table(
     select: o.Select = None,
     value: Annotated[str | None, typer.Option(metavar="METRIC", help="Show this in place of the status.")] = None,
     format: Annotated[TableFormat, typer.Option(case_sensitive=False)] = TableFormat.TEXT,
+    limit: Annotated[str | None, typer.Option(metavar="AXIS", help="Show each device's own limit along this.")] = None,
 ) -> None:
     """Print a run's cells by any axes, with each failure's iteration.
 
     Example: gridsoak table runs/shmoo --rows mv --cols mhz -k n300-07 --format md
     """
     from orchestrator.api.result import chosen_cells
-    from orchestrator.report.table import render_table
-    from orchestrator.results.many import open_runs
+    from orchestrator.judge.assess import assess
+    from orchestrator.report.table import render_limits, render_table
+    from orchestrator.results.many import Runs, open_runs
     from orchestrator.results.run import open_run
 
+    if limit and value:
+        raise InputError("--limit and --value each say what an entry shows. Give one of them.")
     opened = open_runs(runs) if runs[1:] else open_run(runs[0])
     cells = chosen_cells(opened, select)
     for note in opened.notes if format is TableFormat.CSV else ():
         print(f"warning: {note}", file=sys.stderr)
-    sys.stdout.buffer.write(render_table(opened, cells, _names(rows), _names(cols), value, format).encode())
+    if limit:
+        findings = assess(opened.as_one() if isinstance(opened, Runs) else opened)
+        text = render_limits(findings, cells if select else None, _names(rows), _names(cols), limit, format)
+    else:
+        text = render_table(opened, cells, _names(rows), _names(cols), value, format)
+    sys.stdout.buffer.write(text.encode())
 
 
 def _names(given: list[str] | None) -> list[str]:
@@ -140,7 +149,7 @@ def outliers(
 
     Example: gridsoak outliers gpu-burn.csv --baseline last-month.csv
     """
-    given = {"baseline": baseline, "rule": rule and rule.value}
+    given = {"baseline": baseline and str(o.a_run(Path(baseline))), "rule": rule and rule.value}
     shares = {name: _share(name, text) for name, text in (("slow", slow), ("suspect", suspect)) if text}
     overrides = {name: each for name, each in given.items() if each is not None} | shares
     floors = dict(map(_floor, floor or []))
@@ -156,7 +165,7 @@ def outliers(
 
     layout = Layout(device, board, tuple(value or ()), wide)
     marks, fail_on_suspect = _MARKS.get(decimal), fail_on is o.Level.SUSPECT
-    found = assess_outliers(source, overrides, floors, lower or [], axis or [], marks, layout, fail_on_suspect)
+    found = assess_outliers(o.a_run(source), overrides, floors, lower or [], axis or [], marks, layout, fail_on_suspect)
     for note in filter(None, [simulated_notice(found.run) if found.run else "", *found.notes]):
         print_paragraph(Console(stderr=as_json), note, "yellow")
     if as_json:
@@ -187,8 +196,8 @@ def compare(
     from orchestrator.report.comparison import comparison_json, print_comparison
     from orchestrator.results.run import open_run
 
-    ignored = _names(ignore)
-    comparison = compare_runs(open_run(run_a), open_run(run_b), ignored, fail_on_slow=fail_on is FailOnChange.SLOW)
+    ignored, (before, after) = _names(ignore), map(open_run, o.some_runs([run_a, run_b]))
+    comparison = compare_runs(before, after, ignored, fail_on_slow=fail_on is FailOnChange.SLOW)
     if as_json:
         sys.stdout.write(comparison_json(comparison))
     else:
@@ -224,7 +233,7 @@ def trend(
     from orchestrator.report.trend import TrendReport, print_trends, trends_html
 
     format = TrendFormat.JSON if as_json else format
-    layout = Layout(device, board, tuple(value or ()), wide, dated=True)
+    sources, layout = o.some_runs(sources), Layout(device, board, tuple(value or ()), wide, dated=True)
     found = TrendReport(**vars(assess_trends(read_past(sources, axis or [], _MARKS.get(decimal), layout), lower or [])))
     for note in found.notes:
         print_paragraph(Console(stderr=format is not TrendFormat.TEXT), note, "yellow")

@@ -20,6 +20,7 @@ def init(example: Annotated[str, typer.Argument(help="A ready experiment, or 'li
     Example: gridsoak init simulated-lab
     """
     from orchestrator.api import examples
+    from orchestrator.model.words import listing
 
     if example == "list":
         print(*(f"{name:28} {summary}" for name, summary in examples.summaries().items()), sep="\n")
@@ -28,7 +29,7 @@ def init(example: Annotated[str, typer.Argument(help="A ready experiment, or 'li
     job = next((path for path in written if path.suffix == ".sbatch"), None)
     verb = "devices --lab" if "\nhosts:" in written[0].read_text("utf-8") else "plan"
     step = f"sbatch {job}" if job else f"gridsoak {verb} {shlex.quote(str(written[0]))}"
-    print(f"Wrote {' and '.join(map(str, written))}. Next: {step}")
+    print(f"Wrote {listing(written, len(written))}. Next: {step}")
 
 
 def devices(

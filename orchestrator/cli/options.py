@@ -1,5 +1,6 @@
 """Arguments and flags that several verbs share."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,9 +13,24 @@ class Level(StrEnum):
     SUSPECT = "suspect"
 
 
+def a_run(given: Path) -> Path:
+    """Says which run `latest` stands for, since a verb may go on to change it."""
+    from orchestrator.results.catalogue import named_run
+
+    if (folder := named_run(given)) != given:
+        print(f"{given} is {folder}.", file=sys.stderr)
+    return folder
+
+
+def some_runs(given: list[Path]) -> list[Path]:
+    return list(map(a_run, given))
+
+
 FailOn = Annotated[Level, typer.Option(case_sensitive=False, help="The mildest outlier that makes the exit code 1.")]
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
-RunFolders = Annotated[list[Path], typer.Argument(metavar="RUN...", help="A run's folder, or several.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", callback=a_run, help="A run's folder, or `latest`.")]
+RunFolders = Annotated[
+    list[Path], typer.Argument(metavar="RUN...", callback=some_runs, help="A run's folder, `latest`, or several.")
+]
 ExperimentFile = Annotated[
     Path | None, typer.Argument(metavar="EXPERIMENT | -- COMMAND...", help="An experiment file, or a command after --.")
 ]

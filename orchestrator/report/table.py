@@ -5,6 +5,9 @@ from dataclasses import replace
 
 import pandas as pd
 
+from orchestrator.analysis.axes import values_of
+from orchestrator.judge.findings import Findings
+from orchestrator.judge.safe.devices import device_limits
 from orchestrator.model import columns as known
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.plural import count
@@ -12,6 +15,7 @@ from orchestrator.model.words import listing
 from orchestrator.report.formats.csv import to_csv
 from orchestrator.report.formats.markdown import section_to_markdown
 from orchestrator.report.formats.terminal import section_to_text
+from orchestrator.report.sections.device_limits import limit_section, limit_table, plain
 from orchestrator.report.sections.pivot import Entry, pivot
 from orchestrator.report.sections.shmoo import shmoo_axes
 from orchestrator.report.sections.summary import simulated_notice
@@ -35,14 +39,10 @@ def render_table(
             ["host", "device", "board", "firmware", "workload", "grid", *experiment.axes, "cores", "repeat", *of_runs]
         )
     )
-    rows, columns = (
-        [_one_of(flag, name, keys) for name in names] for flag, names in (("--rows", rows), ("--cols", columns))
-    )
+    rows, columns = _placed(rows, columns, keys)
     usual = [*(shmoo_axes(experiment) or ()), "device", "grid" if cells["grid"].notna().any() else "workload", "board"]
     rows = rows or [next(key for key in usual if key not in columns)]
     columns = columns or [next((key for key in usual if key not in rows), "repeat")]
-    if twice := [key for key in keys if [*rows, *columns].count(key) > 1]:
-        raise InputError(f"{twice[0]} is named twice in --rows and --cols. Give it once.")
     if value is not None:
         metrics = list(cells.columns[cells.columns.get_loc("log") + 1 :])  # type: ignore[operator]
         value = _one_of("--value", value, [*metrics, *(name for name, kind in known.CELLS.items() if kind == "int")])
@@ -69,6 +69,42 @@ def render_table(
         notes.append(f"An entry takes {together} together{', as a median' if value else ''}. -k chooses among them.")
     section = section.with_points(list(filter(None, notes)))
     return section_to_markdown(section) if format == "md" else section_to_text(section)
+
+
+def render_limits(
+    findings: Findings, cells: pd.DataFrame | None, rows: Sequence[str], columns: Sequence[str], axis: str, format: str
+) -> str:
+    """`cells` choose the entries. Each limit still rests on all its cells, so none passes over a failure."""
+    run, along = findings.run, {each[0].label_key: each for each in findings.frontiers}
+    name = next((name for name in along if axis.casefold() in (name.casefold(), along[name][0].axis)), None)
+    if name is None:
+        others = f"It has limits along {listing(along, 8)}. " if along else ""
+        raise InputError(f"--limit {axis}: the run has no limit along that. {others}`fails_when` gives an axis one.")
+    limits, keys = list(device_limits(along[name])), ["host", "device", *along[name][0].group]
+    if cells is not None:
+        chosen = set(zip(*(values_of(cells[key]) for key in keys[1:]), strict=True))
+        limits = [each for each in limits if tuple(each.place[key] for key in keys[1:]) in chosen]
+    if not limits:
+        raise InputError(f"--limit {axis}: none of these cells has a value of it. Choose others with -k.")
+    if name.casefold() in map(str.casefold, (*rows, *columns)):
+        raise InputError(f"--limit {axis}: the entries are its values. Take it out of --rows and --cols.")
+    rows, columns = _placed(rows, columns, keys)
+    if format == "csv":
+        table = limit_table(limits, run.experiment, rows, columns, plain)
+        return to_csv([table.header, *table.rows])
+    section = limit_section(limits, run.experiment, rows, columns)
+    section = section.with_points(list(filter(None, [simulated_notice(run), *run.notes])))
+    return section_to_markdown(section) if format == "md" else section_to_text(section)
+
+
+def _placed(rows: Sequence[str], columns: Sequence[str], keys: Sequence[str]) -> tuple[list[str], list[str]]:
+    """As the run spells them."""
+    rows, columns = (
+        [_one_of(flag, name, keys) for name in names] for flag, names in (("--rows", rows), ("--cols", columns))
+    )
+    if twice := [key for key in keys if [*rows, *columns].count(key) > 1]:
+        raise InputError(f"{twice[0]} is named twice in --rows and --cols. Give it once.")
+    return rows, columns
 
 
 def _value(entry: Entry) -> str:

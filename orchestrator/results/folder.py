@@ -17,6 +17,7 @@ from orchestrator.model.secrecy import secrets_among
 JOURNAL = "journal.jsonl"
 WRITER = "writer.lock"
 DRIVER_LOG = "driver.log"  # it is only ever added to, so a user may send the driver's output there
+STANDING = "standing.json"
 TYPED_EXPERIMENT = "experiment.yaml"  # of a run that was begun with no file
 # All else that gridsoak writes there.
 OWN_NAMES = (
@@ -24,6 +25,7 @@ OWN_NAMES = (
     *(
         "results.parquet",
         "run.json",
+        STANDING,
         "report.html",
         "live.json",
         DRIVER_LOG,
@@ -44,17 +46,28 @@ def mode_for(record: RunCreated | RunExtended, folder: Path) -> int:
     mode, group = 0o666, _group_of_new_files(folder)
     for source in filter(None, (record.experiment.source, record.experiment.lab.source)):
         with contextlib.suppress(OSError):
-            found = os.stat(source)
-            if not found.st_mode & 0o004:
-                mode &= ~_OTHERS
-            if not found.st_mode & (0o040 if found.st_gid == group else 0o004):
-                mode &= ~_GROUP
+            mode &= _OWNER | _open_to(os.stat(source), group, 0o004)
     return mode
 
 
 def _group_of_new_files(folder: Path) -> int:
     nearest = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.exists(each)).stat()
     return nearest.st_gid if nearest.st_mode & 0o2000 else os.getegid()
+
+
+def mode_for_copy(file: Path, folder: Path, destination: Path) -> int:
+    """The most that a file in `destination` may allow, if it holds what `file` does, which lies in a run's `folder`."""
+    mode, group = 0o666, _group_of_new_files(destination)
+    above = (each for each in file.parents if each.is_relative_to(folder))
+    for found, needed in ((file.stat(), 0o004), *((each.stat(), 0o001) for each in above)):
+        mode &= _OWNER | _open_to(found, group, needed)
+    return mode
+
+
+def _open_to(found: os.stat_result, group: int, needed: int) -> int:
+    """The permissions of those who have the `needed` one there, as they go for a new file of this group."""
+    group_has_it = found.st_mode & (needed << 3 if found.st_gid == group else needed)
+    return (_OTHERS if found.st_mode & needed else 0) | (_GROUP if group_has_it else 0)
 
 
 def with_entry(mode: int) -> int:

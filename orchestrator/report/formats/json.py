@@ -9,6 +9,7 @@ import pydantic_core
 from orchestrator.analysis.axes import Row, records
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.safe.cost import Cost
+from orchestrator.judge.safe.devices import device_limits
 from orchestrator.judge.safe.frontier import Frontier, device_table, lab_limit
 from orchestrator.judge.speed_text import slow_hosts
 from orchestrator.judge.speeds import peer_axes
@@ -64,6 +65,7 @@ def to_json(run: Run, findings: Findings) -> str:
             "lab": {"cores": lab_limit(grids), "cores_excluding_lost": lab_limit(grids, excluding_lost=True)},
             "device_safe_grids": records(device_table(grids)),
             "frontiers": _frontiers(findings.axis_frontiers, findings.axis_costs),
+            "device_limits": [each.as_dict() for found in findings.frontiers for each in device_limits(found)],
             "first_bad_builds": list(map(asdict, findings.first_bad_builds)),
             "proofs": [each.as_dict() for each in findings.proofs],
             "hang_rates": records(findings.hang_rates),

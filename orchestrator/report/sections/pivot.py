@@ -84,11 +84,15 @@ def pivot(
             entry.failure = min((at, status), entry.failure or (at, status))
     row_values, column_values = ({each[side] for each in entries} for side in (0, 1))
     return Pivot(
-        rows, columns, _sorted(row_values, rows, experiment), _sorted(column_values, columns, experiment), dict(entries)
+        rows,
+        columns,
+        in_axis_order(row_values, rows, experiment),
+        in_axis_order(column_values, columns, experiment),
+        dict(entries),
     )
 
 
-def _sorted(found: set[Key], names: Sequence[str], experiment: Experiment) -> list[Key]:
+def in_axis_order(found: set[Key], names: Sequence[str], experiment: Experiment) -> list[Key]:
     places = [{value: place for place, value in enumerate(axis_order(experiment, name))} for name in names]
 
     def order(key: Key) -> list[object]:

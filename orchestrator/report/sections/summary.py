@@ -15,7 +15,7 @@ from orchestrator.model.plural import count
 from orchestrator.model.status import Status
 from orchestrator.model.suite import TEST
 from orchestrator.model.words import listing, natural, one_line, percent, point
-from orchestrator.report.sections import chance, claims, known, machines, safety_tables, slowness
+from orchestrator.report.sections import chance, claims, device_limits, known, machines, safety_tables, slowness
 from orchestrator.report.sections.rates import rate_section, speeds_section
 from orchestrator.report.sections.section import Section
 from orchestrator.report.untested import UntestedWords
@@ -273,5 +273,6 @@ def closing_sections(findings: Findings) -> list[Section]:
 def detail_sections(findings: Findings) -> list[Section]:
     return [
         safety_tables.device_section([] if findings.told.start else findings.grid_frontiers),
+        *device_limits.limit_sections(findings),
         safety_tables.hang_section(findings),
     ]
