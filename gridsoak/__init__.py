@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from gridsoak import analysis
     from orchestrator.api.catalogue import runs
     from orchestrator.api.drive import extend, rerun, resume, run
+    from orchestrator.api.export import export
     from orchestrator.api.result import Result, load
     from orchestrator.backends.base import Backend, BackendError, Phrases, Pin, SetupFault, within
     from orchestrator.model.cell import Rating
@@ -39,6 +40,7 @@ __all__ = [
     "SetupFault",
     "Shape",
     "analysis",
+    "export",
     "extend",
     "load",
     "rerun",
@@ -55,6 +57,7 @@ _HOMES = {
     **dict.fromkeys(("GridsoakError", "InputError", "ResultsError", "ClusterError"), "model.errors"),
     **dict.fromkeys(("Backend", "BackendError", "Phrases", "Pin", "SetupFault", "within"), "backends.base"),
     "runs": "api.catalogue",
+    "export": "api.export",
     "Rating": "model.cell",
     **dict.fromkeys(("Device", "Sample"), "model.device"),
     **dict.fromkeys(("Job", "SetupError"), "workloads.job"),

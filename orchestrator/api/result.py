@@ -10,13 +10,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from orchestrator.analysis.axes import by_member, records, without_trials
+from orchestrator.analysis.axes import by_member, without_trials
 from orchestrator.api.catalogue import listed
+from orchestrator.api.choice import as_cells
 from orchestrator.api.standing import standing_of
 from orchestrator.judge.assess import assess
 from orchestrator.judge.findings import Findings
-from orchestrator.model.cell import Cell
-from orchestrator.model.device import Device
 from orchestrator.model.errors import ExitCode, InputError
 from orchestrator.report import render
 from orchestrator.results.catalogue import journal_stamp, keep_standing, named_run
@@ -106,17 +105,7 @@ def chosen_cells(run: Run, select: str | None) -> pd.DataFrame:
         rows = rows.assign(status=assess(judged).marked(by_member(without_trials(judged.cells)))["status"])
     if select is None:
         return rows
-    axes = [axis for axis in dict.fromkeys([*run.experiment.axes, "grid"]) if axis != "board"]
-    cells = [
-        Cell(
-            row["cell_id"],
-            (Device(id=row["device"], host=row["host"], board=row["board"], backend=""),),
-            {axis: row[axis] for axis in axes if row[axis] is not None},
-            row["repeat"],
-        )
-        for row in records(rows[["cell_id", "host", "device", "board", "repeat", *axes]])
-    ]
-    selection = Selection.of(select, run.experiment)
+    selection, cells = Selection.of(select, run.experiment), as_cells(run, rows)
     if not any(chosen := list(map(selection.matches, cells))):
         raise selection.nothing_selected(cells)
     return rows[chosen]

@@ -159,6 +159,7 @@ class CudaBackend(Backend):
             "name": gpu.name,
             "bdf": gpu.bdf,
             "serial": gpu.serial,
+            "part_number": gpu.part_number,
             "capability": ".".join(map(str, gpu.capability)),
             "sms": gpu.sms,
             "memory_mib": gpu.memory_mib,

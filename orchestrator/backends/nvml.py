@@ -40,6 +40,7 @@ class Gpu:
     default_power_limit_w: int | None = None
     ecc_uncorrected: int | None = None  # since the driver was loaded
     slices: tuple[str, ...] = ()  # the UUIDs of its MIG instances, as far as this process may see them
+    part_number: str | None = None
 
 
 @dataclass(frozen=True)
@@ -162,6 +163,7 @@ def describe(handle: Any) -> Gpu:
         default_power_limit_w=default_mw // 1000 if default_mw else None,
         ecc_uncorrected=optional("GetTotalEccErrors", handle, *uncorrected),
         slices=_slices(handle) if mig and mig[0] else (),
+        part_number=optional("GetBoardPartNumber", handle),
     )
 
 

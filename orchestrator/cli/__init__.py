@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import catalogue, driving, findings, labs, watching
+from orchestrator.cli import catalogue, driving, export, findings, labs, watching
 from orchestrator.cli.streams import forgive_closed_streams
 from orchestrator.cli.typed import TakesACommand
 from orchestrator.model.errors import ExitCode, GridsoakError
@@ -23,6 +23,7 @@ for verb in (
     findings.compare,
     findings.trend,
     catalogue.runs,
+    export.export,
     labs.schema,
 ):
     app.command(cls=TakesACommand if verb in (driving.run, labs.plan) else None)(verb)

@@ -64,18 +64,25 @@ Wide = Annotated[bool, typer.Option("--wide", help="The table has a column for e
 def report(
     runs: o.RunFolders,
     format: Annotated[Format, typer.Option(case_sensitive=False, help="md is for an issue.")] = Format.TEXT,
+    select: o.Select = None,
 ) -> None:
     """Print a run's findings: safe grids, failures, slow devices and what is still unknown.
 
     Example: gridsoak report runs/sweep --format md
     """
+    from orchestrator.api.choice import choose
     from orchestrator.judge.assess import assess
+    from orchestrator.judge.excerpt import excerpt
     from orchestrator.report import render
     from orchestrator.results.many import open_runs
     from orchestrator.results.run import open_run
 
     opened = open_runs(runs).as_one() if runs[1:] else open_run(runs[0])
-    text = render(opened, assess(opened), format)
+    findings = assess(opened)
+    if select is not None:
+        findings = excerpt(findings, choose(opened, select))
+        opened = findings.run
+    text = render(opened, findings, format)
     sys.stdout.buffer.write(text.encode())  # UTF-8 in any locale: the page says that it is
 
 

@@ -71,6 +71,11 @@ def _conditions(run: Run) -> "pd.Series[str] | None":
     return _CONDITIONS_OF[run]
 
 
+def share_conditions(whole: Run, part: Run) -> None:
+    """A part of a run has the axes of speed that the whole has, though its own passes may all be alike."""
+    _CONDITIONS_OF[part] = _conditions(whole)
+
+
 def _find_conditions(run: Run) -> "pd.Series[str] | None":
     passes = standing(
         run.attempts[

@@ -82,6 +82,10 @@ class Secrets:
         self.learn(argv, {})
         return _hide(" ".join(argv), {*self._values, *secrets_among(argv)})
 
+    def hide_in_words(self, argv: Sequence[str]) -> list[str]:
+        """Likewise, for a file that has the command as a list."""
+        return [_hide(word, {*self._values, *secrets_among(argv)}) for word in argv]
+
     def hide_in_file(self, content: bytes) -> bytes:
         """Its length stays, so that a dump can still be read. A flag's value is only a guess, and is left."""
         for secret in map(os.fsencode, self._of_variables):

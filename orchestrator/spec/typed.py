@@ -32,8 +32,12 @@ def typed_document(argv: Sequence[str]) -> Document:
 
 def as_file(document: Document, lab: Path | None) -> bytes:
     """With all that `--set` has changed in it."""
+    return (_HEADING + as_yaml(document.tree | ({"lab": os.path.abspath(lab)} if lab else {}))).encode()
+
+
+def as_yaml(tree: dict[str, Any]) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.default_flow_style, yaml.width = None, 120
     yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(document.tree | ({"lab": os.path.abspath(lab)} if lab else {}), text)
-    return (_HEADING + text.getvalue()).encode()
+    yaml.dump(tree, text)
+    return text.getvalue()

@@ -20,7 +20,7 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _REFERENCE = re.compile(r"[@#](?=\w)|^#")
 
 
-def _text(text: str) -> str:
+def as_text(text: str) -> str:
     escaped = _MARKUP.sub(lambda match: "\\" + match[0], one_line(text)).translate(_ENTITIES)
     # No escape stops GitHub from notifying @name or linking #2. An invisible character does.
     return _REFERENCE.sub(lambda match: match[0] + "&#8203;", escaped)
@@ -31,13 +31,13 @@ def _row(entries: Iterable[str]) -> str:
 
 
 def _section(section: Section) -> list[str]:
-    blocks = [f"### {_text(section.title)}"]
+    blocks = [f"### {as_text(section.title)}"]
     if (table := section.table) and table.rows:
         rule = ("--:" if name in table.figures else "---" for name in table.header)
-        rows = (_row(map(_text, row)) for row in table.rows)
-        blocks.append("\n".join([_row(map(_text, table.header)), _row(rule), *rows]))
-    blocks.append(_text(section.footnote))
-    return [*blocks, "\n".join(f"- {_text(point)}" for point in section.points)]
+        rows = (_row(map(as_text, row)) for row in table.rows)
+        blocks.append("\n".join([_row(map(as_text, table.header)), _row(rule), *rows]))
+    blocks.append(as_text(section.footnote))
+    return [*blocks, "\n".join(f"- {as_text(point)}" for point in section.points)]
 
 
 def section_to_markdown(section: Section) -> str:
@@ -57,16 +57,20 @@ def _cell_tables(findings: Findings) -> list[Section]:
     return [*tables, *([overview(findings).cut(POINTS)] if missing else [])]
 
 
-def _commands(steps: Sequence[tuple[str, str]]) -> str:
-    body = printable("\n".join(f"{line}  # {purpose}" for line, purpose in steps))
+def as_code(lines: Iterable[str]) -> str:
+    body = printable("\n".join(lines))
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", body))])
-    return f"### Next\n\n{fence}sh\n{body}\n{fence}" if steps else ""
+    return f"{fence}sh\n{body}\n{fence}"
+
+
+def _commands(steps: Sequence[tuple[str, str]]) -> str:
+    return "### Next\n\n" + as_code(f"{line}  # {purpose}" for line, purpose in steps) if steps else ""
 
 
 def to_markdown(run: Run, findings: Findings) -> str:
     notice = summary.simulated_notice(run)
-    blocks = [f"## {_text(run.experiment.name)}: {_text(summary.headline(findings))}", notice and f"> {notice}"]
-    blocks += map(_text, (*summary.conclusions(findings), summary.tally(findings)))
+    blocks = [f"## {as_text(run.experiment.name)}: {as_text(summary.headline(findings))}", notice and f"> {notice}"]
+    blocks += map(as_text, (*summary.conclusions(findings), summary.tally(findings)))
     sections = [
         summary.failure_section(findings, POINTS),
         *summary.detail_sections(findings),

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from orchestrator.analysis.axes import Row, records, standing, with_owner
 from orchestrator.analysis.outliers import FLAGGED
+from orchestrator.judge.excerpt import Excerpt
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.safe.coverage import Coverage, coverage
 from orchestrator.judge.safe.frontier import Bound, Frontier, lab_limit
@@ -40,6 +41,7 @@ class Kind(StrEnum):
     RATE = "rate"
     NO_DIFFERENCE = "no_difference"
     POOLED = "pooled"
+    EXCERPT = "excerpt"
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ def conclusions(findings: Findings) -> list[Claim]:
         claims += [Claim(Kind.POOLED, text) for text in (pooled, *findings.run.notes[-MAX_NOTES:])]
     if text := slowness.speed_sentence(findings.outliers):
         claims.append(Claim(Kind.SPEED, text, sorted(set[str]().union(*map(findings.flagged_cells, FLAGGED)))))
+    if isinstance(findings, Excerpt):
+        claims.append(Claim(Kind.EXCERPT, "This is a part of the run. Its verdicts and peers are those of the whole."))
     if not findings.run.experiment.seeks_an_edge:
         claims.insert(0, Claim(Kind.VERDICT, machines.verdict_sentence(findings)))
     return claims
@@ -124,12 +128,12 @@ def _lab_claims(findings: Findings, frontiers: Sequence[Frontier]) -> list[Claim
     whole = not findings.of(finding.Kind.MISSING) and planned.nunique() == len(run.devices)
     whole = whole and not any(map(words.singles_out, findings.untested))
     # A slow card or a narrow link spoils no point of the matrix. A reader must not take "safe" for "sound".
-    failures = (each for each in findings if each.severity is finding.Severity.FAIL and not each.cell_ids)
+    failures = (each for each in findings if each.severity is finding.Severity.FAIL)
+    failures = (each for each in failures if each.kind is finding.Kind.SLOW or not each.cell_ids)
     faulty = listing(name for each in failures for name in each.devices or each.hosts)
     caveats = [*words.some(findings.untested), *([f"that is no pass for {faulty}"] if shown and faulty else [])]
-    return _claims(
-        frontiers, limit, safety.safe_sentence(frontiers, whole, shown, caveats), shown, findings.untested, None
-    )
+    text = safety.safe_sentence(frontiers, whole, shown, caveats, isinstance(findings, Excerpt))
+    return _claims(frontiers, limit, text, shown, findings.untested, None)
 
 
 def _shown(findings: Findings, frontiers: Sequence[Frontier], limit: float | None) -> Coverage | None:

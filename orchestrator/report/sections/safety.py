@@ -130,12 +130,18 @@ def group_sentence(frontier: Frontier, shown: Coverage | None, words: UntestedWo
 
 
 def safe_sentence(
-    frontiers: Sequence[Frontier], whole: bool, shown: Coverage | None = None, untested: Sequence[str] = ()
+    frontiers: Sequence[Frontier],
+    whole: bool,
+    shown: Coverage | None = None,
+    untested: Sequence[str] = (),
+    is_excerpt: bool = False,
 ) -> str:
     """The sentence to post. `whole` is false where some of the lab's devices were tried less than the others."""
     first = frontiers[0]
     strict, lenient = lab_limit(frontiers), lab_limit(frontiers, excluding_lost=True)
     lab = "the whole lab" if whole else "the tested part of the lab"
+    if is_excerpt:
+        lab = "this part of the lab" if whole else "what was tested of this part of the lab"
     clauses, advice = merged(frontiers, clause), []
     if strict is not None:
         text = f"{lab} is safe {limit_words(first, strict)}{_conditions(first, shown)}"

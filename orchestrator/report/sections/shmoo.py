@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from orchestrator.analysis.axes import group_numbers, records, with_families
+from orchestrator.judge.excerpt import Excerpt
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.safe.harder import RowLimits
 from orchestrator.judge.speeds import peer_axes
@@ -48,9 +49,10 @@ def planes(findings: Findings, *, each_device: bool = True) -> Iterator[Plane]:
         axis for axis in peer_axes(findings.run) if axis not in axes and (axis != "grid" or axis in experiment.axes)
     ]
     limits = RowLimits(cells, experiment, held, *axes)
+    has_limits = not isinstance(findings, Excerpt) or findings.has_all_cells  # or one might pass over a failure
 
     def plane(title: str, device: str | None, own: pd.DataFrame) -> Plane:
-        by_row: dict[Key, str] = {(row,): limit for row, limit in limits.of(own).items()}
+        by_row: dict[Key, str] = {(row,): limit for row, limit in limits.of(own).items() if has_limits}
         return Plane(title, device, own, pivot(own, experiment, axes[:1], axes[1:]), by_row)
 
     for _, group in cells.groupby(group_numbers(cells, held)):

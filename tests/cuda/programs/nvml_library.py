@@ -93,6 +93,7 @@ _READINGS = {
     "UUID": lambda card: card.uuid,
     "Name": lambda card: card.name,
     "Serial": lambda card: "1650000000001",
+    "BoardPartNumber": lambda card: "692-2G520-0200-000",
     "VbiosVersion": lambda card: card.vbios,
     "CudaComputeCapability": lambda card: card.capability,
     "NumGpuCores": lambda card: card.lanes,

@@ -1,0 +1,99 @@
+"""For each fault, the cells that show it. A finding on speed names none itself, so they are found by its figures."""
+
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from orchestrator.analysis.axes import Row, by_member, group_numbers, records
+from orchestrator.analysis.outliers import peer_keys
+from orchestrator.judge.checks.speeds import KINDS, of_row
+from orchestrator.judge.excerpt import Excerpt
+from orchestrator.judge.findings import Findings
+from orchestrator.model.finding import Finding, Kind, Severity
+from orchestrator.model.status import Status
+from orchestrator.model.words import point
+
+_OF_SPEED = (Kind.SLOW, Kind.SUSPECT)
+_REMARKS = (Kind.SUSPECT, Kind.SLOW_LINK, Kind.POWER_LIMIT, Kind.SENSOR_ALARM, Kind.BY_CHANCE)
+
+
+@dataclass(frozen=True)
+class Speed:
+    """One figure of a chosen device, beside those of its peers."""
+
+    device: str
+    where: str
+    metric: str
+    value: float | None
+    reference: float | None
+    reference_kind: str | None
+    ratio: float | None
+    verdict: str
+    peers: list[float]  # in order of size, which says nothing of whose each is
+
+
+@dataclass(frozen=True)
+class Fault:
+    finding: Finding
+    speeds: list[Speed]
+    cell_ids: list[str]
+
+
+def speeds(whole: Findings, part: Excerpt) -> dict[int, Speed]:
+    """By their rows in `outliers`."""
+    if part.outliers.empty:
+        return {}
+    keyed, keys = peer_keys(whole.outliers, whole.axes)
+    groups, values = group_numbers(keyed, [*keys, "chip"]), whole.outliers["value"].dropna()
+    of_group = dict(iter(values.groupby(groups)))
+    found = {}
+    for index, row in zip(part.outliers.index, records(part.outliers), strict=True):
+        peers = of_group.get(groups[index], values[:0]).drop(index, errors="ignore")
+        where = point(row, list(dict.fromkeys([*whole.axes, "chip"])))
+        figures = (row[name] for name in ("metric", "value", "reference", "reference_kind", "ratio", "verdict"))
+        found[index] = Speed(row["device"], where, *figures, sorted(peers))  # type: ignore[call-arg]
+    return found
+
+
+def faults(whole: Findings, part: Excerpt, measured: dict[int, Speed]) -> list[Fault]:
+    found = []
+    flagged = part.outliers[part.outliers["verdict"].isin(KINDS)]
+    rows = dict(zip(flagged.index, records(flagged), strict=True))
+    for each in part:
+        if not (
+            each.severity is Severity.FAIL or each.kind in _REMARKS or (each.known and each.kind is Kind.FAILED_CELL)
+        ):
+            continue
+        index = [at for at, row in rows.items() if each.kind in _OF_SPEED and _led_to(row, each, whole.axes)]
+        if "matrix" in each.figures:
+            cell_ids = [i for pair in each.figures["pairs"] for i in each.figures["matrix"].cell_ids[frozenset(pair)]]
+        elif index:
+            cell_ids = list(whole.basis.cells_measured(flagged.loc[index])["cell_id"])
+        else:
+            cell_ids = list(each.cell_ids) or _that_ran(part.run.cells, each)
+        shown = set(part.run.cells["cell_id"]) if "matrix" in each.figures or index else set(cell_ids)
+        found.append(Fault(each, [measured[at] for at in index], [i for i in cell_ids if i in shown]))
+    return found
+
+
+def _led_to(row: Row, finding: Finding, axes: list[str]) -> bool:
+    if finding.figures.get("whole_host"):
+        return (row["host"], row["metric"], KINDS[row["verdict"]]) == (
+            finding.hosts[0],
+            finding.figures["name"],
+            finding.kind,
+        )
+    return of_row(row, axes).text == finding.text
+
+
+def _that_ran(cells: pd.DataFrame, finding: Finding) -> list[str]:
+    """For a fault that any load may show, such as a narrow link."""
+    rows = by_member(cells[cells["status"] == Status.PASSED.value])
+    own = rows["device"].isin(finding.devices) if finding.devices else rows["host"].isin(finding.hosts)
+    return list(rows.loc[own, "cell_id"].unique())
+
+
+def with_measured_cells(part: Excerpt, found: list[Fault]) -> Excerpt:
+    """The page opens a drawer for each cell that a failure names, so a slow device gets its own."""
+    cell_ids = {id(each.finding): tuple(each.cell_ids) for each in found if each.finding.kind in _OF_SPEED}
+    return replace(part, all=[replace(each, cell_ids=cell_ids.get(id(each), each.cell_ids)) for each in part])
