@@ -67,12 +67,11 @@ def write_contents(stage: Path, history: History, run: Run, choice: Choice, with
     pq.write_table(part.table(), stage / FINDINGS)
 
     left_out = list(_left_out(copies, redaction, run))
-    tree = redaction.of(repeat.experiment_tree(run.experiment, narrow_run(run, choice).cells, redaction.secrets))
     texts = {
         PAGE: render(part.run, part, "html"),
         "report.json": render(part.run, part, "json"),
         "speeds.csv": _speeds_csv(redaction.of(list(speeds.values()))),
-        repeat.FILE: repeat.HEADING + as_yaml(tree),
+        **dict(_repeat_files(run, choice, redaction)),
         "README.md": readme(part, shown, faults, [*_ALWAYS, *left_out], redaction.shared),
     }
     for name, text in texts.items():
@@ -130,6 +129,15 @@ def _write_telemetry(run: Run, stage: Path, choice: Choice) -> None:
         for name, values in wanted.items():
             samples = samples.filter(pc.is_in(samples[name], pa.array(list(values), pa.string())))
         pq.write_table(samples, stage / telemetry.FOLDER / path.name)
+
+
+def _repeat_files(run: Run, choice: Choice, redaction: Redaction) -> Iterator[tuple[str, str]]:
+    """With several hosts in its lab, a file would take them all for the machine on which it is run."""
+    cells = run.cells[run.cells["cell_id"].isin(choice.cell_ids - redaction.shared)].drop_duplicates("workload")
+    for name, host in zip(cells["workload"], cells["host"], strict=True):
+        alone = repeat.of_one_workload(run.experiment, name, host)
+        tree = repeat.experiment_tree(alone, redaction.secrets, with_lab=len(choice.hosts) == 1)
+        yield repeat.file_of(redaction.of(name)), repeat.HEADING + as_yaml(redaction.of(tree))
 
 
 def _speeds_csv(speeds: Sequence[evidence.Speed]) -> str:

@@ -20,14 +20,14 @@ from orchestrator.report.sections.section import Section, TextTable
 from orchestrator.results.run import Run
 
 MAX_FAULTS, MAX_CELLS, MAX_PEERS = 200, 8, 24
-_CONTENTS = f"""### What is here
+_CONTENTS = """### What is here
 
 - [report.html](report.html) is the page, and [report.json](report.json) has the same for programs.
 - [speeds.csv](speeds.csv) has each speed beside those of its peers.
 - `logs/` has the whole logs, and `artifacts/` the files that attempts wrote.
 - The `.parquet` files are the tables and the sensors' readings. `pandas.read_parquet` opens them.
-- [{repeat.FILE}]({repeat.FILE}) has the workloads. The `gridsoak run` commands below use it on the machine itself, with
-  `--lab FILE` where its devices need a lab file. They flash nothing, so first bring the firmware to the version named.
+- `repeat/` has an experiment file for each workload. The `gridsoak run` commands below use them, on the machine itself.
+  They flash nothing, so first bring the firmware to the version that is named.
   The `gridsoak rerun` commands are for whoever has the whole run, in its folder.
 """
 

@@ -4,33 +4,74 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-import pandas as pd
-
 from orchestrator.analysis.axes import Row
-from orchestrator.model.experiment import Company, Experiment, ResultsRule, Workload
+from orchestrator.model.device import file_name
+from orchestrator.model.experiment import Company, Experiment, Flaws, Host, Lab, ListedDevice, ResultsRule, Workload
 from orchestrator.model.secrecy import MASK, Secrets, is_secret
+from orchestrator.spec.axes import names_read
 
-FILE = "repeat.yaml"
-HEADING = "# The workloads as they ran, with no lab. Put the programs that they name beside this file.\n"
+HEADING = "# One workload as it ran, for the machine itself. Put the programs that it names beside this file.\n"
 _PATTERNS = ("progress", "alive", "mismatch", "hung", "error", "success", "digest")
+_NAMING_OTHERS = ("link_hang_rate", "link_speed", "hangs_with")  # of a simulated device's flaws
 
 
-def experiment_tree(experiment: Experiment, cells: pd.DataFrame, secrets: Secrets) -> dict[str, Any]:
-    """Its matrix has the values of these cells. Firmware is no axis: it runs on whatever the devices have."""
-    axes = (axis for axis in experiment.matrix if axis not in ("firmware", "board"))
-    matrix = {axis: list(cells[axis].dropna().unique()) or list(experiment.axes[axis]) for axis in axes}
-    hooks = {name: getattr(experiment, name) for name in ("before", "after")}
+def file_of(workload: str) -> str:
+    """Each has its own, so that one can run without the programs of the others."""
+    return f"repeat/{file_name(workload)}.yaml"
+
+
+def of_one_workload(experiment: Experiment, name: str, host: str) -> Experiment:
+    """With only the axes that bear on it. Firmware is none: it runs on whatever the devices have."""
+    workload, lab = experiment.workloads[name], Lab({host: experiment.lab.hosts[host]})
+    alone = replace(experiment, workloads={name: workload}, lab=lab, firmware={})
+    kept = {
+        "workload",
+        "grid",
+        *names_read(alone),
+        *workload.aliases.values(),
+        *(alone.further_axes if workload.function else ()),
+    }
+    axes = {axis: values for axis, values in alone.axes.items() if axis in kept - {"firmware", "board"}}
+    return replace(alone, axes=axes | {"workload": (name,)})
+
+
+def experiment_tree(alone: Experiment, secrets: Secrets, *, with_lab: bool) -> dict[str, Any]:
+    (host,) = alone.lab.hosts.values()
     return _given(
-        name=experiment.name,
-        matrix=matrix,
-        env=_variables(experiment.env),
-        secrets=list(experiment.secrets),
-        **{name: command and secrets.hide_in_words(command.argv) for name, command in hooks.items()},
-        workloads={name: _workload(experiment.workloads[name], secrets) for name in matrix["workload"]},
+        name=alone.name,
+        matrix={axis: list(values) for axis, values in alone.matrix.items()},
+        env=_variables(alone.env),
+        secrets=list(alone.secrets_for(host.name)),
+        before=alone.before and secrets.hide_in_words(alone.before.argv),
+        after=alone.after and secrets.hide_in_words(alone.after.argv),
+        workloads={name: _workload(workload, secrets) for name, workload in alone.workloads.items()},
+        lab=with_lab and {"hosts": {host.name: _host(host, secrets)}},
     )
+
+
+def _host(host: Host, secrets: Secrets) -> dict[str, Any]:
+    """How work runs there. How the lab reaches, checks and resets it is the lab's own affair."""
+    stack = host.stack
+    return _given(
+        backend=host.backend,
+        options=_variables(host.options),
+        python=stack.python and stack.python.argv[0],
+        wrap=stack.wrap and secrets.hide_in_words(stack.wrap.argv),
+        env=_variables(stack.env),
+        devices=list(map(_device, host.devices)),
+    )
+
+
+def _device(device: ListedDevice) -> dict[str, Any]:
+    usual, grid = asdict(Flaws()), device.max_grid and str(device.max_grid)
+    flaws = {
+        key: each for key, each in asdict(device.flaws).items() if each != usual[key] and key not in _NAMING_OTHERS
+    }
+    own = {"id": device.id, "board": device.board, "chips": device.chips, "versions": device.versions}
+    return _given(**own, max_grid=grid, env=_variables(device.env), flaws=flaws)
 
 
 def _workload(workload: Workload, secrets: Secrets) -> dict[str, Any]:
@@ -42,7 +83,9 @@ def _workload(workload: Workload, secrets: Secrets) -> dict[str, Any]:
         if not (workload.results and name in workload.results.metrics and not rule.pattern)
     }
     params = _variables(workload.params)
-    duration = f"{workload.duration_s:f}s" if workload.duration_s else workload.builtin and params.pop("duration", None)
+    duration = (
+        _seconds(workload.duration_s) if workload.duration_s else workload.builtin and params.pop("duration", None)
+    )
     return _given(
         **_program(workload, secrets),
         **{name: getattr(workload, name) for name in _PATTERNS},
@@ -56,8 +99,13 @@ def _workload(workload: Workload, secrets: Secrets) -> dict[str, Any]:
         per=workload.per if workload.is_job else None,
         launch="first" if workload.launch_first else None,
         together=workload.together,
-        timeouts={name: f"{limit_s:f}".rstrip("0").rstrip(".") + "s" for name, limit_s in limits.items() if limit_s},
+        timeouts={name: _seconds(limit_s) for name, limit_s in limits.items() if limit_s},
     )
+
+
+def _seconds(duration_s: float) -> str:
+    """Exactly, where `format_duration` rounds."""
+    return f"{duration_s:f}".rstrip("0").rstrip(".") + "s"
 
 
 def _program(workload: Workload, secrets: Secrets) -> dict[str, Any]:
@@ -65,6 +113,8 @@ def _program(workload: Workload, secrets: Secrets) -> dict[str, Any]:
         file = workload.file and os.path.basename(workload.file.text)
         return {"builtin": workload.builtin, "function": file and f"{file}:{workload.function}"}
     words, suite = secrets.hide_in_words(workload.command.argv), workload.suite
+    for name, axis in workload.aliases.items():  # an earlier release let an axis have that name
+        words = [word.replace(f"{{{name}}}", f"{{{axis}}}") for word in words]
     if not suite:
         return {"command": words}
     if suite.kind == "gtest":
@@ -91,13 +141,14 @@ def _given(**keys: Any) -> dict[str, Any]:
 
 def command(experiment: Experiment, cell: Row) -> str:
     """Where the cell had company, it runs on all the devices that it finds."""
-    point = {axis: cell[axis] for axis in experiment.axes if axis not in ("firmware", "board") and cell[axis]}
+    alone = of_one_workload(experiment, cell["workload"], cell["host"])
+    point = {axis: cell[axis] for axis in alone.axes if cell[axis]}
     terms = [f"{axis}={_quoted(value)}" for axis, value in point.items()]
     if experiment.company(point) in (Company.ANY, Company.ALONE):
         terms.append(f"device={_quoted(cell['device'])}")
     elif experiment.workloads[cell["workload"]].per == "device_pair" or (cell["job_name"] and cell["trial_round"]):
         terms.append(f"({' or '.join(f'device={_quoted(member)}' for member in cell['members'].split(','))})")
-    return shlex.join(["gridsoak", "run", FILE, "-k", " and ".join(terms)])
+    return shlex.join(["gridsoak", "run", file_of(cell["workload"]), "-k", " and ".join(terms)])
 
 
 def _quoted(value: str) -> str:

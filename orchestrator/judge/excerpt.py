@@ -16,6 +16,7 @@ from orchestrator.judge.safe.cost import Cost
 from orchestrator.judge.safe.frontier import CORES, Frontier
 from orchestrator.judge.speeds import share_conditions
 from orchestrator.judge.verdicts import Machine
+from orchestrator.model.columns import FAMILY
 from orchestrator.model.finding import Finding, Kind
 from orchestrator.results.run import Run
 
@@ -93,7 +94,8 @@ class Excerpt(_OfDevices):
     @cached_property
     def mapped(self) -> pd.DataFrame:
         rows = super().mapped
-        return rows if self.has_all_cells else rows[rows["cell_id"].isin(self.run.cells["cell_id"])]
+        rows = rows if self.has_all_cells else rows[rows["cell_id"].isin(self.run.cells["cell_id"])]
+        return rows.drop(columns=FAMILY) if FAMILY in rows and not rows[FAMILY].count() else rows  # no test is left
 
 
 def excerpt(whole: Findings, choice: Choice) -> Excerpt:

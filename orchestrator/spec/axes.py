@@ -136,14 +136,20 @@ def _read(experiment: Experiment) -> set[str]:
     return read | {text for host in experiment.lab.hosts.values() for text in host.options.values()}  # it may name one
 
 
+def names_read(experiment: Experiment) -> set[str]:
+    """By its commands, back ends, suites and built-ins. A function may read others."""
+    of_suites = (axis for suite in experiment.suites.values() for axis in suite.own_axes)
+    return {*_read(experiment), "together", *of_suites, *_parsers(experiment)}
+
+
+def _parsers(experiment: Experiment) -> dict[str, Any]:
+    builtins = {workload.builtin for workload in experiment.workloads.values() if workload.builtin}
+    return {**matmul.PARSERS, **(all_reduce.PARSERS if all_reduce.NAME in builtins else {})} if builtins else {}
+
+
 def check_axes_are_read(document: Document, experiment: Experiment) -> None:
-    workloads = experiment.workloads.values()
-    read = _read(experiment) | {"together", *(axis for suite in experiment.suites.values() for axis in suite.own_axes)}
-    if any(workload.builtin for workload in workloads):
-        has_all_reduce = any(workload.builtin == all_reduce.NAME for workload in workloads)
-        parsers = {**matmul.PARSERS, **(all_reduce.PARSERS if has_all_reduce else {})}
-        read |= parsers.keys()
-        _check_settings(document, experiment, parsers)
+    workloads, read = experiment.workloads.values(), names_read(experiment)
+    _check_settings(document, experiment, _parsers(experiment))
     sources = [function_source(workload) for workload in workloads if workload.function]
     for axis in experiment.further_axes:
         if axis in read or any(s is None or re.search(rf"\b{axis}\b", s) for s in sources):

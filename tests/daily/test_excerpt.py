@@ -10,14 +10,14 @@ from tests.report.runs import boards, hung, passed, write_run
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Alone, east would have no peer. It is slow, and fails 8x6 though it passes 8x7. West fails 8x7."""
+    """Alone, east would have no peer. It is slow, and fails 8x6 though it passes 8x7. North fails 8x7."""
 
     def script(cell):
         if cell.point["grid"] == ("8x6" if cell.host == "east" else "8x7"):
             return hung()
         return passed(50 if cell.host == "east" else 100)
 
-    devices = [*boards("n300", 1, host="east"), *boards("n300", 4, host="west")[1:]]
+    devices = [*boards("n300", 1, host="east"), *boards("n300", 4, host="north")[1:]]
     return write_run(tmp_path_factory.mktemp("excerpt"), devices, script, {"grid": ["8x5", "8x6", "8x7"]}).path
 
 
@@ -25,15 +25,15 @@ def run(tmp_path_factory):
 def test_each_format_shows_one_host_as_the_whole_run_judges_it(gridsoak, run, format):
     said = gridsoak("report", run, "-k", "host=east", "--format", format)
     assert "n300-0" in said and "slow" in said
-    assert not [word for word in ("west", "n300-1", "the whole lab") if word in said]
+    assert not [word for word in ("north", "n300-1", "the whole lab") if word in said]
 
 
 def test_no_verdict_or_limit_passes_over_a_failure_that_is_not_shown(gridsoak, run):
     report = json.loads(gridsoak("report", run, "-k", "not 8x6", "--format", "json"))
     assert report["counts"] == {"passed": 5, "hung": 3} and report["lab"]["cores"] == 40
-    report = json.loads(gridsoak("report", run, "-k", "west and 8x5", "--format", "json"))
+    report = json.loads(gridsoak("report", run, "-k", "north and 8x5", "--format", "json"))
     assert (report["counts"], report["findings"], report["lab"]["cores"]) == ({"passed": 3}, [], 48)
-    assert [(each["host"], each["verdict"]) for each in report["hosts"]] == [("west", "fail")]
+    assert [(each["host"], each["verdict"]) for each in report["hosts"]] == [("north", "fail")]
 
 
 def test_several_runs_are_narrowed_too(gridsoak, run):
@@ -41,7 +41,7 @@ def test_several_runs_are_narrowed_too(gridsoak, run):
     report = json.loads(gridsoak("report", run, other, "-k", "east and 8x5", "--format", "json"))
     assert report["counts"] == {"passed": 2}
     with pytest.raises(InputError, match="Did you mean 'east'"):
-        gridsoak("report", run, "-k", "eest")
+        gridsoak("report", run, "-k", "easts")
 
 
 @pytest.fixture(scope="module")

@@ -22,6 +22,7 @@ from orchestrator.model.experiment import Host, Lab
 from orchestrator.results.history import read_history
 from tests.report.runs import hung, passed, write_run
 from tests.support import sh, shell_host
+from tests.test_docs import blocks, follow, text_of
 
 
 def unpacked(path):
@@ -79,7 +80,7 @@ def test_an_export_has_one_machines_evidence_and_names_no_other(lab, monkeypatch
         "check": {"command": sh("echo node4 says no; test {device} != card-3a"), "mismatch": "never"},
         "ring": {
             "per": "host_pair",
-            "command": sh("echo {hosts} rack9-real > {out}/ring; cat {out}/ring; ! (echo {hosts} | grep node4)"),
+            "command": sh("echo {hosts} rack$((4+5))-real > {out}/ring; cat {out}/ring; ! (echo {hosts} | grep node4)"),
         },
     }
     lab.experiment(hosts=hosts, workloads=workloads, secrets=["API_TOKEN"], timeouts={"total": "1m"}).chmod(0o640)
@@ -111,23 +112,22 @@ def test_an_export_has_one_machines_evidence_and_names_no_other(lab, monkeypatch
     assert "node3,other-host-2 rack9-real" in "".join(all_text(more).values())
 
     # The vendor has the one machine, and nothing but the export.
-    (out / "lab.yaml").write_text(json.dumps({"hosts": {"bench": hosts["node3"]}}))
     (command,) = re.findall(r"^gridsoak (run .*workload=check.*)", readme, re.MULTILINE)
     lab.folder = out
-    lab(*shlex.split(command), "--lab", "lab.yaml", "--out", "again", code=1)
+    lab(*shlex.split(command), "--out", "again", code=1)
     again = lab.table("cells", "again")
     assert list(again["cell_id"]) == list(cells.query("workload == 'check' and status == 'crashed'")["cell_id"])
 
 
 def card(host, number):
-    details = {"serial": f"SN{host}0{number}77", "part_number": "692-2G520"}
+    details = {"serial": f"SN{len(host)}0{number}77", "part_number": "692-2G520"}
     return Device(f"GPU-{host}-{number}", host, "h100", "cuda", details=details, firmware="80.10.3.0")
 
 
 @pytest.fixture
 def run(tmp_path):
     def script(cell):
-        log = "fw 80.10.3.0 next to GPU-hall30-0 SNhall30077\n"
+        log = "fw 80.10.3.0 next to GPU-hall30-0 SN60077\n"
         if cell.point["grid"] == "8x8" and cell.device.id.endswith("0"):
             return hung(log=log, reason="waited for Hall30")
         return passed(100, log=log, samples=[Sample(power_w=300)])
@@ -139,8 +139,8 @@ def run(tmp_path):
 def test_serial_numbers_readings_and_versions_stay_and_those_of_others_go(gridsoak, run):
     gridsoak("export", "latest", "-k", "host=hall3")
     out = unpacked("hall3.zip")
-    assert leaks(out, "hall30|hall7") == {} and dead_links(out) == []
-    assert "| SNhall30177 | 692-2G520 |" in (out / "README.md").read_text()
+    assert leaks(out, "hall30|hall7|SN6") == {} and dead_links(out) == []
+    assert "| SN50177 | 692-2G520 |" in (out / "README.md").read_text()
     assert set(pd.read_parquet(out / "telemetry.parquet")["device"]) == {"GPU-hall3-0", "GPU-hall3-1"}
     assert "fw 80.10.3.0 next to other-device-1-1" in (out / "report.html").read_text()
     assert json.loads((out / "report.json").read_text())["hosts"][0]["verdict"] == "fail"
@@ -211,3 +211,10 @@ def test_each_spelling_of_another_machine_goes_and_nothing_else(tmp_path):
     )
     assert names.hide(kept) == kept and names.ambiguous == {"slow", "7"}
     assert names.hide_names("h30+slow,7") == "h30+other-host-2,other-device-2-1"
+
+
+def test_the_manuals_examples(lab):
+    said = follow(lab, "day-to-day")
+    (table,) = (code for language, code in blocks(text_of("day-to-day")) if language == "text")
+    assert table in said and "card-31 (n150, on h3) is slow" in said
+    assert leaks(unpacked(lab.folder / "h3.zip"), "card-41") == {}

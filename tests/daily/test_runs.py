@@ -20,8 +20,10 @@ from tests.report.runs import STARTED_AT, boards, hung, passed, write_run
 from tests.support import ROOT
 
 
-def ended(name, night, attempt=None, **settings):
-    run = write_run(Path("runs", name), boards("n300", 1), lambda cell: attempt or passed(100), night=night, **settings)
+def ended(folder, night, attempt=None, **settings):
+    run = write_run(
+        Path("runs", folder), boards("n300", 1), lambda cell: attempt or passed(100), night=night, **settings
+    )
     publish(run.path, read_history(run.path))
     return run.path
 
