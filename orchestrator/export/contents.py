@@ -52,7 +52,7 @@ def write_contents(stage: Path, history: History, run: Run, choice: Choice, with
     whole = assess(run)
     part, redaction = excerpt(whole, choice), Redaction(history, run, whole, choice, with_unchecked)
     speeds = evidence.speeds(whole, part)
-    faults = evidence.faults(whole, part, speeds)
+    faults = evidence.faults(whole, part, choice, speeds)
     part = _redacted(evidence.with_measured_cells(part, faults), redaction, stage)
     shown, faults = _moved(redaction.of(narrow_run(run, choice)), stage), redaction.of(faults)
 
@@ -66,7 +66,7 @@ def write_contents(stage: Path, history: History, run: Run, choice: Choice, with
         getattr(shown, name).to_parquet(stage / f"{name}.parquet", index=False)
     pq.write_table(part.table(), stage / FINDINGS)
 
-    left_out = list(_left_out(copies, redaction, run))
+    left_out = list(_left_out(copies, redaction, run, choice))
     texts = {
         PAGE: render(part.run, part, "html"),
         "report.json": render(part.run, part, "json"),
@@ -149,12 +149,10 @@ def _speeds_csv(speeds: Sequence[evidence.Speed]) -> str:
     return to_csv([[*header, "peers"], *rows])
 
 
-def _left_out(copies: Copies, redaction: Redaction, run: Run) -> Iterator[str]:
-    if redaction.unsaid:
-        jobs = count(len(redaction.unsaid), "job")
-        yield f"The logs, files and reasons of {jobs} with other machines, which may name those in unknown ways."
-    elif redaction.shared:
-        yield f"The other machines' own logs and files of {count(len(redaction.shared), 'job')} with them."
+def _left_out(copies: Copies, redaction: Redaction, run: Run, choice: Choice) -> Iterator[str]:
+    if shared := redaction.shared & choice.cell_ids:
+        what = "The logs, files and reasons" if redaction.unsaid else "The other hosts' own logs and files"
+        yield f"{what} of {count(len(shared), 'job')} with other machines, which may name those in unknown ways."
     for why, names in copies.left_out.items():
         yield f"{listing(names, MAX_NAMED)}: {why}."
     if run.driving:

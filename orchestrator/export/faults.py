@@ -7,7 +7,7 @@ import pandas as pd
 from orchestrator.analysis.axes import Row, by_member, group_numbers, records
 from orchestrator.analysis.outliers import peer_keys
 from orchestrator.judge.checks.speeds import KINDS, of_row
-from orchestrator.judge.excerpt import Excerpt
+from orchestrator.judge.excerpt import Choice, Excerpt
 from orchestrator.judge.findings import Findings
 from orchestrator.model.finding import Finding, Kind, Severity
 from orchestrator.model.status import Status
@@ -55,15 +55,11 @@ def speeds(whole: Findings, part: Excerpt) -> dict[int, Speed]:
     return found
 
 
-def faults(whole: Findings, part: Excerpt, measured: dict[int, Speed]) -> list[Fault]:
+def faults(whole: Findings, part: Excerpt, choice: Choice, measured: dict[int, Speed]) -> list[Fault]:
     found = []
     flagged = part.outliers[part.outliers["verdict"].isin(KINDS)]
     rows = dict(zip(flagged.index, records(flagged), strict=True))
-    for each in part:
-        if not (
-            each.severity is Severity.FAIL or each.kind in _REMARKS or (each.known and each.kind is Kind.FAILED_CELL)
-        ):
-            continue
+    for each in (each for each in part if _is_a_fault(each, part)):
         index = [at for at, row in rows.items() if each.kind in _OF_SPEED and _led_to(row, each, whole.axes)]
         if "matrix" in each.figures:
             cell_ids = [i for pair in each.figures["pairs"] for i in each.figures["matrix"].cell_ids[frozenset(pair)]]
@@ -71,9 +67,15 @@ def faults(whole: Findings, part: Excerpt, measured: dict[int, Speed]) -> list[F
             cell_ids = list(whole.basis.cells_measured(flagged.loc[index])["cell_id"])
         else:
             cell_ids = list(each.cell_ids) or _that_ran(part.run.cells, each)
-        shown = set(part.run.cells["cell_id"]) if "matrix" in each.figures or index else set(cell_ids)
-        found.append(Fault(each, [measured[at] for at in index], [i for i in cell_ids if i in shown]))
+        found.append(Fault(each, [measured[at] for at in index], [i for i in cell_ids if i in choice.cell_ids]))
     return found
+
+
+def _is_a_fault(finding: Finding, part: Excerpt) -> bool:
+    """Not so a job's failure that is shown to be another machine's."""
+    if finding.hosts and all(each.host not in finding.hosts for each in part.hosts):
+        return False
+    return finding.severity is Severity.FAIL or finding.kind in (*_REMARKS, Kind.FAILED_CELL)
 
 
 def _led_to(row: Row, finding: Finding, axes: list[str]) -> bool:

@@ -43,7 +43,9 @@ class Redaction:
         self.secrets = Secrets(experiment, os.environ)
         rows = by_member(run.cells[["cell_id", "device", "members"]])
         # The jobs that other machines took part in. What those print may name them in ways that the run does not know.
-        self.shared = set(rows.loc[~rows["device"].isin(own["device"]), "cell_id"]) & choice.cell_ids
+        # That goes for those that are not chosen too, since a machine's verdict has its reasons from all its cells.
+        is_own = rows["device"].isin(own["device"])
+        self.shared = set(rows.loc[is_own, "cell_id"]) & set(rows.loc[~is_own, "cell_id"])
         self.unsaid = set() if with_job_output else self.shared
         said = pd.concat(
             [frame.loc[frame["cell_id"].isin(self.unsaid), "reason"] for frame in (run.cells, run.attempts)]

@@ -80,7 +80,7 @@ def test_an_export_has_one_machines_evidence_and_names_no_other(lab, monkeypatch
         "check": {"command": sh("echo node4 says no; test {device} != card-3a"), "mismatch": "never"},
         "ring": {
             "per": "host_pair",
-            "command": sh("echo {hosts} rack$((4+5))-real > {out}/ring; cat {out}/ring; ! (echo {hosts} | grep node4)"),
+            "command": sh("echo {hosts} rack$((4+5))-real > {out}/ring; cat {out}/ring; ! (grep node4 {out}/ring)"),
         },
     }
     lab.experiment(hosts=hosts, workloads=workloads, secrets=["API_TOKEN"], timeouts={"total": "1m"}).chmod(0o640)
@@ -105,6 +105,9 @@ def test_an_export_has_one_machines_evidence_and_names_no_other(lab, monkeypatch
     assert "0bad, where 4 peers give 1234" in readme
     files = {path.name for path in (out / f"artifacts/card-3b/{slow['cell_id']}-1").iterdir()}
     assert files == {"other-host-2-notes.txt", "report.txt.gz", "plain.bin"}
+
+    lab("export", "run", "-k", "node3 and burn", "--out", "less.zip")
+    assert leaks(unpacked(lab.folder / "less.zip"), f"{others}|rack9") == {}
 
     lab("export", "run", "-k", "node3", "--out", "more.zip", "--unchecked")
     more = unpacked(lab.folder / "more.zip")
