@@ -1,5 +1,6 @@
 """For each fault, the cells that show it. A finding on speed names none itself, so they are found by its figures."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -97,5 +98,10 @@ def _that_ran(cells: pd.DataFrame, finding: Finding) -> list[str]:
 
 def with_measured_cells(part: Excerpt, found: list[Fault]) -> Excerpt:
     """The page opens a drawer for each cell that a failure names, so a slow device gets its own."""
-    cell_ids = {id(each.finding): tuple(each.cell_ids) for each in found if each.finding.kind in _OF_SPEED}
-    return replace(part, all=[replace(each, cell_ids=cell_ids.get(id(each), each.cell_ids)) for each in part])
+    cell_ids = {each.finding.text: tuple(each.cell_ids) for each in found if each.finding.kind in _OF_SPEED}
+
+    def named(findings: Iterable[Finding]) -> list[Finding]:
+        return [replace(each, cell_ids=cell_ids.get(each.text, each.cell_ids)) for each in findings]
+
+    hosts, devices = ([replace(each, findings=named(each.findings)) for each in own] for own in part.verdicts)
+    return replace(part, all=named(part), verdicts=(hosts, devices))

@@ -49,7 +49,9 @@ def leaks(folder, pattern):
 
 def dead_links(folder):
     page = (folder / "report.html").read_text()
-    links = re.findall(r'(?:href|src)="([^"]*)"', page) + re.findall(r"\]\((.*?)\)", (folder / "README.md").read_text())
+    links = re.findall(r'<\w[^<>]* (?:href|src)="([^"]*)"', page) + re.findall(
+        r"\]\((.*?)\)", (folder / "README.md").read_text()
+    )
     assert len(links) > 4
     inside = [link for link in links if link.startswith("#") and link != "#closed" and f'id="{link[1:]}"' not in page]
     files = (link for link in links if not link.startswith(("#", "data:")))
