@@ -10,7 +10,7 @@ from orchestrator.analysis.outliers import peer_keys
 from orchestrator.judge.checks.speeds import KINDS, of_row
 from orchestrator.judge.excerpt import Choice, Excerpt
 from orchestrator.judge.findings import Findings
-from orchestrator.model.finding import Finding, Kind, Severity
+from orchestrator.model.finding import OF_FAILED_CELLS, Finding, Kind, Severity
 from orchestrator.model.status import Status
 from orchestrator.model.words import point
 
@@ -76,7 +76,7 @@ def _is_a_fault(finding: Finding, part: Excerpt) -> bool:
     """Not so a job's failure that is shown to be another machine's."""
     if finding.hosts and all(each.host not in finding.hosts for each in part.hosts):
         return False
-    return finding.severity is Severity.FAIL or finding.kind in (*_REMARKS, Kind.FAILED_CELL)
+    return finding.severity is Severity.FAIL or finding.kind in (*_REMARKS, *OF_FAILED_CELLS)
 
 
 def _led_to(row: Row, finding: Finding, axes: list[str]) -> bool:

@@ -7,17 +7,18 @@ from functools import cached_property
 import pandas as pd
 
 from orchestrator.analysis.axes import by_member, with_owner
-from orchestrator.analysis.first_bad import FirstBadBuild
+from orchestrator.analysis.first_bad import Line
 from orchestrator.analysis.outliers import FLAGGED
 from orchestrator.judge.basis import Basis
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.matrices import Matrix
+from orchestrator.judge.proofs import Proof
 from orchestrator.judge.safe.cost import Cost
 from orchestrator.judge.safe.frontier import CORES, Frontier
 from orchestrator.judge.speeds import share_conditions
 from orchestrator.judge.verdicts import Machine
 from orchestrator.model.columns import FAMILY
-from orchestrator.model.finding import Finding, Kind
+from orchestrator.model.finding import OF_FAILED_CELLS, Finding, Kind
 from orchestrator.results.run import Run
 
 _WITH_CELLS = ("cells", "attempts", "metrics", "traces", "results")
@@ -34,7 +35,24 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class _NarrowBasis(Basis):
+    """A proof or a bisection pools devices, so each is shown whole or not at all."""
+
     pair_matrices: list[Matrix]
+    crowding_in_the_whole: set[str]
+    whole_proofs: list[Proof]
+    whole_lines: list[Line]
+
+    @cached_property
+    def crowding(self) -> set[str]:
+        return self.crowding_in_the_whole
+
+    @cached_property
+    def proofs(self) -> list[Proof]:
+        return self.whole_proofs
+
+    @cached_property
+    def bisected(self) -> list[Line]:
+        return self.whole_lines
 
     @cached_property
     def matrices(self) -> list[Matrix]:
@@ -62,7 +80,6 @@ class Excerpt(_OfDevices):
     lone: pd.DataFrame
     limits: list[list[Frontier]]
     limit_costs: list[list[list[Cost]]]
-    bad_builds: list[FirstBadBuild]
 
     @cached_property
     def _machines(self) -> tuple[list[Machine], list[Machine]]:
@@ -88,10 +105,6 @@ class Excerpt(_OfDevices):
         return self.limit_costs
 
     @cached_property
-    def first_bad_builds(self) -> list[FirstBadBuild]:
-        return self.bad_builds
-
-    @cached_property
     def mapped(self) -> pd.DataFrame:
         rows = super().mapped
         rows = rows if self.has_all_cells else rows[rows["cell_id"].isin(self.run.cells["cell_id"])]
@@ -106,7 +119,12 @@ def excerpt(whole: Findings, choice: Choice) -> Excerpt:
     outliers = whole.outliers[whole.outliers["device"].isin(owners)]
     matrices = {id(each): _narrow_matrix(each, choice) for each in whole.basis.matrices}
     shown = [each for each in matrices.values() if each.cell_ids]
-    bases = [_NarrowBasis(each, outliers, whole.axes, [], shown) for each in (run_of_devices, run)]
+    proofs = [
+        p for p in whole.proofs if any(choice.cell_ids.intersection(s.cell_ids) for s in p.samples.shares.values())
+    ]
+    lines = [line for line in whole.basis.bisected if not choice.cell_ids.isdisjoint(line.cell_ids)]
+    pooled = shown, whole.basis.crowding, proofs, lines
+    bases = [_NarrowBasis(each, outliers, whole.axes, [], *pooled) for each in (run_of_devices, run)]
     for basis in bases:
         share_conditions(whole.run, basis.run)
     limited = _OfDevices(bases[0], [], whole.matrix[whole.matrix["device"].isin(choice.devices)])
@@ -124,7 +142,6 @@ def excerpt(whole: Findings, choice: Choice) -> Excerpt:
         lone=whole.lone_failures[whole.lone_failures["cell_id"].isin(choice.cell_ids)],
         limits=limited.frontiers,
         limit_costs=limited.costs,
-        bad_builds=limited.first_bad_builds,
     )
 
 
@@ -140,6 +157,7 @@ def narrow_run(run: Run, choice: Choice) -> Run:
         unreached=tuple(host for host in run.unreached if host in choice.hosts),
         incidents=(),
         questions=(),
+        samples=(),
         digests=(),
         pattern_problems=(),
     )
@@ -156,7 +174,7 @@ def _narrow_matrix(matrix: Matrix, choice: Choice) -> Matrix:
 def _concerns(finding: Finding, choice: Choice, other_owners: set[str]) -> bool:
     if finding.cell_ids and choice.cell_ids.isdisjoint(finding.cell_ids):
         return False
-    if finding.kind in (Kind.FAILED_CELL, Kind.CULPRIT):  # a job's failure is shown, whichever member it is due to
+    if finding.kind in (*OF_FAILED_CELLS, Kind.CULPRIT):  # a job's failure is shown, whoever it is due to
         return True
     if finding.devices or finding.hosts:
         return not (

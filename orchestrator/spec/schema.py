@@ -331,7 +331,9 @@ class ExperimentFile(Section):
         list[Exclusion], BeforeValidator(f.listed, json_schema_input_type=Exclusion | list[Exclusion])
     ] = []
     """Cells that match all values of an entry are left out."""
-    known: f.Many[KnownSection] = []
+    known: Annotated[
+        list[KnownSection], BeforeValidator(f.listed, json_schema_input_type=KnownSection | list[KnownSection])
+    ] = []
     """Cells whose failure is no news: they run, but set no exit code."""
     iterations: f.Count | None = None
     """Default 1000; for a built-in or function with a `duration`, as many as fit."""

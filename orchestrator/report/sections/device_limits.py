@@ -14,7 +14,7 @@ from orchestrator.report.sections.section import Section, TextTable
 def limit_sections(findings: Findings) -> list[Section]:
     """Along each axis but the grid, which has a table of its own. With one device, the lab's limits are its own."""
     experiment = findings.run.experiment
-    found = (list(device_limits(each)) for each in findings.frontiers if each[0].axis != CORES)
+    found = (list(device_limits(each)) for each in findings.frontiers[findings.told] if each[0].axis != CORES)
     return [limit_section(limits, experiment) for limits in found if len({each.device for each in limits}) > 1]
 
 
