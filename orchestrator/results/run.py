@@ -147,7 +147,9 @@ def _digest(history: History, attempt: Attempt, outcome: Outcome) -> Digest:
     # A built-in's is of its first output, which neither firmware nor length should change.
     length, firmware = (None, None) if workload.builtin else ((ran.length, attempt.short), ran.firmware)
     conditions = str((history.created.run_id, outcome.digest_scope, length, len(attempt.cell.members)))
-    versions = str((sorted(attempt.checked.versions.items()) if attempt.checked else (), firmware))
+    # A remote host may still run a program that has been edited since, and so give the output of before.
+    outdated = sorted(history.tracks.outdated_programs.intersection(ran.program.values()))
+    versions = str((sorted(attempt.checked.versions.items()) if attempt.checked else (), firmware, *outdated))
     timed, constant = bool(workload.duration_s), not outcome.digest_once
     return Digest(attempt.cell, outcome.digests, sys.intern(conditions), sys.intern(versions), timed, constant)
 
