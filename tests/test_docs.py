@@ -19,11 +19,11 @@ from orchestrator.spec.document import read_document
 from tests.chance.repository import make_repository
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def text_of(*pages):
-    return "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
+    return "".join(page.read_text() for page in PAGES if page.stem in pages)
 
 
 def blocks(text):
@@ -86,7 +86,7 @@ def test_a_pages_examples(lab, page, words, times, monkeypatch):
         ),
         ("A shmoo", "Cells by mv (down) and mhz (across)"),
         ("A bisection", "The first bad firmware is 19.11"),
-        ("Acceptance", "mixed fails"),
+        ("Acceptance", "h2, h3 and h4 fail"),
     ],
 )
 def test_a_recipe(lab, heading, answer):

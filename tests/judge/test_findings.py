@@ -41,7 +41,7 @@ def first_is(odd, others):
 
 
 def test_the_manual_has_every_kind():
-    manual = (ROOT / "docs/findings.md").read_text()
+    manual = (ROOT / "docs/reference/findings.md").read_text()
     assert not [kind for kind in Kind if f"`{kind}`" not in manual]
 
 
