@@ -2,12 +2,14 @@
 
 import contextlib
 import html
+import re
 import time
 import traceback
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.results.folder import replace_in
+from orchestrator.results.folder import open_in, replace_in
 from orchestrator.results.history import History
 from orchestrator.results.run import Run, open_run
 
@@ -16,11 +18,25 @@ PERIOD_S = 3.0
 SHARE = 0.02  # of a core at most,
 CREDIT_S = 2.0  # beyond this much, which lets a small run follow a burst of results
 SMALL_CELLS = 1000  # a larger run's page would use the credit up at once, and hold up its devices meanwhile
+BEAT_S = 20.0
+SILENCE_S = 120  # after which the page takes its driver for dead. NFS may show an old file for 60 s
+_SIGN = re.compile(rb'<time id="alive">[-\d :]{19} UTC</time>')
+_TOP_BYTES = 256 * 1024  # the sign stands at the top of the page, after its styles
 _FIRST = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark"><meta http-equiv="refresh" content="3">
-<title>{name}: starting</title><h1>{name} is starting</h1><p>This page refreshes itself.</p></html>
+<title>{name}: starting</title><h1>{name} is starting</h1><p>This page refreshes itself.</p>
+<p>Its driver was last alive at {sign}. If that is more than {minutes} minutes ago, it has died.</p></html>
 """
+
+
+def sign_of_life(at: datetime) -> str:
+    """Always of one length, so that it can be written over where it stands."""
+    return f'<time id="alive">{at:%Y-%m-%d %H:%M:%S} UTC</time>'
+
+
+def _sign_now() -> bytes:
+    return sign_of_life(datetime.now(UTC)).encode()
 
 
 class LivePage:
@@ -32,7 +48,16 @@ class LivePage:
 
     def begin(self) -> None:
         if not (self._folder / PAGE).exists():
-            self._write(_FIRST.format(name=html.escape(self._history.created.experiment.name)))
+            name, sign = html.escape(self._history.created.experiment.name), _sign_now().decode()
+            self._write(_FIRST.format(name=name, sign=sign, minutes=SILENCE_S // 60))
+
+    def beat(self) -> float:
+        """Shows that the driver lives, though no result has come. It writes a few bytes, however large the page is."""
+        with contextlib.suppress(OSError), open_in(self._folder, PAGE, "r+b") as file:
+            if old := _SIGN.search(file.read(_TOP_BYTES)):
+                file.seek(old.start())
+                file.write(_sign_now())
+        return BEAT_S
 
     def refresh(self) -> float:
         """Returns how long to wait before the next time. It reads the history while the driver adds to it."""
@@ -54,4 +79,4 @@ class LivePage:
         return max(PERIOD_S, -self._credit_s / SHARE)
 
     def _write(self, page: str) -> None:
-        replace_in(self._folder, PAGE, page.encode(errors="replace"))
+        replace_in(self._folder, PAGE, _SIGN.sub(_sign_now(), page.encode(errors="replace"), count=1))

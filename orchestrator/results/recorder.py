@@ -36,7 +36,7 @@ class Recorder:
         self._failure: ResultsError | None = None
         self._closing = threading.Event()
         self._page = LivePage(self.folder, history, draw, self.fault_log)
-        jobs = (self._sync, self._refresh, self._flush_telemetry, self._page.refresh)
+        jobs = (self._sync, self._refresh, self._flush_telemetry, self._page.refresh, self._page.beat)
         self._threads = [threading.Thread(target=self._repeat, args=(job,)) for job in jobs]
 
     def __enter__(self) -> "Recorder":

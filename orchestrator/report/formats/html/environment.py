@@ -1,16 +1,25 @@
 """The templates, as both pages load them."""
 
+import base64
+import hashlib
 from functools import cache
+from importlib.resources import files
 
 import jinja2
+from markupsafe import Markup
 
 from orchestrator.model.plural import count
-from orchestrator.model.words import percent
+from orchestrator.model.words import listing, percent
 from orchestrator.report.formats.html import widths
+from orchestrator.report.formats.html.names import anchor, brief
+from orchestrator.report.formats.html.narrowing import status_words
+from orchestrator.report.formats.html.tile import draw_tiles, link_to
+
+_SCRIPTS = ("narrow.js", "sort.js", "drawers.js", "live.js")
 
 
 @cache  # compiling them takes longer than filling them in, and a driver does so again and again
-def template(name: str) -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -18,7 +27,22 @@ def template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        auto_reload=False,
     )
-    environment.filters |= {"count": count, "percent": percent}
+    environment.filters |= {"count": count, "percent": percent, "listing": listing}
+    environment.filters |= {"brief": brief, "status_words": status_words}
     environment.tests |= {"long": widths.has_long_word, "crowded": widths.is_crowded}
-    return environment.get_template(name)
+    environment.globals |= {"anchor": anchor, "draw_tiles": draw_tiles, "link_to": link_to}
+    return environment
+
+
+def template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
+
+
+@cache
+def script() -> tuple[Markup, str]:
+    """And its hash, by which the page's policy lets it run and nothing else. No value of a run is ever put into it."""
+    parts = (files(__package__).joinpath("scripts", name).read_text(encoding="ascii") for name in _SCRIPTS)
+    text = "\n".join(['"use strict";', *parts])
+    return Markup(text), base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -4,17 +4,18 @@ import os
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from orchestrator.analysis.axes import Row, group_numbers, known_of, records, standing, values_of
+from orchestrator.analysis.axes import Row, group_numbers, known_of, records, standing, values_of, with_families
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.speeds import peer_axes
 from orchestrator.model.finding import Severity
 from orchestrator.model.secrecy import Secrets
-from orchestrator.model.status import FAILED_CELL, FAILURES, Status
+from orchestrator.model.status import BLAMED, FAILED_CELL, FAILURES, Status
 from orchestrator.model.words import one_line
+from orchestrator.report.formats.html.logs import MAX_LOG_BYTES, Excerpt, excerpt, size_of
+from orchestrator.report.formats.html.names import brief
 from orchestrator.report.sections import summary
 from orchestrator.report.sections.commands import command, driver_flags
 from orchestrator.report.sections.marks import LETTERS
@@ -24,7 +25,7 @@ from orchestrator.workloads import units
 MAX_DRAWERS = 1000  # further cells link to their log's file
 MAX_ATTEMPTS = 5000  # in all drawers together
 MAX_REASON = 300  # characters, of each attempt
-TAIL_BYTES = 4000
+ALL_LOGS_BYTES = 5_000_000  # in all drawers together, which leaves each attempt 1000 or more
 RUN = "."  # commands are for the run's own folder, so that the page is the same wherever that lies
 _WITH_LOG = FAILED_CELL | {Status.ERROR, Status.TIMED_OUT}
 _ATTEMPT_COLUMNS = [
@@ -45,17 +46,6 @@ class Lead(NamedTuple):
     kinds: frozenset[str]  # of failure: the cell's status, and those of its attempts that count
 
 
-def log_tail(file: Path) -> str:
-    try:
-        with file.open("rb") as log:
-            start = log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
-            text = log.read(TAIL_BYTES).decode("utf-8", errors="replace")
-    except OSError:
-        return ""
-    lines = text.splitlines()
-    return "\n".join(lines[1:] if start and lines[1:] else lines)  # the first may be cut short
-
-
 def evidence(findings: Findings) -> tuple[list[Row], dict[str, Lead]]:
     """The drawers, and by cell id where each cell leads."""
     run, axes = findings.run, peer_axes(findings.run)
@@ -64,35 +54,64 @@ def evidence(findings: Findings) -> tuple[list[Row], dict[str, Lead]]:
     cells = cells.assign(reason=cells["reason"].astype(object).fillna(cells["cell_id"].map(said)))
     cells = cells.assign(_open=~cells["status"].isin(FAILED_CELL), _tile=group_numbers(cells, ["device", *axes]))
     cells["_known"] = known_of(cells)
-    rows = records(cells.sort_values(["_open", "cores"], kind="stable"))
+    cells = cells.sort_values(["_open", "cores"], kind="stable")
+    # Where there are too many, the devices take turns, so that each one's verdict has its evidence.
+    turn = cells.groupby("device", dropna=False).cumcount().rank(method="first")
+    cells = cells.assign(_late=turn > MAX_DRAWERS).sort_values("_late", kind="stable")
+    rows, abouts = records(cells), records(with_families(cells[:MAX_DRAWERS])[axes])
     leads = _leads(run, rows)
     tiles = defaultdict(list)
     for row in sorted(rows, key=lambda row: leads[row["cell_id"]]):
         tiles[row["_tile"]].append(row)
     attempts = _attempts(run, [row["cell_id"] for row in rows[:MAX_DRAWERS]])
-    most = _most_attempts([len(each) for each in attempts.values()])
-    drawers, secrets = [], Secrets(run.experiment, {})  # the logs of earlier releases hold them
-    for row in rows[:MAX_DRAWERS]:
-        own, (first, *rest) = attempts[row["cell_id"]], tiles[row["_tile"]]
-        flags = driver_flags(run, {(device, row["firmware"]) for device in findings.basis.members(row)})
-        folder, own_id = run.locate(row["cell_id"], RUN)
-        left_out = max(0, len(own) - most)
+    most = _fair_share([len(each) for each in attempts.values()], MAX_ATTEMPTS, MAX_ATTEMPTS)
+    listed = {cell_id: own[:1] + own[1 + max(0, len(own) - most) :] for cell_id, own in attempts.items()}
+    logs = _logs(run, [each for row in rows[:MAX_DRAWERS] for each in listed[row["cell_id"]] if _tells(each, row)])
+    drawers = []
+    for row, about in zip(rows, abouts, strict=False):
+        cell_id, members, (first, *rest) = row["cell_id"], findings.basis.members(row), tiles[row["_tile"]]
+        flags = driver_flags(run, {(device, row["firmware"]) for device in members})
+        folder, own_id = run.locate(cell_id, RUN)
+        is_blamed = cell_id in said and row["status"] not in FAILED_CELL
         drawers.append(
             {key: row[key] for key in ("cell_id", "device", "board", "host", "reason", "log")}
             | {
-                "name": summary.cell_name(row, axes),
-                "outcome": summary.outcome(row),
-                "attempts": [_attempt(each) for each in own[:1] + own[1 + left_out :]],
-                "attempts_left_out": left_out,
+                "name": brief(summary.cell_name(row, axes)),
+                "about": about | {"device": list(members)},
+                "status": BLAMED if is_blamed else row["status"],
+                "outcome": summary.outcome(row) + (", but a failure names it" if is_blamed else ""),
+                "attempts": [_attempt(run, each, logs.get(each["log"])) for each in listed[cell_id]],
+                "attempts_left_out": len(attempts[cell_id]) - len(listed[cell_id]),
                 # Only the drawer that the tile opens lists them all, or n repeats would take n * n links.
                 "others": [_other(each, leads) for each in (rest if row is first else [first])],
-                "artifacts": run.artifacts.get(row["cell_id"], []),
-                "tail": secrets.hide(log_tail(run.path / row["log"])) if row["log"] else "",
+                "artifacts": run.artifacts.get(cell_id, []),
                 "repeat": command("rerun", folder, "--status", "any", "-k", own_id, *flags),
                 "known": row["_known"],
             }
         )
     return drawers, leads
+
+
+def _tells(attempt: Row, cell: Row) -> bool:
+    """Whether its log belongs in the page."""
+    return attempt["status"] in _WITH_LOG or attempt["log"] == cell["log"]
+
+
+def _logs(run: Run, attempts: Sequence[Row]) -> dict[str, Excerpt]:
+    """By their paths."""
+    files = {each["log"]: run.path / each["log"] for each in attempts if each["log"]}
+    room_bytes = _fair_share([size_of(file) for file in files.values()], ALL_LOGS_BYTES, MAX_LOG_BYTES)
+    secrets = Secrets(run.experiment, {})  # the logs of earlier releases hold them
+    return {
+        path: found._replace(head=secrets.hide(found.head), tail=secrets.hide(found.tail))
+        for path, file in files.items()
+        if (found := excerpt(file, room_bytes))
+    }
+
+
+def file_link(run: Run, path: str | None) -> str:
+    """Empty where there is no such file."""
+    return quote(path) if path and size_of(os.path.join(run.path, path)) else ""
 
 
 def _leads(run: Run, rows: Sequence[Row]) -> dict[str, Lead]:
@@ -105,7 +124,7 @@ def _leads(run: Run, rows: Sequence[Row]) -> dict[str, Lead]:
         cell_id, has_drawer = row["cell_id"], number < MAX_DRAWERS
         kinds = frozenset({row["status"], *found[cell_id]} & FAILED_CELL)
         gravity = next((rank for rank, kind in enumerate(LETTERS) if kind in kinds), len(LETTERS))
-        link = f"#cell-{cell_id}" if has_drawer else quote(row["log"] or "")
+        link = f"#cell-{cell_id}" if has_drawer else file_link(run, row["log"])
         leads[cell_id] = Lead(gravity, row["failed_at_iteration"] or 0, row["repeat"], cell_id, link, has_drawer, kinds)
     return leads
 
@@ -122,12 +141,12 @@ def _attempts(run: Run, cell_ids: Sequence[str]) -> dict[str, list[Row]]:
     return found
 
 
-def _most_attempts(amounts: Sequence[int]) -> int:
-    """How many one drawer may list, so that only the longest lists are cut."""
-    return bisect_right(range(1, MAX_ATTEMPTS + 1), MAX_ATTEMPTS, key=lambda most: sum(min(n, most) for n in amounts))
+def _fair_share(amounts: Sequence[int], total: int, limit: int) -> int:
+    """The most that one may have, so that all stay within the total and only the largest are cut."""
+    return bisect_right(range(1, limit + 1), total, key=lambda most: sum(min(amount, most) for amount in amounts))
 
 
-def _attempt(row: Row) -> Row:
+def _attempt(run: Run, row: Row, log: Excerpt | None) -> Row:
     outcome, started, ended = summary.outcome(row), row["started_at"], row["ended_at"]
     if row["failed_at_iteration"] is None and row["iterations_done"] is not None:
         outcome += f", {row['iterations_done']:,} done"
@@ -143,4 +162,6 @@ def _attempt(row: Row) -> Row:
         if row["void"]
         else row["other_conditions"] or "",
         "log": row["log"],
+        "link": file_link(run, row["log"]),
+        "excerpt": log,
     }

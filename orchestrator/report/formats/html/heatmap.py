@@ -1,4 +1,4 @@
-"""The page's device-by-grid maps: one per firmware and further axis, with a block per workload."""
+"""The page's device-by-grid maps: one per firmware and further axis, with a block per workload and rows by host."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -14,8 +15,9 @@ from orchestrator.analysis.axes import Row, group_numbers, known_of, records, va
 from orchestrator.judge.safe.untested import LEFT_OUT
 from orchestrator.model.plural import count
 from orchestrator.model.status import BLAMED, FAILED_CELL, INFERRED, NO_VERDICT, REPEATED_HOST_LOSS, Status
-from orchestrator.model.words import listing, natural, short
+from orchestrator.model.words import natural, short
 from orchestrator.report.formats.html.evidence import Lead
+from orchestrator.report.formats.html.names import brief
 from orchestrator.report.formats.html.tile import Tile, colour_of, kinds_of
 from orchestrator.report.formats.html.widths import even_parts
 from orchestrator.report.sections.marks import LETTERS, tally
@@ -32,29 +34,60 @@ _ABSENT = Tile("absent")
 _MISSING = Tile("open", "missing")
 
 
-@dataclass(frozen=True)
-class MapRow:
-    name: str
-    hint: str
-    board: str
-    tiles: Sequence[Tile]
+class MapRow(NamedTuple):
+    devices: list[str]  # several, where a large lab's rows are alike
+    tiles: tuple[Tile, ...]
     verdict: str = ""  # of its speed, where that is flagged
+    remark: str = ""
+
+
+class Group(NamedTuple):
+    hosts: list[str]  # likewise
+    board: str
+    rows: list[MapRow]
 
 
 @dataclass(frozen=True)
 class HeatMap:
-    title: str
-    blocks: dict[str, list[str]]  # the grids of each workload
-    rows: list[MapRow]
-    troubled: bool
-    partial: bool  # some of it was not tested
+    about: dict[str, str | None]  # its value of each axis
+    blocks: dict[str, list[str | None]]  # the grids of each workload
+    groups: list[Group]
+    tiles: set[Tile]
     part: str  # 1 of 2, where a map takes several tables
+
+    @property
+    def title(self) -> str:
+        # Only some cells have an axis that tests give.
+        return ", ".join(f"{axis} {brief(value)}" for axis, value in self.about.items() if value is not None)
+
+    @property
+    def troubled(self) -> bool:
+        return any(tile.kind not in ("passed", "inferred_pass", "absent", "unsupported", "out") for tile in self.tiles)
+
+    @property
+    def partial(self) -> bool:
+        """Whether some of it was not tested."""
+        return any(tile.kind in ("out", "unsupported", "inferred_pass") for tile in self.tiles)
+
+    @property
+    def usual_hint(self) -> str:
+        hints = Counter(tile.hint for group in self.groups for tile in group.rows[0].tiles if tile.kind == "passed")
+        return hints.most_common(1)[0][0] if hints else ""
+
+    @property
+    def height(self) -> int:
+        return sum(len(group.rows) for group in self.groups)
+
+
+@lru_cache(maxsize=256)
+def _lines(statuses: tuple[str, ...]) -> str:
+    return "\n".join(re.findall(r"\S+(?: \d+/\d+)?", tally(Counter(statuses))))
 
 
 def _failed(cells: Sequence[Row], leads: Sequence[Lead]) -> Tile:
     """A line for each kind, with its earliest iteration. +M is a kind that no cell's status tells of."""
-    statuses = Counter(cell["status"] for cell in cells)
-    text = "\n".join(re.findall(r"\S+(?: \d+/\d+)?", tally(statuses)))
+    statuses = tuple(cell["status"] for cell in cells)
+    text = _lines(statuses)
     for kind in kinds_of(leads):
         letter = LETTERS[kind]
         iterations = [cell["failed_at_iteration"] for cell in cells if cell["status"] == kind]
@@ -109,7 +142,7 @@ def _tiles(cells: pd.DataFrame, place: "pd.Series[int]", leads: Mapping[str, Lea
         eventful[cell["place"]].append(cell)
     for number, found in eventful.items():
         own = [leads[cell["cell_id"]] for cell in found if cell["cell_id"] in leads]
-        tiles[number] = _tile(found, own).leading_to(own)
+        tiles[number] = _tile(found, own).leading_to(own).of(cell["status"] for cell in found)
     return tiles
 
 
@@ -124,36 +157,35 @@ def heat_maps(
     keys = [*axes, "device", "workload", "grid"]
     place = group_numbers(cells, keys)
     places = cells[~place.duplicated()].iloc[place.drop_duplicates().argsort()]
-    titles = pd.Series("", index=places.index)
-    for axis in axes:
-        titles += (f", {axis} " + places[axis]).fillna("")  # only some cells have an axis that tests give
-    maps: dict[str, dict[str, dict[_Column, Tile]]] = defaultdict(lambda: defaultdict(dict))
-    names = (values_of(column) for column in (titles, *(places[key] for key in keys[-3:])))
-    for title, device, workload, grid, tile in zip(*names, _tiles(cells, place, leads), strict=True):
-        maps[title.removeprefix(", ")][device][workload, grid] = tile
-    devices = records(cells[["board", "device", "host"]].drop_duplicates())
-    devices.sort(key=lambda device: (natural(device["board"]), natural(device["device"])))
+    maps: dict[tuple[str | None, ...], dict[str, dict[_Column, Tile]]] = defaultdict(lambda: defaultdict(dict))
+    values = zip(*(values_of(places[axis]) for axis in axes), strict=True) if axes else [()] * len(places)
+    names = (values_of(places[key]) for key in keys[-3:])
+    for at, device, workload, grid, tile in zip(values, *names, _tiles(cells, place, leads), strict=True):
+        maps[at][device][workload, grid] = tile
+    devices = records(cells[["host", "board", "device"]].drop_duplicates())
+    devices += [{"host": each["host"], "board": each["board"] or "", "device": each["device"]} for each in missing]
+    devices.sort(key=lambda device: list(map(natural, device.values())))
+    why_missing = {each["device"]: each["reason"] or "" for each in missing}
 
-    for title, found in maps.items():
+    for at, found in maps.items():
         tables = _tables(list(dict.fromkeys(chain(*found.values()))))
         for number, columns in enumerate(tables, 1):
-            rows = [
-                MapRow(name, f"on {host}", board, [found[name].get(c, _ABSENT) for c in columns], flagged.get(name, ""))
-                for board, name, host in map(dict.values, devices)
-                if name in found
-            ]
+            rows: dict[tuple[str, str], list[MapRow]] = defaultdict(list)
+            for host, board, name in map(dict.values, devices):
+                if own := found.get(name):
+                    tiles = tuple([own.get(column, _ABSENT) for column in columns])
+                    rows[host, board].append(MapRow([name], tiles, flagged.get(name, "")))
+                elif name in why_missing:
+                    rows[host, board].append(MapRow([name], (_MISSING,) * len(columns), remark=why_missing[name]))
+            groups = [Group([host], board, each) for (host, board), each in rows.items()]
+            if sum(map(len, rows.values())) > FOLD_ABOVE:
+                groups = _folded_hosts([group._replace(rows=_folded(group.rows)) for group in groups])
             blocks = defaultdict(list)
             for workload, grid in columns:
-                blocks[workload].append(grid or "")
-            kinds = {tile.kind for row in rows for tile in row.tiles}
-            troubled = bool(kinds - {"passed", "inferred_pass", "absent", "unsupported", "out"})
-            rows = _folded(rows) if len(rows) > FOLD_ABOVE else rows
-            rows += [
-                MapRow(each["device"], each["reason"], each["board"] or "-", [_MISSING] * len(columns))
-                for each in missing
-            ]
-            partial = bool(missing or kinds & {"out", "unsupported", "inferred_pass"})
-            yield HeatMap(title, blocks, rows, troubled, partial, f"{number} of {len(tables)}" if tables[1:] else "")
+                blocks[workload].append(grid)
+            drawn = set[Tile]().union(*(row.tiles for group in groups for row in group.rows))
+            part = f"{number} of {len(tables)}" if tables[1:] else ""
+            yield HeatMap(dict(zip(axes, at, strict=True)), blocks, groups, drawn, part)
 
 
 def _tables(columns: list[_Column]) -> list[list[_Column]]:
@@ -172,15 +204,29 @@ def _tables(columns: list[_Column]) -> list[list[_Column]]:
 
 
 def _folded(rows: list[MapRow]) -> list[MapRow]:
-    """Devices of one board with the same uneventful row share it, so that the odd ones stand out."""
+    """A host's devices with the same uneventful row share it, so that the odd ones stand out."""
     alike = defaultdict(list)
     for row in rows:
         # The hint of an inferred tile names cells of its own device.
-        tiles = (tile._replace(hint="") if tile.kind in INFERRED else tile for tile in row.tiles)
-        alike[row.board, tuple(tiles), row.verdict].append(row)
-    boards = Counter(row.board for row in rows)
-    folded = [
-        MapRow(count(len(same), "device"), listing((row.name for row in same), 200), *key) if same[1:] else same[0]
+        tiles = tuple([tile._replace(hint="") if tile.kind in INFERRED else tile for tile in row.tiles])
+        alike[tiles, row.verdict, row.remark].append(row)
+    return [
+        MapRow([row.devices[0] for row in same], *key) if same[1:] else same[0]
         for key, same in sorted(alike.items(), key=lambda item: -len(item[1]))
     ]
-    return sorted(folded, key=lambda row: list(boards).index(row.board))
+
+
+def _folded_hosts(groups: list[Group]) -> list[Group]:
+    """So do hosts that have come down to the same one row. A host with a slow device keeps its name."""
+    alike = defaultdict(list)
+    for group in groups:
+        first, *others = group.rows
+        stands_alone = others or first.verdict or first.remark
+        alike[group.board, group.hosts[0] if stands_alone else first.tiles].append(group)
+    folded = []
+    for first_group, *rest in alike.values():
+        devices = [device for group in (first_group, *rest) for device in group.rows[0].devices]
+        hosts = [group.hosts[0] for group in (first_group, *rest)]
+        rows = [first_group.rows[0]._replace(devices=devices), *first_group.rows[1:]]
+        folded.append(Group(hosts, first_group.board, rows))
+    return folded

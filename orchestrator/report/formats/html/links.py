@@ -1,7 +1,7 @@
 """The page's matrix of pairs: a row and a column for each member."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from markupsafe import Markup
 
@@ -17,11 +17,20 @@ _CLASSES = {
     "slow": "hung",  # a failure's dark tile. The word in it tells them apart
     "suspect": "inferred_fail",
 }
+_LEGEND = {  # the other tiles say in a word what they are
+    "passed": ("", "the speed from the row's member to the column's"),
+    "unsupported": ("\N{EN DASH}", "not measured"),
+}
 _UPRIGHT = Markup(' style="margin: auto"')
 _TURNED = Markup(' style="writing-mode: vertical-rl; rotate: 180deg; margin: auto; max-height: 200px"')
 
 
-def matrix_html(title: str, pairs: Sequence[Pair], marks: Mapping[frozenset[str], str]) -> Markup:
+def matrix_html(
+    title: str,
+    pairs: Sequence[Pair],
+    marks: Mapping[frozenset[str], str],
+    tags_of: Callable[[str], str] = lambda member: "",
+) -> Markup:
     """`marks` has a word for a pair, which then needs no value, or for a single member."""
     values, paths = directed_values(pairs), link_paths(pairs)
     members = sorted({end for pair in pairs for end in pair[:2]}.union(*marks), key=lambda name: (natural(name), name))
@@ -43,19 +52,28 @@ def matrix_html(title: str, pairs: Sequence[Pair], marks: Mapping[frozenset[str]
     def row(member: str) -> Markup:
         mark = Markup(" <em>{}</em>").format(marks[own]) if (own := frozenset([member])) in marks else ""
         cells = Markup().join(cell(member, other) for other in shown)
-        return Markup('<tr><th scope="row"><span>{}{}</span></th>{}</tr>\n').format(one_line(member), mark, cells)
+        return Markup('<tr data-of="{}"><th scope="row"><span>{}{}</span></th>{}</tr>\n').format(
+            tags_of(member), one_line(member), mark, cells
+        )
 
+    rows = Markup().join(map(row, shown))
+    keys = (
+        Markup('<span><i class="{}">{}</i> {}</span>').format(kind, *key)
+        for kind, key in _LEGEND.items()
+        if f'<td class="{kind}"' in rows
+    )
     turned = _TURNED if max(map(len, shown)) > _UPRIGHT_CHARS else _UPRIGHT
     heads = (Markup('<th scope="col"><span{}>{}</span></th>').format(turned, one_line(name)) for name in shown)
     return Markup(
-        '<figure><figcaption>{title}</figcaption>\n<div class="scroll{tall}" tabindex="0">'
+        '<figure class="pairs" data-of=""><figcaption>{title}</figcaption>\n<div class="scroll{tall}" tabindex="0">'
         '<table class="map" aria-label="{title}">\n<thead><tr><td></td>{heads}</tr></thead>\n'
-        "<tbody>\n{rows}</tbody></table></div>\n{note}</figure>\n"
+        '<tbody>\n{rows}</tbody></table></div>\n<p class="legend">{keys}</p>{note}</figure>\n'
     ).format(
         title=one_line(title),
         tall=" tall" if len(shown) > _TALL_ROWS else "",
         heads=Markup().join(heads),
-        rows=Markup().join(map(row, shown)),
+        rows=rows,
+        keys=Markup().join(keys),
         note=_note(members, shown, marks),
     )
 

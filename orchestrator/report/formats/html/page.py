@@ -1,26 +1,27 @@
-"""report.html: one file, with no script, that asks the network for nothing."""
-
-from functools import cache
+"""report.html: one file that asks the network for nothing. It reads whole without its script."""
 
 import pandas as pd
 from markupsafe import Markup
 
-from orchestrator.analysis.axes import Row, records, with_owner
+from orchestrator.analysis.axes import Row, records, with_families, with_owner
 from orchestrator.analysis.outliers import Verdict
 from orchestrator.judge.findings import Findings
-from orchestrator.judge.safe.untested import LEFT_OUT
 from orchestrator.judge.speeds import peer_axes
 from orchestrator.model.columns import FAMILY
 from orchestrator.model.finding import Kind
+from orchestrator.model.plural import count
 from orchestrator.model.release import VERSION
-from orchestrator.model.status import BLAMED, Status
+from orchestrator.model.status import Status
 from orchestrator.model.suite import TEST
 from orchestrator.model.words import printable
 from orchestrator.report.formats.html import charts
-from orchestrator.report.formats.html.environment import template
-from orchestrator.report.formats.html.evidence import RUN, evidence
+from orchestrator.report.formats.html.environment import script, template
+from orchestrator.report.formats.html.evidence import RUN, evidence, file_link
 from orchestrator.report.formats.html.heatmap import heat_maps
+from orchestrator.report.formats.html.legend import legend
 from orchestrator.report.formats.html.links import matrix_html
+from orchestrator.report.formats.html.machines import COUNTED, MachineLinks, machine_drawers
+from orchestrator.report.formats.html.narrowing import Narrowing
 from orchestrator.report.formats.html.shmoo import shmoos
 from orchestrator.report.sections import summary
 from orchestrator.report.sections.commands import next_steps
@@ -29,6 +30,7 @@ from orchestrator.report.sections.section import cut_all
 from orchestrator.report.sections.slowness import devices_by_verdict
 from orchestrator.report.untested import UntestedWords
 from orchestrator.results.missing import MISSING
+from orchestrator.results.page import SILENCE_S, sign_of_life
 from orchestrator.results.run import Run
 from orchestrator.workloads import units
 
@@ -49,13 +51,22 @@ def _artifacts(run: Run) -> list[Row]:
         peer_axes(run),
     )
     return [
-        {"device": row["device"], "name": summary.cell_name(row, axes), "folders": run.artifacts[row["cell_id"]]}
+        {
+            "device": row["device"],
+            "name": summary.cell_name(row, axes),
+            "folders": run.artifacts[row["cell_id"]],
+            "log": row["log"],
+        }
         for row in rows[:MAX_ARTIFACTS]
     ]
 
 
-def _pair_matrices(findings: Findings) -> list[Markup]:
-    """Those with a mark come first."""
+def _pair_matrices(findings: Findings, narrowing: Narrowing) -> tuple[charts.Charts[Markup], set[str]]:
+    """Those with a mark come first. And the members that have a mark."""
+
+    def tags_of(member: str) -> str:
+        return narrowing.of_devices(*findings.basis.devices_of.get(member, [member]))
+
     drawn = []
     for matrix in findings.basis.matrices:
         own = (each for each in findings if each.figures.get("matrix") is matrix)
@@ -69,35 +80,61 @@ def _pair_matrices(findings: Findings) -> list[Markup]:
         }
         if matrix.pairs or marks:
             drawn.append((not marks, f"{matrix.title} {matrix.metric}".strip(), matrix.pairs, marks))
-    return [matrix_html(*each[1:]) for each in sorted(drawn, key=lambda each: each[0])[:MAX_MATRICES]]
+    drawn.sort(key=lambda each: each[0])
+    shown, more = drawn[:MAX_MATRICES], drawn[MAX_MATRICES:]
+    left_out = [f"There is no room for {count(len(more), 'more table')} of pairs."] if more else []
+    marked = {member for *_, marks in shown for ends in marks for member in ends}
+    return charts.Charts([matrix_html(*each[1:], tags_of) for each in shown], left_out), marked
+
+
+def _by_family(findings: Findings) -> tuple[pd.DataFrame, list[str], dict[str, Row]]:
+    """The cells as the maps draw them, the axes that get a map per value, and what each block of columns is about."""
+    run, mapped = findings.run, findings.mapped
+    axes = [axis for axis in peer_axes(run) if axis not in ("workload", "grid")]
+    if FAMILY not in mapped:
+        return mapped, axes, {name: {"workload": name} for name in mapped["workload"].unique()}
+    # A map for each test would be thousands. Few families get columns, and many share a tile.
+    axes = [axis for axis in axes if axis != TEST or TEST not in run.experiment.open_axes]
+    names = mapped["workload"]
+    if mapped[FAMILY].nunique() <= MAX_FAMILIES_MAPPED:
+        names = (names + " " + mapped[FAMILY].str.rpartition("/")[2]).fillna(names)
+    blocks: dict[str, Row] = {}
+    for row in records(with_families(mapped)[["workload", TEST]].assign(block=names).drop_duplicates()):
+        blocks.setdefault(row["block"], {"workload": row["workload"], TEST: []})[TEST].append(row[TEST])
+    return mapped.assign(workload=names), axes, blocks
 
 
 def to_html(run: Run, findings: Findings) -> str:
-    tile = cache(template("tile.html").render)  # a large run has few distinct ones
     drawers, leads = evidence(findings)
-    axes = [axis for axis in peer_axes(run) if axis not in ("workload", "grid")]
-    mapped = findings.mapped
-    if FAMILY in mapped:  # a map for each test would be thousands. Few families get columns, and many share a tile
-        axes = [axis for axis in axes if axis != TEST or TEST not in run.experiment.open_axes]
-        if mapped[FAMILY].nunique() <= MAX_FAMILIES_MAPPED:
-            names = mapped["workload"] + " " + mapped[FAMILY].str.rpartition("/")[2]
-            mapped = mapped.assign(workload=names.fillna(mapped["workload"]))
+    narrowing = Narrowing(run, with_families(findings.mapped))
+    mapped, axes, blocks = _by_family(findings)
     speeds = devices_by_verdict(findings.outliers)
     flagged = {device: verdict.value for verdict in (Verdict.SLOW, Verdict.SUSPECT) for device in speeds[verdict]}
     missing = records(run.devices[run.devices["health"] == MISSING])
     plots, all_plotted = shmoos(findings, leads)
     # A map for each point of a shmoo would be thousands.
-    crowded = plots and mapped.groupby(axes, dropna=False).ngroups > MAX_MAPS_BESIDE_A_SHMOO
+    crowded = bool(plots) and mapped.groupby(axes, dropna=False).ngroups > MAX_MAPS_BESIDE_A_SHMOO
     maps = [] if crowded else list(heat_maps(mapped, axes, leads, flagged, missing))
     cards = (safe_cards(frontiers, UntestedWords(run)) for frontiers in reversed(findings.frontiers))
     telling = sorted(range(len(maps)), key=lambda index: not maps[index].troubled)
+    pair_matrices, marked = _pair_matrices(findings, narrowing)
+    peer_charts, time_charts = charts.peer_charts(findings), charts.time_charts(findings)
+    charted = {
+        "pairs": marked,
+        "peers": {span.name for chart in peer_charts for span in chart.spans},
+        "over-time": {curve.about["device"] for chart in time_charts for curve in chart.series},
+    }
+    hosts, devices = machine_drawers(findings, {each["cell_id"]: each["name"] for each in drawers}, charted)
+    artifacts = _artifacts(run)
+    logs = (file_link(run, each["log"]) for each in (*drawers, *artifacts, *devices))
+    code, code_hash = script()
     page = template("report.html").render(
-        draw_tiles=lambda tiles: Markup("".join(tile(tile=each) for each in tiles)),
+        script=code,
+        script_hash=code_hash,
         run=run,
         version=VERSION,
         duration=units.format_duration(run.busy_s),
         verdict=findings.exit_code.name.lower(),
-        rates=findings.rates,
         notice=summary.simulated_notice(run),
         headline=summary.headline(findings),
         conclusions=summary.conclusions(findings),
@@ -106,20 +143,34 @@ def to_html(run: Run, findings: Findings) -> str:
         leading=cut_all(summary.leading_sections(findings), POINTS),
         details=cut_all([*summary.detail_sections(findings), *summary.closing_sections(findings)], POINTS),
         cards=next(filter(None, cards), []),
-        left_out=findings.mapped["status"].isin(LEFT_OUT).any(),
-        blamed=findings.mapped["status"].eq(BLAMED).any(),
+        narrowing=narrowing,
+        machine_links=MachineLinks(findings),
+        hosts=hosts,
+        devices=devices,
+        host_names={host["name"] for host in hosts},
+        counted=[title for title in COUNTED if any(device["counts"][title] for device in devices)],
         maps=maps,
+        blocks=blocks,
+        cells_left_out=int(mapped[[plots[0].row_axis, plots[0].column_axis]].isna().any(axis=1).sum())
+        if crowded
+        else 0,
+        map_legend=legend({tile for each in maps for tile in each.tiles}),
+        open_maps=telling[:OPEN_MAPS],
         shmoos=plots,
         all_plotted=all_plotted,
-        open_maps=telling[:OPEN_MAPS],
-        pair_matrices=_pair_matrices(findings),
-        peer_charts=charts.peer_charts(findings),
+        shmoo_legend=legend({tile for each in plots for tile in each.tiles}),
+        pair_matrices=pair_matrices,
+        peer_charts=peer_charts,
         core_charts=charts.core_charts(findings),
-        time_charts=charts.time_charts(findings),
+        time_charts=time_charts,
         evidence=drawers,
-        kinds={kind for lead in leads.values() for kind in lead.kinds},
+        without_drawer=len(leads) - len(drawers),
+        any_log=next(filter(None, logs), ""),  # the script looks for it, to learn whether the files lie beside the page
         refresh_s=REFRESH_S,
-        artifacts=_artifacts(run),
+        silence_s=SILENCE_S,
+        sign_of_life=Markup(sign_of_life(run.updated_at)),
+        driver_died=bool(findings.of(Kind.DRIVER_DIED)),
+        artifacts=artifacts,
         steps=next_steps(findings, RUN),
     )
     return printable(page)

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.analysis.axes import values_of
+from orchestrator.analysis.axes import Row, records, values_of
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.safe.harder import UNSAFE
+from orchestrator.judge.speeds import peer_axes
 from orchestrator.model.status import BLAMED, FAILED_CELL, Status
 from orchestrator.report.formats.html.evidence import Lead
 from orchestrator.report.formats.html.tile import Tile, colour_of, kinds_of
@@ -31,10 +32,15 @@ _PLAIN: dict[str, Tile] = {
 @dataclass(frozen=True)
 class Shmoo:
     title: str
+    about: Row  # its device, and its value of each axis that it holds still
     row_axis: str
     column_axis: str
     columns: list[str]
     rows: list[tuple[str, list[Tile], str | None]]  # each with its limit
+
+    @property
+    def tiles(self) -> set[Tile]:
+        return set[Tile]().union(*(tiles for _, tiles, _ in self.rows))
 
     @property
     def parts(self) -> list[slice]:
@@ -48,11 +54,11 @@ def shmoos(findings: Findings, leads: Mapping[str, Lead]) -> tuple[list[Shmoo], 
     for plane in planes(findings):
         if (tiles := tiles + len(plane.pivot.entries)) > MAX_TILES and found:
             return found, False
-        found.append(_shmoo(plane, leads))
+        found.append(_shmoo(plane, peer_axes(findings.run), leads))
     return found, True
 
 
-def _shmoo(plane: Plane, leads: Mapping[str, Lead]) -> Shmoo:
+def _shmoo(plane: Plane, axes: Sequence[str], leads: Mapping[str, Lead]) -> Shmoo:
     pivot = plane.pivot
     keys = [*pivot.row_keys, *pivot.column_keys]
     failing = plane.cells[plane.cells["status"].isin(UNSAFE)]
@@ -68,7 +74,11 @@ def _shmoo(plane: Plane, leads: Mapping[str, Lead]) -> Shmoo:
         entries = (pivot.entries.get((row, column)) for column in pivot.columns)
         tiles = [_tile(e, devices.get(at), leads_at.get(at, ())) for at, e in zip(places, entries, strict=True)]
         rows.append((row[0], tiles, plane.limits.get(row)))
-    return Shmoo(plane.title, keys[0], keys[1], list(itertools.chain(*pivot.columns)), rows)
+    (about,) = records(plane.cells[[axis for axis in axes if axis not in keys]].head(1))
+    for name in ("host", "board", "device"):  # an overlay of several is about none of them
+        found = plane.cells[name].unique()
+        about[name] = found[0] if len(found) == 1 else None
+    return Shmoo(plane.title, about, keys[0], keys[1], list(itertools.chain(*pivot.columns)), rows)
 
 
 def _tile(entry: Entry | None, failing_devices: int | None, leads: Sequence[Lead]) -> Tile:
@@ -85,4 +95,4 @@ def _tile(entry: Entry | None, failing_devices: int | None, leads: Sequence[Lead
         tile = next((tile for status, tile in _PLAIN.items() if status in entry.statuses), Tile("out", ""))
         tile = tile._replace(text=str(failing_devices or tile.text))
     # An overlay leaves the other cells to each device's own plane.
-    return tile.leading_to([min(leads)] if failing_devices and leads else leads)
+    return tile.leading_to([min(leads)] if failing_devices and leads else leads).of(entry.statuses)

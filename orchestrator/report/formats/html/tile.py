@@ -1,7 +1,10 @@
 """A tile of a map or a shmoo: its colour, and its way to the cells behind it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
+
+from markupsafe import Markup, escape
 
 from orchestrator.model.status import Status
 from orchestrator.report.formats.html.evidence import Lead
@@ -16,6 +19,11 @@ class Tile(NamedTuple):
     hint: str = ""
     link: str = ""
     more: tuple[tuple[int, str], ...] = ()  # further repeats, each with its link
+    statuses: str = ""  # of its cells, for the filter. Empty where its kind is their one status
+
+    def of(self, statuses: Iterable[str]) -> "Tile":
+        found = " ".join(sorted(set(statuses)))
+        return self if found == self.kind else self._replace(statuses=found)
 
     def leading_to(self, leads: Sequence[Lead]) -> "Tile":
         """To the gravest cell, whose drawer lists the others. Where it has none, the tile must."""
@@ -24,6 +32,26 @@ class Tile(NamedTuple):
         first, *rest = sorted(leads)
         more = () if first.has_drawer else tuple((lead.repeat, lead.link) for lead in rest if lead.link)
         return self._replace(link=first.link, more=more)
+
+
+def draw_tiles(tiles: Iterable[Tile], usual_hint: str = "") -> Markup:
+    """`usual_hint` stands once, on their table: on each tile it would be a third of a large page."""
+    return Markup("".join([_draw(tile, usual_hint) for tile in tiles]))
+
+
+@lru_cache(maxsize=256)  # most tiles are alike
+def _draw(tile: Tile, usual_hint: str) -> str:
+    hint = "" if tile.hint == usual_hint else f' title="{escape(tile.hint)}"'
+    statuses = f' data-status="{escape(tile.statuses)}"' if tile.statuses else ""
+    text = link_to(tile.link, tile.text) if tile.link else escape(tile.text)
+    more = "".join(link_to(link, f"#{repeat}") for repeat, link in tile.more)
+    return f'<td class="{tile.kind}"{hint}{statuses}>{text}{more}</td>'
+
+
+def link_to(target: str, text: str) -> Markup:
+    """One to a file is no link until the script has seen that the run's files lie beside the page."""
+    attribute = "href" if target.startswith("#") else "data-href"
+    return Markup(f'<a {attribute}="{escape(target)}">{escape(text)}</a>')
 
 
 def kinds_of(leads: Sequence[Lead]) -> list[str]:

@@ -74,4 +74,5 @@ def _chart(trends: Sequence[Trend], when: When) -> LineChart:
         [Tick(place(order, x_scale), str(when(order))[:10]) for order in dict.fromkeys(orders[[0, -1]])],
         [Tick(place(share, y_scale), f"{round(100 * share, 1):g}%") for share in y_scale],
         place(first.move.since, x_scale) if first.move else None,
+        note=f"A line has its newest {MAX_POINTS} points." if any(len(t.orders) > MAX_POINTS for t in trends) else "",
     )

@@ -1,0 +1,106 @@
+"""The page's filters, and the tags by which its script knows what each row, column and chart is about.
+
+A tag such as 2.5 means the sixth value of the third filter, so no text of a user's gets into one. The tag 2. means
+that the thing has no value there. What has no tag of a filter stays in view, whatever that filter is set to.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from orchestrator.analysis.axes import column_of, records
+from orchestrator.judge.speeds import peer_axes
+from orchestrator.model.status import BLAMED, FAILED_CELL, NO_VERDICT
+from orchestrator.model.words import natural
+from orchestrator.report.sections.pivot import axis_order
+from orchestrator.report.sections.safety_tables import grid_order
+from orchestrator.report.sections.section import TextTable
+from orchestrator.results.run import Run
+
+_OF_A_DEVICE = ("host", "board", "device")
+_STATUS_GROUPS = {"any failure": FAILED_CELL | {BLAMED}, "no verdict": NO_VERDICT}
+
+
+class Option(NamedTuple):
+    value: str
+    tags: str
+
+
+class Narrowing:
+    def __init__(self, run: Run, cells: pd.DataFrame) -> None:
+        self._devices = {row["device"]: row for row in records(run.devices[list(_OF_A_DEVICE)])}
+        self._of_board: dict[str, list[str]] = defaultdict(list)
+        for device, row in self._devices.items():
+            self._of_board[row["board"]].append(device)
+        columns = {name: run.devices[name] for name in _OF_A_DEVICE} | {axis: cells[axis] for axis in peer_axes(run)}
+        values = {name: _in_order(run, name, column.dropna().unique().tolist()) for name, column in columns.items()}
+        self._tags: dict[str, dict[str | None, str]] = {
+            name: {None: f"{number}."} | {value: f"{number}.{place}" for place, value in enumerate(found)}
+            for number, (name, found) in enumerate(values.items())
+            if len(found) > 1
+        }
+        self._of_devices: dict[tuple[str, ...], str] = {}  # a large page has the same rows in each of its maps
+        self._statuses = set(cells["status"].unique())
+
+    @property
+    def filters(self) -> dict[str, list[Option]]:
+        """Those that offer a choice. A status is its own tag."""
+        found = {
+            name: [Option(value, tag) for value, tag in tags.items() if value is not None]
+            for name, tags in self._tags.items()
+        }
+        if len(self._statuses) > 1:
+            groups = {label: sorted(self._statuses & group) for label, group in _STATUS_GROUPS.items()}
+            found["status"] = [
+                *(Option(label, " ".join(statuses)) for label, statuses in groups.items() if len(statuses) > 1),
+                *(Option(status_words(status), status) for status in sorted(self._statuses)),
+            ]
+        return found
+
+    def tag(self, name: str, value: str) -> str:
+        return self._tags.get(name, {}).get(value, "")
+
+    def tags(self, about: Mapping[str, Any]) -> str:
+        """`about` has a value, or a list of them, by axis. A device stands for its host and board too."""
+        about = dict(about)
+        if "device" not in about and about.get("board") in self._of_board:
+            about["device"] = self._of_board[about["board"]]
+        if devices := [self._devices[each] for each in _listed(about.get("device")) if each in self._devices]:
+            about |= {name: [row[name] for row in devices] for name in ("host", "board")}
+        found: dict[str, None] = {}
+        for name, tags in self._tags.items():
+            if (key := column_of(name) if column_of(name) in about else name) in about:
+                found |= {tags[value]: None for value in _listed(about[key]) if value in tags}
+        return " ".join(found)
+
+    def of_devices(self, *names: str) -> str:
+        if names not in self._of_devices:
+            self._of_devices[names] = self.tags({"device": list(names)})
+        return self._of_devices[names]
+
+    def of_row(self, table: TextTable, row: Sequence[str]) -> str:
+        """A table of words is narrowed by the columns that are named after a filter."""
+        about: dict[str, Any] = dict(zip(table.header, row, strict=True))
+        if "host" in about:  # its row is about all of its devices
+            about.setdefault("device", [name for name, each in self._devices.items() if each["host"] == about["host"]])
+        devices = about.get("devices", "").replace(" and ", ", ").split(", ")
+        if all(device in self._devices for device in devices):  # a list that is cut short may hold any device
+            about["device"] = devices
+        return self.tags(about)
+
+
+def status_words(status: str) -> str:
+    return "named by a failure" if status == BLAMED else status.replace("_", " ")
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _in_order(run: Run, name: str, values: list[str]) -> list[str]:
+    if name == "grid":
+        return sorted(values, key=grid_order)
+    places = {value: place for place, value in enumerate(axis_order(run.experiment, name))}
+    return sorted(values, key=lambda value: (places.get(value, len(places)), natural(value)))
