@@ -3,7 +3,7 @@ from collections.abc import Callable, Iterator
 
 import pytest
 import typer
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Browser, Page, sync_playwright
 from typer.testing import CliRunner, Result
 
 from orchestrator.cli import findings
@@ -17,11 +17,16 @@ def study(tmp_path_factory: pytest.TempPathFactory) -> Run:
 
 
 @pytest.fixture(scope="module")
-def browser() -> Iterator[Page]:
-    if not (chromium := shutil.which("chromium")):
+def chromium() -> Iterator[Browser]:
+    if not (program := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium).new_page()
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture(scope="module")
+def browser(chromium: Browser) -> Page:
+    return chromium.new_page()
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from orchestrator.judge.assess import assess
 from orchestrator.model.status import Status
 from orchestrator.model.words import percent, short
 from orchestrator.report import render
-from orchestrator.report.formats.html import evidence
+from orchestrator.report.formats.html import evidence, logs
 from orchestrator.results.run import Run, open_run
 from tests.report.runs import GRIDS, Try, boards, hung, passed, write_run
 
@@ -51,12 +51,14 @@ def test_a_failed_cell_leads_to_its_log(browser: Page, study: Run) -> None:
     assert f"gridsoak rerun . --status any -k {lost['cell_id']}" in shown
     browser.locator("aside:visible .close").click()
     assert browser.locator("aside:visible").count() == 0
-    assert requests == [(study.path / "report.html").as_uri()]
+    page, *looked_for = requests  # whether the logs lie beside it
+    assert page == (study.path / "report.html").as_uri()
+    assert len(looked_for) == 1 and looked_for[0].startswith((study.path / "logs").as_uri())
 
 
 def test_text_stays_text_in_the_page(browser: Page, awkward: Run) -> None:
     show(browser, awkward)
-    browser.locator(".map a").click()
+    browser.locator(".map td a").click()
     assert f"</pre>{AWKWARD}" in browser.locator("aside:visible .log").inner_text()
     assert browser.title().startswith(AWKWARD)
     assert browser.locator("b:text-is('x')").count() == 0
@@ -73,15 +75,17 @@ def test_a_large_lab_folds_its_uneventful_devices(browser: Page, tmp_path: Path)
 def test_cells_past_the_pages_limit_link_to_their_file(study: Run, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(evidence, "MAX_DRAWERS", 3)
     html = render(study, assess(study), "html")
-    assert html.count("<aside") == 3
-    assert all(f'href="{log}"' in html for log in study.cells.query("status == 'hung'")["log"])
+    assert html.count('<aside id="cell-') == 3
+    assert all(f'data-href="{log}"' in html for log in study.cells.query("status == 'hung'")["log"])
 
 
-def test_only_a_logs_tail_is_read(tmp_path: Path) -> None:
-    (tmp_path / "log").write_text("".join(f"line {n}\r\n" for n in range(100_000)))
-    tail = evidence.log_tail(tmp_path / "log")
-    assert tail.startswith("line ") and tail.endswith("line 99998\nline 99999")
-    assert len(tail) <= evidence.TAIL_BYTES
+def test_only_the_start_and_the_end_of_a_log_are_read(tmp_path: Path) -> None:
+    size = (tmp_path / "log").write_bytes(b"".join(b"line %d\n" % n for n in range(100_000)))
+    head, bytes_left_out, tail = logs.excerpt(tmp_path / "log")
+    assert head.startswith("line 0\nline 1\n") and tail.startswith("line ") and tail.endswith("line 99998\nline 99999")
+    assert len(head + tail) <= logs.MAX_LOG_BYTES and len(f"{head}\n{tail}\n") + bytes_left_out == size
+    (tmp_path / "log").write_text("a" * 9000 + "z" * 9000 + "\n")
+    assert logs.excerpt(tmp_path / "log", 300) == ("a" * 100, 17_701, "z" * 199)
 
 
 def test_text_stays_text_in_markdown(awkward: Run) -> None:

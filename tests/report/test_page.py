@@ -250,7 +250,7 @@ def test_lines_show_in_the_dark(browser: Page, pages: dict[str, str]) -> None:
 @pytest.mark.parametrize("name", VIEWS)
 def test_a_drawer_can_be_read(browser: Page, pages: dict[str, str], name: str) -> None:
     view(browser, pages["long names"])
-    view(browser, pages["long names"] + browser.locator(".map a").first.get_attribute("href"), name)
+    view(browser, pages["long names"] + browser.locator(".map td a").first.get_attribute("href"), name)
     assert_readable(browser)
     assert browser.locator("aside:visible").evaluate("e => e.scrollWidth <= e.clientWidth")
 
@@ -281,11 +281,11 @@ def test_every_failed_cell_can_be_reached_from_its_tile(
     browser: Page, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, kind: str, drawers: int
 ) -> None:
     monkeypatch.setattr(evidence, "MAX_DRAWERS", drawers)
-    script = lambda cell: [CRASH, MISMATCH, hung()][cell.repeat - 1]  # noqa: E731
+    script = lambda cell: replace([CRASH, MISMATCH, hung()][cell.repeat - 1], log="said")  # noqa: E731
     run = write_run(tmp_path, boards("n150", 2), script, {"mv": ["1", "2"], "mhz": ["1", "2"]}, repeats=3)
     view(browser, write_page(run))
-    targets = "all => all.map(e => e.getAttribute('href'))"
-    links = browser.locator(f"{kind} a").evaluate_all(targets)
+    targets = "all => all.map(e => e.dataset.href ?? e.getAttribute('href'))"
+    links = browser.locator(f"{kind} td a").evaluate_all(targets)
     for drawer in [link for link in links if link.startswith("#")]:
         links += browser.locator(f"{drawer} a").evaluate_all(targets)
     assert all(f"#cell-{cell.cell_id}" in links or cell.log in links for cell in run.cells.itertuples())
@@ -303,18 +303,23 @@ def test_a_drawer_lists_every_attempt(browser: Page, tmp_path: Path) -> None:
             )
 
     run = write_run(tmp_path, boards("n150", 1), lambda cell: CRASH, after=after)
+    for log in run.attempts["log"]:
+        (tmp_path / log).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / log).write_text("said")
     view(browser, write_page(run))
-    browser.locator(".map a").click()
-    attempts, when = browser.locator("aside:visible ol li"), "2026-09-21 14:13:20 UTC, for 1m · log"
+    browser.locator(".map td a").click()
+    attempts, when = browser.locator("aside:visible ol li"), "2026-09-21 14:13:20 UTC, for 1m"
+    logs = list(run.attempts["log"])
     assert attempts.all_inner_texts() == [
-        f"crashed at iteration 5 · {when}\nsignal 11\nVoid, so not counted: <b>a loose cable",
-        f"hung at iteration 1,000 · {when}\nno progress for 2m",
-        f"mismatch at iteration 7,000 · {when}\nwrong sum",
-        f"passed, 1,000,000 done · {when}",
+        f"crashed at iteration 5 · {when} · {logs[0]}\nsignal 11\nVoid, so not counted: <b>a loose cable",
+        f"hung at iteration 1,000 · {when} · {logs[1]}\nno progress for 2m",
+        f"mismatch at iteration 7,000 · {when} · {logs[2]}\nwrong sum",
+        f"passed, 1,000,000 done · {when} · {logs[3]}",
     ]
     assert attempts.evaluate_all("all => all.map(e => e.value)") == [1, 2, 3, 4]
-    assert [link.get_attribute("href") for link in attempts.locator("a").all()] == list(run.attempts["log"])
-    assert "C" not in browser.inner_text(".map a")
+    expect(attempts.locator("a[href]")).to_have_count(4)
+    assert [link.get_attribute("href") for link in attempts.locator("a").all()] == logs
+    assert "C" not in browser.inner_text(".map td a")
 
 
 def test_only_the_longest_lists_of_attempts_are_cut(
@@ -337,7 +342,7 @@ def test_the_page_refreshes_until_the_run_ends(
     address = write_page(replace(run, driving=True))
     view(browser, address + (drawer.format(run.cells["cell_id"][0]) if "#" in drawer else ""))
     if drawer == "clicked":
-        browser.locator(".map a").click()
+        browser.locator(".map td a").click()
     expect(browser.locator("main > :first-child")).to_contain_text("This run is still going")
     with browser.expect_event("load"):  # one reload must leave the next one armed
         pass

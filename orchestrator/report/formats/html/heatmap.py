@@ -165,10 +165,11 @@ def heat_maps(
     devices = records(cells[["host", "board", "device"]].drop_duplicates())
     devices += [{"host": each["host"], "board": each["board"] or "", "device": each["device"]} for each in missing]
     devices.sort(key=lambda device: list(map(natural, device.values())))
+    order = {name: number for number, name in enumerate(places["workload"].unique())}  # the same in every map
     why_missing = {each["device"]: each["reason"] or "" for each in missing}
 
     for at, found in maps.items():
-        tables = _tables(list(dict.fromkeys(chain(*found.values()))))
+        tables = _tables(sorted(dict.fromkeys(chain(*found.values())), key=lambda column: order[column[0]]))
         for number, columns in enumerate(tables, 1):
             rows: dict[tuple[str, str], list[MapRow]] = defaultdict(list)
             for host, board, name in map(dict.values, devices):

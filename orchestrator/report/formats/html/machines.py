@@ -101,7 +101,7 @@ class MachineLinks:
     """Turns the name of a machine, where a section's words have one, into a link to its drawer."""
 
     def __init__(self, findings: Findings) -> None:
-        self._names = {
+        self._names: dict[str, set[str | None]] = {
             "host": {each.host for each in findings.hosts},
             "device": {each.device for each in findings.devices},
         }

@@ -35,7 +35,9 @@ class Narrowing:
         for device, row in self._devices.items():
             self._of_board[row["board"]].append(device)
         columns = {name: run.devices[name] for name in _OF_A_DEVICE} | {axis: cells[axis] for axis in peer_axes(run)}
-        values = {name: _in_order(run, name, column.dropna().unique().tolist()) for name, column in columns.items()}
+        values = {
+            name: _in_order(run, name, column.drop_duplicates().dropna().tolist()) for name, column in columns.items()
+        }
         self._tags: dict[str, dict[str | None, str]] = {
             name: {None: f"{number}."} | {value: f"{number}.{place}" for place, value in enumerate(found)}
             for number, (name, found) in enumerate(values.items())

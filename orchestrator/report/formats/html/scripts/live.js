@@ -13,15 +13,24 @@ function named([id, index], selector) {
   return parent && index >= 0 ? all(selector, parent)[index] : parent;
 }
 
+const topOf = element => element.getBoundingClientRect().top;
+
+// A selector for what the reader is looking at: the link whose drawer is open, or else the part at mid-screen.
+function landmark() {
+  const toDrawer = `a[href="#${openDrawer()?.id}"]`;
+  const link = all(`main ${toDrawer}`).find(each => each.checkVisibility() && topOf(each) > 0 && topOf(each) < innerHeight);
+  if (link) return `#${link.closest("[id]").id} ${toDrawer}`;
+  const parts = all("main :is(section, details)[id]").filter(each => isShown(each) && topOf(each) < innerHeight / 2);
+  return parts.length ? `#${parts.reduce((a, b) => topOf(b) >= topOf(a) ? b : a).id}` : null;
+}
+
 function place() {
-  const top = element => element.getBoundingClientRect().top;
-  const marks = all("main section[id], main details[id]").filter(each => isShown(each) && top(each) < innerHeight / 2);
-  const mark = scrollY ? marks.reduce((a, b) => top(b) >= top(a) ? b : a, marks[0]) : null;
-  const inView = selector => all(`main :is(${selector}), aside:target, aside:target :is(${selector})`);
+  const mark = scrollY ? landmark() : null;
+  const inView = selector => all(selector).filter(each => each.closest("main, aside:target"));
   return {
     y: scrollY,
-    mark: mark && [mark.id, top(mark)],
-    open: inView("details").filter(each => each.matches("details")).map(each => [nameOf(each, "details"), each.open]),
+    mark: mark && [mark, topOf(document.querySelector(mark))],
+    open: inView("details").map(each => [nameOf(each, "details"), each.open]),
     sorted: all("th[aria-sort]").map(each => [nameOf(each, "th"), each.getAttribute("aria-sort")]),
     scrolled: inView(SCROLLING).filter(each => each.scrollLeft || each.scrollTop)
       .map(each => [nameOf(each, SCROLLING), each.scrollLeft, each.scrollTop]),
@@ -32,17 +41,18 @@ function returnTo({y, mark, open, sorted, scrolled}) {
   for (const [name, isOpen] of open) named(name, "details")?.toggleAttribute("open", isOpen);
   for (const [name, direction] of sorted) if (named(name, "th")) sortTable(named(name, "th"), direction);
   for (const [name, left, top] of scrolled) named(name, SCROLLING)?.scrollTo(left, top);
-  const element = mark && document.getElementById(mark[0]);
-  scrollTo(0, element ? scrollY + element.getBoundingClientRect().top - mark[1] : y);
+  const element = mark && document.querySelector(mark[0]);
+  scrollTo(0, element ? scrollY + topOf(element) - mark[1] : y);
 }
 
 if (before.place) {
   returnTo(before.place);
-  addEventListener("load", () => {  // only now is the drawer open, and the browser done with its own scrolling
+  // Only after the load is the drawer open, and the browser done with its own scrolling.
+  addEventListener("load", () => setTimeout(() => {
     returnTo(before.place);
     history.replaceState(null, "");
     history.scrollRestoration = "auto";
-  });
+  }));
 }
 
 if (banner) {
@@ -67,5 +77,5 @@ if (banner) {
     history.replaceState({place: place(), sign, heardAt}, "");
     location.reload();
   };
-  setTimeout(reload, 1000 * banner.dataset.refresh);
+  addEventListener("load", () => setTimeout(reload, 1000 * banner.dataset.refresh));
 }
