@@ -141,6 +141,7 @@ def test_narrowing_by_host_and_by_device(tab, pages):
     assert tab.each(ROWS) == ["b-0", "b-1 slow"] * 2 and tab.each(".map .group") == ["rack-b n150"] * 2
     assert column(tab, FAILURES, 0) == ["b-0", "b-0"] and column(tab, "#devices tbody tr", 0) == ["b-0", "b-1"]
     assert tab.each(".peers span:first-child") == ["b-0", "b-1"]
+    assert set(tab.each("main li > a:first-child")) <= {"rack-b", "b-0", "b-1"} and tab.each("main li a")
     tab.choose("device", "b-1")
     assert tab.each(ROWS) == ["b-1 slow"] * 2 and tab.each(".empty", "e.id") == ["failures"]
     tab.choose("host", "rack-a")

@@ -106,15 +106,22 @@ class MachineLinks:
             "device": {each.device for each in findings.devices},
         }
 
-    def point(self, text: str) -> Markup:
-        """Only the name that it begins with. Further on, a device called `word` can't be told from the word."""
-        first, space, rest = text.partition(" ")
+    def leading(self, text: str) -> tuple[str, str] | None:
+        """The kind and the name of the machine that a sentence begins with.
+
+        Further on, a device called `word` can't be told from the word.
+        """
+        first = text.partition(" ")[0]
         name = first.removesuffix(":")
-        may_be_a_word = name == first and (len(name) < 2 or name.isdigit())
-        kind = next((kind for kind, names in self._names.items() if name in names), None)
-        if kind is None or may_be_a_word:
+        if name == first and (len(name) < 2 or name.isdigit()):  # as in "a job" or "2 cells"
+            return None
+        return next(((kind, name) for kind, names in self._names.items() if name in names), None)
+
+    def point(self, text: str) -> Markup:
+        if not (found := self.leading(text)):
             return escape(text)
-        return _link(kind, name, name) + first.removeprefix(name) + space + rest
+        rest = text.removeprefix(found[1])
+        return _link(*found) + (": " + self.point(rest[2:]) if rest.startswith(": ") else rest)
 
     def row(self, table: TextTable, row: Sequence[str]) -> list[str]:
         own = {kind: text for kind, text in zip(table.header, row, strict=True) if text in self._names.get(kind, ())}
@@ -127,10 +134,10 @@ class MachineLinks:
                 return Markup('<a class="verdict {}" href="#{}">{}</a>').format(
                     text, anchor(subject, own[subject]), text
                 )
-            return _link(column, text, text) if column in own else text
+            return _link(column, text) if column in own else text
 
         return list(map(entry, table.header, row))
 
 
-def _link(kind: str, name: str, text: str) -> Markup:
-    return Markup('<a href="#{}">{}</a>').format(anchor(kind, name), text)
+def _link(kind: str, name: str) -> Markup:
+    return Markup('<a href="#{}">{}</a>').format(anchor(kind, name), name)

@@ -4,13 +4,14 @@ A tag such as 2.5 means the sixth value of the third filter, so no text of a use
 that the thing has no value there. What has no tag of a filter stays in view, whatever that filter is set to.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from orchestrator.analysis.axes import column_of, records
+from orchestrator.analysis.axes import Row, column_of, records
 from orchestrator.judge.speeds import peer_axes
 from orchestrator.model.status import BLAMED, FAILED_CELL, NO_VERDICT
 from orchestrator.model.words import natural
@@ -32,7 +33,9 @@ class Narrowing:
     def __init__(self, run: Run, cells: pd.DataFrame) -> None:
         self._devices = {row["device"]: row for row in records(run.devices[list(_OF_A_DEVICE)])}
         self._of_board: dict[str, list[str]] = defaultdict(list)
+        self._of_host: dict[str, list[str]] = defaultdict(list)
         for device, row in self._devices.items():
+            self._of_host[row["host"]].append(device)
             self._of_board[row["board"]].append(device)
         columns = {name: run.devices[name] for name in _OF_A_DEVICE} | {axis: cells[axis] for axis in peer_axes(run)}
         values = {
@@ -69,24 +72,36 @@ class Narrowing:
         about = dict(about)
         if "device" not in about and about.get("board") in self._of_board:
             about["device"] = self._of_board[about["board"]]
-        if devices := [self._devices[each] for each in _listed(about.get("device")) if each in self._devices]:
-            about |= {name: [row[name] for row in devices] for name in ("host", "board")}
+        if devices := [row for name in _listed(about.get("device")) for row in self._devices_called(name)]:
+            about |= {name: [row[name] for row in devices] for name in _OF_A_DEVICE}
         found: dict[str, None] = {}
         for name, tags in self._tags.items():
             if (key := column_of(name) if column_of(name) in about else name) in about:
                 found |= {tags[value]: None for value in _listed(about[key]) if value in tags}
         return " ".join(found)
 
+    def _devices_called(self, name: str) -> list[Row]:
+        """A job or a pair may have a host's name in the place of a device's."""
+        return [self._devices[each] for each in ([name] if name in self._devices else self._of_host.get(name, ()))]
+
     def of_devices(self, *names: str) -> str:
         if names not in self._of_devices:
             self._of_devices[names] = self.tags({"device": list(names)})
         return self._of_devices[names]
 
+    def of_sentence(self, text: str) -> str:
+        """One that is about a machine stays in view for every machine that it may name."""
+        if re.search(r"\d more\b", text):  # its list is cut short
+            return ""
+        words = [word.strip("():;,.").removesuffix("'s") for word in text.split()]
+        hosts = [device for word in words[:1] for device in self._of_host.get(word, ())]
+        return self.of_devices(*hosts, *(word for word in words if word in self._devices or word in self._of_host))
+
     def of_row(self, table: TextTable, row: Sequence[str]) -> str:
         """A table of words is narrowed by the columns that are named after a filter."""
         about: dict[str, Any] = dict(zip(table.header, row, strict=True))
         if "host" in about:  # its row is about all of its devices
-            about.setdefault("device", [name for name, each in self._devices.items() if each["host"] == about["host"]])
+            about.setdefault("device", self._of_host.get(about["host"], []))
         devices = about.get("devices", "").replace(" and ", ", ").split(", ")
         if all(device in self._devices for device in devices):  # a list that is cut short may hold any device
             about["device"] = devices

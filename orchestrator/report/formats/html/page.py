@@ -63,10 +63,6 @@ def _artifacts(run: Run) -> list[Row]:
 
 def _pair_matrices(findings: Findings, narrowing: Narrowing) -> tuple[charts.Charts[Markup], set[str]]:
     """Those with a mark come first. And the members that have a mark."""
-
-    def tags_of(member: str) -> str:
-        return narrowing.of_devices(*findings.basis.devices_of.get(member, [member]))
-
     drawn = []
     for matrix in findings.basis.matrices:
         own = (each for each in findings if each.figures.get("matrix") is matrix)
@@ -84,7 +80,7 @@ def _pair_matrices(findings: Findings, narrowing: Narrowing) -> tuple[charts.Cha
     shown, more = drawn[:MAX_MATRICES], drawn[MAX_MATRICES:]
     left_out = [f"There is no room for {count(len(more), 'more table')} of pairs."] if more else []
     marked = {member for *_, marks in shown for ends in marks for member in ends}
-    return charts.Charts([matrix_html(*each[1:], tags_of) for each in shown], left_out), marked
+    return charts.Charts([matrix_html(*each[1:], narrowing.of_devices) for each in shown], left_out), marked
 
 
 def _by_family(findings: Findings) -> tuple[pd.DataFrame, list[str], dict[str, Row]]:

@@ -30,7 +30,7 @@ function narrow() {
     figure.hidden = parts.length > 0 && !parts.some(isShown);
   }
   for (const section of all("main section")) {
-    const parts = all("details.plot, figure, .plain tbody tr", section);
+    const parts = all("details.plot, figure, .plain tbody tr, li", section);
     section.classList.toggle("empty", parts.length > 0 && !parts.some(isShown));
   }
   // A row that stands for many devices says so of the one that is looked for.
