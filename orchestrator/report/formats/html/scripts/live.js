@@ -17,7 +17,7 @@ const topOf = element => element.getBoundingClientRect().top;
 
 // A selector for what the reader is looking at: the link whose drawer is open, or else the part at mid-screen.
 function landmark() {
-  const toDrawer = `a[href="#${openDrawer()?.id}"]`;
+  const toDrawer = `a[href='#${openDrawer()?.id}']`;
   const link = all(`main ${toDrawer}`).find(each => each.checkVisibility() && topOf(each) > 0 && topOf(each) < innerHeight);
   if (link) return `#${link.closest("[id]").id} ${toDrawer}`;
   const parts = all("main :is(section, details)[id]").filter(each => isShown(each) && topOf(each) < innerHeight / 2);
