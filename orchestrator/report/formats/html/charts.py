@@ -160,9 +160,10 @@ def core_charts(findings: Findings) -> Charts[LineChart]:
         return Charts([], [])
     axes = [axis for axis in peer_axes(run) if axis == "workload" or len(run.experiment.axes.get(axis, ())) > 1]
     axes = [axis for axis in axes if axis != "grid"]
-    own = standing(with_families(run.attempts[run.attempts["status"] == "passed"], run.cells))
+    needed = list(dict.fromkeys(["cell_id", "attempt", "board", "cores", "void", "other_conditions", *peer_axes(run)]))
+    own = standing(with_families(run.attempts.loc[run.attempts["status"] == "passed", needed], run.cells))
     own, axes = with_axes(own[["cell_id", "attempt", "board", "cores", *axes]], axes)
-    speeds = counted(run.metrics)
+    speeds = counted(run.metrics)[["cell_id", "attempt", "metric", "chip", "value"]]
     quantities, metrics = [], speeds["metric"].unique().tolist()
     for metric in metrics[:MAX_METRICS]:
         rows = speeds[speeds["metric"] == metric]

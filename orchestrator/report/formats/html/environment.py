@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from orchestrator.model.plural import count
 from orchestrator.model.words import listing, percent
@@ -28,12 +28,25 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        optimized=False,  # folding constants takes a third of the compiling, and these have few
     )
     environment.filters |= {"count": count, "percent": percent, "listing": listing}
     environment.filters |= {"brief": brief, "status_words": status_words}
     environment.tests |= {"long": widths.has_long_word, "crowded": widths.is_crowded}
     environment.globals |= {"anchor": anchor, "draw_tiles": draw_tiles, "link_to": link_to}
+    environment.globals |= {"at": _at, "entry": _entry}  # a macro costs several times as much to call
     return environment
+
+
+def _at(share: float, start: float, length: float) -> str:
+    """A chart's position, from one between 0 and 1."""
+    return f"{start + share * length:.1f}"
+
+
+def _entry(tag: str, text: str, figure: bool = False, shown: str | None = None) -> Markup:
+    """A cell of a plain table. `shown` is its text with links in it."""
+    look = ' class="long"' if widths.has_long_word(text) else ' class="figure"' if figure else ""
+    return Markup(f"<{tag}{look}>{escape(shown or text)}</{tag}>")
 
 
 def template(name: str) -> jinja2.Template:

@@ -28,6 +28,7 @@ MAX_REASON = 300  # characters, of each attempt
 ALL_LOGS_BYTES = 5_000_000  # in all drawers together, which leaves each attempt 1000 or more
 RUN = "."  # commands are for the run's own folder, so that the page is the same wherever that lies
 _WITH_LOG = FAILED_CELL | {Status.ERROR, Status.TIMED_OUT}
+_LEAD_COLUMNS = ["cell_id", "status", "log", "repeat", "failed_at_iteration", "device_lost", "_tile"]
 _ATTEMPT_COLUMNS = [
     *("cell_id", "attempt", "status", "reason", "device_lost", "void", "void_reason", "other_conditions", "log"),
     *("failed_at_iteration", "iterations_done", "started_at", "ended_at"),
@@ -58,7 +59,8 @@ def evidence(findings: Findings) -> tuple[list[Row], dict[str, Lead]]:
     # Where there are too many, the devices take turns, so that each one's verdict has its evidence.
     turn = cells.groupby("device", dropna=False).cumcount().rank(method="first")
     cells = cells.assign(_late=turn > MAX_DRAWERS).sort_values("_late", kind="stable")
-    rows, abouts = records(cells), records(with_families(cells[:MAX_DRAWERS])[axes])
+    rows = records(cells[:MAX_DRAWERS]) + records(cells[MAX_DRAWERS:][_LEAD_COLUMNS])
+    abouts = records(with_families(cells[:MAX_DRAWERS])[axes])
     leads = _leads(run, rows)
     tiles = defaultdict(list)
     for row in sorted(rows, key=lambda row: leads[row["cell_id"]]):
@@ -115,7 +117,7 @@ def file_link(run: Run, path: str | None) -> str:
 
 
 def _leads(run: Run, rows: Sequence[Row]) -> dict[str, Lead]:
-    failures = standing(run.attempts[run.attempts["status"].isin(FAILURES)])
+    failures = standing(run.attempts.loc[run.attempts["status"].isin(FAILURES), _ATTEMPT_COLUMNS])
     found = defaultdict(set)
     for cell_id, status in zip(values_of(failures["cell_id"]), values_of(failures["status"]), strict=True):
         found[cell_id].add(status)

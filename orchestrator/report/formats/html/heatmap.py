@@ -94,7 +94,7 @@ def _failed(cells: Sequence[Row], leads: Sequence[Lead]) -> Tile:
         if kind not in statuses:
             text += f"\n+{letter}"
         elif known := [at for at in iterations if at is not None]:
-            text = re.sub(f"(?m)^{letter}", f"{letter} {short(min(known))}", text)
+            text = text.replace(letter, f"{letter} {short(min(known))}", 1)
     if any(cell["status"] not in FAILED_CELL and cell["host_losses"] >= REPEATED_HOST_LOSS for cell in cells):
         return Tile("lost", text + "\nhost\N{DAGGER}")
     if any(cell["device_lost"] for cell in cells):
@@ -156,7 +156,7 @@ def heat_maps(
     """`axes` get a map per value. `leads` says where a cell leads, and `flagged` which devices are slow."""
     keys = [*axes, "device", "workload", "grid"]
     place = group_numbers(cells, keys)
-    places = cells[~place.duplicated()].iloc[place.drop_duplicates().argsort()]
+    places = cells.loc[~place.duplicated(), keys].iloc[place.drop_duplicates().argsort()]
     maps: dict[tuple[str | None, ...], dict[str, dict[_Column, Tile]]] = defaultdict(lambda: defaultdict(dict))
     values = zip(*(values_of(places[axis]) for axis in axes), strict=True) if axes else [()] * len(places)
     names = (values_of(places[key]) for key in keys[-3:])

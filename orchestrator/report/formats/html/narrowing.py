@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from orchestrator.analysis.axes import Row, column_of, records
+from orchestrator.analysis.axes import column_of, records
 from orchestrator.judge.speeds import peer_axes
 from orchestrator.model.status import BLAMED, FAILED_CELL, NO_VERDICT
 from orchestrator.model.words import natural
@@ -69,24 +69,25 @@ class Narrowing:
 
     def tags(self, about: Mapping[str, Any]) -> str:
         """`about` has a value, or a list of them, by axis. A device stands for its host and board too."""
-        about = dict(about)
-        if "device" not in about and about.get("board") in self._of_board:
-            about["device"] = self._of_board[about["board"]]
-        if devices := [row for name in _listed(about.get("device")) for row in self._devices_called(name)]:
-            about |= {name: [row[name] for row in devices] for name in _OF_A_DEVICE}
+        devices = about.get("device", self._of_board.get(about.get("board", ""), []))
+        if of_machines := self.of_devices(*_listed(devices)):
+            about = {name: value for name, value in about.items() if name not in _OF_A_DEVICE}
+        return " ".join(filter(None, [of_machines, self._as_given(about)]))
+
+    def _as_given(self, about: Mapping[str, Any]) -> str:
         found: dict[str, None] = {}
         for name, tags in self._tags.items():
-            if (key := column_of(name) if column_of(name) in about else name) in about:
-                found |= {tags[value]: None for value in _listed(about[key]) if value in tags}
+            for value in _listed(about.get(column_of(name), about.get(name, []))):
+                if value in tags:
+                    found[tags[value]] = None
         return " ".join(found)
 
-    def _devices_called(self, name: str) -> list[Row]:
-        """A job or a pair may have a host's name in the place of a device's."""
-        return [self._devices[each] for each in ([name] if name in self._devices else self._of_host.get(name, ()))]
-
     def of_devices(self, *names: str) -> str:
+        """A job or a pair may have a host's name in the place of a device's."""
         if names not in self._of_devices:
-            self._of_devices[names] = self.tags({"device": list(names)})
+            own = ([name] if name in self._devices else self._of_host.get(name, []) for name in names)
+            rows = [self._devices[device] for devices in own for device in devices]
+            self._of_devices[names] = self._as_given({name: [row[name] for row in rows] for name in _OF_A_DEVICE})
         return self._of_devices[names]
 
     def of_sentence(self, text: str) -> str:
@@ -94,8 +95,8 @@ class Narrowing:
         if re.search(r"\d more\b", text):  # its list is cut short
             return ""
         words = [word.strip("():;,.").removesuffix("'s") for word in text.split()]
-        hosts = [device for word in words[:1] for device in self._of_host.get(word, ())]
-        return self.of_devices(*hosts, *(word for word in words if word in self._devices or word in self._of_host))
+        of_its_host = self._of_host.get(words[0], [])  # where a host and a device have one name
+        return self.of_devices(*of_its_host, *(w for w in words if w in self._devices or w in self._of_host))
 
     def of_row(self, table: TextTable, row: Sequence[str]) -> str:
         """A table of words is narrowed by the columns that are named after a filter."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from html import escape
 from typing import NamedTuple
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from orchestrator.model.status import Status
 from orchestrator.report.formats.html.evidence import Lead
@@ -56,7 +57,8 @@ def link_to(target: str, text: str) -> Markup:
 
 def kinds_of(leads: Sequence[Lead]) -> list[str]:
     """Every kind of failure among these cells and their attempts, the gravest first."""
-    return [kind for kind in LETTERS if any(kind in lead.kinds for lead in leads)]
+    found = frozenset[str]().union(*[lead.kinds for lead in leads])
+    return [kind for kind in LETTERS if kind in found]
 
 
 def colour_of(leads: Sequence[Lead]) -> str:
