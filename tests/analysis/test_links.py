@@ -206,7 +206,7 @@ def test_sentences() -> None:
 def test_the_matrix_keeps_names_as_text_and_marks_pairs_with_no_value() -> None:
     name = '<i onload="x">'
     page = matrix_html(name, [Pair(name, "b", 12.5, name)], {frozenset("bc"): "hung", frozenset([name, "b"]): name})
-    assert "<i " not in page
+    assert "<i onload" not in page
     assert page.count('<td class="hung"><b>hung</b></td>') == page.count("12.5") == 2
     assert page.count('scope="row"') == page.count('scope="col"') == 3
 

@@ -143,7 +143,10 @@ def test_narrowing_by_host_and_by_device(tab, pages):
     assert tab.each(".peers span:first-child") == ["b-0", "b-1"]
     assert set(tab.each("main li > a:first-child")) <= {"rack-b", "b-0", "b-1"} and tab.each("main li a")
     tab.choose("device", "b-1")
-    assert tab.each(ROWS) == ["b-1 slow"] * 2 and tab.each(".empty", "e.id") == ["failures"]
+    assert tab.each(ROWS) == ["b-1 slow"] * 2 and tab.each(".empty h2") == [
+        "Devices to look at",
+        "Cells that did not pass",
+    ]
     tab.choose("host", "rack-a")
     assert "cells" in tab.each(".empty", "e.id") and not tab.each(TILES)
     tab.click("#filters button")

@@ -138,7 +138,7 @@ def to_html(run: Run, findings: Findings) -> str:
         opening=cut_all(summary.opening_sections(findings), POINTS),
         leading=cut_all(summary.leading_sections(findings), POINTS),
         details=cut_all([*summary.detail_sections(findings), *summary.closing_sections(findings)], POINTS),
-        cards=next(filter(None, cards), []) if run.experiment.seeks_an_edge else [],
+        cards=next(filter(None, cards), []),
         narrowing=narrowing,
         machine_links=MachineLinks(findings),
         hosts=hosts,

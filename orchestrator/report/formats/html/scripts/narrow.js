@@ -99,8 +99,12 @@ function showOnly(tag) {
 bar.hidden = !selects.length;
 bar.addEventListener("change", filtersChanged);
 addEventListener("popstate", filtersFromAddress);
-document.addEventListener("click", ({target}) => {
-  const source = target.closest("[data-only]");
-  if (source) showOnly(source.dataset.only);
+document.addEventListener("click", event => {
+  const source = event.target.closest("[data-only]");
+  if (!source) return;
+  showOnly(source.dataset.only);
+  // Firefox may follow the link as it resolved it before, which would drop the filter from the address again.
+  event.preventDefault();
+  if (source.hash) location.hash = source.hash;
 });
 filtersFromAddress();
