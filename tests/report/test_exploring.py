@@ -192,7 +192,9 @@ def test_narrowing_a_shmoo(tab, pages):
 def test_the_address_carries_the_filters(tab, pages):
     tab.open(pages["lab"])
     tab.choose("host", "rack-c")
-    tab.open(tab.ask("location.href") + "&device=no-such-device")
+    tab.click("nav a")
+    assert tab.ask("location.search") == "?host=rack-c"
+    tab.open(tab.ask("location.href").replace("?", "?device=no-such-device&"))
     assert tab.each(ROWS) == ["c-0", "c-1"] * 2
 
 

@@ -100,11 +100,12 @@ bar.hidden = !selects.length;
 bar.addEventListener("change", filtersChanged);
 addEventListener("popstate", filtersFromAddress);
 document.addEventListener("click", event => {
-  const source = event.target.closest("[data-only]");
-  if (!source) return;
-  showOnly(source.dataset.only);
-  // Firefox may follow the link as it resolved it before, which would drop the filter from the address again.
-  event.preventDefault();
-  if (source.hash) location.hash = source.hash;
+  const source = event.target.closest("[data-only]"), link = event.target.closest("a[href^='#']");
+  if (source) showOnly(source.dataset.only);
+  // Firefox may follow a link as it resolved it before the filters changed, which would drop them from the address.
+  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+    event.preventDefault();
+    location.assign(new URL(link.hash, location));
+  }
 });
 filtersFromAddress();
