@@ -82,11 +82,11 @@ def test_a_pages_examples(lab, page, words, times, monkeypatch):
     [
         (
             "A hang study that grows",
-            "safe up to 48 cores; within that, 2 cells ran in full, and 4 more are only",
+            "The whole lab is safe up to 48 cores",
         ),
         ("A shmoo", "Cells by mv (down) and mhz (across)"),
         ("A bisection", "The first bad firmware is 19.11"),
-        ("Acceptance", "h2, h3 and h4 fail"),
+        ("Acceptance", "Accept h1. Send back h2"),
     ],
 )
 def test_a_recipe(lab, heading, answer):

@@ -9,6 +9,7 @@ from orchestrator.judge.assess import assess
 from orchestrator.judge.findings import Findings
 from orchestrator.model.errors import ExitCode
 from orchestrator.report.sections import summary
+from orchestrator.report.sections.answer import answer
 from orchestrator.results.history import History, read_history
 from orchestrator.results.journal import require_run, writer_of
 from orchestrator.results.live import read_snapshot
@@ -41,7 +42,7 @@ def read_standing(folder: Path) -> tuple[Row, str | None]:
 def standing_of(history: History, findings: Findings, *, running: bool) -> Row:
     run = findings.run
     snapshot = read_snapshot(run.path) if running else None
-    code, headline, state = findings.exit_code, summary.headline(findings), "finished"
+    code, headline, state = findings.exit_code, answer(findings).headline, "finished"
     if running:
         state = "running"
     elif history.interrupted:

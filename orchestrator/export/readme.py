@@ -14,9 +14,10 @@ from orchestrator.model.release import VERSION
 from orchestrator.model.words import listing, number
 from orchestrator.report.formats.markdown import as_code, as_text, section_to_markdown
 from orchestrator.report.sections import summary
+from orchestrator.report.sections.answer import answer
 from orchestrator.report.sections.commands import command, driver_flags
 from orchestrator.report.sections.machines import verdict_sentence
-from orchestrator.report.sections.section import Section, TextTable
+from orchestrator.report.sections.section import Section, TextTable, sentence
 from orchestrator.results.run import Run
 
 MAX_FAULTS, MAX_CELLS, MAX_PEERS = 200, 8, 24
@@ -36,7 +37,7 @@ def readme(part: Excerpt, run: Run, faults: Sequence[Fault], left_out: Sequence[
     """`run` has the trials too. `shared` are the jobs that need other machines."""
     hosts = listing((each.host for each in part.hosts), 8)
     about = f"From the run {run.experiment.name} of {run.started_at:%Y-%m-%d %H:%M} UTC, by gridsoak {VERSION}."
-    blocks = [f"## {as_text(hosts)}: {as_text(summary.headline(part))}"]
+    blocks = [f"## {as_text(hosts)}: {as_text(answer(part).headline)}"]
     blocks += map(as_text, (summary.simulated_notice(run), verdict_sentence(part), about))
     blocks += [section_to_markdown(_devices(part)), _CONTENTS, *_faults(run, faults[:MAX_FAULTS], shared)]
     if faults[MAX_FAULTS:]:
@@ -69,7 +70,7 @@ def _faults(run: Run, faults: Sequence[Fault], shared: Collection[str]) -> Itera
     for place, fault in enumerate(faults, 1):
         finding, shown = fault.finding, [cells[cell_id] for cell_id in fault.cell_ids[:MAX_CELLS]]
         yield f"### Fault {place}: {finding.kind.replace('_', ' ')} ({finding.severity})"
-        yield as_text(summary.sentence(finding))
+        yield as_text(sentence(finding))
         points = [as_text(_beside_its_peers(speed)) for speed in fault.speeds]
         points += [
             f"{as_text(_cell(run, row))}: {', '.join(attempts[row['cell_id']]) or 'it did not run'}." for row in shown

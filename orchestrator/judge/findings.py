@@ -176,9 +176,10 @@ class Findings:
 
     @property
     def told(self) -> slice:
-        """Of `frontiers` and `costs`, what a reader gets. A search along other axes has no use for its one grid's."""
+        """The part of `frontiers` and `costs` that a reader gets: the limits that the experiment asks for."""
         experiment = self.run.experiment
-        if experiment.only_bisects or experiment.prove:  # their answers are no limits
+        has_levels = "grid" in experiment.axes or experiment.fails_when or experiment.frontier
+        if experiment.only_bisects or experiment.prove or experiment.is_acceptance or not has_levels:
             return slice(len(self.frontiers), None)
         return slice(bool(experiment.search and self.grid_frontiers and "grid" not in experiment.searched_axes), None)
 

@@ -89,14 +89,19 @@ def slow_hosts(outliers: pd.DataFrame) -> list[Row]:
 
 
 def host_sentence(found: Row, axes: Sequence[str]) -> str:
-    worst = found["worst"]
+    worst, every = found["worst"], f"all {len(found['devices'])}" if len(found["devices"]) > 2 else "both"
     return (
-        f"Host {found['host']} is {found['verdict']}: all {len(found['devices'])} of its devices are, with "
+        f"Host {found['host']} is {found['verdict']}: {every} of its devices are, with "
         f"{found['metric']} at {found['ratio'] - 1:+.0%} in the median, so look at what they share. "
         f"Worst is {worst['device']}: {flagged_sentence(worst, axes)}."
     )
 
 
 def gravity(row: Row) -> tuple[int, float]:
-    ratio = row["ratio"] or 0.0
-    return FLAGGED.index(row["verdict"]), 1 / ratio if row["better"] == "lower" and ratio else ratio
+    return FLAGGED.index(row["verdict"]), speed_share(row) or 0.0
+
+
+def speed_share(row: Row) -> float | None:
+    """How much of its reference's speed it has. It is under 1 for a slow one, also where lower figures are better."""
+    ratio: float | None = row["ratio"]
+    return 1 / ratio if row["better"] == "lower" and ratio else ratio

@@ -495,6 +495,13 @@ class Experiment:
         return bool(self.searched_axes or self.frontier)
 
     @property
+    def is_acceptance(self) -> bool:
+        """Whether it only holds machines to the built-in tests, so that a failure is the machine's own."""
+        varied = {axis for axis, values in self.axes.items() if len(values) > 1} - {"board", "workload", "together"}
+        asks_more = varied or self.frontier or self.prove or self.isolate or self.spans_hosts
+        return all(each.builtin for each in self.workloads.values()) and not asks_more
+
+    @property
     def further_axes(self) -> list[str]:
         return [axis for axis in self.axes if axis not in ("firmware", "board", "workload", "grid")]
 

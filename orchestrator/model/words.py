@@ -11,6 +11,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 _COMMIT = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 COMMIT_CHARS = 10
+MAX_SENTENCE_WORDS = 30
 
 
 def printable(text: str) -> str:
@@ -80,3 +81,13 @@ def point(row: Mapping[str, Any], axes: Sequence[str]) -> str:
 def natural(text: object) -> list[tuple[str, int]]:
     """A sort key under which gpu2 comes before gpu10."""
     return [(letters, int(digits or -1)) for letters, digits in re.findall(r"(\D*)(\d{0,18})", str(text))]
+
+
+def fitting(*wordings: str) -> str:
+    """The first of these sentences that is short enough to read at a glance, or else the last."""
+    return next((each for each in wordings if len(each.split()) <= MAX_SENTENCE_WORDS), wordings[-1])
+
+
+def as_sentence(text: str) -> str:
+    """For words of our own. A name at the start of a sentence must keep its case, and needs only the stop."""
+    return f"{text[:1].upper()}{text[1:]}."

@@ -49,6 +49,9 @@ class UntestedWords:
         rest = sum(block.size for block in ranked[limit:])
         return [*map(self.one, ranked[:limit]), *([f"{count(rest, 'more point')} left out"] if rest else [])]
 
+    def sentences(self, blocks: Sequence[Untested]) -> list[str]:
+        return [f"Not tested: {text}." for text in self.some(blocks)]
+
     def _who(self, devices: Collection[str | None], limit: int) -> str:
         boards = [board for board, own in self._boards.items() if own <= set(devices)]
         names = listing(sorted(devices, key=natural), limit)

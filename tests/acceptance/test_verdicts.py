@@ -16,14 +16,15 @@ def test_the_ready_acceptance_names_exactly_the_planted_faults(lab):
     lab("init", "simulated-delivery")
     flags = ["--lab", "simulated-delivery.yaml", "--set", "timeouts.stall=4s", "--out", "run"]
     done = lab("run", "acceptance.yaml", *flags, code=1)
-    assert "Verdict: mixed, sags and slows fail; good passes." in done.stdout
+    assert "Accept h1. Send back h2 (4 faulty cards), h3 (fails under full load) and h4 (2" in done.stdout
+    assert "safe" not in done.stdout and "safe grid" not in (lab.run_folder / "report.html").read_text().lower()
     found = verdicts(lab)
-    failing = {"mixed", "word", "narrow", "bit", "fading", "sags", "slows"}
+    failing = {"h2", "SN21", "SN22", "SN23", "SN24", "h3", "h4"}
     assert {name for name, verdict in found.items() if verdict == "fail"} == failing
-    assert {name for name, verdict in found.items() if verdict == "pass"} == {"good", "g0", "g1", "g2"}
+    assert {name for name, verdict in found.items() if verdict == "pass"} == {"h1", "SN11", "SN12", "SN13"}
     said = {each.get("device", each["host"]): " ".join(each["reasons"]) for each in report(lab)["device_verdicts"]}
-    assert "offset 0x91a0" in said["word"] and "bit 17" in said["word"] and "x8" in said["narrow"]
-    assert {each["device"] for each in report(lab)["odd_outputs"]} == {"bit"}
+    assert "offset 0x91a0" in said["SN21"] and "bit 17" in said["SN21"] and "x8" in said["SN22"]
+    assert {each["device"] for each in report(lab)["odd_outputs"]} == {"SN23"}
     page = (lab.run_folder / "report.html").read_text()
     assert page.index("<h2>Machines") < page.index("<h2>Every cell")
 

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.model.finding import Kind
 from orchestrator.model.orders import Discard, Flash, Launch, Prepare
-from orchestrator.report.sections.summary import conclusions
+from orchestrator.report.sections.answer import answer
 from tests.chance.labs import COMMITS, ROWS, Played, bisecting, by_attempt, experiment, flashing, regression
 
 
@@ -34,25 +34,25 @@ def test_all_devices_work_and_each_host_builds_a_commit_once():
 def test_with_no_regression_it_says_so_and_every_device_has_run_the_newest():
     played = Played(bisecting([70]), regression(64, 0, 1, 0))
     findings = played.findings
-    assert findings.exit_code == 0 and conclusions(findings)[0].startswith("No regression from commit c0 to c63")
+    assert findings.exit_code == 0 and answer(findings).headline.startswith("No regression from commit c0 to c63")
     assert len({order.device for order in played.of(Launch) if order.point["commit"] == "c63"}) == 70
 
 
 def test_a_fault_that_was_always_there_is_no_regression():
     findings = Played(bisecting(), regression(0, 0, 0.6, 3)).findings
-    assert findings.exit_code == 1 and "Old and new fail alike" in conclusions(findings)[0]
+    assert findings.exit_code == 1 and "Old and new fail alike" in answer(findings).headline
 
 
 def test_a_commit_that_does_not_build_is_named_where_it_may_be_the_first_bad_one():
     played = Played(bisecting(), regression(30, 0, 1, 0), broken={"c30", "c31"})
     (found,) = played.findings.first_bad_builds
     assert found.candidates == ("c30", "c31", "c32") and found.confidence < 0.5 < found.candidates_confidence
-    assert "c30 and c31 did not build" in conclusions(played.findings)[0]
+    assert "c30 and c31 did not build" in answer(played.findings).headline
 
 
 def test_a_newest_commit_that_does_not_build_leaves_the_run_incomplete():
     findings = Played(bisecting(), regression(64, 0, 1, 0), broken={"c63"}).findings
-    assert findings.exit_code == 3 and "No regression from commit c0 to c62" in conclusions(findings)[0]
+    assert findings.exit_code == 3 and "No regression from commit c0 to c62" in answer(findings).headline
 
 
 def test_a_prepare_that_never_works_is_given_up_soon():

@@ -10,7 +10,7 @@ import pytest
 from orchestrator.judge.assess import assess
 from orchestrator.model import records
 from orchestrator.report import render
-from orchestrator.report.sections.summary import headline
+from orchestrator.report.sections.answer import answer
 from orchestrator.results import page
 from orchestrator.results.history import History, read_history
 from tests.report.runs import boards, hung, passed, write_run
@@ -98,7 +98,7 @@ def test_the_headline_names_a_quarantine(tmp_path):
     run = write_run(
         tmp_path, boards("b", 2), after=lambda cells: [records.DeviceQuarantined("b-1", "no answer", sick=True)]
     )
-    assert "1 device is in quarantine" in headline(assess(run))
+    assert "1 device is in quarantine" in answer(assess(run)).headline
 
 
 @pytest.fixture

@@ -152,7 +152,7 @@ def test_what_did_not_run_looks_neither_failed_nor_passed(tmp_path: Path) -> Non
         )
 
     run = write_run(tmp_path, [*boards("n150", 1), *boards("t3k", 1)], script, {"grid": ["8x8"]}, repeats=8)
-    assert "n150 is safe on no grid, t3k is not tested" in text(run)
+    assert "N150 is safe on no grid. - T3K is not tested." in text(run)
     assert "M 1/8 C 1/8 ? 6/8" in text(run) and "? 6/8" in text(run, "html")
     assert "<span>t3k</span><b>no verdict</b>" in text(run, "html")
 
@@ -170,7 +170,7 @@ def test_one_direction_holds_for_the_whole_run(tmp_path: Path) -> None:
         ("800", "from", 700),
         ("1000", "from", 800),
     ]
-    assert "safe from mv=800 up" in text(run)
+    assert "800 MHz is safe from 700 mV up, and 1000 MHz needs 800 mV." in text(run)
 
 
 def test_no_failure_gives_no_direction_unless_the_file_does(tmp_path: Path) -> None:
@@ -190,7 +190,7 @@ def test_failures_at_both_ends_give_no_direction(tmp_path: Path) -> None:
         {"mv": ["750", "800", "850"]},
         frontier="mv",
     )
-    assert "no direction in which mv gets harder: b is clean at mv=800" in text(run)
+    assert "no direction in which mv gets harder. b is clean at mv=800" in text(run)
 
 
 def test_an_axis_of_words_goes_by_the_matrixs_order(tmp_path: Path) -> None:

@@ -47,7 +47,8 @@ def test_the_study(study: Run) -> None:
     assert findings.flagged_cells("slow") == set(study.cells.query("device == 'n300-3' and status == 'passed'").cell_id)
 
     text = said(study)
-    assert "n300 up to 40 cores (48 cores except n300-7, lost on lm_head 6x8)" in text
+    assert "N300 is safe up to 48 cores, except n300-7, which was lost on lm_head 6x8." in text
+    assert "The whole lab is safe up to 40 cores." in text
     assert "333 MHz (peers 1000)" in text
     assert f"gridsoak rerun '{study.path}' --status slow" in text
 
@@ -174,7 +175,7 @@ def test_cells_that_wait_for_a_flash_say_how_to_go_on(tmp_path: Path) -> None:
         return passed() if cell.firmware == "old" else "firmware new needs --flash"
 
     text = said(write_run(tmp_path, boards("n150", 2), script, {"firmware": ["old", "new"], "grid": ["8x8"]}))
-    assert "n150 on old is safe up to 64 cores, n150 on new is not tested" in text
+    assert "N150 on old is safe up to 64 cores" in text and "N150 on new is not tested" in text
     assert "2 cells not_run on n150-0 and n150-1: firmware new needs --flash" in text
     assert f"gridsoak resume {tmp_path} --flash" in text
 
@@ -182,7 +183,7 @@ def test_cells_that_wait_for_a_flash_say_how_to_go_on(tmp_path: Path) -> None:
 def test_a_board_is_not_called_safe_on_firmware_that_it_never_ran(tmp_path: Path) -> None:
     devices = [*boards("n150", 1, firmware="A"), *boards("n300", 1, firmware="B")]
     text = said(write_run(tmp_path, devices, axes={"grid": ["8x8"]}))
-    assert "n150 on A up to 64 cores, n300 on B up to 64 cores" in text
+    assert "N150 on A and N300 on B are safe up to 64 cores" in text and "whole lab" not in text
 
 
 @pytest.mark.parametrize("axis", ["clock_mhz", "ratio", "hangs", "grids", "place"])
@@ -203,7 +204,7 @@ def test_the_summary_of_200_devices_fits_a_terminal_and_shows_the_odd_one(tmp_pa
         return hung() if cores(cell) > (40 if cell.device.id == "n300-150" else 56) else passed(100)
 
     lines = summary(write_run(tmp_path, boards("n300", 200), script, {"grid": GRIDS})).splitlines()
-    assert len(lines) < 60
+    assert len(lines) <= 45
     assert max(len(line) for line in lines if str(tmp_path) not in line) <= 80
     rows = list(map(str.split, lines))
     assert ["n300-150", "n300", "ok", "ok", *"HHHHH"] in rows

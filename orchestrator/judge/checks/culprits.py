@@ -18,11 +18,10 @@ def culprits(basis: Basis) -> Iterator[Finding]:
             faults = [one.fault for one in question.tries if one.fault and one.cell_id in each.cell_ids]
             sureness = min(each.confidence or 0, 0.999)  # rounding is not to make it certain
             grounds = "as was seen at the time" if each in inquiry.witnessed else f"at {sureness:.1%} confidence"
-            text = f"{subject(each, question.among)} at fault in {where}, {grounds}: "
+            figures = {"culprit": each, "subject": subject(each, question.among)}
+            text = f"{figures['subject']} at fault in {where}, {grounds}: "
             text += f"it explains {count(len(faults), 'job')} that ended as {listing(faults, joint='or')}"
-            yield Finding(
-                Kind.CULPRIT, text, each.hosts, each.devices, each.cell_ids, each.known, figures={"culprit": each}
-            )
+            yield Finding(Kind.CULPRIT, text, each.hosts, each.devices, each.cell_ids, each.known, figures)
         if basis.run.experiment.isolate:
             yield from _what_is_left(inquiry, where)
 

@@ -70,7 +70,8 @@ def slowdowns(basis: Basis) -> Iterator[Finding]:
             if share < usual * (1 - run.experiment.outliers.slow):
                 text = f"Host {host!s} slows under full load: its devices keep {share:.0%} of their {first['metric']}"
                 peers_keep = f", where other hosts' keep {usual:.0%}" if len(others) else ""
-                yield Finding(Kind.FULL_LOAD, f"{text} at {point(first, axes)}{peers_keep}", (str(host),))
+                text += f" at {point(first, axes)}{peers_keep}"
+                yield Finding(Kind.FULL_LOAD, text, (str(host),), figures={"speed_share": share})
 
 
 def partial_loads(basis: Basis) -> Iterator[Finding]:

@@ -49,9 +49,8 @@ def links(basis: Basis) -> Iterator[Finding]:
         if link.generation:
             generations[device, link.chip] = max(link.generation, generations.get((device, link.chip), 0))
     for unit, own, usual in _below_peers(run, widths):
-        yield _of(
-            run, unit, Kind.NARROW_LINK, f"has a PCIe link of x{own:g} under load, where its peers have x{usual:g}"
-        )
+        text = f"has a PCIe link of x{own:g} under load, where its peers have x{usual:g}"
+        yield replace(_of(run, unit, Kind.NARROW_LINK, text), figures={"width": own})
     for unit, own, usual in _below_peers(run, generations):
         yield _of(run, unit, Kind.SLOW_LINK, f"reached PCIe generation {own:g}, where its peers reached {usual:g}")
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from orchestrator.analysis.links import SLOW, SUSPECT, UNDECIDED, SlowPart, rank_pairs
 from orchestrator.judge.basis import Basis, shared_fault
 from orchestrator.judge.blame import Blamed
+from orchestrator.judge.checks.culprits import subject
 from orchestrator.judge.link_text import slow_part_sentence
 from orchestrator.judge.matrices import Matrix
 from orchestrator.model.finding import Finding, Kind
+from orchestrator.model.words import listing
 
 _KINDS = {SLOW: Kind.SLOW, SUSPECT: Kind.SUSPECT}
 
@@ -28,11 +30,13 @@ def _findings(matrix: Matrix, part: SlowPart) -> Iterator[Finding]:
     figures = {"name": f"{matrix.metric} {matrix.title}", "pairs": part.pairs, "matrix": matrix, "can_go_on": False}
     if part.verdict == UNDECIDED and part.members[1:]:  # the pair is slow, whichever part of it is to blame
         hosts = () if question.among == "hosts" else culprit.hosts
+        figures["subject"] = f"The pair of {listing(part.members)} is"
         yield from shared_fault(Finding(Kind.SLOW, text, hosts, figures=figures), devices)
         return
     if part.verdict == UNDECIDED:
         yield Finding(Kind.NOT_ISOLATED, text, culprit.hosts, devices, figures=figures)
         return
+    figures["subject"] = subject(culprit, question.among)
     figures |= {"culprit": culprit} if part.verdict == SLOW else {}
     yield Finding(_KINDS[part.verdict], text, culprit.hosts, culprit.devices, figures=figures)
     if part.verdict == SLOW and not culprit.devices:

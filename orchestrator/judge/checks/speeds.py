@@ -9,7 +9,7 @@ from orchestrator.analysis.axes import Row, records
 from orchestrator.analysis.outliers import FLAGGED, Verdict, floors_by_board
 from orchestrator.judge.basis import CLOSED, KNOWN, Basis, shared_fault
 from orchestrator.judge.checks.full_load import is_loaded, slowdowns
-from orchestrator.judge.speed_text import flagged_sentence, host_sentence, of_whole_hosts, slow_hosts
+from orchestrator.judge.speed_text import flagged_sentence, host_sentence, of_whole_hosts, slow_hosts, speed_share
 from orchestrator.model.cell import member_with_chip
 from orchestrator.model.finding import Finding, Kind
 from orchestrator.model.status import FAILED_CELL
@@ -30,6 +30,7 @@ def ranks(basis: Basis) -> Iterator[Finding]:
         for verdict in FLAGGED:
             for found in slow_hosts(rows[rows["verdict"] == verdict]):
                 text, figures = host_sentence(found, basis.axes), {"name": found["metric"], "whole_host": True}
+                figures["speed_share"] = speed_share(found["worst"])
                 devices = () if is_the_hosts else tuple(found["devices"])
                 finding = Finding(KINDS[verdict], text, (found["host"],), devices, figures=figures)
                 yield from shared_fault(finding, found["devices"] if verdict == Verdict.SLOW else ())
@@ -63,9 +64,8 @@ def of_row(row: Row, axes: list[str]) -> Finding:
         text = f"{row['verdict']}: {flagged_sentence(row, axes)}"
     name = f"{row['metric']} {point(row, list(dict.fromkeys([*axes, 'chip'])))}"
     where = (row["host"],), (row["device"],)
-    return Finding(
-        KINDS[row["verdict"]], f"{row['device']}: {text}", *where, figures={"name": name, "metric": row["metric"]}
-    )
+    figures = {"name": name, "metric": row["metric"], "speed_share": speed_share(row)}
+    return Finding(KINDS[row["verdict"]], f"{row['device']}: {text}", *where, figures=figures)
 
 
 def _of_a_job(basis: Basis, row: Row, finding: Finding) -> Iterator[Finding]:

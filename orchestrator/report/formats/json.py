@@ -16,6 +16,8 @@ from orchestrator.judge.speeds import peer_axes
 from orchestrator.model import columns
 from orchestrator.model.finding import Finding, Kind, Severity
 from orchestrator.report.sections import claims, known, summary
+from orchestrator.report.sections.answer import answer
+from orchestrator.report.sections.gaps import gap_sentences
 from orchestrator.report.sections.machines import machine_record
 from orchestrator.results.run import Run
 
@@ -44,7 +46,7 @@ def _hardware(found: Finding) -> Row:
 def to_json(run: Run, findings: Findings) -> str:
     cell = ["cell_id", "host", "device", "members", "board", *peer_axes(run), "repeat", "status", "reason"]
     later = [columns.own_name(name, run.cells) for name in (columns.KNOWN, columns.RUN_ID)]
-    grids, conclusions = findings.grid_frontiers, claims.conclusions(findings)
+    grids, said = findings.grid_frontiers, answer(findings)
     failures = run.cells.loc[findings.failed_cells.index]
     return dumps(
         {
@@ -52,8 +54,8 @@ def to_json(run: Run, findings: Findings) -> str:
             "run_ids": list(run.folders) or [run.run_id],
             "simulated": bool(run.devices["simulated"].any()),
             "exit_code": int(findings.exit_code),
-            "conclusion": " ".join([summary.headline(findings), *(claim.text for claim in conclusions)]),
-            "claims": [claim.as_dict() for claim in (*conclusions, *claims.further_claims(findings))],
+            "conclusion": " ".join([said.headline, *said.conditions]),
+            "claims": [claim.as_dict() for claim in (*said.claims, *claims.further_claims(findings))],
             "findings": [each.as_row() for each in findings],
             "culprits": [each.as_dict() for each in findings.culprits],
             "hosts": list(map(machine_record, findings.hosts)),
@@ -82,7 +84,7 @@ def to_json(run: Run, findings: Findings) -> str:
             "sensor_alarms": [each.figures for each in findings.of(Kind.SENSOR_ALARM)],
             "hardware": list(map(_hardware, findings.of(*summary.HARDWARE))),
             "quarantined": list(run.devices.loc[run.devices["health"] == "quarantined", "device"]),
-            "gaps": summary.gaps(findings),
+            "gaps": gap_sentences(findings),
             "firmware_notes": [each.text for each in findings.of(*summary.FIRMWARE)],
         }
     )

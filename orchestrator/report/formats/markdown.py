@@ -1,19 +1,20 @@
-"""A report to paste into an issue."""
+"""A summary to paste into an issue or a thread."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from orchestrator.judge.findings import Findings
 from orchestrator.model.words import one_line, printable
-from orchestrator.report.sections import summary
+from orchestrator.report.sections.brief import Brief, Need, Part, brief
 from orchestrator.report.sections.commands import next_steps
-from orchestrator.report.sections.overview import apart, overview
-from orchestrator.report.sections.section import Section, cut_all
+from orchestrator.report.sections.overview import apart
+from orchestrator.report.sections.section import Section
 from orchestrator.results.missing import MISSING
 from orchestrator.results.run import Run
 
-POINTS = 20  # keeps a report well under the 65,536 characters of a GitHub comment
-MAX_TABLE_CHARS = 30_000
+MAX_POST_CHARS = 4000  # what chat programs show as one message
 # An underscore inside a word is no emphasis, so lm_head stays as it is.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=.)|(?<=^\d)[.)](?= )")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -44,19 +45,6 @@ def section_to_markdown(section: Section) -> str:
     return "\n\n".join(filter(None, _section(section))) + "\n"
 
 
-def _cell_tables(findings: Findings) -> list[Section]:
-    """Firmware and workloads apart, as far as a comment has room."""
-    tables: list[Section] = []
-    room = MAX_TABLE_CHARS
-    for section in apart(findings):
-        if (room := room - len(section_to_markdown(section))) < 0:
-            note = "That takes all other axes together. `gridsoak table` prints any part by itself."
-            return [*tables, overview(findings).with_points([note]).cut(POINTS)]
-        tables.append(section)
-    missing = findings.run.devices["health"].eq(MISSING).any()
-    return [*tables, *([overview(findings).cut(POINTS)] if missing else [])]
-
-
 def as_code(lines: Iterable[str]) -> str:
     body = printable("\n".join(lines))
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", body))])
@@ -68,16 +56,30 @@ def _commands(steps: Sequence[tuple[str, str]]) -> str:
 
 
 def to_markdown(run: Run, findings: Findings) -> str:
-    notice = summary.simulated_notice(run)
-    blocks = [f"## {as_text(run.experiment.name)}: {as_text(summary.headline(findings))}", notice and f"> {notice}"]
-    blocks += map(as_text, (*summary.conclusions(findings), summary.tally(findings)))
-    sections = [
-        summary.failure_section(findings, POINTS),
-        *summary.detail_sections(findings),
-        *summary.closing_sections(findings),
+    steps, whole = next_steps(findings, str(run.path)), brief(findings)
+    shorter = whole.ever_shorter()
+    texts = (_post(run, each, steps) for each in itertools.chain(_with_cell_tables(whole, findings), shorter))
+    for text in texts:
+        if len(text) <= MAX_POST_CHARS:
+            break
+    return text
+
+
+def _with_cell_tables(whole: Brief, findings: Findings) -> list[Brief]:
+    """Where there is room, each firmware and workload has a table of its own in the place of the map."""
+    if len(findings.cells) > MAX_POST_CHARS or findings.run.devices["health"].eq(MISSING).any():
+        return []
+    tables, first = [Part(Need.MAP, each) for each in apart(findings) if each], next(whole.ever_shorter())
+    others = [each for each in first.parts if each.need is not Need.MAP]
+    return [replace(first, parts=[*tables, *others])] if len(others) < len(first.parts) else []
+
+
+def _post(run: Run, shown: Brief, steps: Sequence[tuple[str, str]]) -> str:
+    blocks = [
+        f"## {as_text(run.experiment.name)}",
+        as_text(shown.headline),
+        shown.notice and f"> {shown.notice}",
     ]
-    leading = cut_all([*summary.opening_sections(findings), *summary.leading_sections(findings)], POINTS)
-    for section in (*leading, *filter(None, _cell_tables(findings)), *cut_all(sections, POINTS)):
-        blocks += _section(section)
-    blocks.append(_commands(next_steps(findings, str(run.path))))
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    blocks.append("\n".join(f"- {as_text(each)}" for each in (*shown.conditions, shown.tally)))
+    blocks += [block for section in shown.sections for block in _section(section)]
+    return "\n\n".join(filter(None, [*blocks, _commands(steps)])) + "\n"

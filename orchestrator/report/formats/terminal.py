@@ -1,10 +1,11 @@
 """Reports on a terminal. Every string goes out as Text, so that no name is read as markup."""
 
 import io
+import itertools
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -14,67 +15,89 @@ from orchestrator.judge.findings import Findings
 from orchestrator.model.errors import ExitCode
 from orchestrator.model.words import listing, one_line, printable
 from orchestrator.report.sections import summary
+from orchestrator.report.sections.brief import MAX_SHMOOS, Brief, bare_answer, brief
 from orchestrator.report.sections.commands import next_steps
 from orchestrator.report.sections.overview import overview
 from orchestrator.report.sections.section import Section, TextTable, cut_all
+from orchestrator.report.sections.shmoo_text import drawn_shmoos
 from orchestrator.results.run import Run
 
-SUMMARY_POINTS = 8
-SUMMARY_FAILURES = 5
+MAX_SUMMARY_LINES = 45
 REPORT_POINTS = 200
 MAX_WIDTH = 110
 _GAP = "  "
 HEADLINE_STYLES = {ExitCode.CLEAN: "bold green", ExitCode.FINDING: "bold red", ExitCode.INCOMPLETE: "bold yellow"}
 _ENTRY_STYLES = {
-    re.compile(r"ok|pass"): "green",
+    re.compile(r"ok?|pass"): "green",
     re.compile(r"[MHCF!]( \d.*)?|slow|missing|fail"): "bold red",
     re.compile(r"\?( \d+/\d+.*)?|suspect|no_data|incomplete"): "yellow",
-    re.compile(r"-|out|unassessed|\((ok|x)\).*"): "dim",
+    re.compile(r"[-~x_]|out|unassessed|\((ok|x)\).*"): "dim",
 }
 
 
 def print_summary(run: Run, findings: Findings, console: Console) -> None:
     """The closing summary of a run."""
-    _print_report(run, findings, console, brief=True)
+    place = listing(run.folders.values()) or str(run.path)
+    page = "  (open report.html)" if (run.path / "report.html").is_file() else ""
+    print_brief(console, brief(findings), place + page, next_steps(findings, str(run.path)))
+
+
+def print_brief(console: Console, whole: Brief, place: str, steps: Sequence[tuple[str, str]]) -> None:
+    """As much of it as fits a screen."""
+
+    def show(console: Console, shown: Brief) -> None:
+        _print_answer(console, shown)
+        print_sections(console, shown.sections)
+        _print_steps(console, place, steps)
+
+    def lines(shown: Brief) -> int:
+        return _as_text(lambda trial: show(trial, shown), console.width).count("\n")
+
+    *longer, shortest = whole.ever_shorter()
+    show(console, next((each for each in longer if lines(each) <= MAX_SUMMARY_LINES), shortest))
 
 
 def to_text(run: Run, findings: Findings) -> str:
-    file = io.StringIO()
-    console = Console(file=file, width=MAX_WIDTH, color_system=None, force_jupyter=False)
-    _print_report(run, findings, console, brief=False)
-    return file.getvalue()
+    return _as_text(lambda console: _print_report(run, findings, console), MAX_WIDTH)
 
 
 def section_to_text(section: Section) -> str:
     """Its table in one piece, however wide."""
+    return _as_text(lambda console: print_sections(console, [section]), sys.maxsize).lstrip("\n")
+
+
+def _as_text(write: Callable[[Console], None], width: int) -> str:
     file = io.StringIO()
-    print_sections(Console(file=file, width=sys.maxsize, color_system=None, force_jupyter=False), [section])
-    return file.getvalue().lstrip("\n")
+    write(Console(file=file, width=width, color_system=None, force_jupyter=False))
+    return file.getvalue()
 
 
-def _print_report(run: Run, findings: Findings, console: Console, brief: bool) -> None:
-    if notice := summary.simulated_notice(run):
-        print_paragraph(console, notice, "bold magenta")
-    print_paragraph(console, summary.headline(findings), HEADLINE_STYLES[findings.exit_code])
-    for sentence in (*summary.conclusions(findings), summary.tally(findings)):
-        print_paragraph(console, sentence)
+def _print_report(run: Run, findings: Findings, console: Console) -> None:
+    _print_answer(console, bare_answer(findings))
     sections = [
         *summary.opening_sections(findings),
+        *itertools.islice(drawn_shmoos(findings), MAX_SHMOOS),
         overview(findings),
         *summary.leading_sections(findings),
-        summary.failure_section(findings, SUMMARY_FAILURES if brief else REPORT_POINTS),
-        *([] if brief else summary.detail_sections(findings)),
+        summary.failure_section(findings, REPORT_POINTS),
+        *summary.detail_sections(findings),
         *summary.closing_sections(findings),
     ]
-    print_sections(console, cut_all(sections, SUMMARY_POINTS if brief else REPORT_POINTS))
+    print_sections(console, cut_all(sections, REPORT_POINTS))
+    _print_steps(console, listing(run.folders.values()) or str(run.path), next_steps(findings, str(run.path)))
 
+
+def _print_answer(console: Console, shown: Brief) -> None:
+    print_paragraph(console, shown.notice, "bold magenta")
+    print_paragraph(console, shown.headline, HEADLINE_STYLES[shown.exit_code])
+    for condition in (*shown.conditions, shown.tally):
+        print_paragraph(console, condition, "", "  - ", "    ")
+
+
+def _print_steps(console: Console, place: str, steps: Sequence[tuple[str, str]]) -> None:
     console.print()
-    page = "  (open report.html)" if brief and (run.path / "report.html").is_file() else ""
-    _print_line(
-        console,
-        Text.assemble(("Results: ", "bold"), printable(listing(run.folders.values()) or str(run.path)), (page, "dim")),
-    )
-    for line, purpose in next_steps(findings, str(run.path)):
+    _print_line(console, Text.assemble(("Results: ", "bold"), printable(place)))
+    for line, purpose in steps:
         # Never wrapped, and the remark is a shell comment, so that the line can be pasted whole.
         remark = f"  # {purpose}" if len(line) + len(purpose) + 6 <= console.width else ""
         _print_line(console, Text.assemble("  ", (printable(line), "cyan"), (remark, "dim")))

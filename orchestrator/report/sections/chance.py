@@ -9,7 +9,7 @@ from orchestrator.analysis.sequential import Verdict
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.proofs import Proof
 from orchestrator.model.plural import count
-from orchestrator.model.words import as_shown, listing, one_line, point
+from orchestrator.model.words import as_shown, fitting, listing, one_line, point
 from orchestrator.report.sections.section import Section, TextTable
 
 MAX_SUBJECT_CHARS = 72
@@ -21,29 +21,44 @@ def worded_proofs(findings: Findings) -> list[Proof]:
     return sorted(findings.proofs, key=lambda each: _WORST_FIRST.index(each.verdict))[:MAX_PROOFS_WORDED]
 
 
-def proof_sentence(proof: Proof) -> str:
+def proofs_answer(proofs: Sequence[Proof]) -> list[str]:
+    """Several proofs in a sentence for each verdict."""
+    target, sentences = proofs[0].target, []
+    openings = (
+        f"The rate of {target} is refuted at 95%",
+        f"The rate of {target} is undecided",
+        f"The rate of {target} is shown at 95%",
+    )
+    for verdict, opening in zip(_WORST_FIRST, openings, strict=True):
+        if names := [each.name for each in proofs if each.verdict is verdict]:
+            sentences.append(fitting(f"{opening} for {listing(names)}.", f"{opening} at {count(len(names), 'point')}."))
+    return sentences
+
+
+def proof_sentences(proof: Proof) -> list[str]:
+    """The verdict, and then what it rests on."""
     tally, target, bad = proof.tally, proof.target, proof.decision.bad
     devices = sum(len(share.devices) for share in proof.samples.shares.values())
     failures = count(tally.failures, "failure") if tally.failures else "no failure"
     seen = f"{failures} in {target.amount(tally.exposure)} on {count(devices, 'device')}"
     if errors := sum(share.errors for share in proof.samples.shares.values()):
         seen += f", beside {count(errors, 'attempt')} that gave no verdict"
+    evidence = f"{proof.name} had {seen}."
     if proof.verdict is Verdict.SHOWN:
-        return f"Shown at 95%: {proof.name} fails less often than {target}. There {_were(tally.failures)} {seen}."
+        return [f"Shown at 95%: {proof.name} fails less often than {target}.", evidence]
     if proof.verdict is Verdict.UNDECIDED:
         is_short = proof.bound and (proof.crowds or proof.bound.length < target.length)
         bound = f" That shows only {proof.bound}." if is_short else ""
-        return f"Undecided: {target} is neither shown nor refuted for {proof.name}, after {seen}.{bound}"
+        return [f"Undecided: {target} is neither shown nor refuted for {proof.name}.", evidence + bound]
     text = f"Refuted at 95%: {proof.name} fails more often than {target}"
     if len(bad) in (0, len(proof.samples.shares)):
-        return f"{text}. There {_were(tally.failures)} {seen}."
+        return [f"{text}.", evidence]
     own = sum(proof.samples.shares[name].tally.failures for name in bad)
     rest = "It is shown for the other devices." if proof.decision.cleared else "It is not shown for the others."
-    return f"{text} on {listing(bad)}, which had {own:,} of the {count(tally.failures, 'failure')}. {rest}"
-
-
-def _were(failures: int) -> str:
-    return "were" if failures > 1 else "was"
+    return [
+        f"{text} on {listing(bad)}.",
+        f"{listing(bad)} had {own:,} of the {count(tally.failures, 'failure')}. {rest}",
+    ]
 
 
 def proof_section(findings: Findings) -> Section:
@@ -70,7 +85,7 @@ def crowding_sentence(workloads: Sequence[str]) -> str:
     )
 
 
-def first_bad_sentence(found: FirstBadBuild, every: Sequence[FirstBadBuild]) -> str:
+def first_bad_sentences(found: FirstBadBuild, every: Sequence[FirstBadBuild]) -> list[str]:
     same_board = [each for each in every if each.board == found.board]
     who = f" on {found.board}" if len(same_board) < len(every) else ""
     if any(each.devices != found.devices and each.where == found.where for each in same_board):
@@ -88,17 +103,18 @@ def first_bad_sentence(found: FirstBadBuild, every: Sequence[FirstBadBuild]) -> 
             f"Of those, {listing(between, 6)} did not build or run."
         )
     (bad_failures, bad_attempts), (good_failures, good_attempts) = found.bad_counts, found.good_counts
-    return (
-        f"{text} The last good one is {good}. From the first bad one on, {bad_failures:,} of "
-        f"{count(bad_attempts, 'attempt')} failed, and before it {good_failures:,} of {good_attempts:,}."
+    counts = (
+        f"From {as_shown(found.first_bad)} on, {bad_failures:,} of {count(bad_attempts, 'attempt')} failed, "
+        f"and before it {good_failures:,} of {good_attempts:,}."
     )
+    return [text, f"The last good one is {good}.", counts]
 
 
 def _build(value: str, subject: str | None) -> str:
     return f'{as_shown(value)} ("{one_line(subject, MAX_SUBJECT_CHARS)}")' if subject else as_shown(value)
 
 
-def no_regression_sentences(lines: Sequence[Line], axis: str) -> Iterator[tuple[str, list[Line]]]:
+def no_regression_sentences(lines: Sequence[Line], axis: str) -> Iterator[tuple[list[str], list[Line]]]:
     alike = defaultdict(list)
     for line in lines:
         if line.unchanged:
@@ -110,6 +126,6 @@ def no_regression_sentences(lines: Sequence[Line], axis: str) -> Iterator[tuple[
         sureness = min(0.99, *(line.confidence for line in own))
         text = f"No regression from {axis} {as_shown(first)} to {as_shown(last)}{where}, {sureness:.0%} sure."
         if has_failures:
-            yield f"{text} Old and new fail alike: {failures:,} of {count(attempts, 'attempt')} failed.", own
+            yield [text, "Old and new fail alike.", f"{failures:,} of {count(attempts, 'attempt')} failed."], own
         else:
-            yield f"{text} All {count(attempts, 'attempt')} passed. A fault in under 1 of 20 may not have shown.", own
+            yield [text, f"All {count(attempts, 'attempt')} passed. A fault in under 1 of 20 may not have shown."], own

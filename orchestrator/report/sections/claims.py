@@ -1,7 +1,7 @@
 """All that a report concludes, each claim with the cells that show it. Every format takes its sentences from here."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from orchestrator.analysis.axes import Row, records, standing, with_owner
@@ -9,17 +9,18 @@ from orchestrator.analysis.outliers import FLAGGED
 from orchestrator.judge.excerpt import Excerpt
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.safe.coverage import Coverage, coverage
-from orchestrator.judge.safe.frontier import Bound, Frontier, lab_limit
+from orchestrator.judge.safe.frontier import CORES, Bound, Frontier, lab_limit
 from orchestrator.judge.safe.untested import Untested
 from orchestrator.judge.speeds import peer_axes
 from orchestrator.model import finding
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, INFERRED, NO_VERDICT, Status
 from orchestrator.model.words import listing, point
-from orchestrator.report.sections import chance, known, machines, rates, safety, slowness
+from orchestrator.report.sections import chance, known, limits, machines, rates, safety, slowness
 from orchestrator.report.untested import UntestedWords
 
 MAX_NOTES = 12
+MAX_BUILDS_LEADING = 2
 RATE_CLAIMS = 2  # the largest. A section has them all
 
 
@@ -47,7 +48,7 @@ class Kind(StrEnum):
 @dataclass(frozen=True)
 class Claim:
     kind: Kind
-    text: str
+    sentences: Sequence[str]
     cell_ids: Sequence[str] = ()
     where: dict[str, tuple[str | None, ...]] = field(default_factory=dict)  # what `safe` and `passed` cover,
     untested: Sequence[Untested] = ()  # less these
@@ -55,43 +56,61 @@ class Claim:
     group: dict[str, str | None] | None = None  # None: it is about the lab
     limit: float | str | None = None
     direction: str | None = None
+    leading: int = 0  # so many of its sentences answer the run's question. The others are conditions
 
     def as_dict(self) -> Row:
-        return vars(self) | {"untested": [block.as_dict() for block in self.untested]}
+        own = {name: value for name, value in vars(self).items() if name not in ("kind", "sentences", "leading")}
+        untested = [block.as_dict() for block in self.untested]
+        return {"kind": self.kind, "text": " ".join(self.sentences), **own, "untested": untested}
 
 
 def conclusions(findings: Findings) -> list[Claim]:
-    """The sentences under the headline."""
+    """The claims that the headline and its conditions are made of."""
+    experiment = findings.run.experiment
     claims = [*_of_chance(findings), *limit_claims(findings)]
-    if findings.untested and not claims:
-        text = f"Not tested: {'; '.join(UntestedWords(findings.run).some(findings.untested))}."
-        claims.append(Claim(Kind.UNTESTED, text, untested=findings.untested))
+    if findings.untested and not _worded_limits(findings):
+        sentences = UntestedWords(findings.run).sentences(findings.untested)
+        claims.append(Claim(Kind.UNTESTED, sentences, untested=findings.untested))
     claims += [*_coarse(findings), *_inferred(findings), *_confounded(findings)]
     for each in findings.rate_differences[:RATE_CLAIMS]:
-        claims.append(
-            Claim(Kind.RATE, rates.difference_sentence(each), each.cell_ids, axis=each.axis, group=each.where)
-        )
+        text = rates.difference_sentence(each)
+        claims.append(Claim(Kind.RATE, [text], each.cell_ids, axis=each.axis, group=each.where))
     claims += _of_firmware(findings)
     if passing := [each for each in known.by_reason(findings) if each.passed]:
         cell_ids = [cell_id for each in passing for cell_id in each.passed]
-        claims.append(Claim(Kind.KNOWN_PASSES, known.passing_sentence(passing), cell_ids))
+        claims.append(Claim(Kind.KNOWN_PASSES, [known.passing_sentence(passing)], cell_ids))
     if folders := findings.run.folders:
         pooled = f"This takes {count(len(folders), 'run')} together, and counts each one's cells as repeats."
-        claims += [Claim(Kind.POOLED, text) for text in (pooled, *findings.run.notes[-MAX_NOTES:])]
+        claims += [Claim(Kind.POOLED, [text]) for text in (pooled, *findings.run.notes[-MAX_NOTES:])]
     if text := slowness.speed_sentence(findings.outliers):
-        claims.append(Claim(Kind.SPEED, text, sorted(set[str]().union(*map(findings.flagged_cells, FLAGGED)))))
+        claims.append(Claim(Kind.SPEED, [text], sorted(set[str]().union(*map(findings.flagged_cells, FLAGGED)))))
     if isinstance(findings, Excerpt):
-        claims.append(Claim(Kind.EXCERPT, "This is a part of the run. Its verdicts and peers are those of the whole."))
-    if not findings.run.experiment.seeks_an_edge:
-        claims.insert(0, Claim(Kind.VERDICT, machines.verdict_sentence(findings)))
+        claims.append(
+            Claim(Kind.EXCERPT, ["This is a part of the run. Its verdicts and peers are those of the whole."])
+        )
+    if not experiment.seeks_an_edge:
+        claims.insert(0, Claim(Kind.VERDICT, [machines.verdict_sentence(findings)]))
     return claims
+
+
+def _worded_limits(findings: Findings) -> list[list[Frontier]]:
+    """A shmoo has a limit along each of its two axes, and both say the same. People ask what a clock needs."""
+    worded: list[list[Frontier]] = []
+    for frontiers in sorted(
+        findings.frontiers[findings.told], key=lambda each: (each[0].axis != CORES, each[0].upward)
+    ):
+        if not any(limits.row_axis(each) == frontiers[0].axis for each in worded if each[0].axis != CORES):
+            worded.append(frontiers)
+    if len(worded) > 1 and "grid" not in findings.run.experiment.searched_axes:
+        return [each for each in worded if each[0].axis != CORES]
+    return worded
 
 
 def _of_firmware(findings: Findings) -> Iterator[Claim]:
     """How the labels differ in speed, and in what they have shown no difference."""
     speeds, cells = findings.speed_differences, findings.cells
     for each in (speeds or [])[:RATE_CLAIMS]:
-        yield Claim(Kind.SPEED, rates.speed_sentence(each), axis="firmware", group={"board": each.board})
+        yield Claim(Kind.SPEED, [rates.speed_sentence(each)], axis="firmware", group={"board": each.board})
     if not findings.run.experiment.axes.get("firmware", ())[1:]:
         return
     tried = cells[cells["status"].isin([Status.PASSED, *FAILED_CELL])]
@@ -102,38 +121,45 @@ def _of_firmware(findings: Findings) -> Iterator[Claim]:
         text = (
             f"Firmware {listing(compared['firmware'].unique())}: no difference shown in {listing(alike, joint='or')}."
         )
-        yield Claim(Kind.NO_DIFFERENCE, text, axis="firmware")
+        yield Claim(Kind.NO_DIFFERENCE, [text], axis="firmware")
 
 
 def limit_claims(findings: Findings) -> list[Claim]:
     """How far the lab is safe along each axis."""
-    return [_lab_claims(findings, each)[0] for each in findings.frontiers[findings.told]]
+    return [_lab_claims(findings, each)[0] for each in _worded_limits(findings)]
 
 
 def further_claims(findings: Findings) -> Iterator[Claim]:
     """One for each row of a table of limits. What a limit only infers is a claim of its own, in the same words."""
     words = UntestedWords(findings.run)
+    worded = _worded_limits(findings)
     for frontiers in findings.frontiers[findings.told]:
-        yield from _lab_claims(findings, frontiers)[1:]
+        own = _lab_claims(findings, frontiers)
+        yield from own[1:] if any(frontiers is each for each in worded) else own
     for frontier in (each for frontiers in findings.frontiers for each in frontiers):
         shown = _shown(findings, [frontier], frontier.safe)
         text = safety.group_sentence(frontier, shown, words)
-        yield from _claims([frontier], frontier.safe, text, shown, safety.left_out(frontier), frontier.group)
+        yield from _claims([frontier], frontier.safe, [text], shown, safety.left_out(frontier), frontier.group)
 
 
 def _lab_claims(findings: Findings, frontiers: Sequence[Frontier]) -> list[Claim]:
     run, limit, words = findings.run, lab_limit(frontiers), UntestedWords(findings.run)
     shown = _shown(findings, frontiers, limit)
     planned = findings.matrix.loc[findings.matrix["cell_id"].notna(), "device"]
-    whole = not findings.of(finding.Kind.MISSING) and planned.nunique() == len(run.devices)
-    whole = whole and not any(map(words.singles_out, findings.untested))
-    # A slow card or a narrow link spoils no point of the matrix. A reader must not take "safe" for "sound".
-    failures = (each for each in findings if each.severity is finding.Severity.FAIL)
-    failures = (each for each in failures if each.kind is finding.Kind.SLOW or not each.cell_ids)
-    faulty = listing(name for each in failures for name in each.devices or each.hosts)
-    caveats = [*words.some(findings.untested), *([f"that is no pass for {faulty}"] if shown and faulty else [])]
-    text = safety.safe_sentence(frontiers, whole, shown, caveats, isinstance(findings, Excerpt))
-    return _claims(frontiers, limit, text, shown, findings.untested, None)
+    is_whole = not findings.of(finding.Kind.MISSING) and planned.nunique() == len(run.devices)
+    is_whole = is_whole and not any(map(words.singles_out, findings.untested))
+    lab = "the whole lab" if is_whole else "the tested part of the lab"
+    if isinstance(findings, Excerpt):
+        lab = "this part of the lab" if is_whole else "what was tested of this part of the lab"
+    answer = limits.answer(frontiers, lab, shown)
+    if findings.untested and lab not in answer[0].lower() and any(each.safe is not None for each in frontiers):
+        answer.append("That holds only for what was tested.")
+    sentences = list(dict.fromkeys([*answer, *words.sentences(findings.untested)]))
+    sentences += [each for each in limits.conditions(frontiers, lab, shown) if each not in answer]
+    leading = len(answer) if run.experiment.seeks_an_edge else 0
+    return [
+        replace(each, leading=leading) for each in _claims(frontiers, limit, sentences, shown, findings.untested, None)
+    ]
 
 
 def _shown(findings: Findings, frontiers: Sequence[Frontier], limit: float | None) -> Coverage | None:
@@ -145,7 +171,7 @@ def _shown(findings: Findings, frontiers: Sequence[Frontier], limit: float | Non
 def _claims(
     frontiers: Sequence[Frontier],
     limit: float | None,
-    text: str,
+    sentences: Sequence[str],
     shown: Coverage | None,
     left_out: Sequence[Untested],
     group: dict[str, str | None] | None,
@@ -154,29 +180,32 @@ def _claims(
     about = (first.axis, group, first.value_at(limit), first.direction)
     if shown:
         kind = Kind.PASSED if limit is None else Kind.SAFE
-        ran = Claim(kind, text, shown.cell_ids, shown.where, [*left_out, *shown.untested], *about)
-        inferred = Claim(Kind.INFERRED, text, shown.inferred_ids, shown.inferred, left_out, *about)
+        ran = Claim(kind, sentences, shown.cell_ids, shown.where, [*left_out, *shown.untested], *about)
+        inferred = Claim(Kind.INFERRED, sentences, shown.inferred_ids, shown.inferred, left_out, *about)
         return [claim for claim in (ran, inferred) if claim.cell_ids] or [ran]
     stopped = [each for each in frontiers if each.safe is None and each.bound is Bound.FAILED]
     failed = [cell.cell_id for each in stopped for cell in each.cells if cell.failed]
-    return [Claim(Kind.FAILED if stopped else Kind.UNKNOWN, text, failed, {}, left_out, *about)]
+    return [Claim(Kind.FAILED if stopped else Kind.UNKNOWN, sentences, failed, {}, left_out, *about)]
 
 
 def _of_chance(findings: Findings) -> Iterator[Claim]:
     for proof in chance.worded_proofs(findings):
         cell_ids = [cell_id for share in proof.samples.shares.values() for cell_id in share.cell_ids]
-        yield Claim(Kind.PROOF, chance.proof_sentence(proof), cell_ids, group=dict(proof.samples.where))
-    for found in findings.first_bad_builds:
-        text, group = chance.first_bad_sentence(found, findings.first_bad_builds), {"board": found.board}
-        yield Claim(Kind.FIRST_BAD_BUILD, text, found.cell_ids, axis=found.axis, group={**group}, limit=found.first_bad)
+        leading = 1 if len(findings.proofs) == 1 else 0  # several are summed up in the headline
+        sentences = chance.proof_sentences(proof)
+        yield Claim(Kind.PROOF, sentences, cell_ids, group=dict(proof.samples.where), leading=leading)
+    for place, found in enumerate(findings.first_bad_builds):
+        sentences = chance.first_bad_sentences(found, findings.first_bad_builds)
+        claim = Claim(Kind.FIRST_BAD_BUILD, sentences, found.cell_ids, axis=found.axis, limit=found.first_bad)
+        leading = len(sentences) - 1 if place < MAX_BUILDS_LEADING else 0  # the last gives the counts
+        yield replace(claim, group={"board": found.board}, leading=leading)
     experiment = findings.run.experiment
     if experiment.only_bisects and (axis := experiment.build_axis):
-        for text, lines in chance.no_regression_sentences(findings.basis.bisected, axis):
-            yield Claim(
-                Kind.NO_REGRESSION, text, sorted(set[str]().union(*(line.cell_ids for line in lines))), axis=axis
-            )
+        for sentences, lines in chance.no_regression_sentences(findings.basis.bisected, axis):
+            cell_ids = sorted(set[str]().union(*(line.cell_ids for line in lines)))
+            yield Claim(Kind.NO_REGRESSION, sentences, cell_ids, axis=axis, leading=len(sentences) - 1)
     if findings.basis.crowding:
-        yield Claim(Kind.CROWDING, chance.crowding_sentence(sorted(findings.basis.crowding)))
+        yield Claim(Kind.CROWDING, [chance.crowding_sentence(sorted(findings.basis.crowding))])
 
 
 def _inferred(findings: Findings) -> Iterator[Claim]:
@@ -186,7 +215,7 @@ def _inferred(findings: Findings) -> Iterator[Claim]:
             f"{inferred:,} of {count(counts.total, 'cell')} did not run in full: the search infers that "
             f"{counts.inferred_pass:,} pass and {counts.inferred_fail:,} fail."
         )
-        yield Claim(Kind.INFERRED, text, list(cells.loc[cells["status"].isin(INFERRED), "cell_id"]))
+        yield Claim(Kind.INFERRED, [text], list(cells.loc[cells["status"].isin(INFERRED), "cell_id"]))
 
 
 def _coarse(findings: Findings) -> Iterator[Claim]:
@@ -199,9 +228,9 @@ def _coarse(findings: Findings) -> Iterator[Claim]:
     tried = attempts[attempts["cell_id"].isin(open_ids) & (attempts["status"] == Status.PASSED)]
     if len(tried):
         last = records(tried.drop_duplicates(["device", "workload"], keep="last"))
-        reached = listing((f"{row['device']} {point(row, peer_axes(run))}" for row in last), 6)
+        reached = listing((f"{row['device']} {point(row, peer_axes(run))}" for row in last), 3)
         text = f"Not yet confirmed by a full run: short tries have passed as far as {reached}."
-        yield Claim(Kind.UNKNOWN, text, list(tried["cell_id"].unique()))
+        yield Claim(Kind.UNKNOWN, [text], list(tried["cell_id"].unique()))
 
 
 def _confounded(findings: Findings) -> Iterator[Claim]:
@@ -213,7 +242,7 @@ def _confounded(findings: Findings) -> Iterator[Claim]:
         shares = rows.groupby("firmware", sort=False)["failures"].mean()
         if shares.nunique() > 1 and rows.groupby("host")["firmware"].nunique().max() == 1:
             text = (
-                f"Host and firmware are confounded on {board!s}: no host ran more than one of its versions "
-                f"({listing(shares.index)}), so a failure may come from either."
+                f"Host and firmware are confounded on {board!s}, so a failure may come from either. "
+                f"No host ran more than one of its versions ({listing(shares.index)})."
             )
-            yield Claim(Kind.CONFOUNDED, text, list(rows.loc[rows["failures"], "cell_id"]))
+            yield Claim(Kind.CONFOUNDED, [text], list(rows.loc[rows["failures"], "cell_id"]))

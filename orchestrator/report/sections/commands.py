@@ -8,6 +8,7 @@ from orchestrator.analysis.axes import by_member, records, standing, values_of
 from orchestrator.analysis.outliers import Verdict
 from orchestrator.judge.basis import CLOSED
 from orchestrator.judge.findings import Findings
+from orchestrator.judge.verdicts import FAIL
 from orchestrator.model.finding import Kind
 from orchestrator.model.status import Status
 from orchestrator.model.words import listing
@@ -90,6 +91,9 @@ def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
         line = driving("rerun", run, folder, jobs, "--status", "any", "-k", culprit.cell_ids[0])
         steps = [step for step in steps if step[0] != line]
         steps.append((line, f"repeat the smallest job that shows the fault of {listing(culprit.members)}"))
+    if run.experiment.is_acceptance and (failing := [each.host for each in findings.hosts if each.verdict == FAIL]):
+        line = command("export", folder, "-k", f"host={failing[0]}", "--out", "evidence.zip")
+        steps.append((line, f"pack the evidence on {failing[0]} for its vendor"))
     return steps
 
 

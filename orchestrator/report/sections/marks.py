@@ -1,7 +1,7 @@
 """The short marks by which a table shows statuses."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from orchestrator.judge.safe.untested import LEFT_OUT
 from orchestrator.model.status import BLAMED, NO_VERDICT, Status
@@ -18,15 +18,15 @@ _MARKS: dict[str, str] = {
     **dict.fromkeys(LEFT_OUT, "out"),
     Status.UNSUPPORTED: "-",
 }
-_LEGEND = {
-    "ok": "ok: passed.",
-    "(ok)": "(ok): inferred to pass, not run in full.",
-    **{letter: f"{letter}: {status}." for status, letter in LETTERS.items()},
-    "!": "!: it did not fail itself, but a failure names it.",
-    "(x)": "(x): inferred to fail, not run in full.",
-    "?": "?: no verdict.",
-    "out": "out: left out, so not tested.",
-    "-": "-: unsupported.",
+_MEANINGS = {
+    "ok": "passed",
+    "(ok)": "inferred to pass, not run in full",
+    **{letter: str(status) for status, letter in LETTERS.items()},
+    "!": "it did not fail itself, but a failure names it",
+    "(x)": "inferred to fail, not run in full",
+    "?": "no verdict",
+    "out": "left out, so not tested",
+    "-": "unsupported",
 }
 
 
@@ -44,8 +44,16 @@ def tally(statuses: Counter[str]) -> str:
     return " ".join(f"{mark} {marks[mark]}/{total}" for mark in found if mark not in passes or found[0] in passes)
 
 
-def legend(entries: Iterable[str]) -> str:
-    """Of the marks that these entries use."""
-    words = {word for entry in entries for word in entry.split(" ")}
-    notes = [text for mark, text in _LEGEND.items() if mark in words]
-    return " ".join(notes + (["2/6: two of its six cells."] if any("/" in word for word in words) else []))
+def legend(entries: Iterable[str], drawn_as: Mapping[str, str] | None = None) -> str:
+    """Explains the marks that these entries use, and no others."""
+    words = dict.fromkeys(word for entry in entries for word in entry.split(" "))
+    notes = [f"{(drawn_as or {}).get(mark, mark)}: {text}." for mark, text in _MEANINGS.items() if mark in words]
+    if share := next((word for word in words if "/" in word), None):
+        notes.append(f"{share}: {share.replace('/', ' of its ')} cells.")
+    return " ".join(notes)
+
+
+def gravest(statuses: Counter[str]) -> str:
+    """The one mark that stands for all these cells. A cell that ran in full counts before one that is inferred."""
+    marks = {_MARKS[status] for status in statuses}
+    return next((mark for mark in _MARKS.values() if mark in marks), "")

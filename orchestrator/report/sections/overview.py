@@ -1,8 +1,7 @@
 """The device-by-grid table of the terminal and of Markdown."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 
 from orchestrator.analysis.axes import group_numbers, records, values_of
 from orchestrator.judge.findings import Findings
@@ -12,16 +11,19 @@ from orchestrator.report.sections.marks import LETTERS, legend, tally
 from orchestrator.report.sections.pivot import pivot
 from orchestrator.report.sections.safety_tables import grid_order
 from orchestrator.report.sections.section import Section, TextTable
-from orchestrator.report.sections.shmoo import planes, shmoo_axes
 from orchestrator.results.missing import MISSING
 
 FOLD_ABOVE = 24  # devices: from there on, those of one board with the same results share a row
+MAX_NAMED_IN_A_ROW = 2
 
 
-def overview(findings: Findings) -> Section:
-    """A column per grid, or per workload where there is no grid. All other axes are taken together."""
+def overview(findings: Findings, fold_above: int = FOLD_ABOVE, mark: Callable[[Counter[str]], str] = tally) -> Section:
+    """A column per grid, or per workload where the matrix has no grid. All other axes are taken together."""
     cells = findings.mapped
-    across = "grid" if cells["grid"].notna().any() else "workload"
+    across = "grid" if "grid" in findings.run.experiment.axes and cells["grid"].notna().any() else "workload"
+    if cells["cell_id"].hasnans:  # a point that no device was given is said in words, and tells no devices apart
+        points = group_numbers(cells, peer_axes(findings.run))
+        cells = cells[points.isin(points[cells["cell_id"].notna()])]
     counts = cells.groupby(["board", "device", across, "status"], dropna=False, sort=False).size()
     found: dict[tuple[str, str], dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
     flat = counts.rename("_cells").reset_index()
@@ -33,13 +35,13 @@ def overview(findings: Findings) -> Section:
 
     alike = defaultdict(list)
     for board, device in sorted(found, key=lambda key: (natural(key[0]), natural(key[1]))):
-        entries = tuple(tally(found[board, device][column]) for column in columns)
-        alike[board, entries, device if len(found) <= FOLD_ABOVE else None].append(device)
+        entries = tuple(mark(found[board, device][column]) for column in columns)
+        alike[board, entries, device if len(found) <= fold_above else None].append(device)
     rows = [
-        [devices[0] if len(devices) == 1 else f"{len(devices)} devices", board, *entries]
+        [", ".join(devices) if len(devices) <= MAX_NAMED_IN_A_ROW else f"{len(devices)} devices", board, *entries]
         for (board, entries, _), devices in alike.items()
     ]
-    if len(found) > FOLD_ABOVE:  # a summary cuts the table, so those that fail soonest go first
+    if len(found) > fold_above:  # a summary cuts the table, so those that fail soonest go first
         rows.sort(key=lambda row: [entry[:1] not in (*LETTERS.values(), "!") for entry in row[2:]])
     devices_found = findings.run.devices
     missing = records(devices_found[devices_found["health"] == MISSING]) if columns else []
@@ -49,23 +51,10 @@ def overview(findings: Findings) -> Section:
 
 
 def apart(findings: Findings) -> Iterator[Section]:
-    """A table for each firmware and workload, with each failure's iteration: a shmoo, or devices by grid."""
+    """A table for each firmware and workload, of devices by grid, with each failure's iteration."""
     run, cells = findings.run, findings.mapped
-    if shmoo_axes(run.experiment):
-        for plane in planes(findings, each_device=False):
-            section = plane.pivot.section(f"Shmoo of {plane.title}", short)
-            table, limits = section.table, [plane.limits.get(row) for row in plane.pivot.rows]
-            assert table
-            header = [
-                f"{table.header[0]} \\ {plane.pivot.column_keys[0]}",
-                *table.header[1:],
-                *(["limit"] if plane.limits else []),
-            ]
-            rows = [[*row, *filter(None, [limit])] for row, limit in zip(table.rows, limits, strict=True)]
-            yield replace(section, table=TextTable(header, rows))
-        return
     held = [axis for axis in ("firmware", "workload") if axis in peer_axes(run)]
-    if cells["grid"].isna().all():
+    if "grid" not in run.experiment.axes:
         keys, held = (["board", "device", *held[:-1]], ["workload"]), []
     else:
         keys = (["board", "device"], ["grid"])

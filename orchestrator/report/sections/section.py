@@ -2,6 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from orchestrator.model.finding import Finding
+from orchestrator.model.words import one_line
+
+
+class Remark(NamedTuple):
+    about: str  # a device or a host
+    text: str
 
 
 @dataclass(frozen=True)
@@ -29,16 +38,20 @@ class Section:
     def with_points(self, points: Sequence[str]) -> "Section":
         return replace(self, points=points)
 
-    def cut(self, limit: int) -> "Section":
-        """At most `limit` points and three times as many rows, and a count of what is left out."""
-        points, table, footnote = list(self.points), self.table, self.footnote
+    def cut(self, limit: int, rows: int = 0) -> "Section":
+        """At most `limit` points and, by default, three times as many rows, with a count of what is left out."""
+        points, table, footnote, rows = list(self.points), self.table, self.footnote, rows or 3 * limit
         if len(points) > limit + 1:
             points[limit:] = [f"... and {len(points) - limit:,} more."]
-        if table and len(table.rows) > 3 * limit:
-            footnote = f"... and {len(table.rows) - 3 * limit:,} more rows. {footnote}".strip()
-            table = replace(table, rows=table.rows[: 3 * limit])
+        if table and len(table.rows) > rows:
+            footnote = f"... and {len(table.rows) - rows:,} more rows. {footnote}".strip()
+            table = replace(table, rows=table.rows[:rows])
         return Section(self.title, points, table, footnote)
 
 
 def cut_all(sections: Iterable[Section], limit: int) -> list[Section]:
     return [section.cut(limit) for section in sections if section]
+
+
+def sentence(finding: Finding) -> str:
+    return one_line(finding.text if finding.text.endswith((".", "?")) else f"{finding.text}.")

@@ -11,9 +11,10 @@ from orchestrator.analysis.speeds import CORES_HELD, POWER_LIMIT, RATED_SHARE
 from orchestrator.judge.speed_text import flagged_sentence, gravity, host_sentence, of_whole_hosts, slow_hosts
 from orchestrator.model.plural import count
 from orchestrator.model.words import listing, natural, number
-from orchestrator.report.sections.section import Section
+from orchestrator.report.sections.section import Remark, Section
 
 WORST_FIRST = (Verdict.SLOW, Verdict.SUSPECT, Verdict.NO_DATA, Verdict.OK, Verdict.UNASSESSED)
+MAX_RATED_METRICS = 2  # that are named one by one
 _FACTS = {CORES_HELD: "{} cores", POWER_LIMIT: "a power limit of {} W"}
 
 
@@ -62,12 +63,14 @@ def speed_sentence(outliers: pd.DataFrame) -> str:
     (hosts, found), unmeasured = culprits(outliers), unmeasured_metrics(outliers)
     if (outliers["verdict"] == Verdict.UNASSESSED.value).all():
         return f"Speed is not assessed: no device has a peer, a baseline or a floor.{_shares_of_rating(outliers)}"
-    parts = []
+    parts, alone_in = [], ""
+    if "workload" in outliers and outliers["workload"].nunique() > 1:
+        alone_in = f" in {listing(outliers.loc[device_names(outliers).isin(found[Verdict.UNASSESSED]), 'workload'])}"
     for verdict, one, many in (
         (Verdict.SLOW, "is slow", "are slow"),
         (Verdict.SUSPECT, "is suspect", "are suspect"),
         (Verdict.NO_DATA, "has no data", "have no data"),
-        (Verdict.UNASSESSED, "has nothing to compare with", "have nothing to compare with"),
+        (Verdict.UNASSESSED, f"has nothing to compare with{alone_in}", f"have nothing to compare with{alone_in}"),
     ):
         if names := hosts[verdict]:
             parts.append(f"hosts {listing(names)} {many}" if names[1:] else f"host {names[0]} {one}")
@@ -85,6 +88,8 @@ def _shares_of_rating(outliers: pd.DataFrame) -> str:
     if RATED_SHARE not in outliers:
         return ""
     ranges = outliers.dropna(subset=RATED_SHARE).groupby("metric", sort=False)[RATED_SHARE].agg(["min", "max"])
+    if len(ranges) > MAX_RATED_METRICS:
+        return f" Speeds are {ranges['min'].min():.0%} to {ranges['max'].max():.0%} of their ratings."
     shares = [
         f"{metric} {listing((f'{end:.0%}' for end in ends), joint='to')}" for metric, *ends in ranges.itertuples()
     ]
@@ -118,7 +123,22 @@ def _differences(outliers: pd.DataFrame) -> list[str]:
 
 
 def speed_section(outliers: pd.DataFrame, axes: Sequence[str]) -> Section:
-    """A point per odd device, chip and metric, with its worst case."""
+    return Section("Speed", [*(each.text for each in slow_remarks(outliers, axes)), *speed_notes(outliers)])
+
+
+def speed_notes(outliers: pd.DataFrame) -> list[str]:
+    """Which speeds are missing, and how devices of one board differ in cores or power."""
+    points, lacking = [], outliers["verdict"] == Verdict.NO_DATA.value
+    for metric, silent in outliers.assign(_name=device_names(outliers))[lacking].groupby("metric"):
+        why = "is zero on every peer" if silent["value"].notna().all() else "has no value"
+        points.append(f"{metric!s} {why} for {listing(sorted(silent['_name'].unique(), key=natural), 8)}.")
+    return [*points, *_differences(outliers)]
+
+
+def slow_remarks(outliers: pd.DataFrame, axes: Sequence[str]) -> list[Remark]:
+    """One for each odd device, chip and metric, with its worst case. The slowest come first."""
+    if not outliers["verdict"].isin(FLAGGED).any():
+        return []
     fine = outliers["verdict"] == Verdict.OK.value
     peers = group_numbers(outliers, ["board", "metric", *axes])
     usual = {
@@ -132,7 +152,9 @@ def speed_section(outliers: pd.DataFrame, axes: Sequence[str]) -> Section:
     for row in records(rows[rows["verdict"].isin(FLAGGED) & ~of_whole_hosts(rows)]):
         odd[row["_name"], None if "chip" in axes else row["chip"], row["metric"]].append(row)
 
-    ranked = [(gravity(host["worst"]), host_sentence(host, axes)) for host in slow_hosts(outliers)]
+    ranked = [
+        (gravity(host["worst"]), Remark(host["host"], host_sentence(host, axes))) for host in slow_hosts(outliers)
+    ]
     for (name, chip, metric), found in odd.items():
         worst = min(found, key=gravity)
         if chip is not None and (name, None, metric) in odd and _all_chips_alike(odd, name, metric):
@@ -144,12 +166,8 @@ def speed_section(outliers: pd.DataFrame, axes: Sequence[str]) -> Section:
         total = measured[name, metric]
         often = f" at {alike} of {total} points. Worst:" if chip is None and total > 1 else ":"
         text = f"{who}{f' ({about})' if about else ''} is {worst['verdict']}{often} "
-        ranked.append((gravity(worst), text + f"{flagged_sentence(worst, axes)}.{_sensors(worst)}"))
-    points = [text for _, text in sorted(ranked)]
-    for lacking, silent in rows[rows["verdict"] == Verdict.NO_DATA.value].groupby("metric"):
-        why = "is zero on every peer" if silent["value"].notna().all() else "has no value"
-        points.append(f"{lacking!s} {why} for {listing(sorted(silent['_name'].unique(), key=natural), 8)}.")
-    return Section("Speed", [*points, *_differences(outliers)])
+        ranked.append((gravity(worst), Remark(name, text + f"{flagged_sentence(worst, axes)}.{_sensors(worst)}")))
+    return [remark for _, remark in sorted(ranked)]
 
 
 def _all_chips_alike(odd: dict[tuple[str, int | None, str], list[Row]], name: str, metric: str) -> bool:

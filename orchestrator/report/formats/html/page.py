@@ -24,6 +24,7 @@ from orchestrator.report.formats.html.machines import COUNTED, MachineLinks, mac
 from orchestrator.report.formats.html.narrowing import Narrowing
 from orchestrator.report.formats.html.shmoo import shmoos
 from orchestrator.report.sections import summary
+from orchestrator.report.sections.answer import answer
 from orchestrator.report.sections.commands import next_steps
 from orchestrator.report.sections.safety import safe_cards
 from orchestrator.report.sections.section import cut_all
@@ -111,7 +112,8 @@ def to_html(run: Run, findings: Findings) -> str:
     # A map for each point of a shmoo would be thousands.
     crowded = bool(plots) and mapped.groupby(axes, dropna=False).ngroups > MAX_MAPS_BESIDE_A_SHMOO
     maps = [] if crowded else list(heat_maps(mapped, axes, leads, flagged, missing))
-    cards = (safe_cards(frontiers, UntestedWords(run)) for frontiers in reversed(findings.frontiers))
+    cards = (safe_cards(frontiers, UntestedWords(run)) for frontiers in reversed(findings.frontiers[findings.told]))
+    said = answer(findings)
     telling = sorted(range(len(maps)), key=lambda index: not maps[index].troubled)
     pair_matrices, marked = _pair_matrices(findings, narrowing)
     peer_charts, time_charts = charts.peer_charts(findings), charts.time_charts(findings)
@@ -132,8 +134,8 @@ def to_html(run: Run, findings: Findings) -> str:
         duration=units.format_duration(run.busy_s),
         verdict=findings.exit_code.name.lower(),
         notice=summary.simulated_notice(run),
-        headline=summary.headline(findings),
-        conclusions=summary.conclusions(findings),
+        headline=said.headline,
+        conditions=said.conditions,
         tally=summary.tally(findings),
         opening=cut_all(summary.opening_sections(findings), POINTS),
         leading=cut_all(summary.leading_sections(findings), POINTS),

@@ -1,0 +1,193 @@
+"""The headline, which answers the question that a run asks, and the conditions beneath it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestrator.judge.findings import Findings
+from orchestrator.judge.verdicts import FAIL, INCOMPLETE, PASS
+from orchestrator.model.finding import Finding, Kind, Severity
+from orchestrator.model.plural import count
+from orchestrator.model.words import as_sentence, fitting, listing, natural
+from orchestrator.report.sections import chance, claims, machines
+from orchestrator.report.sections.faults import Fault, common_failures, common_sentences, worst_faults
+from orchestrator.report.sections.gaps import gap_phrases
+from orchestrator.report.sections.section import sentence
+
+MAX_CULPRITS = 8  # each is among its machines' reasons too
+MAX_FAULTS_WORDED = 3
+MAX_HOSTS_NAMED = 6
+# A bisection's own counts say the same, and a pass at one of its steps is no claim about that build.
+_BESIDE_THE_POINT_OF_A_BISECTION = (claims.Kind.INFERRED, claims.Kind.RATE, claims.Kind.NO_DIFFERENCE)
+
+
+@dataclass(frozen=True)
+class Answer:
+    headline: str
+    conditions: list[str]
+    claims: list[claims.Claim]
+
+
+def answer(findings: Findings) -> Answer:
+    found, experiment = claims.conclusions(findings), findings.run.experiment
+    unsaid = (claims.Kind.VERDICT, *(_BESIDE_THE_POINT_OF_A_BISECTION if experiment.only_bisects else ()))
+    conditions = [sentence(each) for each in findings.of(Kind.CULPRIT)[:MAX_CULPRITS]]
+    conditions += [text for each in found if each.kind not in unsaid for text in each.sentences[each.leading :]]
+    leading = chance.proofs_answer(findings.proofs) if len(findings.proofs) > 1 else []
+    leading += [text for each in found for text in each.sentences[: each.leading]]
+    sentences = dict.fromkeys(_headline(findings, leading))
+    return Answer(" ".join(sentences), [each for each in dict.fromkeys(conditions) if each not in sentences], found)
+
+
+def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
+    """The answer, and then whatever else decides the exit code."""
+    rates, is_acceptance = findings.rates, findings.run.experiment.is_acceptance
+    if not rates.total or rates.unsupported == rates.total:
+        yield f"Nothing ran: {'every cell is unsupported' if rates.total else 'no cell was planned'}."
+        return
+    yield from leading
+    failures = _not_answered(findings) if leading else [each for each in findings if each.severity is Severity.FAIL]
+    if not is_acceptance and (named := [each for each in failures if "subject" in each.figures]):
+        yield from _culprits(named)
+        explained = {cell_id for each in named for cell_id in each.cell_ids}
+        failures = [each for each in failures if "subject" not in each.figures and explained.isdisjoint(each.cell_ids)]
+    common = common_failures(findings, _of_no_known_cause(failures))
+    is_common = set(common["cell_id"]).__contains__
+    faults = worst_faults(
+        findings, [e for e in failures if e.kind is not Kind.FAILED_CELL or not is_common(e.cell_ids[0])]
+    )
+    gaps = [each for each in findings if each.severity is Severity.INCOMPLETE]
+    yield from common_sentences(findings, common)
+    if leading:
+        yield from _each_fault(faults)
+    else:
+        yield from _machines(findings, faults)
+        if len(common) == rates.failed > 0 and rates.passed and not (faults or gaps or rates.inferred_fail):
+            yield "Everything else passed."
+    yield from _suspects(findings)
+    yield from _known_and_chance(findings)
+    yield from _incomplete(findings, gaps, by_host=not leading)
+    if unjudged := machines.unjudged_speed(findings):
+        yield as_sentence(unjudged)
+
+
+def _not_answered(findings: Findings) -> list[Finding]:
+    """The failures that a limit, a proof or a bisection does not account for."""
+    experiment = findings.run.experiment
+    accounts_for_all = experiment.prove or experiment.only_bisects
+    frontiers = (each for own in findings.frontiers[findings.told] for each in own)
+    placed = {cell.cell_id for each in frontiers for cell in each.cells if cell.failed}
+    return [
+        each
+        for each in findings
+        if each.severity is Severity.FAIL
+        and each.kind is not Kind.REFUTED
+        and not (each.kind is Kind.FAILED_CELL and (accounts_for_all or each.cell_ids[0] in placed))
+    ]
+
+
+def _of_no_known_cause(failures: Sequence[Finding]) -> set[str]:
+    """The ids of the failed cells that no finding about a machine explains."""
+    explained = {
+        cell_id for each in failures if each.kind in (Kind.FULL_LOAD, Kind.CULPRIT) for cell_id in each.cell_ids
+    }
+    return {each.cell_ids[0] for each in failures if each.kind is Kind.FAILED_CELL} - explained
+
+
+def _culprits(named: Sequence[Finding]) -> list[str]:
+    said = (f"{each.figures['subject']} {'at fault' if each.kind is Kind.CULPRIT else 'slow'}." for each in named)
+    sentences = list(dict.fromkeys(said))
+    if (more := len(sentences) - MAX_FAULTS_WORDED) > 1:
+        return [*sentences[:MAX_FAULTS_WORDED], f"So are {more:,} more."]
+    return sentences
+
+
+def _each_fault(faults: Sequence[Fault]) -> list[str]:
+    if len(faults) <= MAX_FAULTS_WORDED:
+        return [each.sentence for each in faults]
+    return [f"{listing(each.device or each.host or 'a job' for each in faults)} have faults of their own."]
+
+
+def _machines(findings: Findings, faults: Sequence[Fault]) -> Iterator[str]:
+    """Accept h1 and h2. Send back h3 (SN32: 10% slow). Only the built-in tests can tell that a machine must go back."""
+    by_host = defaultdict(list)
+    for each in faults:
+        by_host[each.host].append(each)
+    yield from (each.sentence for each in by_host.pop(None, ()))
+    passing, failing = _hosts(findings, PASS), {str(host): own for host, own in by_host.items()}
+    if not findings.run.experiment.is_acceptance:
+        if failing:
+            yield fitting(*(f"{names} {'fail' if len(failing) > 1 else 'fails'}." for names in _with_faults(failing)))
+        if passing:
+            yield f"{_some_hosts(passing, findings)} {'pass' if len(passing) > 1 else 'passes'}."
+        return
+    if passing:
+        yield f"Accept {_some_hosts(passing, findings, 'all')}."
+    if failing:
+        yield fitting(*(f"Send back {names}." for names in _with_faults(failing)))
+    if others := [host for host in _hosts(findings, FAIL) if host not in failing]:
+        yield f"Do not accept {listing(others, MAX_HOSTS_NAMED)} until that is explained."
+
+
+def _hosts(findings: Findings, verdict: str) -> list[str]:
+    return sorted((each.host for each in findings.hosts if each.verdict == verdict), key=natural)
+
+
+def _some_hosts(hosts: Sequence[str], findings: Findings, every: str = "All") -> str:
+    if len(hosts) <= MAX_HOSTS_NAMED:
+        return listing(hosts, MAX_HOSTS_NAMED)
+    return f"{every} {len(hosts):,} hosts" if len(hosts) == len(findings.hosts) else f"{len(hosts):,} hosts"
+
+
+def _with_faults(failing: dict[str, list[Fault]]) -> Iterator[str]:
+    """The hosts with their faults, in ever fewer words."""
+    if len(failing) <= MAX_HOSTS_NAMED:
+        for most in (2, 1):
+            yield listing((f"{host} ({_labels(own, most)})" for host, own in failing.items()), MAX_HOSTS_NAMED)
+    yield listing(failing, 2 * MAX_HOSTS_NAMED)
+
+
+def _labels(faults: Sequence[Fault], most: int) -> str:
+    if len(faults) <= most:
+        return "; ".join(each.label for each in faults)
+    return f"{len(faults)} faulty cards" if all(each.device for each in faults) else f"{len(faults)} faults"
+
+
+def _suspects(findings: Findings) -> list[str]:
+    """They do not decide the exit code, but nobody should accept a machine without hearing of them."""
+    slow = {name for each in findings.of(Kind.SLOW) for name in each.devices}
+    found = (each for each in findings.of(Kind.SUSPECT) if each.severity is Severity.NOTE and not each.known)
+    faults = worst_faults(findings, [each for each in found if slow.isdisjoint(each.devices)])
+    if len(faults) > 1:
+        return [f"{listing(each.device or each.host or 'a job' for each in faults)} may be slow."]
+    return [each.sentence for each in faults]
+
+
+def _known_and_chance(findings: Findings) -> Iterator[str]:
+    new, by_chance = len(findings.new_failures), len(findings.of(Kind.BY_CHANCE))
+    if by_chance:
+        yield f"{count(by_chance, 'job')} failed by chance."
+    if known := findings.rates.failed - new - by_chance:
+        cells = count(known, "cell")
+        yield f"{new:,} failed anew, and {cells} as known." if new else f"No failure is new: {cells} failed as known."
+
+
+def _incomplete(findings: Findings, gaps: Sequence[Finding], *, by_host: bool) -> Iterator[str]:
+    """What is still open. In an acceptance, it changes nothing on a host that goes back anyway."""
+    hosts = _hosts(findings, INCOMPLETE) if by_host else []
+    if findings.run.experiment.is_acceptance and not findings.run.driving:
+        failing = set(_hosts(findings, FAIL))
+        gaps = [
+            each for each in gaps if not (each.hosts and failing.issuperset(each.hosts) and not findings.run.driving)
+        ]
+    why = gap_phrases(findings, gaps or (findings.of(Kind.LEFT_OUT) if hosts else ()))
+    if findings.run.driving:
+        opening = "The run is still going"
+    elif hosts:
+        opening = f"{_some_hosts(hosts, findings)} {'are' if len(hosts) > 1 else 'is'} incomplete"
+    elif why:
+        opening = "The run is incomplete"
+    else:
+        return
+    yield fitting(*(f"{opening}: {listing(why, most)}." for most in (4, 3, 2))) if why else f"{opening}."
+    yield from map(sentence, findings.of(Kind.DRIVER_DIED)[:1])
