@@ -63,5 +63,6 @@ def standing_of(history: History, findings: Findings, *, running: bool) -> Row:
         "updated_at": run.updated_at,
         "duration_s": round(run.busy_s, 3),
         "left_s": snapshot and snapshot.left_s,
+        "least_left_s": snapshot and snapshot.least_left_s,
         "devices": list(map(asdict, snapshot.devices if snapshot else ())),
     }

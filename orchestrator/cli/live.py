@@ -108,6 +108,8 @@ def totals(snapshot: Snapshot) -> Text:
     parts.append(Text(f"{units.format_duration(round(snapshot.elapsed_s))} so far"))
     if snapshot.left_s is not None:
         parts.append(Text(f"about {units.format_duration(round(snapshot.left_s))} left"))
+    elif snapshot.least_left_s and snapshot.least_left_s >= 1:
+        parts.append(Text(f"at least {units.format_duration(round(snapshot.least_left_s))} left"))
     if snapshot.awaited_hosts:
         parts.append(Text(f"starting {', '.join(snapshot.awaited_hosts)}"))
     return Text(", ").join(parts)

@@ -36,6 +36,7 @@ class Snapshot:
     devices: list[DeviceNow] = field(default_factory=list)
     awaited_hosts: list[str] = field(default_factory=list)
     handed_over: dict[str, bool] = field(default_factory=dict)  # whether each is free. It is absent until that is known
+    least_left_s: float | None = None  # in place of `left_s`, while some of the cells owed can't be timed yet
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """The scheduler's face to the driver: hosts join, events and time come in, and records and orders go out."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from orchestrator.model.device import Inventory
 from orchestrator.model.events import Answer, Progress, WentOn
 from orchestrator.model.orders import NoteQuarantine, Stop
+from orchestrator.results.cells import Track
 from orchestrator.schedule.barrier import Barrier
 from orchestrator.schedule.core import Core, Emit
 from orchestrator.schedule.dispatch import Dispatcher
@@ -13,7 +14,7 @@ from orchestrator.schedule.parts import JobsInParts
 from orchestrator.schedule.preparing import Preparer
 from orchestrator.schedule.state import HOST_WIDE, HostState, Phase, Policy, Slot
 from orchestrator.strategy.agenda import Agenda
-from orchestrator.strategy.base import Strategy
+from orchestrator.strategy.base import Step, Strategy
 
 STOPPED = "the run was stopped"
 
@@ -51,10 +52,17 @@ class Scheduler:
         return [device for device, slot in self.slots.items() if slot.unsure or self._is_in_use(slot)]
 
     def steps_left(self, device: str) -> int:
-        """Of a job, for its first member."""
-        core, slot = self._core, self.slots[device]
-        own = [track for track in core.history.tracks.of(device) if track.members[0].id == device and not slot.out]
-        return sum(strategy.left(track) for strategy in core.strategies for track in own)
+        return sum(strategy.left(track) for strategy in self._core.strategies for track in self._tracks_led(device))
+
+    def steps_ahead(self, device: str) -> Iterator[tuple[Step, float]]:
+        """The steps that `steps_left` counts, each with how often the device is likely to take it."""
+        tracks = self._tracks_led(device)
+        return (each for strategy in self._core.strategies for track in tracks for each in strategy.ahead(track))
+
+    def _tracks_led(self, device: str) -> list[Track]:
+        """A job counts for its first member alone."""
+        tracks = () if self.slots[device].out else self._core.history.tracks.of(device)
+        return [track for track in tracks if track.members[0].id == device]
 
     def add_host(self, found: Inventory, now_s: float, spared: Collection[str] = ()) -> None:
         """The run keeps the devices that it was planned with. `spared` were handed over before their host joined."""

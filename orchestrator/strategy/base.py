@@ -35,6 +35,9 @@ class Strategy(Protocol):
     def left(self, track: Track) -> int:
         """How many steps it has in view, for the display."""
 
+    def ahead(self, track: Track) -> Iterable[tuple[Step, float]]:
+        """The steps that `left` counts, each with how often these devices are likely to take it. This may be slow."""
+
     def settle(self) -> None:
         """Writes what follows from the history, where that has changed other than by an outcome."""
 

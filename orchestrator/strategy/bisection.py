@@ -129,6 +129,9 @@ class Bisection:
     def left(self, track: Track) -> int:
         return 0  # nobody knows how many attempts it will take
 
+    def ahead(self, track: Track) -> list[tuple[Step, float]]:
+        return []
+
     def _open_lines(self, track: Track) -> Iterator[Batch]:
         return filter(self._follows, self.lines.batches.of_track(track))
 
@@ -189,6 +192,9 @@ class BuildInferences:
 
     def left(self, track: Track) -> int:
         return 0
+
+    def ahead(self, track: Track) -> list[tuple[Step, float]]:
+        return []
 
     def _bring_up_to_date(self, batch: Batch) -> None:
         line = self._lines.batches.plan(batch)

@@ -1,7 +1,7 @@
 """Runs every cell that is owed, in the matrix's order."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from orchestrator.model.firmware import flash_order
@@ -31,6 +31,10 @@ class Exhaustive:
         return sum(
             -(-len(queue) // (len(queue[-1].pool.entries) if queue[-1].pool else 1)) for queue in queues if queue
         )
+
+    def ahead(self, track: Track) -> Iterator[tuple[Step, float]]:
+        owed = (entry for queue in self._queues_of(track).values() for entry in queue if self._owes(entry))
+        return ((Step(entry.cell), 1 / len(entry.pool.entries) if entry.pool else 1) for entry in owed)
 
     def _head(self, queue: deque[CellHistory]) -> Step | None:
         while queue and not self._owes(queue[0]):

@@ -1,7 +1,7 @@
 """`prove`: every device of a board repeats a point, until the target rate is shown or refuted there."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from orchestrator.analysis.sequential import decide, exposure_needed
@@ -59,14 +59,15 @@ class Proof:
         """It writes nothing."""
 
     def left(self, track: Track) -> int:
+        return math.ceil(sum(times for _, times in self.ahead(track)))
+
+    def ahead(self, track: Track) -> Iterator[tuple[Step, float]]:
         """If nothing more fails. A cell that has not run is among the next strategy's."""
-        attempts = 0.0
         for batch in self._batches.of_track(track):
             wanted, tally = self._batches.plan(batch)
             if tally.exposure and not wanted.isdisjoint(batch.by_track[track]):
                 share = max(0, self._needed - tally.exposure) / len({entry.track for entry in wanted})
-                attempts += max(1, share * tally.attempts / tally.exposure)
-        return math.ceil(attempts)
+                yield Step(batch.by_track[track][0].cell), max(1, share * tally.attempts / tally.exposure)
 
     def _plan(self, batch: Batch) -> _Plan:
         owned = proof_entries(self._history, batch.entries)

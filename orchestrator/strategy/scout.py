@@ -28,3 +28,6 @@ class Scout:
 
     def left(self, track: Track) -> int:
         return 0  # its cells are among the next strategy's
+
+    def ahead(self, track: Track) -> list[tuple[Step, float]]:
+        return []

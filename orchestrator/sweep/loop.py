@@ -31,6 +31,7 @@ from orchestrator.schedule.scheduler import STOPPED, Scheduler
 from orchestrator.schedule.state import Policy
 from orchestrator.strategy import settle_inferences, strategies_for
 from orchestrator.strategy.agenda import Agenda
+from orchestrator.strategy.base import Step
 from orchestrator.sweep.budget import Budget
 from orchestrator.sweep.hooks import Hooks
 from orchestrator.sweep.observer import Contained, Pace, changed_program, describe
@@ -264,7 +265,7 @@ class Sweep:
         else:
             tracks = len(self._history.tracks.all)
             if isinstance(output, records.AttemptStarted):
-                self._pace.launched(self._history.cells[output.cell_id].cell.members[0].id, time.monotonic())
+                self._pace.launched(Step(self._history.cells[output.cell_id].cell, output.short), time.monotonic())
             self._recorder.record(output)
             if (notice := describe(output, self._history)) and not self._repeats(output, notice):
                 self._observer.notice(notice)

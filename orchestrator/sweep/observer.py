@@ -2,9 +2,10 @@
 
 import math
 import sys
+import time
 import traceback
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +19,10 @@ from orchestrator.results.history import History
 from orchestrator.results.live import DeviceNow, Snapshot
 from orchestrator.schedule.scheduler import Scheduler
 from orchestrator.schedule.state import Phase, Slot
+from orchestrator.strategy.base import Step
+from orchestrator.sweep.time_left import Guess, Running, TimeLeft
 
+MOST_SHARE_FOR_GUESSING = 0.005  # of the driver's time
 _ACTIVITIES = {
     Phase.ACQUIRING: "starting",
     Phase.CHECKING: "health check",
@@ -111,36 +115,50 @@ def changed_program(path: str, workload: str) -> str:
 
 
 class Pace:
-    """Counts attempts, and guesses the time left from each device's own so far."""
+    """Counts and times the attempts, for the picture of a run."""
 
     def __init__(self, experiment: Experiment, now_s: float) -> None:
         self._name, self._workloads, self._began_s = experiment.name, experiment.workloads, now_s
         self._counts: Counter[str] = Counter()
-        self._launched_s: dict[str, float] = {}
-        self._spent_s: dict[str, float] = defaultdict(float)
-        self._attempts: Counter[str] = Counter()
+        self._launched: dict[str, tuple[Step, float]] = {}  # by device, with the time
+        self._time_left, self._is_open_ended = TimeLeft(experiment), experiment.search or experiment.isolate
+        self._guess, self._guessed_s, self._guess_again_s = Guess(0, False), now_s, now_s
 
-    def launched(self, device: str, now_s: float) -> None:
-        self._launched_s[device] = now_s
+    def launched(self, step: Step, now_s: float) -> None:
+        self._launched[step.cell.members[0].id] = step, now_s
 
     def ended(self, device: str, status: Status, now_s: float) -> None:
         self._counts[status] += 1
-        if device in self._launched_s:
-            self._spent_s[device] += now_s - self._launched_s.pop(device)
-            self._attempts[device] += 1
+        if device in self._launched:
+            step, launched_s = self._launched.pop(device)
+            self._time_left.learn(step, now_s - launched_s, passed=status is Status.PASSED)
 
     def snapshot(self, scheduler: Scheduler, awaited: Iterable[str], now_s: float) -> Snapshot:
-        slots = scheduler.slots
+        slots, hosts = scheduler.slots, sorted(awaited)
         devices = [
             replace(_device_now(slot, scheduler.steps_left(name)), share=self._share(slot, now_s))
             for name, slot in slots.items()
         ]
-        guesses = [self._left_s(device, now_s) for device in devices if device.cells_left]
-        left_s = max((guess for guess in guesses if guess is not None), default=None)
+        if now_s >= self._guess_again_s:
+            self._guess_anew(scheduler, devices, now_s)
+        left_s = max(0, self._guess.seconds - (now_s - self._guessed_s)) if any(d.cells_left for d in devices) else None
         simulated = any(slot.device.simulated for slot in slots.values())
-        return Snapshot(
-            self._name, simulated, now_s - self._began_s, left_s, dict(self._counts), devices, sorted(awaited)
-        )
+        picture = Snapshot(self._name, simulated, now_s - self._began_s, None, dict(self._counts), devices, hosts)
+        is_whole = self._guess.is_whole and not (self._is_open_ended or hosts)
+        return replace(picture, left_s=left_s) if is_whole else replace(picture, least_left_s=left_s)
+
+    def _guess_anew(self, scheduler: Scheduler, devices: Sequence[DeviceNow], now_s: float) -> None:
+        """It looks at every cell that is owed, so a large run does it less often."""
+        began_s, slots = time.process_time(), scheduler.slots
+        running = {
+            each.device: Running(launch[0], now_s - launch[1], each.share)
+            for each in devices
+            if slots[each.device].running and (launch := self._launched.get(each.device))
+        }
+        of_host = {slot.host.name: [each.device.id for each in slot.host.slots] for slot in slots.values()}
+        neighbours = {name: of_host[slot.host.name] for name, slot in slots.items()}
+        self._guess = self._time_left.guess({name: scheduler.steps_ahead(name) for name in slots}, running, neighbours)
+        self._guessed_s, self._guess_again_s = now_s, now_s + (time.process_time() - began_s) / MOST_SHARE_FOR_GUESSING
 
     def _share(self, slot: Slot, now_s: float) -> float:
         if not (task := slot.running):
@@ -149,15 +167,8 @@ class Pace:
         by_time_alone = workload.timed or (workload.duration_s and not workload.takes_iterations)
         counted = 0 if by_time_alone else (slot.done or 0) / task.iterations
         duration_s = workload.duration_at(task.point) or math.inf
-        return min(1, max(counted, (now_s - self._launched_s.get(slot.device.id, now_s)) / duration_s))
-
-    def _left_s(self, now: DeviceNow, now_s: float) -> float | None:
-        share = now.share
-        if attempts := self._attempts[now.device]:
-            return (now.cells_left - share) * self._spent_s[now.device] / attempts
-        if share > 0:
-            return (now.cells_left - share) * (now_s - self._launched_s.get(now.device, now_s)) / share
-        return None
+        _, launched_s = self._launched.get(slot.device.id, (None, now_s))
+        return min(1, max(counted, (now_s - launched_s) / duration_s))
 
 
 def _device_now(slot: Slot, left: int) -> DeviceNow:

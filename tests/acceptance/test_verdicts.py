@@ -5,6 +5,7 @@ import csv
 import pytest
 
 from tests.acceptance.machines import report, verdicts
+from tests.report.reading import assert_is_brief
 from tests.support import ROOT, sh, shell_host
 
 FLEET = ROOT.parent / "shared/data/fleet"
@@ -18,6 +19,7 @@ def test_the_ready_acceptance_names_exactly_the_planted_faults(lab):
     done = lab("run", "acceptance.yaml", *flags, code=1)
     assert "Accept h1. Send back h2 (4 faulty cards), h3 (fails under full load) and h4 (2" in done.stdout
     assert "safe" not in done.stdout and "safe grid" not in (lab.run_folder / "report.html").read_text().lower()
+    assert_is_brief(lab("status", "run").stdout)
     found = verdicts(lab)
     failing = {"h2", "SN21", "SN22", "SN23", "SN24", "h3", "h4"}
     assert {name for name, verdict in found.items() if verdict == "fail"} == failing

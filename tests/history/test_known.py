@@ -72,6 +72,6 @@ def test_a_bad_entry(tmp_path, text, message):
 def test_a_known_failure_does_not_use_up_max_failures(lab):
     workloads = {"old": {"command": sh("exit 1")}, "fine": {"command": ["true"]}}
     lab.experiment(workloads=workloads, known={"workload": "old", "reason": 11203})
-    assert "1 of 2 cells failed (known, and nothing new)" in lab.run("--max-failures", 1).stdout
+    assert "No failure is new: 1 cell failed as known." in lab.run("--max-failures", 1).stdout
     assert lab.column("status", "workload") == {"old": "crashed", "fine": "passed"}
     assert lab.table("cells")["known"].dropna().tolist() == ["11203"]

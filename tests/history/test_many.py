@@ -56,7 +56,7 @@ def test_no_journal_is_replayed_unless_its_tables_are_behind(runs):
 def test_a_report_takes_them_together(verb, runs, format):
     said = verb("report", *runs, "--format", format).stdout
     expected = {"junit": 'tests="24"', "prometheus": 'status="passed"} 23'}
-    assert expected.get(format, "1 of 24 cells failed") in said
+    assert expected.get(format, "The whole lab is safe up to 56 cores.") in said
     if format == "html":
         assert f"gridsoak rerun {runs[1]} " in said and "stuck" in said
 

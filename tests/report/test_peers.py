@@ -112,7 +112,7 @@ def test_a_lone_card_that_its_hardware_holds_back_is_slow(tmp_path, reason, verd
 
 def test_the_first_line_says_when_speed_was_not_judged(tmp_path):
     run = write_run(tmp_path, boards("b", 1), lambda cell: passed(100))
-    assert said(run).startswith("The one cell passed. Speed was not judged. Verdict: lab-1 passes, but speed was not")
+    assert said(run).startswith("lab-1 passes. Speed was not judged. ")
     assert assess(run).exit_code == 0
 
 
@@ -178,7 +178,7 @@ def test_a_host_whose_devices_are_all_slow_is_one_finding(tmp_path):
         return passed(50 if slow else 100)
 
     run = write_run(tmp_path, devices, script, {"workload": ["a", "b"]})
-    assert "but 1 host is slow and 2 devices are slow" in said(run)
+    assert said(run).startswith("h0 (50% slow) and h1 (v100-2: 50% slow; v100-3: 50% slow) fail.")
     assert "Speed: host h0 is slow; v100-2 and v100-3 are slow; 6 devices ok." in said(run)
     assert said(run, "junit").count("<failure") == 3
     (host,) = json.loads(said(run, "json"))["slow_hosts"]

@@ -114,7 +114,7 @@ def test_outliers_is_incomplete_with_no_speeds_or_a_lost_baseline(verb: Verb, tm
 def test_report_exits_0_whatever_it_found(verb: Verb, study: Run) -> None:
     result = verb("report", study.path, "--format", "MD")
     assert result.exit_code == 0
-    assert result.stdout.startswith("## sweep: 178 of 756 cells failed")
+    assert result.stdout.startswith("## sweep\n\nN150 is safe up to 56 cores")
 
 
 def test_compare(verb: Verb, tmp_path: Path) -> None:

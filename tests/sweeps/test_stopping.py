@@ -132,7 +132,7 @@ def is_actor(process, driver):
 
 def test_the_time_left_of_a_timed_cell_follows_its_duration(lab):
     workload = {"command": sh("while echo Iteration $((i += 1)); do sleep 0.1; done"), "progress": r"Iteration (\d+)"}
-    lab.experiment(workloads={"w": workload | {"duration": "1h"}}, repeats=2)
+    lab.experiment(workloads={"w": workload | {"duration": "1h"}, "brief": workload | {"duration": "100s"}}, repeats=2)
     driver = lab.start()
     wait_for((lab.folder / "run/devices.parquet").exists)
 
@@ -143,4 +143,4 @@ def test_the_time_left_of_a_timed_cell_follows_its_duration(lab):
     left_s = status()["left_s"]
     lab("stop", "run", "--now")
     lab.finish(driver, 130)
-    assert 6900 < left_s <= 7200
+    assert 7100 < left_s <= 7400

@@ -50,6 +50,9 @@ class EdgeSearch:
     def left(self, track: Track) -> int:
         return len(self._steps.get(track, (None, ()))[1])
 
+    def ahead(self, track: Track) -> list[tuple[Step, float]]:
+        return [(step, 1) for step in self._steps.get(track, (None, ()))[1]]
+
     def settle(self) -> None:
         """Brings the journal's inferences up to its attempts, for every device."""
         history = self._history

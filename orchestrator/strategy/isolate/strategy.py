@@ -63,6 +63,9 @@ class Isolation:
     def left(self, track: Track) -> int:
         return 0  # nobody knows how many rounds it will take
 
+    def ahead(self, track: Track) -> list[tuple[Step, float]]:
+        return []
+
     def settle(self) -> None:
         """Plans the next round of each question that is ready for one."""
         for question in questions(self._history) if self._history.created.experiment.isolate else ():
