@@ -123,7 +123,7 @@ def test_the_nightly_job_is_green_until_something_is_new(lab, monkeypatch):
 
 
 def test_the_example_back_end():
-    exec(blocks(text_of("backends"))[0][1], names := {})
+    exec(next(code for _, code in blocks(text_of("backends")) if code.startswith("# acme_cards.py")), names := {})
     backend = names["AcmeBackend"](schema.HostSection(), None, "")
     assert backend.discover() == []
 
