@@ -66,7 +66,7 @@ def test_the_tutorial(lab):
     ("page", "words", "times"),
     [
         ("workloads", "cells passed", 2),
-        ("findings", "gpu0 is slow", 1),
+        ("other-tools", "gpu0 is slow", 1),
         ("commands", "cpu", 1),
         ("jobs", "3 hosts pass", 2),
     ],
