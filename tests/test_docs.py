@@ -66,7 +66,7 @@ def test_the_tutorial(lab):
     ("page", "words", "times"),
     [
         ("workloads", "cells passed", 2),
-        ("findings", "gpu0 is slow", 1),
+        ("other-tools", "gpu0 is slow", 1),
         ("commands", "cpu", 1),
         ("jobs", "3 hosts pass", 2),
     ],
@@ -123,7 +123,7 @@ def test_the_nightly_job_is_green_until_something_is_new(lab, monkeypatch):
 
 
 def test_the_example_back_end():
-    exec(blocks(text_of("backends"))[0][1], names := {})
+    exec(next(code for _, code in blocks(text_of("backends")) if code.startswith("# acme_cards.py")), names := {})
     backend = names["AcmeBackend"](schema.HostSection(), None, "")
     assert backend.discover() == []
 
