@@ -68,7 +68,7 @@ def test_the_tutorial(lab):
         ("workloads", "cells passed", 2),
         ("other-tools", "gpu0 is slow", 1),
         ("commands", "cpu", 1),
-        ("jobs", "3 hosts pass", 2),
+        ("jobs", "h1, h2 and h3 pass", 2),
     ],
 )
 def test_a_pages_examples(lab, page, words, times, monkeypatch):

@@ -95,6 +95,8 @@ def lines_along(
     pairs: Collection[str] = (),
 ) -> Iterator[Line]:
     """`pairs` are the workloads whose jobs each have a question of their own."""
+    if len(builds) < 2:
+        return
     cells, counted = with_owner(cells), standing(attempts)
     is_sample = counted["is_sample"].fillna(True) if "is_sample" in counted else ~counted["short_try"]
     counted = counted[counted["status"].isin([*FAILURES, Status.PASSED]) & is_sample.astype(bool)]

@@ -170,7 +170,7 @@ def extend(
             assignments_of(overrides, search, isolate),
             [replaced] if isinstance(replaced, str) else replaced,
         )
-        extension = plan_extension(history, *paths, assignments, options.address, gone)
+        extension = plan_extension(folder, history, *paths, assignments, options.address, gone)
         for text in (*(f"warning: {warning}" for warning in extension.warnings), *extension.changes(history)):
             Contained(observer or Observer()).notice(text)
         check_assumed(extension.record.experiment, options.assume_firmware)

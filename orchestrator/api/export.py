@@ -3,7 +3,7 @@
 import os
 import tempfile
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,7 +12,7 @@ from orchestrator.export.contents import write_contents
 from orchestrator.files import replacing
 from orchestrator.model.device import file_name
 from orchestrator.model.errors import InputError
-from orchestrator.model.words import natural
+from orchestrator.model.words import listing, natural
 from orchestrator.results.catalogue import named_run
 from orchestrator.results.folder import with_entry
 from orchestrator.results.history import read_history
@@ -40,6 +40,11 @@ def export(
     folder = named_run(run)
     opened = open_run(folder, history := read_history(folder))
     choice = choose(opened, select)
+    if choice.devices and all(name in history.devices and history.devices[name].replaced_by for name in choice.devices):
+        # Its vendor needs the faults as they were shown, beside the peers and in the jobs of that time.
+        history = read_history(folder, while_present=choice.devices)
+        later = f"All that came after {listing(choice.devices)} was replaced. `gridsoak rerun` can't reach it now."
+        choice = choose(opened := replace(open_run(folder, history), notes=(later,)), select)
     hosts = sorted(choice.hosts, key=natural)
     path = Path(f"{file_name(opened.experiment.name if hosts[1:] else hosts[0])}.zip" if out is None else out)
     if os.path.lexists(path):

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,13 +10,14 @@ from orchestrator.api.lab import job_nodes, lab_of, take_inventory
 from orchestrator.model.errors import InputError
 from orchestrator.model.events import InventoryTaken, Unreachable
 from orchestrator.model.experiment import Experiment
+from orchestrator.model.finding import Severity
 from orchestrator.model.plural import count
 from orchestrator.model.records import RunCreated, RunExtended
 from orchestrator.model.secrecy import Secrets
-from orchestrator.model.words import listing
+from orchestrator.model.words import listing, one_line
 from orchestrator.planning.extension import extended, extension, redefinitions
 from orchestrator.planning.plan import Planner
-from orchestrator.planning.replacement import named_devices, replacements, without_devices
+from orchestrator.planning.replacement import named_devices, replacements, require_cells, without_devices
 from orchestrator.results.hashes import file_hashes, find_programs
 from orchestrator.results.history import History
 from orchestrator.spec.axes import check_order, check_search
@@ -24,6 +25,8 @@ from orchestrator.spec.document import Document
 from orchestrator.spec.experiment import Source
 from orchestrator.spec.frozen import with_overrides
 from orchestrator.strategy import settle_inferences
+
+MAX_FAULT_CHARS = 300
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Extension:
 
 
 def plan_extension(
+    folder: Path,
     history: History,
     path: Path | None,
     lab: Path | None,
@@ -96,10 +100,27 @@ def plan_extension(
     inventories = [each.inventory for each in found if isinstance(each, InventoryTaken)]
     _require_tests(created.experiment, experiment, [each for each in found if isinstance(each, Unreachable)])
     record = extension(history, planner, inventories, replacements(history, gone, inventories))
+    if record.replaced_devices:
+        require_cells(history, record)
+        record = replace(record, replaced_faults=_faults_of(folder, history, record.replaced_devices))
     if len(record.plans) == len(experiment.lab.hosts):
         planner.check_names(document)
     record = replace(record, file_hashes=hashes, overrides=kept, lab_file=str(lab.absolute()) if lab else None)
     return Extension(record, planner, document, [each for each in found if isinstance(each, Unreachable)], warnings)
+
+
+def _faults_of(folder: Path, history: History, devices: Container[str]) -> dict[str, tuple[str, ...]]:
+    """The first failure of each kind, of each of these cards that the run fails now."""
+    from orchestrator.judge.assess import assess  # only now, since it loads pandas
+    from orchestrator.results.run import open_run
+
+    faults = {}
+    for machine in assess(open_run(folder, history)).devices:
+        failures = (each for each in reversed(machine.findings) if each.severity is Severity.FAIL)
+        if machine.device and machine.device in devices and (by_kind := {each.kind: each.text for each in failures}):
+            own = (text.removeprefix(f"{machine.device}: ").rstrip(".") for text in by_kind.values())
+            faults[machine.device] = tuple(one_line(text, MAX_FAULT_CHARS) for text in own)
+    return faults
 
 
 def _require_tests(old: Experiment, new: Experiment, unreachable: Sequence[Unreachable]) -> None:

@@ -135,7 +135,7 @@ def extend(
 
     history = read_history(folder)
     extension = plan_extension(
-        history, experiment, lab, assignments_of(overrides or (), search, isolate), address, replaced or ()
+        folder, history, experiment, lab, assignments_of(overrides or (), search, isolate), address, replaced or ()
     )
     for warning in extension.warnings:
         print(f"warning: {warning}")

@@ -155,5 +155,6 @@ def _left_out(copies: Copies, redaction: Redaction, run: Run, choice: Choice) ->
         yield f"{what} of {count(len(shared), 'job')} with other machines, which may name those in unknown ways."
     for why, names in copies.left_out.items():
         yield f"{listing(names, MAX_NAMED)}: {why}."
+    yield from run.notes
     if run.driving:
         yield "All that came later: the run was still going."

@@ -76,7 +76,10 @@ def _is_a_fault(finding: Finding, part: Excerpt) -> bool:
     """Not so a job's failure that is shown to be another machine's."""
     if finding.hosts and all(each.host not in finding.hosts for each in part.hosts):
         return False
-    return finding.severity is Severity.FAIL or finding.kind in (*_REMARKS, *OF_FAILED_CELLS)
+    was_replaced_for_it = finding.kind is Kind.REPLACED and finding.unexcused
+    return (
+        bool(was_replaced_for_it) or finding.severity is Severity.FAIL or finding.kind in (*_REMARKS, *OF_FAILED_CELLS)
+    )
 
 
 def _led_to(row: Row, finding: Finding, axes: list[str]) -> bool:

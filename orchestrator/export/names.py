@@ -102,8 +102,10 @@ def _after_its_first(name: str) -> str:
 def _spellings(name: str) -> set[str]:
     """As a folder of the run, JSON, an address and a variable's name have it."""
     found = {name, file_name(name), json.dumps(name)[1:-1], quote(name, safe=""), re.sub(r"[-.:]", "_", name)}
+    if name.startswith("GPU-") and len(bare := name.removeprefix("GPU-")) >= LONG_CHARS:
+        found.add(bare)
     if uuid := _UUID.fullmatch(name):
-        found |= {uuid[1], uuid[1].replace("-", ""), f"GPU-{uuid[2]}"}
+        found |= {uuid[1].replace("-", ""), f"GPU-{uuid[2]}"}
     return found | ({name.lstrip("0")} if len(name.lstrip("0")) >= LONG_CHARS else set())
 
 

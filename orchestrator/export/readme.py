@@ -65,8 +65,9 @@ def _faults(run: Run, faults: Sequence[Fault], shared: Collection[str]) -> Itera
     named = {cell_id for each in faults for cell_id in each.cell_ids[:MAX_CELLS]}
     cells = {row["cell_id"]: row for row in records(with_owner(run.cells[run.cells["cell_id"].isin(named)]))}
     attempts = defaultdict(list)
-    for row in records(run.attempts.loc[run.attempts["cell_id"].isin(named), ["cell_id", "attempt", "status", "log"]]):
-        attempts[row["cell_id"]].append(f"[attempt {row['attempt']}, {row['status']}]({quote(row['log'])})")
+    for row in records(run.attempts[run.attempts["cell_id"].isin(named)]):
+        aside = ", which does not count" if row["void"] or row["other_conditions"] else ""
+        attempts[row["cell_id"]].append(f"[attempt {row['attempt']}, {row['status']}{aside}]({quote(row['log'])})")
     for place, fault in enumerate(faults, 1):
         finding, shown = fault.finding, [cells[cell_id] for cell_id in fault.cell_ids[:MAX_CELLS]]
         yield f"### Fault {place}: {finding.kind.replace('_', ' ')} ({finding.severity})"
@@ -80,6 +81,10 @@ def _faults(run: Run, faults: Sequence[Fault], shared: Collection[str]) -> Itera
         yield "\n".join(f"- {point}" for point in points)
         if shown:
             yield as_code(_commands(run, shown, shared))
+        if shown and (expected := finding.figures.get("expected")):
+            yield f"With no peer beside it, that run passes. Hold `digest` in its `attempts.parquet` against {as_text(expected)}."
+        elif shown and fault.speeds:
+            yield "With no peer beside it, that run may pass. Hold the speed that it reports against those above."
 
 
 def _beside_its_peers(speed: Speed) -> str:

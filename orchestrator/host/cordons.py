@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -15,6 +16,7 @@ from orchestrator.model.experiment import Host, Lab
 from orchestrator.model.service import Cordon, CordonChange
 
 _WHOLE_MACHINE = "whole machine"  # in the place of a card. It also covers cards that are lost, or that come later
+_OF_A_HOST = "host {}"  # likewise, where a lab file's host has only some of its machine's cards
 _SUFFIX = ".cordon"
 
 
@@ -32,21 +34,26 @@ class Cordons:
 
     def __init__(self, lab: Lab, host: Host) -> None:
         self._host, self._simulated, self._folder = host, host.backend == "simulated", shared_folder()
-        others = (each for each in lab.hosts.values() if each is not host)
+        others = [each for each in lab.hosts.values() if each.name != host.name]
+        self._own_card = _OF_A_HOST.format(host.name.casefold())
         self._of_other_hosts = {device.id for each in others for device in each.devices} - {d.id for d in host.devices}
+        self._of_other_hosts |= {_OF_A_HOST.format(each.name.casefold()) for each in others}
 
     def on(self, devices: Iterable[Device]) -> dict[str, Cordon]:
         """By device. It is asked several times a second, and there is seldom any."""
         by_card = {note.card: note.cordon for note in self._notes()}
         if not by_card:
             return {}
-        found = ((d.id, by_card.get(card)) for d in devices for card in (_WHOLE_MACHINE, *d.locks))
+        found = ((d.id, by_card.get(card)) for d in devices for card in (_WHOLE_MACHINE, self._own_card, *d.locks))
         return {device: cordon for device, cordon in found if cordon}
 
     def in_the_way(self) -> str | None:
         """Of what disturbs the whole machine. That includes a card which this run can't see, or was not told of."""
-        note = next((note for note in self._notes() if note.device not in self._of_other_hosts), None)
-        return f"it would disturb {note.device or 'this host'}, which is {note.cordon}" if note else None
+        note = next((note for note in self._notes() if (note.device or note.card) not in self._of_other_hosts), None)
+        if not note:
+            return None
+        lifting = shlex.join(["gridsoak", "uncordon", note.device or self._host.name])
+        return f"it would disturb {note.device or 'this host'}, which is {note.cordon} (`{lifting}` lifts that)"
 
     def change(self, change: CordonChange, devices: Iterable[Device]) -> list[str]:
         """Returns the devices that it applied to. Raises OSError."""
@@ -56,14 +63,17 @@ class Cordons:
             (d, card) for d in devices for card in d.locks if is_host or name in (d.id.casefold(), card.casefold())
         ]
         owns_machine = is_host and not self._host.devices and self._host.only is None
+        notes: list[tuple[str | None, str]] = [(d.id, card) for d, card in cards]
+        if is_host:
+            notes = [(None, _WHOLE_MACHINE)] if owns_machine else [*notes, (None, self._own_card)]
         if change.cordon is None:
-            return self._lift(name, {card for _, card in cards}, owns_machine)
+            return self._lift(name, {card for _, card in notes}, owns_machine)
         make_lease_folder(self._folder)
-        for device, card in [(None, _WHOLE_MACHINE)] if owns_machine else [(d.id, card) for d, card in cards]:
+        for device, card in notes:
             note = {"card": card, "device": device, "simulated": self._simulated, "cordon": asdict(change.cordon)}
             path = self._folder / f"{file_name(card)}{'.simulated' if self._simulated else ''}{_SUFFIX}"
             replace_file(path, json.dumps(note).encode(), 0o666, sync=True)
-        return list(dict.fromkeys(d.id for d, _ in cards)) or ([self._host.name] if owns_machine else [])
+        return list(dict.fromkeys(d.id for d, _ in cards)) or ([self._host.name] if is_host else [])
 
     def _lift(self, name: str, cards: set[str], owns_machine: bool) -> list[str]:
         """A card may have been taken out of its host since, so its note goes by name too."""

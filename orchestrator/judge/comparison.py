@@ -113,12 +113,18 @@ def _current(run: Run, frame: pd.DataFrame) -> pd.DataFrame:
     return frame[~frame["cell_id"].isin([cell_id for cell_id, why in run.closed.items() if why is Closed.REPLACED])]
 
 
+def _sorted_members(cells: pd.DataFrame) -> "pd.Series[str]":
+    """A card that has replaced another comes last among a job's members, and first in a fresh run, perhaps."""
+    return cells["members"].map({names: ",".join(sorted(names.split(","))) for names in cells["members"].unique()})
+
+
 def _tried(run: Run, other: Run, keys: list[str]) -> pd.DataFrame:
     """Across firmware, a label that a run never flashed must not leave all its other cells undecided."""
     cells = with_owner(_current(run, run.cells))
     # A job on other members is other work, so it matches no job of the other run.
-    is_other_job = cells["workload"].isin(run.experiment.jobs) & ~cells["members"].isin(other.cells["members"])
-    cells = cells.assign(device=cells["device"].mask(is_other_job, cells["members"]))
+    members, of_other = _sorted_members(cells), _sorted_members(other.cells)
+    is_other_job = cells["workload"].isin(run.experiment.jobs) & ~members.isin(of_other)
+    cells = cells.assign(device=cells["device"].mask(is_other_job, members))
     spread = [name for each in (run, other) for name, workload in each.experiment.workloads.items() if workload.spread]
     cells = cells.assign(device=cells["device"].mask(cells["workload"].isin(spread), "any " + cells["board"]))
     if "firmware" in keys:

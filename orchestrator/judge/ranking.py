@@ -90,7 +90,11 @@ def assess_outliers(
     notes += directions
     outliers = speeds.rank(measured, rules, baseline, run)
     outliers, pairs = (without_pairs(outliers, run), _pairs_of(run, rules)) if run else (outliers, [])
-    findings = _findings(outliers, measured.axes) + [finding for each in pairs for finding in each.findings()]
+    gone = run.devices.loc[run.devices["replaced_by"].notna(), "device"] if run else ()
+    notes += [f"The exit code leaves out the replaced {listing(gone)}."] if len(gone) else []
+    findings = _findings(outliers[~outliers["device"].isin(gone)], measured.axes) + [
+        finding for each in pairs for finding in each.findings()
+    ]
     if unchecked or (outliers.empty and not pairs) or not measured.complete:
         findings.append(Finding(Kind.LIMIT_UNCHECKED, "Not every speed could be judged"))
     code = exit_code(weighed(each, fail_on_suspect=fail_on_suspect) for each in findings)

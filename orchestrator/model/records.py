@@ -102,6 +102,8 @@ class RunExtended:
     replaced_jobs: tuple[str, ...] = ()  # the ids of all cells that others now stand for, and of tests that are gone
     jobs: JobsPlanned = JobsPlanned()
     replaced_devices: dict[str, str] = field(default_factory=dict)  # by a card that has gone, the one in its place
+    # By each of those, what it had failed. Its peers and its jobs move on, so the run may never show that again.
+    replaced_faults: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from orchestrator.model.device import Inventory
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import Experiment
+from orchestrator.model.records import RunExtended
 from orchestrator.results.history import History
 
 
@@ -45,3 +46,18 @@ def replacements(history: History, old_ids: Sequence[str], found: Sequence[Inven
             raise InputError(f"--replaced {old.id}: {old.host} has no new card, so that one is missing. Fit one first.")
         new_for[old.id] = min(new, key=lambda d: (d.board != old.board, d.id in history.devices)).id
     return new_for
+
+
+def require_cells(history: History, record: RunExtended) -> None:
+    """Raises InputError where the run would not test a new card. The old one's failure would be excused for nothing."""
+    planned = {device.id for plan in record.plans for cell in plan.all_cells() for device in cell.members}
+    planned |= {member for job in record.jobs.jobs for member in job.members}
+    for old, new in record.replaced_devices.items():
+        if new not in planned and not any(track.cells for track in history.tracks.of(new)):
+            cause = (
+                f"its -k {history.created.selection!r}" if history.created.selection else "its `board` and `exclude`"
+            )
+            raise InputError(
+                f"--replaced {old}: the run would test nothing on {new}, by {cause} or a cordon. "
+                "Nothing was changed. Test the new card in a run of its own."
+            )

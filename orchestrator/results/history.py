@@ -1,6 +1,6 @@
 """The state that results from a journal: every cell with its attempts, and the state of each device and host."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from orchestrator.model.preparation import preparation_for
 from orchestrator.model.status import FAILURES, NO_VERDICT, Status
 from orchestrator.model.untrusted import checked
 from orchestrator.model.versions import known_version
+from orchestrator.model.words import listing
 from orchestrator.results.cells import Attempt, CellHistory, Closed, Pool, is_other_firmware
 from orchestrator.results.counts import Counts
 from orchestrator.results.journal import read_records, writer_of
@@ -35,6 +36,7 @@ class DeviceHistory:
     was_just_reset: bool = False  # by this driver, and nothing has run on it since
     cordon: str | None = None
     replaced_by: str | None = None
+    faults_when_replaced: tuple[str, ...] = ()
     came_later: bool = False  # than its host's first plan
 
     @property
@@ -246,14 +248,14 @@ class History:
         return bool(self.created.experiment.known_reason(members, Status.INFERRED_FAIL, []))
 
     def changed_programs(self, found: records.ProgramsFound) -> dict[str, str]:
-        """By path, the workload of each file that is not as the run has last seen it."""
-        return {
-            path: workload
-            for host in self.inventories
-            for workload, files in self._programs_on(host, found)
-            for path, sha256 in files.items()
-            if self.tracks.recipe(workload, host).program.get(path, sha256) != sha256
-        }
+        """By each file that is not as the run has last seen it, the names of the workloads that use it."""
+        changed: dict[str, list[str]] = {}
+        for host in self.inventories:
+            for workload, files in self._programs_on(host, found):
+                for path, sha256 in files.items():
+                    if self.tracks.recipe(workload, host).program.get(path, sha256) != sha256:
+                        changed.setdefault(path, []).append(workload)
+        return {path: listing(workloads, 8) for path, workloads in changed.items()}
 
     def _plan(self, record: records.HostPlanned) -> None:
         inventory = record.inventory
@@ -296,7 +298,8 @@ class History:
         self.created = replace(self.created, **{name: getattr(record, name) for name in replaced})
         for old, new in record.replaced_devices.items():
             self.devices[old].replaced_by = new
-            self.tracks.retire_device(old)
+            self.devices[old].faults_when_replaced = record.replaced_faults.get(old, ())
+            self.tracks.replace_device(old, new)
         self.tracks.extend(record.experiment, record.replaced_jobs)
         for plan in record.plans:
             self._plan(plan)
@@ -483,15 +486,25 @@ def is_own_doing(sickness: Sickness) -> bool:
     return outcome.status not in (Status.INTERRUPTED, Status.TIMED_OUT)
 
 
-def read_history(folder: Path, *, own: bool = False) -> History:
-    """`own` is for the run's writer, which holds the lock itself."""
-    live = not own and writer_of(folder)  # asked first: a driver that ends after this has closed its attempts itself
+def read_history(folder: Path, *, own: bool = False, while_present: Collection[str] = ()) -> History:
+    """`own` is for the run's writer, which holds the lock itself.
+
+    With `while_present`, it is the run as it stood just before the last of those cards was replaced.
+    """
+    present = set(while_present)
+    live = not (own or present) and writer_of(
+        folder
+    )  # asked first: a driver that ends after this has closed its attempts itself
     lines = read_records(folder)
     at, created = next(lines)
     if not isinstance(created, records.RunCreated):
         raise InputError(f"{folder}: the journal has lost its first line. Restore it from a copy.")
     history = History(created, at)
     for number, (at, record) in enumerate(lines, 2):
+        if present and isinstance(record, records.RunExtended):
+            present -= record.replaced_devices.keys()
+            if not present:
+                break
         try:
             history.apply(record, at)
         except KeyError as unknown:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from orchestrator.model.cell import Cell
 from orchestrator.model.device import file_name
-from orchestrator.model.finding import Finding, Kind
+from orchestrator.model.finding import Finding, Kind, Severity
 from orchestrator.model.plural import count
 from orchestrator.model.records import FlashEnded, FlashStarted
 from orchestrator.model.status import FAILURES, NO_VERDICT, Status
@@ -80,15 +80,20 @@ def _out_of_service(history: History) -> Iterator[Finding]:
     for name, entry in list(history.devices.items()):
         host = (entry.device.host,)
         if entry.replaced_by:
-            yield Finding(Kind.REPLACED, f"{name} was replaced by {entry.replaced_by}", host, (name,))
+            text, faults = f"{name} was replaced by {entry.replaced_by}", entry.faults_when_replaced
+            text += f". It had failed: {'; '.join(faults)}" if faults else ""
+            yield Finding(Kind.REPLACED, text, host, (name,), unexcused=Severity.FAIL if faults else None)
             continue
         cells = (each for track in history.tracks.of(name) for each in track.cells) if entry.cordon else ()
         if missed := [each.cell for each in cells if each.closed is Closed.CORDONED and each.status in NO_VERDICT]:
             text = f"{name} is {entry.cordon}. So {count(len(missed), 'cell')} did not run"
             yield replace(_about_cells(Kind.LEFT_OUT, text, missed), cell_ids=(), figures={"cordon": entry.cordon})
         elif name in planned and planned[name].cordon and history.created.experiment.jobs:
-            text = f"{name} was {planned[name].cordon}. So it was left out of its jobs, which `extend` plans anew"
+            text = f"{name} was {planned[name].cordon}. So it is left out of its jobs until an `extend` finds it back in service"
             yield Finding(Kind.LEFT_OUT, text, host, (name,), figures={"cordon": planned[name].cordon})
+        elif entry.cordon and entry.state.unchecked:
+            text = f"{name} is {entry.cordon}. So it was not checked after its last attempt"
+            yield Finding(Kind.LEFT_OUT, text, host, (name,), figures={"cordon": entry.cordon})
 
 
 def _unbuilt(history: History) -> Iterator[Finding]:
@@ -140,7 +145,7 @@ def _sicknesses(history: History, attempts: list[Attempt]) -> Iterator[Finding]:
 
 def _unchecked(history: History) -> Iterator[Finding]:
     for name, entry in list(history.devices.items()):
-        overdue = entry.state.unchecked and not (history.driving or entry.state.sick)
+        overdue = entry.state.unchecked and not (history.driving or entry.state.sick or entry.cordon)
         if why := entry.state.doubt or (overdue and "it has not been checked since its last attempt"):
             yield Finding(Kind.UNCHECKED, f"{name} is not shown to be sound: {why}", (entry.device.host,), (name,))
     if not (history.ended_well or history.driving):

@@ -23,6 +23,7 @@ class Tracks:
         self._pools: dict[tuple[object, ...], Pool] = {}
         self._is_known = is_known
         self._cordoned: set[str] = set()  # devices
+        self._inherited: set[tuple[object, ...]] = set()  # a card, with a point and a repeat that it owes itself
 
     def of(self, device: str) -> list[Track]:
         return self._current.get(device, [])
@@ -77,8 +78,11 @@ class Tracks:
         for track in self.all:  # its neighbours and the sharers of its spread work are owed other things now
             track.cordoned, track.revision = self._has_a_cordon(track), track.revision + 1
 
-    def retire_device(self, device: str) -> None:
-        for track in list(self.of(device)):
+    def replace_device(self, old: str, new: str) -> None:
+        """The new card must itself run whatever spread work the old one had taken, or nothing would test it."""
+        for track in list(self.of(old)):
+            self._inherited |= {(new, *_place(each.cell)) for each in track.cells if each.pool and each.attempts}
+            self._inherited |= {(new, *place) for device, *place in self._inherited if device == old}
             self._retire(track)
 
     def _has_a_cordon(self, track: Track) -> bool:
@@ -167,6 +171,8 @@ class Tracks:
 
     def _pool(self, entry: CellHistory) -> None:
         cell, entry.pool = entry.cell, None
+        if self._inherited and any((device.id, *_place(cell)) in self._inherited for device in cell.members):
+            return
         if (workload := self._experiment.workloads[cell.workload]).spread and not cell.round:
             key = (cell.board, len(cell.members), point_key(cell.point), cell.repeat)
             entry.pool = self._pools.get(key) or self._pools.setdefault(
@@ -183,6 +189,10 @@ class Tracks:
             point = {axis: value for axis, value in cell.point.items() if axis != "grid" or self._has_grids(cell)}
             entry.peers = self._peers.setdefault((cell.host, point_key(point), cell.repeat), [])
             entry.peers.append(entry)
+
+
+def _place(cell: Cell) -> tuple[str, int]:
+    return point_key(cell.point), cell.repeat
 
 
 def _same_members(one: Track, other: Track) -> bool:

@@ -220,6 +220,6 @@ def test_each_spelling_of_another_machine_goes_and_nothing_else(tmp_path):
 
 def test_the_manuals_examples(lab):
     said = follow(lab, "day-to-day")
-    (table,) = (code for language, code in blocks(text_of("day-to-day")) if language == "text")
+    (table,) = (code for _, code in blocks(text_of("day-to-day")) if code.startswith("Each device's"))
     assert table in said and "card-31 (n150, on h3) is slow" in said
     assert leaks(unpacked(lab.folder / "h3.zip"), "card-41") == {}

@@ -1,6 +1,7 @@
 """Mending a workload, and replacing a card, in a run that has its results."""
 
 import json
+import zipfile
 
 from tests.support import sh, shell_host
 
@@ -48,7 +49,7 @@ def test_a_replaced_card_keeps_its_failure_and_its_host_passes(lab):
     write("A1")
     assert "has no new card, so that one is missing" in lab("extend", "run", "--replaced", "BAD", code=2).stderr
 
-    write("A1", "NEW")
+    write("NEW", "A1")
     assert "BAD was replaced by NEW" in lab("extend", "run", "--replaced", "bad").stdout
     assert (lab.lines("own")[2:], sorted(lab.lines("load")[2:]), lab.lines("job")[1:]) == (
         ["NEW"],
@@ -60,3 +61,43 @@ def test_a_replaced_card_keeps_its_failure_and_its_host_passes(lab):
     assert verdicts == {"A1": ("pass", None), "BAD": ("fail", "NEW"), "NEW": ("pass", None)}
     assert [each["verdict"] for each in found["hosts"]] == ["pass"]
     assert lab.table("cells").query("device == 'BAD' and workload == 'own'").status.item() == "crashed"
+
+    # A fresh run has the job's members in the lab file's order. It is the same job all the same.
+    lab("run", "e.yaml", "--set", "workloads.job.command=[sh, -c, 'exit 1']", "--out", "later", code=1)
+    assert "1 new failure" in lab("compare", "run", "later", code=1).stdout
+
+
+def test_what_peers_showed_of_a_replaced_card_stays_on_its_record_and_in_its_export(lab):
+    def write(second):
+        devices = [{"id": name, "board": "n150", "flaws": {"margin_mv": 20}} for name in ("card-1", second, "card-3")]
+        devices[1]["flaws"] |= {"speed": 0.6} if second == "slow-2" else {}
+        host = {"backend": "simulated", "devices": devices}
+        lab.experiment(hosts={"h": host}, matrix={"workload": ["ff1"]}, workloads={"ff1": {"iterations": 100}})
+
+    write("slow-2")
+    lab.run(code=1)
+    write("card-2")
+    lab("extend", "run", "--replaced", "slow-2")
+    lab("outliers", "run")
+    lab("extend", "run", "--set", "env.A=1")  # it supersedes all that the old card has run
+    (old,) = (each for each in report(lab)["device_verdicts"] if each["device"] == "slow-2")
+    assert old["verdict"] == "fail" and "It had failed: slow: tflops" in " ".join(old["reasons"])
+    lab("export", "run", "-k", "device=slow-2", "--out", "old.zip")
+    with zipfile.ZipFile(lab.folder / "old.zip") as files:
+        readme, repeat = (files.read(name).decode() for name in ("README.md", "repeat/ff1.yaml"))
+    assert "Send back h (slow-2: 40% slow)" in readme and "slow-2" in repeat and "card-2" not in repeat
+
+
+def test_a_new_card_takes_the_spread_work_of_the_old_one_and_is_refused_if_it_would_get_none(lab):
+    def write(*ids):
+        work = {"w": {"command": sh("echo {device} {n} >> ran; sleep 0.3; test {device} != BAD"), "spread": True}}
+        lab.experiment(hosts={"h": shell_host(*ids)}, matrix={"n": [1, 2, 3, 4]}, workloads=work)
+
+    write("A1", "BAD")
+    lab.run(code=1)
+    lab("run", "e.yaml", "-k", "BAD", "--out", "alone", code=1)
+    write("A1", "NEW")
+    assert "would test nothing on NEW" in lab("extend", "alone", "--replaced", "BAD", code=2).stderr
+    lab("extend", "run", "--replaced", "BAD")
+    ran = lab.table("attempts").groupby("device").n.agg(set)
+    assert ran["NEW"] == ran["BAD"] and [each["verdict"] for each in report(lab)["hosts"]] == ["pass"]

@@ -5,7 +5,7 @@ import time
 
 from orchestrator.host.cordons import Cordons
 from orchestrator.model.device import Device
-from orchestrator.model.experiment import Host, Lab
+from orchestrator.model.experiment import Host, Lab, ListedDevice
 from orchestrator.model.service import Cordon, CordonChange
 from tests.support import sh, shell_host, wait_for
 
@@ -72,3 +72,26 @@ def test_a_hosts_cordon_covers_cards_that_come_later_and_ends_by_itself():
     assert not Cordons(Lab({}), Host("h", "simulated")).on(cards)
     cordons.change(CordonChange("h", Cordon("me", "moving", 0, time.time() - 1)), cards[:1])
     assert not (cordons.on(cards) or cordons.in_the_way())
+
+
+def test_a_cordon_of_a_host_that_lists_its_cards_covers_a_later_card_and_no_other_host():
+    hosts = {name: Host(name, "shell", devices=(ListedDevice(f"{name}1", "n150"),)) for name in "ab"}
+    ours, theirs = (Cordons(Lab(hosts), host) for host in hosts.values())
+    old, new, other = (Device(name, name[0], "n150", "shell") for name in ("a1", "a2", "b1"))
+    ours.change(CordonChange("a", Cordon("me", "a new supply", 0)), [old])
+    assert list(ours.on([new])) == ["a2"] and not (theirs.on([other]) or theirs.in_the_way())
+    ours.change(CordonChange("a", None), [new])
+    assert not ours.on([new]) and "`gridsoak uncordon a1` lifts that" in ours.in_the_way()
+
+
+def test_a_cordon_during_a_job_is_a_gap_and_leaves_nothing_owed(lab):
+    job = {"command": sh("touch began; while echo beat; test -e hold; do sleep 0.1; done"), "alive": "beat"}
+    lab.experiment(hosts={"h": shell_host("A1", "A2", "A3")}, workloads={"job": job | {"per": "host"}})
+    lab.write("hold", "")
+    driver = lab.start()
+    lab.wait_for_file("began")
+    lab("cordon", "A2", "--reason", "loud fan", *LAB)
+    lab.finish(driver, 3)  # its one job is cut short, so nothing was tested
+    (lab.folder / "hold").unlink()
+    assert "loud fan" in lab("extend", "run").stdout
+    assert list(lab.table("cells").query("status == 'passed'").members) == ["A1,A3"]

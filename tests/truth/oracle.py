@@ -123,6 +123,7 @@ def _chores_have_their_effect(story, run, report):
     for old in lab.replaced:
         (entry,) = (each for each in report["device_verdicts"] if each["device"] == old)
         assert entry["replaced_by"] and entry["verdict"] != "pass", "a card that has gone passes"
+        assert entry["verdict"] == "fail" or old not in story.failing_when_replaced, "a card has lost its failure"
         is_sound = not (lab.faults or lab.has_lost_a_host or lab.fails_once or set(lab.hang_together) - {old})
         is_its_own = not (any(fault.full_load for fault in lab.replaced[old]) and story.file.get("isolate"))
         assert report["exit_code"] != 1 or not (is_sound and is_its_own), "a replaced card fails its host"

@@ -305,6 +305,7 @@ class Story:
         faulty = [*(fault.device for fault in lab.faults if fault.kind != "bad_flash"), *lab.hang_together]
         if not (old := next((each for each in (*faulty, *self.devices) if each not in named), None)):
             return []
+        self.failing_when_replaced = {m.device for m in assess(open_run(self.run)).devices if m.verdict == "fail"}
         host = lab.cards[old].host
         listed = self.file["lab"]["hosts"][host]["devices"]
         listed[listed.index({"id": old, "board": "n1"})] = _device(host, 9)

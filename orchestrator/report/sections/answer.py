@@ -42,7 +42,7 @@ def answer(findings: Findings) -> Answer:
 def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
     """The answer, and then whatever else decides the exit code."""
     rates, is_acceptance = findings.rates, findings.run.experiment.is_acceptance
-    if not rates.total or rates.unsupported == rates.total:
+    if findings.cells.empty or 0 < rates.unsupported == rates.total:
         yield f"Nothing ran: {'every cell is unsupported' if rates.total else 'no cell was planned'}."
         return
     yield from leading
