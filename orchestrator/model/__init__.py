@@ -1,1 +1,1 @@
-"""The words of gridsoak, as frozen dataclasses and enums. Standard library only."""
+"""The terms that gridsoak uses, as frozen dataclasses and enums. This package imports only the standard library."""

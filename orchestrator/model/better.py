@@ -1,4 +1,4 @@
-"""Which way a metric is better, where nobody has said: a time, or a count of errors, is better when lower."""
+"""Guesses from a metric's name and unit whether higher or lower is better, where the user has not said."""
 
 import re
 
@@ -14,34 +14,39 @@ _WORD_FOR_SPEED = re.compile(r"[kmgt]?(?:bps|flops?|i?ops|hz|i?b|bytes|bits)|fps
 
 
 def is_time(metric: str, unit: str = "") -> bool:
-    """`unit` is what was printed with its number."""
+    """Return whether the metric is a time, judging by its name and by the `unit` printed after its value."""
     if _UNIT_OF_TIME.fullmatch(unit):
         return True
-    is_named = _is_named(metric, _WORD_FOR_TIME) or bool(_PERCENTILE.fullmatch(metric))
-    return "/" not in unit and is_named and not _is_named(metric, _WORD_FOR_SPEED)
+    is_named = _name_contains(metric, _WORD_FOR_TIME) or bool(_PERCENTILE.fullmatch(metric))
+    return "/" not in unit and is_named and not _name_contains(metric, _WORD_FOR_SPEED)
 
 
 def counts_errors(metric: str) -> bool:
-    return _is_named(metric, _WORD_FOR_ERRORS)
+    return _name_contains(metric, _WORD_FOR_ERRORS)
 
 
 def is_speed(metric: str) -> bool:
-    """By its name alone. A test also records numbers such as a seed, which must never be ranked."""
+    """Return whether the metric's name says that it is a speed or a time.
+
+    A test also records numbers such as a seed, which must never be ranked.
+    """
     is_rate = re.search(r"/|(?<![a-z])(per|throughput|rate|score|perf|performance)(?![a-z])", metric.casefold())
-    return bool(is_rate or is_time(metric) or _is_named(metric, _WORD_FOR_SPEED))
+    return bool(is_rate or is_time(metric) or _name_contains(metric, _WORD_FOR_SPEED))
 
 
 def inferred_better(metric: str, unit: str = "") -> Better:
-    if _is_named(metric, _WORD_FOR_HEAT):  # it is no speed, and sound devices differ widely in it
+    if _name_contains(metric, _WORD_FOR_HEAT):  # temperature is not a speed, and healthy devices differ widely in it
         return "none"
     return "lower" if is_time(metric, unit) or counts_errors(metric) else "higher"
 
 
-def _is_named(metric: str, words: re.Pattern[str]) -> bool:
-    """By what comes before a "per": `ms_per_token` is a time, and `tokens_per_s` is not."""
+def _name_contains(metric: str, words: re.Pattern[str]) -> bool:
+    """Return whether one of `words` is in the metric's name, before any "per" or "/".
+
+    So `ms_per_token` is a time, and `tokens_per_s` is not.
+    """
     found = re.findall(r"[^\W\d_]+|/", metric.casefold())
     head = next((found[:place] for place, word in enumerate(found) if word in ("per", "/")), found)
     # A bare "s" at the end may be all that is left of a "per second", as in `tok_s`.
-    return any(
-        map(words.fullmatch, head[:-1] if head == found and head[-1:] in (["s"], ["sec"]) and head[1:] else head)
-    )
+    ends_in_seconds = head == found and len(head) > 1 and head[-1] in ("s", "sec")
+    return any(map(words.fullmatch, head[:-1] if ends_in_seconds else head))

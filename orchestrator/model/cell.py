@@ -1,4 +1,4 @@
-"""A cell, and what one attempt at it came to."""
+"""A cell, and the outcome of one attempt at it."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -12,10 +12,10 @@ from orchestrator.model.quantity import Comma
 from orchestrator.model.status import Status
 from orchestrator.model.words import as_shown
 
-IN_RUN = "@"  # in the findings of several runs, it joins a cell's id to its run's
-DIGESTS_KEPT = 100  # as they were given. Each later one is a hash of all so far,
-UP_TO = "-up-to-"  # with this and their number behind it
-PACE = "iterations_per_s"  # the trace of a workload that shows a counter and no speed
+IN_RUN = "@"  # joins a cell's id to its run's id, in findings that cover several runs
+DIGESTS_KEPT = 100  # an attempt's first digests are stored as given, and each later one as a hash of all so far
+UP_TO = "-up-to-"  # separates such a hash from the number of digests that it covers
+PACE = "iterations_per_s"  # the metric traced for a workload that prints a counter but no speed
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,13 +23,13 @@ class Cell:
     """What must be shown: one point of the matrix, on one device or on a set of them."""
 
     id: str
-    members: tuple[Device, ...]  # the first one's guard runs it
-    point: Mapping[str, str]  # axis values but the board; shared by the cells of all devices
+    members: tuple[Device, ...]  # the guard of the first member runs the cell
+    point: Mapping[str, str]  # the value of each axis but the board; all devices' cells share this mapping
     repeat: int  # from 1
     unsupported: str | None = None  # why the plan rules it out
     is_job: bool = False  # it belongs to its members as a whole, even if there is only one
-    job_name: str | None = None  # of a job that is not of one whole host, such as "h1+h2"
-    round: int = 0  # from 1, of a trial: a part of a job, which `isolate` has asked for
+    job_name: str | None = None  # set for a job that is not exactly one whole host, such as "h1+h2"
+    round: int = 0  # for a trial that `isolate` asked for, its round, counted from 1; otherwise 0
 
     @property
     def device(self) -> Device | None:
@@ -45,7 +45,7 @@ class Cell:
 
     @property
     def owner(self) -> str:
-        """The name under which it is shown and ranked: its device's, its host's for a whole host's job, or its own."""
+        """The name under which the cell is shown and ranked: its job name, its host (for a job) or its device."""
         return self.job_name or (self.host if self.is_job else self.members[0].id)
 
     @property
@@ -62,11 +62,11 @@ class Cell:
 
     @property
     def key(self) -> tuple[object, ...]:
-        """What it asks, whatever its id. The cells that a reflash begins have the keys of those before them."""
+        """What the cell tests, regardless of its id. Cells added after a reflash have the keys of the earlier ones."""
         return point_key(self.point), self.repeat, self.round, *(device.id for device in self.members)
 
     def values(self, device: Device) -> dict[str, str]:
-        """All that `-k`, `exclude` and `known` can match, for one of its members."""
+        """Return every value that `-k`, `exclude` and `known` can match, for one of the cell's members."""
         own = {"host": device.host, "device": device.id, "board": device.board}
         return {**self.point, **own, "repeat": str(self.repeat), "cell_id": self.id}
 
@@ -81,12 +81,12 @@ class Cell:
 
 
 def point_key(point: Mapping[str, str]) -> str:
-    """The same whatever the order of the axes in the file."""
+    """Return a key for the point that does not depend on the order of the axes in the file."""
     return "\0".join(f"{axis}={value}" for axis, value in sorted(point.items()))
 
 
 def cell_id(members: str, key: str, repeat: int) -> str:
-    """`members` are the devices' ids, joined by commas."""
+    """Return a cell's id, from its devices' ids joined by commas, its `point_key` and its repeat."""
     return short_hash(f"{members}\0{key}\0{repeat}")
 
 
@@ -95,7 +95,11 @@ def short_hash(text: str) -> str:
 
 
 def member_with_chip(members: Sequence[tuple[str, int]], chip: int) -> str | None:
-    """A job numbers its members' chips in one run, from 0. Each member is given as its id and its number of chips."""
+    """Return the id of the job's member that has this chip, or None.
+
+    A job numbers the chips of all its members consecutively, from 0. Each member is given as its id and its number of
+    chips.
+    """
     for device, chips in members:
         if 0 <= chip < chips:
             return device
@@ -104,20 +108,23 @@ def member_with_chip(members: Sequence[tuple[str, int]], chip: int) -> str | Non
 
 
 class Conditions(NamedTuple):
-    """What an attempt ran under, or what its cell asks for. Who ran beside it is known only once they have ended."""
+    """The conditions that an attempt ran under, or that its cell asks for.
+
+    The devices that ran beside it are left out, since those are known only once their attempts have ended.
+    """
 
     definition: str  # a hash of `Experiment.definition`
     program: Mapping[str, str]  # the SHA-256 of each file that it runs, by path
-    firmware: tuple[str | None, ...]  # as each member read it back. None is not known
+    firmware: tuple[str | None, ...]  # the version that each member read back, or None where it is unknown
     length: int  # in iterations
 
 
 @dataclass(frozen=True, slots=True)
 class Rating:
-    """What a device should give in a built-in, by what it says of itself."""
+    """The speed that a device should reach in a built-in workload, going by the specifications that it reports."""
 
     speed: float  # in the metric's unit, at the device's top clock
-    least_share: float | None = None  # of that, which no healthy device falls under. None where that is not known
+    least_share: float | None = None  # every healthy device reaches this share of `speed`; None if unknown
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,23 +133,23 @@ class Measurement:
     value: float
     chip: int | None = None
     better: Better = "higher"
-    scale: float = 1.0  # of the unit that the tool printed after it, such as 2**20 for MiB/s
+    scale: float = 1.0  # the factor of the printed unit's prefix, such as 2**20 for MiB/s
     comma: Comma | None = None
     rating: Rating | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Trace:
-    """A speed over the course of one attempt."""
+    """A time series of one metric during one attempt."""
 
     metric: str
     chip: int | None
     better: Better
-    early: float  # the median of its first part
-    late: float  # of its last
+    early: float  # the median of the first part of the series
+    late: float  # the median of the last part
     dropped: bool  # it ended worse than it began, by more than its scatter explains
-    values: tuple[float, ...]  # a few, for a plot
-    seconds: tuple[float, ...]  # when each came; empty where all came at once
+    values: tuple[float, ...]  # a few points of the series, for a plot
+    seconds: tuple[float, ...]  # when each value arrived; empty if they all arrived at once
 
 
 class Problem(StrEnum):
@@ -157,7 +164,7 @@ class Problem(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PatternProblem:
-    key: str  # of the workload: progress, alive, mismatch or metrics.NAME
+    key: str  # the workload's key that has the pattern: progress, alive, mismatch or metrics.NAME
     problem: Problem
     example: str = ""  # from the output
 
@@ -173,14 +180,14 @@ class Link:
 
 @dataclass(frozen=True, slots=True)
 class Digest:
-    """What one attempt's output came to."""
+    """The digests of one attempt's output, and what decides which other attempts they are compared with."""
 
     cell: Cell
     values: tuple[str, ...]
-    conditions: str  # beside its board and point, all that peers must share
-    versions: str = ""  # an output may differ with these, and need not
-    timed: bool = False  # the clock ended it, so a peer may have got further
-    constant: bool = False  # it gave its one value again and again
+    conditions: str  # what peers must share besides the board and the point
+    versions: str = ""  # the software versions, with which a correct output may differ
+    timed: bool = False  # a `duration` ended the attempt, so a peer may have got further
+    constant: bool = False  # if there is just one value, the attempt gave it repeatedly
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,19 +220,19 @@ class Outcome:
     pattern_problems: tuple[PatternProblem, ...] = ()
     unopened: bool = False  # the device was too stuck for the work to begin
     links: tuple[Link, ...] = ()
-    found_sick: str | None = None  # the hardware fault that it found before it began
-    digests: tuple[str, ...] = ()  # of its output, in order
-    digest_scope: str = ""  # what else must be alike for them to be: a built-in's processor and kernel
-    beside: int | None = None  # how many others began their load with it, where they were meant to
+    found_sick: str | None = None  # a hardware fault that was found before the work began
+    digests: tuple[str, ...] = ()  # the digests of its output, in order
+    digest_scope: str = ""  # a built-in's processor and kernel, which must match for digests to be comparable
+    beside: int | None = None  # where devices were meant to start together, how many others did start with this one
     program: dict[str, str] = field(default_factory=dict)  # as in `Conditions`, hashed on its host
-    after_failed: str | None = None  # why the `after` command did
-    began: bool | None = None  # whether its work did. None where that can't be told, or the device is plainly at fault
-    last_words: str | None = None  # of a failure that showed no work, and nothing against the device
+    after_failed: str | None = None  # why the `after` command failed
+    began: bool | None = None  # whether the work began; None if unknown, or if the device is plainly at fault
+    last_words: str | None = None  # the last output of a failure that showed neither work nor a fault of the device
     signs_of_life: int = 0
-    chips_counted: int = 0  # that those named
-    digest_once: bool = False  # it gave a single digest, a single time
+    chips_counted: int = 0  # how many distinct chips the signs of life named
+    digest_once: bool = False  # the workload gave exactly one digest, exactly once
     expected_to_fail: str | None = None  # the reason of a test's xfail
-    said_by_test: bool = False  # a test's runner gave this status, and its process is none the worse for it
+    said_by_test: bool = False  # the test runner reported this status itself, and its process is still usable
     results: tuple[ToolResult, ...] = ()
-    last_progress_at: float | None = None  # its last sign of life, as `started_at`
-    worked_s: float | None = None  # without its start-up, and without the stall of a hang
+    last_progress_at: float | None = None  # the time of the last sign of life, on the same clock as `started_at`
+    worked_s: float | None = None  # the time spent working, without start-up and without the stall of a hang

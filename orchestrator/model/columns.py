@@ -6,9 +6,9 @@ from typing import Literal
 Columns = dict[str, Literal["text", "int", "float", "bool", "time", "floats", "texts"]]
 
 NAMED_AXES = ("firmware", "workload", "grid")
-FURTHER_AXES = "further_axes"  # the key under which a frame's `attrs` name them
+FURTHER_AXES = "further_axes"  # the key in a frame's `attrs` that lists the experiment's other axes
 
-# In cells, attempts and metrics alike. Each further axis follows them.
+# The cells, attempts and metrics tables all have these columns, followed by one for each further axis.
 CELL: Columns = {
     "cell_id": "text",
     "host": "text",
@@ -29,7 +29,7 @@ CELL: Columns = {
 
 FAMILY = "test_family"  # in the cells of a run with a suite
 
-# Each metric's median follows these.
+# In the cells table, a column with each metric's median follows these.
 CELLS: Columns = {
     "status": "text",
     "reason": "text",
@@ -95,13 +95,13 @@ METRICS: Columns = {
     "least_value": "float",
 }
 
-# Where an axis or a metric has one of these names, it keeps it, and this column gets PREFIX.
+# If an axis or a metric has one of these names, it keeps the name, and gridsoak's own column gets PREFIX.
 RUN_ID, TIME, KNOWN = "run_id", "time", "known"
 PREFIX = "gridsoak_"
 
 
 def own_name(name: str, names: Container[object]) -> str:
-    """What one of those three is called among a table's columns."""
+    """Return the name that gridsoak's RUN_ID, TIME or KNOWN column has in a table with the columns `names`."""
     return PREFIX + name if PREFIX + name in names else name
 
 
@@ -185,10 +185,10 @@ FINDINGS: Columns = {
     "known": "text",
 }
 
-# `chip` is an axis of its own, which metrics.parquet fills in.
+# An axis may have these names. `chip` is both a possible axis and a column of metrics.parquet.
 _FREE = {"firmware", "board", "workload", "grid", "chip"}
 RESERVED = frozenset(CELL | CELLS | ATTEMPTS | METRICS) - _FREE  # no axis may take one of these names
-# A metric is a column of `cells` alone, so it may have the name of one that only `attempts` has gained since.
+# A metric becomes a column of `cells` only, so it may share a name with the columns that `attempts` gained later.
 RESERVED_FOR_METRICS = (
     RESERVED - set(list(ATTEMPTS)[list(ATTEMPTS).index("short_try") :]) - {"members", "job_name", "trial_round"}
 )

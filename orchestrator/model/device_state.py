@@ -1,4 +1,4 @@
-"""What the journal's records add up to for one device."""
+"""The state of one device, built up from the journal's records."""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,7 @@ DeviceRecord = AttemptEnded | CheckNotMade | DeviceChecked | DeviceQuarantined
 
 @dataclass(frozen=True, slots=True)
 class DeviceState:
-    checked: DeviceChecked | None = None  # its last passed check, with the fault of any failed one since
+    checked: DeviceChecked | None = None  # the last passed check, with the fault of any check that failed since
     needs_reset: bool = False
     quarantine: str | None = None
     resets: int = 0
@@ -19,17 +19,17 @@ class DeviceState:
 
     @property
     def wants_a_check(self) -> bool:
-        """A later driver should look at it, even with no cell to run there."""
+        """Whether a later driver should check the device, even if it has no cell to run there."""
         return bool(self.needs_reset or self.quarantine or self.not_checked or self.unchecked)
 
     @property
     def doubt(self) -> str | None:
-        """Why it is not shown to be sound, where nothing is known against it either."""
+        """Why the device is not shown to be healthy. None if it is, or if it is known to be sick."""
         return None if self.sick else self.not_checked or self.quarantine
 
     @property
     def versions(self) -> dict[str, str]:
-        """What `requires` is held against."""
+        """The versions from the last check, which a workload's `requires` is compared with."""
         if self.checked is None:
             return {}
         return self.checked.versions | ({"firmware": self.checked.firmware} if self.checked.firmware else {})

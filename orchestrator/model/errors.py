@@ -37,14 +37,14 @@ class ClusterError(GridsoakError):
 
 
 def own_fault(error: BaseException) -> str:
-    """For an exception that nobody expected. Its traceback goes to a log."""
+    """Return the message for an unexpected exception. Its traceback goes to a log."""
     return f"gridsoak itself failed: {error!r}"[:300]
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The sentence that follows an unknown word: its nearest valid spelling, else the valid ones."""
+    """Return a hint for an unknown word: its nearest valid spelling, or else a list of the valid choices."""
     by_folded = {choice.casefold(): choice for choice in choices}
     if nearest := difflib.get_close_matches(word.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     names = list(by_folded.values())
-    return f"Choose from: {', '.join(names[:30])}{', ...' if names[30:] else ''}." if names else ""
+    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}." if names else ""

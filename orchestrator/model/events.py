@@ -6,7 +6,7 @@ from orchestrator.model.cell import Outcome
 from orchestrator.model.device import Inventory, Sample
 from orchestrator.model.service import Usage
 
-LEFT_OUT = "LEFT-OUT.txt"  # among an attempt's artifacts, it names those that did not come back
+LEFT_OUT = "LEFT-OUT.txt"  # the file among an attempt's artifacts that lists those that were not copied back
 
 
 @dataclass(frozen=True)
@@ -35,22 +35,22 @@ class Acquired:
     device: str
     firmware: str | None = None
     last_flash: LastFlash | None = None
-    kept: Outcome | None = None  # of this run's last attempt here, in case the driver never received it
-    log: str = ""  # of that attempt
-    artifacts: Artifacts | None = None  # of the last attempt here, whether it ended or not
-    kept_before: tuple[tuple[Outcome, str], ...] = ()  # with their logs, the tests that came before it in one order
-    address: str = ""  # of its host, and a port that is free there: for a job's guard
+    kept: Outcome | None = None  # the outcome of this run's last attempt here, in case the driver missed it
+    log: str = ""  # the log of that attempt
+    artifacts: Artifacts | None = None  # from the last attempt here, whether or not it ended
+    kept_before: tuple[tuple[Outcome, str], ...] = ()  # the earlier tests of that order, each with its log
+    address: str = ""  # the host's address, which with the free `port` lets the parts of a job find each other
     port: int = 0
     cordons: dict[str, str] = field(default_factory=dict)  # as in `Cordoned`
 
 
 @dataclass(frozen=True)
 class Busy:
-    """Someone else holds the device, or another of its host. Worth asking again."""
+    """Someone else holds the device, or another device of its host. The order may be tried again."""
 
     device: str
     holder: str
-    ours: bool = False  # an earlier guard or a flash of this very run
+    ours: bool = False  # the holder is an earlier guard or a flash of this same run
 
 
 @dataclass(frozen=True)
@@ -58,17 +58,17 @@ class Cordoned:
     """A person has taken the device out of service, or another member of its job. No lease was taken."""
 
     device: str
-    cordons: dict[str, str]  # in words, by each of the run's devices on that host that has one
+    cordons: dict[str, str]  # describes each cordon on the run's devices of that host, by device
 
 
 @dataclass(frozen=True)
 class Refused:
-    """Not worth asking again until a person has acted."""
+    """The order can't be carried out, and trying again is useless until a person has acted."""
 
     device: str
     reason: str
     log: str = ""
-    own_fault: bool = False  # of gridsoak or a back end, and not of the host's set-up
+    own_fault: bool = False  # gridsoak or a back end is at fault, and not the host's set-up
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,10 @@ class Checked:
     versions: dict[str, str] = field(default_factory=dict)
     reset: bool = False  # a reset was tried first
     log: str = ""
-    owes_reset: bool = False  # by the host's own note, which any run may have left
+    owes_reset: bool = False  # the host has a note, from any run, that the device needs a reset
     resets_first: bool = False  # the health check can't detect all that another user's job may have left
     can_reset_harder: bool = False
-    reset_blocked: bool = False  # it is sick, and no reset was made, since some program has it open
+    reset_blocked: bool = False  # the device is sick, but was not reset because a program has it open
 
 
 @dataclass(frozen=True)
@@ -95,13 +95,13 @@ class Ended:
     unkillable: str | None = None  # a process survived SIGKILL
     leaving: bool = False  # the guard has lost contact with the driver, and releases the lease
     artifacts: Artifacts | None = None
-    suite_goes_on: bool = False  # a test gave no cause for a check, and its process waits with the device open
+    suite_goes_on: bool = False  # the test gave no reason for a check, and its process waits with the device open
     cordons: dict[str, str] = field(default_factory=dict)  # as in `Cordoned`
 
 
 @dataclass(frozen=True)
 class WentOn:
-    """A test has ended, and the guard has begun the next of its order's `then`. It answers no order."""
+    """A test has ended, and the guard has begun the next one in its order's `then`. This is not an answer."""
 
     device: str
     outcome: Outcome
@@ -126,7 +126,7 @@ class Flashed:
 
 @dataclass(frozen=True)
 class FlashSilent:
-    """A flash tool has printed nothing for a long time. It answers no order, and the tool goes on."""
+    """A flash tool has printed nothing for a long time. This is not an answer, and the tool keeps running."""
 
     device: str
     label: str
@@ -136,7 +136,7 @@ class FlashSilent:
 
 @dataclass(frozen=True)
 class Warned:
-    """Something that a person should hear now, and not when it matters. It answers no order."""
+    """A warning that a person should see now, before it causes a failure. This is not an answer."""
 
     device: str
     text: str
@@ -150,7 +150,10 @@ class PowerCycled:
 
 @dataclass(frozen=True)
 class CycleNow:
-    """The guard holds every lease, for a power cycle on the driver's machine. A `Stop` tells it how that went."""
+    """The guard holds every lease of its host, so the driver's machine may run the power cycle now.
+
+    A `Stop` tells the guard how that went.
+    """
 
     device: str
 
@@ -172,7 +175,7 @@ class Lost:
 
 @dataclass(frozen=True)
 class Progress:
-    """The running attempt's progress. It answers no order."""
+    """The running attempt's progress. This is not an answer."""
 
     device: str
     cell_id: str
@@ -187,14 +190,14 @@ class Progress:
 class InventoryTaken:
     inventory: Inventory
     usage: dict[str, Usage] = field(default_factory=dict)  # by device
-    changed: tuple[str, ...] = ()  # the devices whose cordon it has set or lifted
+    changed: tuple[str, ...] = ()  # the devices whose cordon was set or lifted on this visit
 
 
 @dataclass(frozen=True)
 class Unreachable:
     host: str
     reason: str
-    bad_input: bool = False  # it answered, but is not set up as the files say
+    bad_input: bool = False  # the host answered, but is not set up as the files say
     log: str = ""
 
 

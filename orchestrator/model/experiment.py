@@ -20,10 +20,10 @@ from orchestrator.workloads import units
 Better = Literal["higher", "lower", "none"]  # "none": not a speed, so never ranked against peers
 Direction = Literal["low", "high"]  # the end of an axis that is the harder one
 ENDLESS = 10**15  # iterations
-GROSS_GAP = 1 / 3  # in speed. No scatter explains it, so it needs no majority of peers
-OWN_PORTS = 5  # that Ray needs on a machine, beside one for each device
+GROSS_GAP = 1 / 3  # a gap in speed that scatter can't explain, so it counts without a majority of peers
+OWN_PORTS = 5  # the ports that Ray needs on a machine, besides one for each device
 SHORT_SHARE = 50  # a short try is this many times shorter. A judgement: 30 of them cost less than one cell in full
-Per = Literal["device", "host", "device_pair", "host_pair", "lab"]  # what one cell is of
+Per = Literal["device", "host", "device_pair", "host_pair", "lab"]  # what one cell runs on
 Reduce = Literal["median", "mean", "min", "max", "sum", "last", "count"]
 _ANY_CASE = ("host", "device", "board")
 _FREE_IN_WORKLOAD = ("name", "iterations", "timeouts", "preload", "takes_iterations", "aliases", "spread", "fits_proof")
@@ -36,9 +36,9 @@ class Company(Enum):
     """What the host's other devices do during an attempt."""
 
     ANY = auto()
-    TOGETHER = auto()  # they take the same point
-    ALONE = auto()  # they rest
-    HOST = auto()  # the attempt has them too
+    TOGETHER = auto()  # they run the same point at the same time
+    ALONE = auto()  # they stay idle
+    HOST = auto()  # they are members of the same job
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +53,14 @@ class HostPath:
         return not self.text.startswith(("/", "~"))
 
     def on(self, root: str = "") -> str:
-        """Where it lies on a host that keeps its copies of the driver's files under `root`."""
+        """Return the path on a host that keeps its copies of the driver's files under `root`."""
         return os.path.normpath(os.path.join(root + self.folder, os.path.expanduser(self.text)))
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
     argv: tuple[str, ...]
-    folder: str  # of the file that named it
+    folder: str  # the folder of the file that named the command
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,9 +98,9 @@ class Timeouts:
     stall_s: float = 120
     total_s: float | None = None
     grace_s: float = 2  # from SIGTERM to SIGKILL
-    closing_s: float | None = None  # likewise at the end of a `duration`, where the user has given a `grace`
+    closing_s: float | None = None  # replaces `grace_s` at the end of a `duration`; set if the user gave `grace`
     busy_s: float = 3600
-    command_s: float = 120  # health, firmware, before, after
+    command_s: float = 120  # the limit of the health, firmware, before and after commands
     triage_s: float = 600
     prepare_s: float = 4 * 3600
     reset_s: float = 1200  # also a power cycle. Tenstorrent's ethernet training alone may take 900 s
@@ -115,7 +115,7 @@ class MetricRule:
     pattern: str | None = None
     reduce: Reduce = "median"
     better: Better = "higher"
-    # The file does not say which way is better, so the name and the unit do. That makes it no other definition.
+    # `better` was guessed from the name and the unit. It is left out of comparisons, so it redefines no workload.
     is_inferred: bool = field(default=False, compare=False, repr=False)
 
 
@@ -124,7 +124,7 @@ class ResultsRule:
     """Where a tool writes its results, and the keys that they have. Several keys for one thing are tried in turn."""
 
     format: Literal["json", "yaml", "junit"]
-    file: str | None = None  # in `{out}`. Without it they are in the output
+    file: str | None = None  # a file in `{out}`; None means that the results are in the command's output
     each: str | None = None  # the key under which the records lie
     test: tuple[str, ...] = ()
     status: tuple[str, ...] = ()
@@ -132,7 +132,7 @@ class ResultsRule:
     device: tuple[str, ...] = ()
     device_is: str | None = None  # what the tool calls a device, with placeholders
     setup_tests: tuple[str, ...] = ()
-    metrics: dict[str, str] = field(default_factory=dict)  # the key of each, by its name
+    metrics: dict[str, str] = field(default_factory=dict)  # by a metric's name, the key that holds its value
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +146,7 @@ class Workload:
     builtin: str | None = None
     command: Command | None = None
     function: str | None = None
-    file: HostPath | None = None  # that holds the function
+    file: HostPath | None = None  # the file that holds `function`
     preload: tuple[str, ...] = ()
     params: dict[str, str] = field(default_factory=dict)  # fixed values; an axis of the same name wins
     env: dict[str, str] = field(default_factory=dict)
@@ -158,18 +158,18 @@ class Workload:
     alive: str | None = None
     error: str | None = None
     success: str | None = None
-    duration_s: float | None = None  # of a command or function. A built-in has it among its `params`
+    duration_s: float | None = None  # for a command or function; a built-in has its duration in `params`
     takes_iterations: bool = False  # its length follows `iterations`
     digest: str | None = None
     hung: str | None = None
     together: bool = False
     per: Per = "device"
-    aliases: dict[str, str] = field(default_factory=dict)  # the names by which it reads axes that a migration renamed
+    aliases: dict[str, str] = field(default_factory=dict)  # for each axis that a migration renamed, old name to new
     suite: Suite | None = None
     results: ResultsRule | None = None
-    launch_first: bool = False  # of a job across hosts: it starts on the first alone, and reaches the others by itself
+    launch_first: bool = False  # a job across hosts is started on the first host only, and reaches the others itself
     spread: bool = False  # one device of each board and firmware runs each point
-    fits_proof: bool = False  # the file gives it no length, so a proof chooses one, of at least `iterations`
+    fits_proof: bool = False  # the file sets no length, so a proof chooses one of at least `iterations`
 
     @property
     def is_job(self) -> bool:
@@ -185,7 +185,7 @@ class Workload:
 
     @property
     def takes_grid(self) -> bool:
-        """A built-in matmul."""
+        """Whether this is a built-in matmul, the only kind of built-in that uses a grid."""
         return self.builtin not in (None, "memory", "link", "all_reduce")
 
     @property
@@ -194,17 +194,17 @@ class Workload:
 
     @property
     def timed(self) -> bool:
-        """Only its `duration` ends it."""
+        """Whether the workload has no limit on iterations, so that only its `duration` ends it."""
         return self.iterations >= ENDLESS
 
     def duration_at(self, point: Mapping[str, str]) -> float | None:
-        """In seconds. A built-in's may be an axis."""
+        """Return the workload's duration in seconds at this point. For a built-in, the duration may be an axis."""
         text = (self.params | dict(point)).get("duration") if self.builtin else None
         return units.parse_duration_s(text) if text else self.duration_s
 
     @property
     def short_iterations(self) -> int | None:
-        """Of a search's short try, where it can have one."""
+        """The iterations of a search's short try, or None if this workload can't be shortened."""
         short = max(self.iterations // SHORT_SHARE, min(10, self.iterations // 10), 1)
         return short if (self.builtin or self.takes_iterations) and short < self.iterations and not self.timed else None
 
@@ -213,7 +213,7 @@ class Workload:
         return bool(self.progress or self.alive or self.suite or not self.command)
 
     def params_of(self, point: Mapping[str, str], **counts: object) -> dict[str, str]:
-        """The values that an attempt's placeholders take from its cell."""
+        """Return the placeholder values that an attempt takes from its cell."""
         params = {**self.params, **point} | {name: str(value) for name, value in counts.items()}
         params |= {name: params[axis] for name, axis in self.aliases.items()}
         if "grid" in params:
@@ -239,18 +239,18 @@ class Flaws:
     corrupt_rate: float = 0  # per iteration
     loses_chip: bool = False  # a hang takes the remote chip with it
     resists_resets: int = 0  # this many resets do nothing
-    noise_mv: float | None = None  # the risk grows e-fold with each of these
+    noise_mv: float | None = None  # the risk of a hang grows e-fold with each `noise_mv` of droop
     weak_on: dict[str, float] = field(default_factory=dict)  # extra droop in mV, by "WORKLOAD [GRID]"
-    wrong_bit: bool = False  # in every output of a matmul, and always the same one
+    wrong_bit: bool = False  # the same bit is wrong in every output of a matmul
     bad_word: bool = False  # one bit of its memory is stuck
     pcie_width: int = 16
     fade: float = 0  # the share of its speed that a matmul loses late in an attempt
     collective_hang_rate: float = 0  # the chance that it stands still in a job of `all_reduce`
-    collective_corrupt_rate: float = 0  # likewise, that it gets a wrong sum
+    collective_corrupt_rate: float = 0  # the chance that it gets a wrong sum in such a job
     collective_speed: float = 1
     link_hang_rate: dict[str, float] = field(default_factory=dict)  # per job, by the other device or host
     link_speed: dict[str, float] = field(default_factory=dict)
-    hangs_with: tuple[str, ...] = ()  # devices or hosts: a job hangs where it has this device and all of those
+    hangs_with: tuple[str, ...] = ()  # a job hangs if it has this device and all these devices or hosts
 
 
 @dataclass(frozen=True, slots=True)
@@ -279,11 +279,11 @@ class Host:
     only: tuple[str, ...] | None = None
     restore: str | None = None
     devices: tuple[ListedDevice, ...] = ()
-    options: dict[str, str] = field(default_factory=dict)  # the back end's own
+    options: dict[str, str] = field(default_factory=dict)  # options for the back end
     reset_scope: Literal["device", "host"] = "device"
     power_cycle_on: Literal["host", "driver"] = "host"
-    slurm: bool = False  # a node of a Slurm job, by its name there
-    secrets: tuple[str, ...] = ()  # as the experiment's, for this host alone
+    slurm: bool = False  # the host is a node of a Slurm job, and `name` is Slurm's name for it
+    secrets: tuple[str, ...] = ()  # like `Experiment.secrets`, but for this host only
 
     @property
     def remote(self) -> bool:
@@ -294,9 +294,9 @@ class Host:
 class Lab:
     hosts: dict[str, Host]
     head: str | None = None  # the address at which hosts reach the driver's machine
-    implied: bool = False  # no lab was given: this machine, or every node of a cluster that is joined
-    source: str | None = None  # its file, where it has one of its own
-    ports: tuple[int, int] | None = None  # the first and the last on which anything may listen
+    implied: bool = False  # no lab was given, so it is this machine or every node of the joined cluster
+    source: str | None = None  # the lab's file, if it is separate from the experiment's
+    ports: tuple[int, int] | None = None  # the first and last port on which anything may listen
     tls: bool = True
 
     @property
@@ -322,7 +322,7 @@ class OutlierRules:
 
 
 def content_of(value: Any) -> Any:
-    """Without the folders of the files, so that a copy of an experiment is the same experiment."""
+    """Return a dataclass as a dict without its `folder` fields, so that a copy of an experiment compares equal."""
     if not is_dataclass(value):
         return value
     return {field.name: content_of(getattr(value, field.name)) for field in fields(value) if field.name != "folder"}
@@ -341,11 +341,11 @@ def is_listed(axis: str, value: str, listed: Collection[str]) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Known:
-    """A failure that is no news."""
+    """An entry of `known`: a failure that the user expects."""
 
     where: dict[str, tuple[str, ...]]
     reason: str
-    statuses: tuple[Status, ...] = ()  # none: any failure
+    statuses: tuple[Status, ...] = ()  # empty means any failure
 
     def expects(self, of_attempt: Status, of_cell: Status) -> bool:
         return of_attempt in (self.statuses or FAILURES) or (of_cell is Status.FLAKY and of_cell in self.statuses)
@@ -374,14 +374,14 @@ class Experiment:
     on_failure: Command | None = None  # these two run on the driver's machine
     on_finish: Command | None = None
     known: tuple[Known, ...] = ()
-    secrets: tuple[str, ...] = ()  # names of the driver's variables that hosts get. Their values are never stored
+    secrets: tuple[str, ...] = ()  # variables that hosts get from the driver; their values are never stored
     isolate: bool = False
-    open_axes: tuple[str, ...] = ()  # those of `axes` that the matrix lacks. Their values come from the tests' ids
-    collected: tuple[Collected, ...] = ()  # by the hosts that have been planned so far
+    open_axes: tuple[str, ...] = ()  # axes that the matrix doesn't list, whose values come from the tests' ids
+    collected: tuple[Collected, ...] = ()  # the tests found by the hosts that are planned so far
     prove: Target | None = None
     resets_each_attempt: bool = False
     prepare: Command | None = None
-    commits: dict[str, str] = field(default_factory=dict)  # the subject of each that an axis has, by its hash
+    commits: dict[str, str] = field(default_factory=dict)  # the subject of each commit on an axis, by its hash
 
     @property
     def suites(self) -> dict[str, Suite]:
@@ -393,7 +393,7 @@ class Experiment:
         return {axis: values for axis, values in self.axes.items() if axis not in self.open_axes}
 
     def with_collected(self, collected: Iterable[Collected]) -> "Experiment":
-        """Each open axis gains the values that these tests have."""
+        """Return a copy with these collected tests, in which each open axis has gained the tests' values."""
         collected, axes = tuple(collected), dict(self.axes)
         for axis in self.open_axes:
             found = (own.get(axis, "") if axis != TEST else id_ for c in collected for id_, own in c.tests.items())
@@ -401,7 +401,7 @@ class Experiment:
         return replace(self, axes=axes, collected=collected)
 
     def matrix_points(self) -> Iterator[dict[str, str]]:
-        """In the matrix's order. A suite's lack the axes that its tests give."""
+        """Yield the matrix's points in order. A suite's points lack the axes whose values come from its tests."""
         axes = {axis: values for axis, values in self.matrix.items() if axis != "board"}
         of_tests = {name: [axis for axis in suite.own_axes if axis in axes] for name, suite in self.suites.items()}
         for values in itertools.product(*axes.values()):
@@ -412,7 +412,10 @@ class Experiment:
                 yield without(point, dropped)
 
     def points(self, collected: Collection[Collected]) -> Iterator[dict[str, str]]:
-        """Of a device with these tests. Where the matrix lists an axis that tests give, that chooses among them."""
+        """Yield the points of a device that has these tests.
+
+        Where the matrix lists values for an axis that comes from the tests, only tests with those values are kept.
+        """
         suites, matrix = self.suites, self.matrix
         for point in self.matrix_points():
             if not (suite := suites.get(point["workload"])):
@@ -421,7 +424,7 @@ class Experiment:
             listed = {axis: matrix[axis] for axis in suite.own_axes if axis in matrix}
             for tests in (each.tests for each in collected if point in each.points):
                 own = (point | values | {TEST: test} for test, values in tests.items())
-                # A test without the axis, such as a file that could not be collected, is never dropped unsaid.
+                # Keep a test that lacks the axis, or a file that could not be collected would vanish silently.
                 yield from (p for p in own if all(is_listed(a, p[a], listed[a]) for a in listed if a in p))
 
     def secrets_for(self, host: str) -> tuple[str, ...]:
@@ -433,7 +436,11 @@ class Experiment:
     def known_reason(
         self, members: Collection[Mapping[str, str]], status: Status, failures: Collection[Status]
     ) -> str | None:
-        """Of a cell that `known` names on each of these devices, unless it went wrong in a way that none expects."""
+        """Return the reason of the `known` entry that excuses a cell, or None.
+
+        An entry must match the values of all `members`, and each of the cell's failures must be of a kind that some
+        such entry expects.
+        """
         entries = [entry for entry in self.known if all(matches(entry.where, values) for values in members)]
         if status in (Status.PASSED, *INFERRED):
             return next((entry.reason for entry in entries), None)
@@ -441,7 +448,7 @@ class Experiment:
         return expected[0] if all(expected) else None
 
     def definition(self, name: str) -> dict[str, Any]:
-        """All that makes a workload the work that it is, by the keys of the file. Its length is no part of that."""
+        """Return the settings that define a workload's work, under the file's keys. Its length is not among them."""
         own = {key: value for key, value in content_of(self.workloads[name]).items() if key not in _FREE_IN_WORKLOAD}
         own = {_FILE_KEYS.get(key, key): value for key, value in own.items() if value or key not in _ONLY_IF_GIVEN}
         own |= {"prepare": content_of(self.prepare)} if self.prepare else {}
@@ -457,24 +464,27 @@ class Experiment:
 
     @property
     def searched_axes(self) -> list[str]:
-        return [axis for axis, values in self.axes.items() if values[1:] and axis in (*self.fails_when, "grid")]
+        return [axis for axis, values in self.axes.items() if len(values) > 1 and axis in (*self.fails_when, "grid")]
 
     @property
     def build_axis(self) -> str | None:
-        """The axis of `fails_when` along which the first bad value is named: a dear one, or else one of words."""
+        """The axis of `fails_when` along which the first bad value is named, if there is one.
+
+        An axis whose values each cost a flash or a build is preferred, and then one whose values are not numbers.
+        """
         directed = [axis for axis in self.searched_axes if axis not in ("grid", "workload", "together", TEST)]
         directed = [axis for axis in directed if axis not in self.open_axes]
         of_words = (axis for axis in directed if not all(map(parse_quantity, self.axes[axis])))
         return next(filter(self.is_dear, directed), None) or next(of_words, None)
 
     def is_dear(self, axis: str) -> bool:
-        """Whether each value costs a flash or a build."""
+        """Return whether each value of the axis costs a flash or a build."""
         is_prepared = self.prepare is not None and axis in names_in(self.prepare.argv)
         return axis == "firmware" or is_prepared or any(value in self.commits for value in self.axes[axis][:1])
 
     @property
     def only_bisects(self) -> bool:
-        """Its search looks for a first bad build, and for no edge."""
+        """Whether the search looks only for a first bad build, and not for an edge."""
         return self.search and self.searched_axes == [self.build_axis]
 
     @property
@@ -506,12 +516,12 @@ class Experiment:
         return [command for command in found if command]
 
     def bundles_for(self, host: Host) -> dict[str, HostPath]:
-        """By label, those that the host may be flashed with."""
+        """Return the bundles that the host may be flashed with, by firmware label."""
         labels = (*self.axes.get("firmware", ()), *filter(None, [host.restore]))
         return {label: bundle for label in labels if (bundle := self.firmware[label].bundle)}
 
     def attempt_env(self, host: str, label: str | None, workload: Workload) -> dict[str, str]:
-        """With its placeholders unfilled."""
+        """Return the variables that the files set for an attempt, with their placeholders not yet filled in."""
         of_firmware = self.firmware[label].stack.env if label else {}
         return self.lab.hosts[host].stack.env | self.env | of_firmware | workload.env
 

@@ -8,7 +8,7 @@ from orchestrator.model.columns import FINDINGS
 
 
 class Severity(StrEnum):
-    """The worst first."""
+    """How grave a finding is, from worst to mildest."""
 
     FAIL = "fail"
     INCOMPLETE = "incomplete"
@@ -16,9 +16,9 @@ class Severity(StrEnum):
 
 
 class Kind(StrEnum):
-    """`judge/policy.py` gives each its severity."""
+    """The kinds of finding. `judge/policy.py` gives each its severity."""
 
-    # Of cells:
+    # Cells:
     FAILED_CELL = "failed_cell"
     NO_VERDICT = "no_verdict"
     NEVER_BEGAN = "never_began"
@@ -32,18 +32,18 @@ class Kind(StrEnum):
     AFTER_FAILED = "after_failed"
     PATTERN = "pattern"
     NOT_BUILT = "not_built"
-    PASSED_OVER = "passed_over"  # it did not build, and a bisection has its answer without it
+    PASSED_OVER = "passed_over"  # a value did not build, but the bisection found its answer without it
     BUILDS_KEPT = "builds_kept"
-    # Of failures that come by chance:
+    # Failures that come by chance:
     REFUTED = "refuted"
-    UNDECIDED = "undecided"  # a proof or a bisection
-    WITHIN_RATE = "within_rate"  # a failure under a rate that was shown
+    UNDECIDED = "undecided"  # a proof or a bisection has no answer yet
+    WITHIN_RATE = "within_rate"  # a failure in a proof that has shown its target rate all the same
     FAILED_UNDECIDED = "failed_undecided"  # a failure in a proof that is undecided
-    # Of jobs:
+    # Jobs:
     CULPRIT = "culprit"
     BY_CHANCE = "by_chance"
     NOT_ISOLATED = "not_isolated"
-    # Of outputs and speeds:
+    # Outputs and speeds:
     ODD_OUTPUT = "odd_output"
     OUTPUT_UNJUDGED = "output_unjudged"
     SLOW = "slow"
@@ -52,7 +52,7 @@ class Kind(StrEnum):
     SPEED_UNJUDGED = "speed_unjudged"
     AWAITS_PEERS = "awaits_peers"
     LIMIT_UNCHECKED = "limit_unchecked"
-    # Of a device's health:
+    # A device's health:
     UNHEALTHY = "unhealthy"
     FELL_SICK = "fell_sick"
     RECOVERED = "recovered"
@@ -62,7 +62,7 @@ class Kind(StrEnum):
     SLOW_LINK = "slow_link"
     POWER_LIMIT = "power_limit"
     SENSOR_ALARM = "sensor_alarm"
-    # Of hosts:
+    # Hosts:
     FULL_LOAD = "full_load"
     PARTIAL_LOAD = "partial_load"
     SHARED_FAULT = "shared_fault"
@@ -70,18 +70,18 @@ class Kind(StrEnum):
     HOST_LOST = "host_lost"
     MISSING = "missing"
     DRIVER_DIED = "driver_died"
-    # Of firmware:
+    # Firmware:
     FLASH_FAILED = "flash_failed"
     NOT_RESTORED = "not_restored"
     FIRMWARE = "firmware"
 
 
-OF_FAILED_CELLS = (Kind.FAILED_CELL, Kind.WITHIN_RATE, Kind.FAILED_UNDECIDED)  # one for each cell
+OF_FAILED_CELLS = (Kind.FAILED_CELL, Kind.WITHIN_RATE, Kind.FAILED_UNDECIDED)  # each names one failed cell
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """It stands against its `hosts` and `devices`. With no devices it is about the hosts as wholes."""
+    """One thing that a run shows about its `hosts` and `devices`. With no devices, it is about whole hosts."""
 
     kind: Kind
     text: str
@@ -89,10 +89,10 @@ class Finding:
     devices: tuple[str, ...] = ()
     cell_ids: tuple[str, ...] = ()
     known: str | None = None  # the reason of the entry of `known` that excuses it
-    figures: dict[str, Any] = field(default_factory=dict)  # for the reports that lay its kind out in their own way
-    severity: Severity = Severity.INCOMPLETE  # until the policy has weighed it
-    unexcused: Severity | None = None  # what that would be without `known`
+    figures: dict[str, Any] = field(default_factory=dict)  # data for reports that lay out this kind specially
+    severity: Severity = Severity.INCOMPLETE  # a safe default, until the policy sets it
+    unexcused: Severity | None = None  # the severity that it would have without `known`
 
     def as_row(self) -> dict[str, Any]:
-        """For the JSON and for findings.parquet."""
+        """Return the finding as a row for the JSON report and findings.parquet."""
         return {name: getattr(self, name) for name in FINDINGS}

@@ -7,7 +7,11 @@ from orchestrator.model.versions import same_firmware
 
 
 def running_label(firmwares: Mapping[str, Firmware], observed: str | None, trusted: str | None) -> str | None:
-    """`trusted` is the label that this run flashed, or that the user vouches for. It never overrules a reading."""
+    """Return the label of the firmware that a device runs, or None if that is uncertain.
+
+    `trusted` is the label that this run flashed, or that the user vouches for. It never overrules the `observed`
+    version.
+    """
     if observed is None:
         return trusted
     matching = [label for label, each in firmwares.items() if same_firmware(each.reports, observed)]
@@ -17,13 +21,13 @@ def running_label(firmwares: Mapping[str, Firmware], observed: str | None, trust
 
 
 def twins(firmwares: Mapping[str, Firmware], label: str) -> list[str]:
-    """The other labels that read back the same, such as builds with and without load line."""
+    """Return the other labels that read back the same version, such as builds with and without load line."""
     reports = firmwares[label].reports
     return [other for other, each in firmwares.items() if other != label and same_firmware(each.reports, reports)]
 
 
 def flash_order(experiment: Experiment, host: str, wanted: Collection[str | None]) -> list[str]:
-    """Each wanted label once, in the matrix's order. The one to restore comes last, which saves a flash."""
+    """Return the wanted labels in the matrix's order, but with the label to restore last, which saves a flash."""
     restore = experiment.lab.hosts[host].restore
     labels = [label for label in experiment.axes.get("firmware", ()) if label in wanted]
     return sorted(labels, key=lambda label: label == restore)

@@ -14,7 +14,7 @@ class Grid:
     y: int
 
     @classmethod
-    @lru_cache(maxsize=4096)  # a plan asks once a cell
+    @lru_cache(maxsize=4096)  # planning calls this once for every cell
     def parse(cls, text: str) -> "Grid":
         match = _SPELLING.fullmatch(text)
         if not match:

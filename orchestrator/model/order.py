@@ -17,7 +17,7 @@ def goes_by_size(axis: str, values: Sequence[str]) -> bool:
 
 
 def in_order(axis: str, values: Sequence[str]) -> Sequence[str]:
-    """Numbers, and amounts such as 850mV or 64k, go by size. All else stays as the matrix has it."""
+    """Return numbers and amounts (850mV, 64k) sorted by size, and any other values in the matrix's order."""
     sizes = {text: quantity.value for text in values if (quantity := parse_quantity(text))}
     return sorted(values, key=sizes.__getitem__) if goes_by_size(axis, values) else values
 
@@ -27,7 +27,7 @@ def easiest_first(experiment: Experiment, axis: str) -> list[str]:
 
 
 def ranks(experiment: Experiment, axis: str) -> dict[str, int]:
-    """From 0 for the easiest value. Grids of as many cores share a rank."""
+    """Return each value's rank, from 0 for the easiest. Grids with equally many cores share a rank."""
     values, falling = experiment.axes[axis], experiment.fails_when.get(axis) == "low"
     ordered = {value: place for place, value in enumerate(in_order(axis, values))}
     sizes = {value: Grid.parse(value).cores for value in values} if axis == "grid" else ordered

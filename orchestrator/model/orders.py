@@ -9,7 +9,7 @@ class Acquire:
     """Take the lease. Answered by Acquired, Busy, Cordoned or Refused."""
 
     device: str
-    members: tuple[str, ...] = ()  # of a job that this device's guard is to run, which takes their leases too
+    members: tuple[str, ...] = ()  # the members of a job that this guard will run, whose leases it takes too
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Gathering:
 
 @dataclass(frozen=True)
 class Launch:
-    """Answered by Ended. Each test before the last that it comes to is told of by WentOn."""
+    """Run an attempt. Answered by Ended. If the guard goes on to further tests, WentOn reports all but the last."""
 
     device: str
     cell_id: str
@@ -40,16 +40,16 @@ class Launch:
     point: Mapping[str, str]
     repeat: int
     iterations: int
-    meeting: str | None = None  # names the attempts that are to start at one instant,
-    meeting_size: int = 1  # which are this many
-    members: tuple[str, ...] = ()  # of a job
+    meeting: str | None = None  # a name shared by the attempts that must start at the same instant
+    meeting_size: int = 1  # how many attempts share that name
+    members: tuple[str, ...] = ()  # set for a job
     then: tuple["Launch", ...] = ()  # further tests of its suite, to which the guard may go on without being asked
     is_last_test: bool = False  # no further test is to run in its suite's process
     gathering: Gathering | None = None
     prepared: str | None = None  # the key of the folder that `prepare` has filled for it
 
     def is_later_part(self, host: str) -> bool:
-        """Whether it is of a job across hosts, and that host is not the job's first."""
+        """Return whether this launches a job across hosts, and `host` is not the job's first."""
         return self.gathering is not None and self.gathering.hosts[0] != host
 
 
@@ -61,7 +61,7 @@ class Prepare:
     key: str
     values: Mapping[str, str]
     label: str | None
-    since_driver: int  # a failure from before this driver is tried again
+    since_driver: int  # a `prepare` that failed before the driver with this number is tried again
     unneeded: tuple[str, ...] = ()  # the keys of folders to remove first
 
 
@@ -75,7 +75,7 @@ class Discard:
 
 @dataclass(frozen=True)
 class NoteQuarantine:
-    """Leave word on the host, for `gridsoak devices`. It needs no lease. Answered by Released."""
+    """Record the quarantine on the host, for `gridsoak devices`. It needs no lease. Answered by Released."""
 
     device: str
     reason: str
@@ -123,7 +123,7 @@ class Stop:
     reason: str | None = None  # where no person asked for it
 
 
-# The reasons of a Stop for one part of a job.
+# The reasons that a Stop gives when it ends one part of a job.
 JOB_IS_OVER = "another part of its job has ended"
 LINGERED = "it did not end after the rest of its job had"
 

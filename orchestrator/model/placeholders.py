@@ -11,5 +11,8 @@ def names_in(texts: Iterable[str]) -> list[str]:
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    """In one pass, so that a value is never read as a placeholder itself. KeyError for an unknown name."""
+    """Return the text with its placeholders filled in. An unknown name raises KeyError.
+
+    It takes a single pass, so that a value is never read as a placeholder itself.
+    """
     return _PLACEHOLDER.sub(lambda match: match[1] or values[match[2]], text)

@@ -12,8 +12,8 @@ from orchestrator.model.words import point
 
 
 class Preparation(NamedTuple):
-    key: str  # names its folder
-    values: tuple[tuple[str, str], ...]  # of its placeholders
+    key: str  # the name of its folder
+    values: tuple[tuple[str, str], ...]  # the name and value of each placeholder in the command
 
     def log(self, host: str) -> str:
         return f"logs/prepare/{file_name(host)}/{self.key}.log"
@@ -27,7 +27,7 @@ def preparation_for(experiment: Experiment, cell: Cell) -> Preparation | None:
         return None
     argv, values = experiment.prepare.argv, experiment.workloads[cell.workload].params_of(cell.point)
     values["board"] = cell.board
-    return _named(argv, tuple((name, values.get(name, "")) for name in _placeholders(argv)))
+    return _preparation(argv, tuple((name, values.get(name, "")) for name in _placeholders(argv)))
 
 
 @lru_cache(4)
@@ -36,5 +36,5 @@ def _placeholders(argv: tuple[str, ...]) -> list[str]:
 
 
 @lru_cache(16384)
-def _named(argv: tuple[str, ...], values: tuple[tuple[str, str], ...]) -> Preparation:
+def _preparation(argv: tuple[str, ...], values: tuple[tuple[str, str], ...]) -> Preparation:
     return Preparation(short_hash(repr((argv, values))), values)

@@ -1,4 +1,4 @@
-"""A failure rate that is to be shown, and what the attempts have come to against it."""
+"""The failure rate that a proof is to show, and the tally of attempts that is compared with it."""
 
 import re
 from collections.abc import Iterable
@@ -9,14 +9,14 @@ from orchestrator.model.words import short
 from orchestrator.workloads import units
 
 Unit = Literal["iterations", "seconds", "attempts", "resets"]
-MAX_ATTEMPTS = 10_000  # in a target. A proof takes about four times as many, and each is a row of the run
+MAX_ATTEMPTS = 10_000  # the longest target in attempts or resets. A proof takes about four times as many, each a row
 _COUNTED: dict[str, Unit] = {"iteration": "iterations", "attempt": "attempts", "reset": "resets"}
 _EXAMPLES = "Write it like `1 in 2M` (iterations), `1 in 100h`, `1 in 200 attempts` or `1 in 50 resets`."
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    length: float  # one failure in this many of its unit
+    length: float  # the target is one failure in this many of `unit`
     unit: Unit
 
     @classmethod
@@ -42,7 +42,7 @@ class Target:
         return cls(whole / failures, unit)
 
     def amount(self, exposure: float) -> str:
-        """2M iterations, or 100h."""
+        """Return an exposure in words, such as "2M iterations" or "100h"."""
         return units.format_duration(exposure) if self.unit == "seconds" else f"{short(exposure)} {self.unit}"
 
     def __str__(self) -> str:
@@ -50,7 +50,7 @@ class Target:
 
 
 class Tally(NamedTuple):
-    exposure: float = 0  # in the target's unit. An attempt that failed counts as far as its failure
+    exposure: float = 0  # in the target's unit; a failed attempt counts up to its failure
     failures: int = 0
     attempts: int = 0
 
@@ -66,7 +66,7 @@ class Share:
     devices: tuple[str, ...]
     cell_ids: tuple[str, ...]
     tally: Tally
-    counts_nothing: bool = False  # it passes, but gives no count in the target's unit
+    counts_nothing: bool = False  # its attempts pass, but report no count in the target's unit
     errors: int = 0  # attempts that gave no verdict
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 MAX_CHARS = 400
-# Of a number with a comma and three digits: 0,987 can only be a decimal, and 1,012 may be either.
+# What a comma before three digits means: in 0,987 it must be a decimal mark, and in 1,012 it may group thousands.
 Comma = Literal["decimal", "either"]
 _LARGE = {letter: 1000.0**power for power, letter in enumerate("kmgtp", 1)}
 _BINARY = {f"{letter}i": 1024.0**power for power, letter in enumerate("kmgtp", 1)}
@@ -25,13 +25,13 @@ _QUANTITY = re.compile(
 
 
 class Quantity(NamedTuple):
-    value: float  # without the prefix: in bytes, seconds or volts
+    value: float  # with the unit's prefix multiplied in, so in bytes, seconds or volts
     unit: str  # as printed
 
 
 @lru_cache(maxsize=256)
 def unit_scale(unit: str) -> float | None:
-    """What the unit's prefix multiplies by. None for a word that is no known unit."""
+    """Return the factor that the unit's prefix stands for, or None if the word is not a known unit."""
     if not unit or _PLAIN.fullmatch(unit):
         return 1.0
     if not (match := _PREFIXED.fullmatch(unit)):
@@ -57,4 +57,4 @@ def parse_quantity(text: str) -> Quantity | None:
 def comma_of(text: str) -> Comma | None:
     if not (match := re.match(r"\s*[-+]?([0-9]+),[0-9]{3}(?![0-9]|[.,][0-9])", text)):
         return None
-    return "decimal" if match[1][0] == "0" or match[1][3:] else "either"
+    return "decimal" if match[1][0] == "0" or len(match[1]) > 3 else "either"

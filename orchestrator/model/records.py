@@ -17,7 +17,8 @@ class RunCreated:
     selection: str | None = None  # the `-k` of `run`, for hosts that are first reached later
     address: str | None = None
     file_hashes: dict[str, str] = field(default_factory=dict)
-    overrides: tuple[str, ...] | None = None  # `--set`, for `extend` to apply again. None: its file can't show the run
+    # The `--set` flags, for `extend`; None if file and flags can't rebuild the run.
+    overrides: tuple[str, ...] | None = None
     lab_file: str | None = None  # `--lab`
 
 
@@ -32,7 +33,7 @@ class DriverStarted:
 @dataclass(frozen=True, slots=True)
 class DriverEnded:
     interrupted: bool = False
-    unsure: tuple[str, ...] = ()  # devices on which something of this run may still be at work
+    unsure: tuple[str, ...] = ()  # devices on which a process of this run may still be running
 
 
 PlannedCell = tuple[str, int, int, str | None]  # its id, an index into `points`, its repeat, and why it is unsupported
@@ -68,7 +69,7 @@ class PlannedJob:
 
 @dataclass(frozen=True, slots=True)
 class JobsPlanned:
-    """Jobs of pairs or of the whole lab, or a round of trials. Each device takes its own in this order."""
+    """Planned jobs of pairs or of the whole lab, or a round of trials. Each device runs its jobs in this order."""
 
     points: tuple[dict[str, str], ...] = ()
     jobs: tuple[PlannedJob, ...] = ()
@@ -91,25 +92,25 @@ class JobsPlanned:
 
 @dataclass(frozen=True, slots=True)
 class RunExtended:
-    """Its fields replace those of `RunCreated`. The plans hold only the new cells."""
+    """The run was extended. These fields replace those of `RunCreated`, but the plans hold only the new cells."""
 
     experiment: Experiment
     plans: tuple[HostPlanned, ...]
     file_hashes: dict[str, str]
     overrides: tuple[str, ...] | None = None
     lab_file: str | None = None
-    firmware: dict[str, str] = field(default_factory=dict)  # by device, as it read back just now
-    replaced_jobs: tuple[str, ...] = ()  # the ids of all cells that others now stand for, and of tests that are gone
+    firmware: dict[str, str] = field(default_factory=dict)  # each device's version, as read just now
+    replaced_jobs: tuple[str, ...] = ()  # the ids of cells that new ones replace, and of tests that are gone
     jobs: JobsPlanned = JobsPlanned()
-    replaced_devices: dict[str, str] = field(default_factory=dict)  # by a card that has gone, the one in its place
+    replaced_devices: dict[str, str] = field(default_factory=dict)  # by each removed card, the card in its place
 
 
 @dataclass(frozen=True, slots=True)
 class ProgramsFound:
-    """The files that the workloads run, as the driver finds them. Each host has the last word on its own."""
+    """The files that the workloads run, as the driver finds them. A host's own hashes take precedence."""
 
     programs: dict[str, dict[str, str]]  # by workload, the SHA-256 of each by its path
-    local: tuple[str, ...] = ()  # paths that are not shipped, and so are these files only on the driver's machine
+    local: tuple[str, ...] = ()  # paths that are not shipped, so their hashes hold only on the driver's machine
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +121,7 @@ class HostUnreachable:
 
 @dataclass(frozen=True, slots=True)
 class HostLost:
-    """It went down or was cut off, with no attempt under way on the device that noticed."""
+    """A host went down or was cut off, while no attempt was under way on the device that noticed."""
 
     host: str
     reason: str
@@ -132,18 +133,18 @@ class AttemptStarted:
     attempt: int
     bundle_sha256: str | None = None
     short: bool = False  # a search's short try: its failure counts, and its pass is no verdict
-    follows: bool = False  # the guard went on to it from the attempt before, so it was asked for as that one was
-    leads: tuple[str, ...] = ()  # of a job in several parts: the device whose guard runs each
-    iterations: int | None = None  # where a proof has chosen its length
+    follows: bool = False  # the guard went on to this test by itself, under the previous attempt's order
+    leads: tuple[str, ...] = ()  # for a job in several parts, the device whose guard runs each part
+    iterations: int | None = None  # set if a proof chose the attempt's length
 
 
 @dataclass(frozen=True, slots=True)
 class AttemptEnded:
     outcome: Outcome
     provisional: bool = False  # the driver's guess, which the host's own outcome replaces
-    gave_way: bool = False  # it was stopped for a reset of its host, which costs its cell no try
+    gave_way: bool = False  # the attempt was stopped for a reset of its host, which does not use up a try
     awaits_check: bool = False  # its devices are to be checked before they are released
-    lead: str | None = None  # where this is the outcome of one part alone
+    lead: str | None = None  # set if this is the outcome of only the part that this device's guard ran
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +156,7 @@ class DeviceChecked:
     firmware: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     reset: bool = False
-    owes_reset: bool = False  # as the scheduler has it after this check
+    owes_reset: bool = False  # whether the scheduler holds that the device still needs a reset
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,13 +171,13 @@ class CheckNotMade:
 class DeviceQuarantined:
     device: str
     reason: str
-    sick: bool  # False where it only lacks a reset
+    sick: bool  # False if it is in quarantine only because it needs a reset that it can't get
 
 
 @dataclass(frozen=True, slots=True)
 class DeviceCordoned:
     device: str
-    cordon: str | None  # in words. None: it is back in service
+    cordon: str | None  # describes the cordon; None means that the device is back in service
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,7 +201,7 @@ class ArtifactsStored:
 
 @dataclass(frozen=True, slots=True)
 class CellsInferred:
-    """What a search now holds of these cells. None withdraws an inference."""
+    """A search's new inferences, each with the ids of its cells. None withdraws an inference."""
 
     changes: tuple[tuple[Inferred | None, tuple[str, ...]], ...]
 
@@ -222,7 +223,7 @@ class FlashEnded:
 @dataclass(frozen=True, slots=True)
 class PrepareStarted:
     host: str
-    key: str  # of its `Preparation`
+    key: str  # the key of the `Preparation`
     name: str
 
 
@@ -242,7 +243,7 @@ class PreparedRemoved:
 
 @dataclass(frozen=True, slots=True)
 class HostLeft:
-    """What a host's firmware was when a driver had done with it."""
+    """The firmware that a host was running when a driver finished with it."""
 
     host: str
     firmware: str

@@ -1,4 +1,4 @@
-"""Which arguments of a command line are run as code, so that no text of a workload's is put there."""
+"""Which arguments of a command line are run as code, so that text printed by a workload is never put there."""
 
 import os
 import re
@@ -18,7 +18,10 @@ _MAY_COME_AGAIN = re.compile(r"-[A-Za-z]*[eE]|--e(?:val|xpression)")
 
 
 def code_positions(argv: Sequence[str]) -> set[int]:
-    """The program is always one. What follows a script, such as a shell's `$1`, is data."""
+    """Return the indices of the arguments that are run as code.
+
+    The program itself is always one. What follows a script, such as a shell's `$1`, is data.
+    """
     for index, argument in enumerate(argv):
         name, after = os.path.basename(argument), range(index + 1, len(argv))
         opens_a_shell = name == "sudo" and {"-i", "-s"}.intersection(argv[index + 1 : index + 4])
@@ -30,14 +33,14 @@ def code_positions(argv: Sequence[str]) -> set[int]:
 
 
 def script_file(argv: Sequence[str]) -> str | None:
-    """The file that a shell or a Python is to run, as in `sh tools/flash.sh`."""
-    runs_a_file = argv[1:] and re.fullmatch(r"(?:ba|da|z)?sh|python[\d.]*", os.path.basename(argv[0]))
-    # Bash looks for a bare name on the PATH too.
+    """Return the file that a shell or a Python is told to run, as in `sh tools/flash.sh`, or None."""
+    runs_a_file = len(argv) > 1 and re.fullmatch(r"(?:ba|da|z)?sh|python[\d.]*", os.path.basename(argv[0]))
+    # A bare name is not returned, because Bash also looks for it on the PATH.
     return argv[1] if runs_a_file and not argv[1].startswith(("-", "+")) and re.search(r"/|\.py$", argv[1]) else None
 
 
 def _script_positions(argv: Sequence[str], after: range, interpreter: str) -> list[int]:
-    """An interpreter's own options, and its first operand: the script, or the name of its file."""
+    """Return the indices of an interpreter's own options and of its first operand, the script or its file."""
     found = []
     for index in after:
         flag = argv[index - 1]
@@ -52,7 +55,7 @@ def _script_positions(argv: Sequence[str], after: range, interpreter: str) -> li
 
 
 def program_positions(argv: Sequence[str]) -> list[int]:
-    """Where a command names the program that it runs: an interpreter's script, or else its first word."""
+    """Return a list with the index of the program that a command runs: an interpreter's script, or else 0."""
     for index, argument in enumerate(argv):
         if _INTERPRETERS.fullmatch(name := os.path.basename(argument)):
             return _script_positions(argv, range(index + 1, len(argv)), name)[-1:]

@@ -18,22 +18,22 @@ from orchestrator.model.scripts import code_positions
 
 T = TypeVar("T")
 MASK = "***"
-SHORTEST_CHARS = 4  # to hide "1" wherever it stands would ruin a log, and tell the reader the secret
+SHORTEST_CHARS = 4  # hiding every "1" would ruin a log, and give the secret away
 WORD_CHARS = 8  # a shorter secret is hidden only where it stands as a word
-PIECE_CHARS = 12  # a log that is cut may keep only the start or the end of a secret. This much is recognised
+PIECE_CHARS = 12  # this much of a secret's start or end is hidden too, since a log may be cut in mid-secret
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
 _PASSWORD = re.compile(r"\w*(?:password|passwd|passphrase|secret)|sshpass|(?:api|access|private|auth|license) ?key")
 _MAY_BE_ONE = re.compile(r"\w*token|pass|pwd|pw|auth|authorization|credentials?|webhook")
-# With one of these in its name, a value is about a secret, or is a language model's token.
+# A name with one of these words describes a secret (TOKEN_FILE) or a language model's token (EOS_TOKEN).
 _ABOUT = {"file", "path", "dir", "name", "id", "sock", "type", "mode", "count", "limit", "length", "size", "stdin"}
 _OF_A_MODEL = {"eos", "bos", "pad", "unk", "mask", "sep", "cls", "stop", "special", "per", "max", "min", "first"}
 _SETTING = re.compile(r"[-\d.]{1,7}|true|false|yes|no|on|off|none|[/~].*", re.IGNORECASE)
 _VALUE = r"""(?:"([^"]*)"|'([^']*)'|([^\s;&|"')]+))"""
 _ASSIGNMENT = re.compile(rf"""(?<![\w-])([\w-]+)["']?(?:=|: ?)(?:(?:Bearer|Basic|token) )?{_VALUE}""")
 _SHELL_WORD = re.compile(_VALUE)
-_TELLS_ITSELF = re.compile(r"://[^\s/:@]*:([^\s/@]+)@|\b((?:hf_|gh[pousr]_|github_pat_|sk-|xox[a-z]-)[\w-]{20,})")
-# The short flags that take a password, by program. `-P` is taken for one in other programs too, bar those below.
+_SECRET_BY_FORM = re.compile(r"://[^\s/:@]*:([^\s/@]+)@|\b((?:hf_|gh[pousr]_|github_pat_|sk-|xox[a-z]-)[\w-]{20,})")
+# The short flags that take a password, by program. Elsewhere `-P` counts too, except in _OTHER_USE_OF_P.
 _PASSWORD_FLAGS = {
     "ipmitool": ("-P", "-k", "-y"),
     "curl": ("-u", "--user"),
@@ -61,15 +61,15 @@ class Secrets:
         return bool(self._values)
 
     def learn(self, argv: Sequence[str], variables: Mapping[str, str]) -> None:
-        """From a program whose placeholders are filled in."""
+        """Remember the secrets in a program's arguments and variables, whose placeholders are already filled in."""
         for name, value in variables.items():
-            if is_secret(name, value):  # a param that is just called `pass` is too doubtful to alter a file for
+            if is_secret(name, value):  # a bare `pass` may not be a secret, so files are not altered for it
                 self._add_variables([value], in_files=name not in ("pass", "auth", "token"))
-        self._add_variables(each for value in variables.values() for each in _telling_themselves(value))
+        self._add_variables(each for value in variables.values() for each in _secrets_by_form(value))
         self._values.update(value for value in secrets_among(argv) if len(value) >= SHORTEST_CHARS)
 
     def _add_variables(self, values: Iterable[str], *, in_files: bool = True) -> None:
-        lines = {line.strip() for value in values for line in value.splitlines()}  # a key has several
+        lines = {line.strip() for value in values for line in value.splitlines()}  # a private key has several lines
         lines |= {quoted[1:-1] for line in lines for quoted in (repr(line), json.dumps(line))}  # as programs quote it
         self._values |= {line for line in lines if len(line) >= SHORTEST_CHARS}
         self._of_variables |= {line for line in lines if len(line) >= WORD_CHARS and in_files}
@@ -78,22 +78,25 @@ class Secrets:
         return _hide(text, self._values)
 
     def command_line(self, argv: Sequence[str]) -> str:
-        """As a log shows it. Here even the shortest password is hidden."""
+        """Return the command line as a log shows it, with even the shortest password hidden."""
         self.learn(argv, {})
         return _hide(" ".join(argv), {*self._values, *secrets_among(argv)})
 
     def hide_in_words(self, argv: Sequence[str]) -> list[str]:
-        """Likewise, for a file that has the command as a list."""
+        """Return the command as a list of words with secrets hidden, for a file that stores it as a list."""
         return [_hide(word, {*self._values, *secrets_among(argv)}) for word in argv]
 
     def hide_in_file(self, content: bytes) -> bytes:
-        """Its length stays, so that a dump can still be read. A flag's value is only a guess, and is left."""
+        """Return a file's content with secrets starred out. The length is kept, so that a dump can still be read.
+
+        Values that were only guessed to be secrets, such as those after a flag, are left in.
+        """
         for secret in map(os.fsencode, self._of_variables):
             content = content.replace(secret, b"*" * len(secret))
         return content
 
     def hide_in(self, event: T) -> T:
-        """A copy of an event or an outcome. Ids and names stay as they are."""
+        """Return a copy of an event or an outcome with secrets hidden. Ids and names stay as they are."""
         return self._hidden(event) if self else event
 
     def _hidden(self, value: Any) -> Any:
@@ -121,7 +124,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def secrets_among(argv: Sequence[str]) -> Iterator[str]:
-    """Also those inside an argument that is a shell script."""
+    """Yield the secrets in a command's arguments, including those inside an argument that is a shell script."""
     yield from _after_flags(argv)
     scripts = code_positions(argv) - {0}
     for index, argument in enumerate(argv):
@@ -131,7 +134,7 @@ def secrets_among(argv: Sequence[str]) -> Iterator[str]:
         for name, *quoted in _ASSIGNMENT.findall(argument):
             if is_secret(name, value := "".join(quoted)):
                 yield value
-        yield from _telling_themselves(argument)
+        yield from _secrets_by_form(argument)
         if " " in argument:
             yield from _after_flags(["".join(quoted) for quoted in _SHELL_WORD.findall(argument)])
 
@@ -153,9 +156,9 @@ def _after_flags(words: Sequence[str]) -> Iterator[str]:
 
 
 @lru_cache(4096)
-def _telling_themselves(text: str) -> tuple[str, ...]:
-    """The password in an address, and tokens that begin with their issuer's mark."""
-    found = ("".join(groups) for groups in _TELLS_ITSELF.findall(text))
+def _secrets_by_form(text: str) -> tuple[str, ...]:
+    """Return the secrets that their form gives away: a password in a URL, or a token with a known prefix."""
+    found = ("".join(groups) for groups in _SECRET_BY_FORM.findall(text))
     return tuple(value for value in found if not value.startswith(("$", "{")))
 
 
@@ -169,7 +172,7 @@ def _variables_in(experiment: Experiment) -> Iterator[Mapping[str, str]]:
 
 
 def _hide(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):  # one may hold another
+    for secret in sorted(secrets, key=len, reverse=True):  # longest first, since one may contain another
         if len(secret) < WORD_CHARS:
             text = re.sub(rf"(?:(?<![^\W_])|(?<=-[A-Za-z])){re.escape(secret)}(?![^\W_])", MASK, text)
             continue
@@ -180,7 +183,7 @@ def _hide(text: str, secrets: Iterable[str]) -> str:
 
 
 def _hide_starts(text: str, secret: str) -> str:
-    """Wherever the secret begins, as far as it goes."""
+    """Mask each place where the secret's first PIECE_CHARS appear, for as far as the text goes on matching it."""
     first, *later = text.split(secret[:PIECE_CHARS])
     rest = secret[PIECE_CHARS:]
     lengths = (next((i for i, c in enumerate(rest) if part[i : i + 1] != c), len(rest)) for part in later)

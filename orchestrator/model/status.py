@@ -1,4 +1,4 @@
-"""What became of an attempt, and how a cell's attempts add up."""
+"""The status of an attempt, and how the statuses of a cell's attempts combine."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -12,19 +12,19 @@ class Status(StrEnum):
     TIMED_OUT = "timed_out"  # reached `total` while still advancing
     ERROR = "error"  # the lab's fault, not the device's
     INTERRUPTED = "interrupted"  # stopped by a person, or by the driver's death
-    UNSUPPORTED = "unsupported"  # a test was skipped. Of a cell, also: the grid doesn't fit, or `requires` isn't met
-    # Of cells alone:
+    UNSUPPORTED = "unsupported"  # a test was skipped; for a cell, also a grid too large or an unmet `requires`
+    # Only a cell can have these:
     FLAKY = "flaky"  # both a pass and a failure
     NOT_RUN = "not_run"
-    INFERRED_PASS = "inferred_pass"  # by a search, from a pass in full at a level that is no easier
-    INFERRED_FAIL = "inferred_fail"  # from a failure at a level that is no harder
+    INFERRED_PASS = "inferred_pass"  # a search saw a full-length pass at a level that is at least as hard
+    INFERRED_FAIL = "inferred_fail"  # a search saw a failure at a level that is at least as easy
 
 
 FAILURES = frozenset({Status.MISMATCH, Status.HUNG, Status.CRASHED})
 FAILED_CELL = FAILURES | {Status.FLAKY}
 INFERRED = frozenset({Status.INFERRED_PASS, Status.INFERRED_FAIL})
-BLAMED = "blamed"  # in a map, in place of the status of a cell that did not fail itself, but that a failure names
-REPEATED_HOST_LOSS = 2  # once may be the network; twice under one cell is the cell
+BLAMED = "blamed"  # a map shows this for a cell that did not fail itself, but that another cell's failure blames
+REPEATED_HOST_LOSS = 2  # one loss of the host may be the network, but two under one cell are blamed on the cell
 NO_VERDICT = frozenset({Status.TIMED_OUT, Status.ERROR, Status.INTERRUPTED, Status.NOT_RUN})
 
 

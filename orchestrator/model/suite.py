@@ -15,11 +15,11 @@ _PYTEST = ("pytest", "py.test", "pytest-3")
 
 @dataclass(frozen=True, slots=True)
 class Suite:
-    """Its workload's `command` has the runner's words and the user's arguments."""
+    """How a test suite is run. The runner's words and the user's arguments are in its workload's `command`."""
 
     kind: Literal["pytest", "gtest"]
     axes: dict[str, str] = field(default_factory=dict)  # by axis, the pattern that reads it from a test's id
-    runner_words: int = 0  # how many words of the command start pytest. With none, the host finds its own
+    runner_words: int = 0  # how many of the command's first words start pytest; with 0, the host finds pytest
 
     @property
     def own_axes(self) -> tuple[str, ...]:
@@ -32,11 +32,14 @@ class Suite:
 
     @property
     def most_ahead(self) -> int:
-        """How many tests one order may name beyond its own. A process that does not wait can be given no more later."""
+        """How many further tests one order may name.
+
+        A process that can't wait gets more, as none can be added later.
+        """
         return 100 if self.waits else 2000
 
     def values_in(self, test: str) -> dict[str, str]:
-        """Of the axes that the id has. Raises ValueError where a value is in doubt."""
+        """Return the value of each axis that the test's id contains. Raises ValueError if a value is ambiguous."""
         values: dict[str, str] = {}
         for axis, pattern in self.axes.items():
             found = {test[slice(*span)] for span in _spans(pattern, test)}
@@ -50,14 +53,17 @@ class Suite:
         return values
 
     def family(self, test: str) -> str:
-        """The id with a * for each axis's value. The tests of one family differ in those axes alone."""
+        """Return the id with a * for each axis's value. The tests of one family differ only in those axes."""
         for start, end in sorted({span for each in self.axes.values() for span in _spans(each, test)}, reverse=True):
             test = f"{test[:start]}*{test[end:]}"
         return test
 
 
 def _spans(pattern: str, test: str) -> list[tuple[int, int]]:
-    """A test's parameters are searched first, then its name, and then its file, as in test_1x1_conv[8x7]."""
+    """Return where the pattern matches in a test's id.
+
+    The parameters are searched first, then the name too, and then the whole id, so test_1x1_conv[8x7] gives 8x7.
+    """
     regex = re.compile(pattern)
     name_at = test.find("::") + 1
     for start in (*filter(None, (test.find("[", name_at) + 1, name_at)), 0):
@@ -75,12 +81,12 @@ class Collected:
     devices: tuple[str, ...]
     points: tuple[dict[str, str], ...]
     tests: dict[str, dict[str, str]]  # in the suite's order, each with the axes that its id has
-    skipped: dict[str, str] = field(default_factory=dict)  # why, of those that the runner would never start
-    files: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each that holds tests, by path
+    skipped: dict[str, str] = field(default_factory=dict)  # by test, why the runner would never start it
+    files: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each test file, by path
 
 
 def is_named(test: str, names: Collection[str]) -> bool:
-    """By its id, by that less its parameters, or by an id in which * stands for any text."""
+    """Return whether `names` has the test's id, the id without its parameters, or a pattern with * that matches it."""
     if test in names or test.partition("[")[0] in names:
         return True
     return any(_wildcard(name).fullmatch(test) for name in names if "*" in name)
@@ -103,7 +109,7 @@ def without(point: Mapping[str, str], axes: Collection[str]) -> dict[str, str]:
 
 
 def pytest_words(argv: Sequence[str]) -> int:
-    """How many of a command's words it takes to start pytest, as in `uv run pytest`. 0 for another command."""
+    """Return how many of a command's first words start pytest (3 for `uv run pytest`), or 0 for another command."""
     for count, word in enumerate(argv, 1):
         is_option_value = count > 1 and argv[count - 2].startswith("--")
         if (word.rpartition("/")[2] in _PYTEST and not is_option_value) or word == "-mpytest":

@@ -1,4 +1,4 @@
-"""What a workload says is data. This is the one check that makes it safe to store, to add up and to print."""
+"""Cleans what a workload reports, in this one place, so that it is safe to store, to add up and to print."""
 
 import re
 from dataclasses import replace
@@ -17,7 +17,7 @@ _NO_CHARACTERS = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
 def plain_text(text: str) -> str:
-    """With no escape codes and no controls but the newline and the tab. It can be written as UTF-8."""
+    """Return the text without escape codes or control characters other than newline and tab, fit for UTF-8."""
     if text.isprintable():
         return text
     return _NO_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", _CONTROLS.sub(" ", without_escapes(text)))
@@ -28,7 +28,7 @@ def without_escapes(text: str) -> str:
 
 
 def measured(value: float) -> float | None:
-    """None for a value that is no measurement: not a number, or absurdly large."""
+    """Return a usable measurement: None if the value is NaN or absurdly large, and 0 if it is absurdly small."""
     return None if not abs(value) <= LARGEST else value if abs(value) >= SMALLEST else 0.0
 
 
@@ -37,7 +37,10 @@ def chip_or_none(chip: int | None) -> int | None:
 
 
 def checked(outcome: Outcome) -> Outcome:
-    """For a new outcome, and for one that an earlier release has stored unchecked."""
+    """Return the outcome with its texts cleaned and cut short, and with impossible values and chips dropped.
+
+    This is applied to new outcomes, and to those that an earlier release stored unchecked.
+    """
     sound = all(
         (SMALLEST <= abs(m.value) <= LARGEST or m.value == 0) and abs(m.chip or 0) <= MAX_CHIP and _is_plain(m.metric)
         for m in outcome.measurements

@@ -26,7 +26,7 @@ _NUMBER_FIRST = re.compile(r"([0-9]{0,18})(.*)", re.DOTALL)
 
 @lru_cache(maxsize=1024)  # called for every row of a table
 def known_version(text: str | None) -> str | None:
-    """None for a tool's way of saying that it could not read one."""
+    """Return the version, or None if the text is a tool's way of saying that it could not read one."""
     return None if text is None or _UNKNOWN.fullmatch(text) else text
 
 
@@ -43,9 +43,9 @@ def _key(part: str, hexadecimal: bool) -> tuple[int, bool, str]:
 
 
 def compare_versions(left: str, right: str) -> int:
-    """-1, 0 or 1. Missing parts are zero, so 80.10.3 equals 80.10.3.0."""
+    """Return -1, 0 or 1 as `left` is older, equal or newer. Missing parts are zero, so 80.10.3 is 80.10.3.0."""
     for a, b in zip_longest(_parts(left), _parts(right), fillvalue="0"):
-        # A VBIOS is hexadecimal (96.00.DA.00.0C). Two decimal parts keep their order when read so.
+        # A VBIOS is hexadecimal (96.00.DA.00.0C). Reading two decimal parts as hexadecimal keeps their order.
         hexadecimal = bool(_HEX_BYTE.fullmatch(a) and _HEX_BYTE.fullmatch(b))
         key_a, key_b = _key(a, hexadecimal), _key(b, hexadecimal)
         if key_a != key_b:
@@ -54,7 +54,7 @@ def compare_versions(left: str, right: str) -> int:
 
 
 def same_firmware(left: str, right: str) -> bool:
-    """Equal part by part, and the same build: 80.10.3+noll is not 80.10.3."""
+    """Return whether the versions are equal and name the same build: 80.10.3+noll is not 80.10.3."""
     builds = {version.strip().casefold().partition("+")[2] for version in (left, right)}
     return len(builds) == 1 and compare_versions(left, right) == 0
 

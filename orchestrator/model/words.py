@@ -24,7 +24,7 @@ def one_line(text: object, limit: int = 2000) -> str:
 
 
 def listing(names: Iterable[object], limit: int = 4, joint: str = "and") -> str:
-    """a, b and c; or a, b, c and 9 more."""
+    """Return a list in words, such as "a, b and c" or "a, b, c and 9 more"."""
     words = list(dict.fromkeys(map(str, names)))
     if len(words) > limit:
         words[limit - 1 :] = [f"{len(words) - limit + 1:,} more"]
@@ -32,14 +32,14 @@ def listing(names: Iterable[object], limit: int = 4, joint: str = "and") -> str:
 
 
 def number(value: float | None) -> str:
-    """Four significant digits, and no exponent for a throughput."""
+    """Format a number to four significant digits. A large one, such as a throughput, is written out in full."""
     if value is None:
         return "-"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def short(amount: float) -> str:
-    """812, 31k or 1.2M. Rounded down, so that it never claims iterations that did not run."""
+    """Format an amount as 812, 31k or 1.2M. It is rounded down, so that it never claims iterations that did not run."""
     for size, suffix in ((10**12, "T"), (10**9, "G"), (10**6, "M"), (10**3, "k")):
         if amount >= size:
             tenths = int(amount * 10 // size)
@@ -52,7 +52,7 @@ def one_in(rate: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Never 100.00% while a cell has failed."""
+    """Format a share as a percentage. A share below 1 is never rounded up to 100.00%."""
     return "-" if share is None else f"{min(share, 0.9999) if share < 1 else share:.2%}"
 
 
@@ -61,7 +61,7 @@ def is_commit(value: str) -> bool:
 
 
 def as_shown(value: object) -> str:
-    """An axis's value. A commit is shown by the start of its hash, as git does."""
+    """Return an axis's value for display. A commit is shown by the start of its hash, as git does."""
     return text[:COMMIT_CHARS] if is_commit(text := str(value)) else text
 
 
@@ -70,7 +70,7 @@ def starts_commit(start: str, value: str) -> bool:
 
 
 def point(row: Mapping[str, Any], axes: Sequence[str]) -> str:
-    """80.10.3 ff1 8x7 throttle=3"""
+    """Return a point of the matrix in words, such as "80.10.3 ff1 8x7 throttle=3"."""
     words = (
         str(row[a]) if a in (*NAMED_AXES, "board") else f"{a}={as_shown(row[a])}" for a in axes if row[a] is not None
     )

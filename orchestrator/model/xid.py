@@ -29,7 +29,7 @@ _MEANINGS = {
 
 
 def of_hardware(xids: Iterable[int]) -> list[int]:
-    """As in DCGM's diagnostic, one that is not known counts against the GPU."""
+    """Return the Xids that indicate a hardware fault. As in DCGM's diagnostic, an unknown one counts as such."""
     return sorted(set(xids) - OF_PROGRAMS - _HARMLESS.keys())
 
 
