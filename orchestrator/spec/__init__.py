@@ -1,1 +1,1 @@
-"""Files to cells: read, check, expand, select."""
+"""Reads and checks the experiment and lab files, expands the matrix into cells, and selects among them."""

@@ -1,4 +1,4 @@
-"""The matrix's axes and exclusions: their names, their values, and that something reads each."""
+"""Reads and checks the matrix's axes and exclusions: their names, their values, and that each axis is used."""
 
 import difflib
 import math
@@ -61,7 +61,7 @@ def _check_name(document: Document, here: Location, axis: str, others: Container
 
 
 def open_axes(document: Document, workloads: Collection[Workload], matrix: Axes) -> tuple[str, ...]:
-    """Those that the suites' tests give, and the matrix does not list. The tests themselves come last."""
+    """Return the axes that come from the suites' tests and that the matrix does not list. `test` comes last."""
     names = []
     for workload in workloads:
         for axis in workload.suite.axes if workload.suite else ():
@@ -126,20 +126,22 @@ def _excluded(document: Document, here: Location, axis: str, text: str, axes: Ax
     return value
 
 
-def _read(experiment: Experiment) -> set[str]:
+def _names_in_commands_and_hosts(experiment: Experiment) -> set[str]:
+    """Return the names that the experiment's commands, variables and back ends read."""
     texts = [argument for command in experiment.commands() for argument in command.argv]
     texts += [
         *experiment.env.values(),
         *(t for workload in experiment.workloads.values() for t in workload.env.values()),
     ]
     read = {*names_in(texts), *backend_words(experiment.lab.hosts.values(), "axis")}
-    return read | {text for host in experiment.lab.hosts.values() for text in host.options.values()}  # it may name one
+    # Options can name axes.
+    return read | {text for host in experiment.lab.hosts.values() for text in host.options.values()}
 
 
 def names_read(experiment: Experiment) -> set[str]:
-    """By its commands, back ends, suites and built-ins. A function may read others."""
+    """Return the names that commands, back ends, suites and built-ins read. A function workload may read others."""
     of_suites = (axis for suite in experiment.suites.values() for axis in suite.own_axes)
-    return {*_read(experiment), "together", *of_suites, *_parsers(experiment)}
+    return {*_names_in_commands_and_hosts(experiment), "together", *of_suites, *_parsers(experiment)}
 
 
 def _parsers(experiment: Experiment) -> dict[str, Any]:
@@ -189,7 +191,7 @@ def check_spread(document: Document, experiment: Experiment) -> None:
 
 
 def check_order(document: Document, experiment: Experiment) -> None:
-    """`fails_when` and `frontier`."""
+    """Raise InputError if `fails_when` or `frontier` names an axis that can't be ordered."""
     ordered = [
         axis for axis in (*experiment.axes, "grid") if axis not in ("board", *({TEST} & {*experiment.open_axes}))
     ]

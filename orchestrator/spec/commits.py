@@ -16,7 +16,7 @@ _LIMIT_S = 120
 
 
 def expand_commits(document: Document) -> dict[str, str]:
-    """Puts the commits' hashes in the matrix, oldest first. Returns the subject of each."""
+    """Replace each range of commits in the matrix by its hashes, oldest first, and return their subjects by hash."""
     matrix, folder, subjects = document.tree.get("matrix"), document.tree.get("folder"), dict[str, str]()
     base = HostPath(folder, str(document.folder)).on() if isinstance(folder, str) else str(document.folder)
     for axis, values in list(matrix.items()) if isinstance(matrix, dict) else ():
@@ -59,7 +59,7 @@ def _commit(repository: str, name: str) -> str:
 
 
 def _git(repository: str, *arguments: str) -> str:
-    # In a git hook, these would name another repository.
+    # Inside a git hook these variables are set, and would point git at another repository.
     env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
     argv = ["git", "-C", repository, "--no-optional-locks", *arguments]
     try:

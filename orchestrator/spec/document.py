@@ -27,7 +27,7 @@ class Document:
     places: dict[Location, str] = field(default_factory=dict)
 
     def error(self, location: Location, message: str) -> InputError:
-        """At the line of `location`, or of its nearest parent that the file has."""
+        """Return an error that points to the line of `location`, or of its nearest parent that is in the file."""
         known = next((location[:n] for n in range(len(location), 0, -1) if location[:n] in self.places), ())
         keys = ".".join(part for part in location if isinstance(part, str))
         return InputError(f"{self.places.get(known, self.name)}: {f'{keys}: ' if keys else ''}{message}")
@@ -48,7 +48,7 @@ class Document:
         location: Location = ()
         while True:
             # A key may hold dots itself, as a firmware label does.
-            while location == ("firmware",) and parts[1:] and parts[1][:1].isdigit():
+            while location == ("firmware",) and len(parts) > 1 and parts[1][:1].isdigit():
                 parts[:2] = [".".join(parts[:2])]
             size = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in node), 1)
             name, parts = ".".join(parts[:size]), parts[size:]
@@ -142,7 +142,7 @@ class _Reader:
         return mapping
 
     def _entries(self, node: Node, depth: int) -> dict[str, tuple[Node, Node]]:
-        """A mapping's own entries, over those that it merges in with `<<`."""
+        """Return a mapping's entries, including those merged in with `<<`. Its own entries take precedence."""
         self._count(node, depth)
         if not isinstance(node, MappingNode):
             raise InputError(f"{self._place(node.start_mark.line)}: `<<` merges a mapping, and this is none.")

@@ -53,7 +53,10 @@ class Source:
         whole: bool = True,
         nodes: Sequence[str] = (),
     ) -> None:
-        """It is not `whole` where it is to be added to a run. `nodes` are those of a Slurm job."""
+        """Read and check the experiment, with its lab.
+
+        `whole` is False if the experiment is to be added to an existing run. `nodes` are the nodes of a Slurm job.
+        """
         self.document = document = read_document(given) if isinstance(given, Path) else given
         path = Path(document.name)
         for assignment in overrides:
@@ -180,7 +183,7 @@ class Source:
                 known |= {"grid", *GRID_PLACEHOLDERS}
             of_hosts = of_any_host | ({*JOB_PLACEHOLDERS} if workload.is_job else set())
             suite = workload.suite
-            # One process runs many tests, so its command line can hold nothing of any one of them.
+            # One process runs many tests, so its command line can't use the values of any one test.
             of_tests = {*suite.own_axes, *(GRID_PLACEHOLDERS if "grid" in suite.axes else ())} if suite else set()
             if workload.results and workload.results.device_is:
                 here = ("workloads", name, "results", "device_is")
@@ -236,7 +239,7 @@ class Source:
                 raise self.document.error(("on_failure", index), REASON_WOULD_RUN)
 
     def _files(self, experiment: Experiment) -> tuple[str, ...]:
-        """What remote hosts need: `files`, functions, bundles, and each program named by a relative path."""
+        """Return the files to ship to remote hosts: `files`, functions, bundles, and programs with relative paths."""
         document, file = self.document, self._file
         listed: list[tuple[Location, str]] = [(("files", i), text) for i, text in enumerate(file.files)]
         for name in experiment.workloads.keys() & file.workloads.keys():
@@ -255,6 +258,6 @@ class Source:
 
 
 def files_named(commands: Iterable[Command]) -> tuple[str, ...]:
-    """Programs that are named by a relative path, and arguments too, as in [python, train.py]."""
+    """Return the files that these commands name by a relative path, as program or argument: [python, train.py]."""
     named = (HostPath(argument, command.folder) for command in commands for argument in command.argv)
     return tuple(path.on() for path in named if path.shipped and os.path.isfile(path.on()))

@@ -97,7 +97,7 @@ def _variable(name: str) -> str:
 
 
 def listed(value: object) -> object:
-    """One value where a list is expected is a list of one."""
+    """Wrap a single value in a list, for a key that expects a list."""
     return [value] if isinstance(value, str | dict) else value
 
 

@@ -1,4 +1,4 @@
-"""`--set` on a run's frozen experiment, for a run whose file is gone or can't show how it began."""
+"""Applies `--set` to the experiment stored in a run, where its file is gone or can't reproduce the run."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ def with_overrides(frozen: Experiment, overrides: Sequence[str]) -> tuple[Experi
         raise InputError(f"--set {min(others)}: that needs the experiment's file. Give it: gridsoak extend RUN FILE.")
     axes = read_axes(document, file.matrix, [*frozen.workloads, *BUILTINS])
     workloads = dict(frozen.workloads)
-    for name in (name for name in axes["workload"] if name not in workloads):  # a built-in, like those that it has
+    for name in (name for name in axes["workload"] if name not in workloads):  # only a built-in can be new here
         like = next(iter(frozen.workloads.values()))
         added = read_workload(replace(document, folder=Path("/")), name, WorkloadSection(), file, local=False)
         workloads[name] = replace(

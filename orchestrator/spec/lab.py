@@ -17,13 +17,13 @@ from orchestrator.spec.schema import DeviceSection, HostSection, LabFile, StackS
 
 
 def implied_lab(*, joining: bool) -> Lab:
-    """This machine; or no host yet, where a joined cluster will name them."""
+    """Return the lab to use when none is given: this machine, or no hosts yet if a joined cluster will name them."""
     name = socket.gethostname().partition(".")[0]
     return Lab({} if joining else {name: Host(name)}, implied=True)
 
 
 def of_nodes(lab: Lab, nodes: Sequence[str]) -> Lab:
-    """A Slurm job's nodes, each with what the lab says of a host of its name."""
+    """Return a lab of a Slurm job's nodes. Each node takes the settings of the lab's host of the same name."""
     if lab.hosts and not lab.implied and not lab.hosts.keys() & set(nodes):
         raise InputError(
             f"none of the lab's hosts is a node of this Slurm job. Name them as Slurm does: {', '.join(nodes[:8])}."
@@ -50,7 +50,7 @@ def read_lab(document: Document, *, joining: bool = False) -> Lab:
 
 
 def backend_words(hosts: Iterable[Host], kind: Literal["placeholder", "axis", "option"]) -> set[str]:
-    """Those that any of these hosts' back ends may have."""
+    """Return the placeholder, axis or option names that any of these hosts' back ends may have."""
     names = {host.backend for host in hosts} or {AUTO}
     return {word for name in names for each in candidates(name) for word in getattr(each, f"{kind}_names")}
 
@@ -116,7 +116,7 @@ def _host(document: Document, name: str, section: HostSection) -> Host:
         name=name,
         backend=backend,
         ssh=section.ssh,
-        ssh_options=tuple(_beside(document, option) for option in section.ssh_options or ()),
+        ssh_options=tuple(_resolved_option(document, option) for option in section.ssh_options or ()),
         folder=section.folder,
         setup_python=section.setup_python,
         stack=read_stack(document, here, section, bare),
@@ -131,8 +131,8 @@ def _host(document: Document, name: str, section: HostSection) -> Host:
     )
 
 
-def _beside(document: Document, option: str) -> str:
-    """An option that names a file beside the lab file, such as `-F ssh_config`, works from any folder."""
+def _resolved_option(document: Document, option: str) -> str:
+    """Return the option's full path if it names a file beside the lab file, so `-F ssh_config` works anywhere."""
     return str(path) if os.path.isfile(path := document.folder / option) else option
 
 

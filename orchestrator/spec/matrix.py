@@ -11,8 +11,8 @@ from orchestrator.model.grid import Grid
 from orchestrator.model.suite import TEST, Collected
 
 MAX_CELLS = 1_000_000
-MAX_SEARCHED_CELLS = 100_000  # on one device: each decision looks at them all
-DEFAULT_GRID = Grid(8, 8)  # of a built-in, where neither the matrix nor the device gives one
+MAX_SEARCHED_CELLS = 100_000  # the limit for one device, since each decision of a search looks at them all
+DEFAULT_GRID = Grid(8, 8)  # for a built-in, where neither the matrix nor the device gives a grid
 Unsupported = Callable[[Device, Mapping[str, str]], str | None]
 
 
@@ -22,10 +22,13 @@ def devices_in_matrix(experiment: Experiment, devices: Sequence[Device]) -> list
 
 
 def check_size(experiment: Experiment, device_count: int | None, collected: Sequence[Collected] = ()) -> None:
-    """By multiplying, not by expanding. Before devices are counted, each board stands for one."""
+    """Raise InputError if the matrix has too many cells. The size is multiplied out, without expanding it.
+
+    While `device_count` is unknown, each board counts as one device.
+    """
     sizes = {axis: len(values) for axis, values in experiment.matrix.items() if axis != "board" or device_count is None}
     if tests := max((len(each.tests) for each in collected), default=0):
-        sizes["tests"] = -(-tests // sizes["workload"])  # the other workloads have few cells beside those
+        sizes["tests"] = -(-tests // sizes["workload"])  # the other workloads add few cells, so cancel their factor
     sizes |= {"repeats": experiment.repeats, "devices": device_count or 1}
     if (count := math.prod(sizes.values())) > MAX_CELLS:
         factors = " x ".join(f"{size:,} {name}" for name, size in sizes.items() if size > 1)
@@ -43,7 +46,7 @@ def check_size(experiment: Experiment, device_count: int | None, collected: Sequ
 
 class Matrix:
     def __init__(self, experiment: Experiment, collected: Sequence[Collected] = ()) -> None:
-        """For the devices that have these tests."""
+        """Expand the matrix for the devices on which these tests were collected."""
         self._experiment = experiment
         self._points = list(experiment.points(collected))
         self._skipped = {(each.workload, test): why for each in collected for test, why in each.skipped.items()}
@@ -51,7 +54,7 @@ class Matrix:
         self._by_grid: dict[Grid, list[dict[str, str]]] = {}
 
     def cells(self, device: Device, unsupported: Unsupported, *, jobs: bool = False) -> Iterator[Cell]:
-        """One whole pass of the matrix, then the next repeat, so that a run cut short has covered it.
+        """Yield a device's cells, one whole repeat after another, so that a run cut short has covered the matrix.
 
         With `jobs`, it gives this device's part in its host's jobs instead, each as a cell with that one member.
         """
@@ -69,7 +72,7 @@ class Matrix:
                     yield Cell(cell_id(device.id, key, repeat), members, point, repeat, reason, jobs)
 
     def _exclusions(self, own: Mapping[str, str]) -> list[dict[str, tuple[str, ...]]]:
-        """What is left to match of each exclusion that applies to this device and repeat."""
+        """Return the exclusions that apply to this device and repeat, each with only the axes still to be matched."""
         return [
             {axis: values for axis, values in exclusion.items() if axis not in own}
             for exclusion in self._experiment.exclude
@@ -89,7 +92,7 @@ class Matrix:
 
 
 def joined(parts: Sequence[Cell], name: str | None = None) -> Cell:
-    """The job that has these devices' parts."""
+    """Return the job made of these one-member cells, one for each of its devices."""
     first, members = parts[0], tuple(part.members[0] for part in parts)
     id_ = cell_id(",".join(device.id for device in members), point_key(first.point), first.repeat)
     unsupported = next(filter(None, (part.unsupported for part in parts)), None)

@@ -1,11 +1,11 @@
-"""What `prove` needs of an experiment, and the length that it gives a workload that has none."""
+"""Checks that an experiment suits `prove`, and sets the length of a workload for which the file gives none."""
 
 from dataclasses import replace
 
 from orchestrator.model.experiment import Experiment, Workload
 from orchestrator.spec.document import Document
 
-MAX_PIECES = 1024  # of a target's length. Only a very large lab has attempts that are as short as that
+MAX_PIECES = 1024  # a target is cut into at most this many attempts. Only a very large lab needs that many
 
 
 def check_proof(document: Document, experiment: Experiment) -> None:

@@ -12,7 +12,7 @@ _EXAMPLE = "Write it like {from: 1800, to: 1400, step: 10}."
 
 
 def with_ranges(value: object) -> object:
-    """One value stands for a list of one, and each range in the list for its values."""
+    """Return an axis's values as a list, with each range expanded. A single value becomes a list of one."""
     items = [value] if isinstance(value, str | dict) else value
     if not isinstance(items, list):
         return items
@@ -20,7 +20,10 @@ def with_ranges(value: object) -> object:
 
 
 def expand(given: dict[str, object]) -> list[str]:
-    """Both ends are included, also where the steps do not meet the second. Decimals keep 0.1 exact."""
+    """Return a range's values. Both ends are included, even if the steps do not land on the second.
+
+    Decimal arithmetic keeps a step of 0.1 exact.
+    """
     texts = {"step": "1"} | {key.casefold(): text for key, text in given.items()}
     for key in texts.keys() - set(_KEYS):
         raise ValueError(f"a range has no key {key!r}. {suggest(key, _KEYS)}")
@@ -40,5 +43,5 @@ def expand(given: dict[str, object]) -> list[str]:
         raise ValueError(f"the range has over {MAX_VALUES:,} values. Take a larger `step`.")
     step = abs(step) if last >= first else -abs(step)
     values = [first + step * count for count in range(int((last - first) / step) + 1)]
-    # With no trailing zeros, so that a finer step spells the old values as before, and `extend` knows them.
+    # Drop trailing zeros, so that a finer step spells the old values as before and `extend` recognises them.
     return [f"{value.normalize() + 0:f}{unit}" for value in dict.fromkeys([*values, last])]

@@ -22,7 +22,7 @@ class Section(BaseModel):
     def _known_keys(cls, value: object) -> object:
         if not isinstance(value, dict):
             return {} if value is None else value
-        value = {key: item for key, item in value.items() if not key.startswith(("x-", "."))}  # those hold anchors
+        value = {key: item for key, item in value.items() if not key.startswith(("x-", "."))}  # YAML anchors live there
         for key in value if cls.model_config["extra"] == "forbid" else ():
             if key not in cls.model_fields:
                 hint = suggest(key, cls.model_fields)

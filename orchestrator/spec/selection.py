@@ -23,10 +23,10 @@ _KEYWORDS = ("and", "or", "not")
 
 
 class Selection:
-    """A word matches a whole value or a glob, in any letter case, so 8x1 never selects 8x10."""
+    """A parsed `-k` expression. A word matches a whole value or a glob, in any case, so 8x1 never selects 8x10."""
 
     def __init__(self, expression: str, axes: Iterable[str], *, has_suites: bool = False) -> None:
-        """Without suites, an axis called `test` is the user's own, and like any other."""
+        """Parse the expression. Unless `has_suites`, an axis called `test` is an ordinary axis of the user's."""
         self.expression, self._test_axis = expression, TEST if has_suites else None
         self._keys = list(dict.fromkeys((*axes, "host", "device", "board", "grid", "repeat", "cell_id")))
         self._terms: list[tuple[str | None, str, Test]] = []
@@ -40,16 +40,19 @@ class Selection:
         return cls(expression, experiment.axes, has_suites=bool(experiment.suites))
 
     def matches(self, cell: Cell) -> bool:
-        """A job has each of its members' ids and boards, so `b` selects it, and `not b` does not."""
+        """Return whether the cell is selected.
+
+        A job matches any of its members: `b` selects it, and `not b` doesn't.
+        """
         values = cell.values(cell.members[0])
-        if cell.members[1:]:
+        if len(cell.members) > 1:
             values["device"] = _AND.join(device.id for device in cell.members)
             values["host"] = _AND.join(cell.hosts)
             values["board"] = _AND.join(device.board for device in cell.members)
         return bool(self._test(values))
 
     def chance(self, values: Mapping[str, str], unknown: Iterable[str]) -> float:
-        """For cells with these values, whose `unknown` keys may have any. 0 where it can select none of them."""
+        """Return 1 if cells with these values are selected, 0 if not, and 0.5 if that depends on the `unknown` keys."""
         return self._test({**values, **dict.fromkeys(unknown, _UNKNOWN)})
 
     def nothing_selected(self, cells: Iterable[Cell]) -> InputError:
@@ -124,7 +127,7 @@ class Selection:
             spellings.add(re.sub(r"\D+", "x", word))
         glob = re.compile(fnmatch.translate(word.casefold()))
 
-        @lru_cache(4096)  # a cell's id comes only once
+        @lru_cache(4096)  # bounded, since each cell's id is a new value
         def fits(value: str, is_test: bool) -> float:
             if value == _UNKNOWN:
                 return _MAYBE

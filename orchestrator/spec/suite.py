@@ -24,7 +24,7 @@ _NOT_FOR_CELLS = {
 
 
 def read_suite(document: Document, here: Location, section: WorkloadSection) -> tuple[Suite, list[str]]:
-    """With the words of its command."""
+    """Return a workload's suite, and the words of the command that runs it."""
     if section.gtest:
         suite, argv = Suite("gtest", section.axes), section.gtest
     else:
@@ -45,7 +45,7 @@ def read_suite(document: Document, here: Location, section: WorkloadSection) -> 
 
 
 def suite_files(workload: Workload) -> Iterator[str]:
-    """What a remote host needs of a pytest suite: the paths that it names, and what pytest reads above them."""
+    """Yield what a remote host needs of a pytest suite: the paths that it names, and pytest's files above them."""
     if not (workload.suite and workload.suite.kind == "pytest" and workload.command and workload.cwd.shipped):
         return
     cwd, arguments = Path(workload.cwd.on()), workload.command.argv[max(1, workload.suite.runner_words) :]
@@ -54,7 +54,7 @@ def suite_files(workload: Workload) -> Iterator[str]:
     has_own_paths = any(word.startswith("/") or word == "--pyargs" for word in arguments)
     for path in paths or ([] if has_own_paths else [cwd]):
         yield str(path)
-        # The settings' folder is where pytest's ids begin, so they must lie as they do here.
+        # Pytest's ids are relative to the folder of its settings file, so the host needs the same layout as here.
         root = next((each for each in path.parents if any((each / name).is_file() for name in _SETTINGS)), cwd)
         for folder in (each for each in path.parents if each.is_relative_to(root)):
             found = (folder / name for name in ("conftest.py", "__init__.py", *_SETTINGS))

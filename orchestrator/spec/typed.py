@@ -31,7 +31,7 @@ def typed_document(argv: Sequence[str]) -> Document:
 
 
 def as_file(document: Document, lab: Path | None) -> bytes:
-    """With all that `--set` has changed in it."""
+    """Return the typed experiment as the content of a file, with the changes that `--set` has made."""
     return (_HEADING + as_yaml(document.tree | ({"lab": os.path.abspath(lab)} if lab else {}))).encode()
 
 

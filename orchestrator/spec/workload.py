@@ -46,7 +46,10 @@ def overlay_timeouts(base: Timeouts, section: AttemptTimeouts | None) -> Timeout
 def read_workload(
     document: Document, name: str, section: WorkloadSection, file: ExperimentFile, local: bool
 ) -> Workload:
-    """`local` says that every host is this machine, so that an absolute path can be checked here too."""
+    """Read and check one workload.
+
+    `local` says that every host is this machine, so that an absolute path can be checked here too.
+    """
     here: Location = ("workloads", name)
     kind = _kind(document, here, name, section)
     folder = str(document.folder)
@@ -150,7 +153,7 @@ def _all_reduce(
 
 
 def workload_warning(workload: Workload, section: WorkloadSection, file: ExperimentFile) -> str | None:
-    """What a user should hear before the run, and not from its verdicts."""
+    """Return a warning about the workload that the user should see before the run, or None."""
     name = workload.name
     if workload.duration_s and not workload.alive and "progress" not in (function_source(workload) or "progress"):
         return f"{name} never calls `job.progress`, so nothing shows that it is alive, and its `duration` can't end it."
@@ -184,7 +187,7 @@ def _duration_s(document: Document, location: Location, section: WorkloadSection
 
 
 def function_source(workload: Workload) -> str | None:
-    """None where the file is a remote host's own."""
+    """Return the text of the function's file. None if there is no such file here, as when only a host has it."""
     try:
         return Path(workload.file.on()).read_text(encoding="utf-8", errors="replace") if workload.file else None
     except OSError:
@@ -198,7 +201,7 @@ def with_takes_iterations(experiment: Experiment, workload: Workload) -> Workloa
 
 
 def package_files(workload: Workload) -> list[str]:
-    """The Python files of a function's package, where the function imports from it."""
+    """Return the Python files of a function's package, if the function imports from that package."""
     if not (workload.file and workload.file.shipped):
         return []
     package = functions.package_of(path := workload.file.on()) or os.path.join(os.path.dirname(path), "workloads")
@@ -208,19 +211,22 @@ def package_files(workload: Workload) -> list[str]:
 
 
 def preload_warning(experiment: Experiment, workload: Workload) -> str | None:
-    """Modules read the environment as they load, so each new value of it costs their imports again."""
+    """Return a warning if `env` varies from cell to cell, which defeats preloading.
+
+    Modules read the environment as they load, so they must be imported again for each new value.
+    """
     kinds = (kind for host in experiment.lab.hosts.values() for kind in candidates(host.backend))
     modules = (
         [name for kind in kinds if kind.preload for name in kind.packages] if workload.builtin else workload.preload
     )
-    varying = {axis for axis, values in experiment.axes.items() if values[1:]} - {"firmware", "board", "workload"}
+    varying = {axis for axis, values in experiment.axes.items() if len(values) > 1} - {"firmware", "board", "workload"}
     varying |= {
         "cell_id",
         "attempt",
         "out",
         PREPARED,
         *(["repeat"] if experiment.repeats > 1 else []),
-        *GRID_PLACEHOLDERS * ("grid" in varying),
+        *(GRID_PLACEHOLDERS if "grid" in varying else ()),
     }
     names = [name for name, text in (experiment.env | workload.env).items() if varying.intersection(names_in([text]))]
     if not (modules and names):
@@ -293,7 +299,7 @@ def _with_function(
     source = function_source(workload)
     if source is None and (file.shipped or local):
         raise document.error(location, f"cannot read {file.on()}. Paths are relative to {document.name}.")
-    # By its text alone: the file may be for another Python, and importing it may open a device.
+    # Only search the text: the file may be for another Python, and importing it may open a device.
     if source is not None and not re.search(rf"\b{function}\b|import \*", source):
         hint = suggest(function, re.findall(r"^def (\w+)", source, re.MULTILINE))
         raise document.error(location, f"{path} has no function {function!r}. {hint}")
