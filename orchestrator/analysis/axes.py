@@ -24,7 +24,7 @@ Row = dict[str, Any]
 
 
 def axes_of(frame: pd.DataFrame) -> list[str]:
-    """Of a cells, attempts or metrics frame, which names its further axes in `attrs`."""
+    """Return the names of the axes of a cells, attempts or metrics frame."""
     placed = _by_position([str(name) for name in frame.columns])
     named = [axis for axis in frame.attrs.get(columns.FURTHER_AXES, ()) if axis in frame]
     further = placed if set(placed) >= set(named) else named
@@ -32,7 +32,10 @@ def axes_of(frame: pd.DataFrame) -> list[str]:
 
 
 def _by_position(names: list[str]) -> list[str]:
-    """They follow `simulated`. That serves a frame in which a user has renamed or added one, or that has no `attrs`."""
+    """Return the further axes by their position: they are the columns that follow `simulated`.
+
+    This also works for a frame that has lost its `attrs`, or in which a user has renamed or added an axis.
+    """
     further: list[str] = []
     for name in names[names.index("simulated") + 1 :] if "simulated" in names else []:
         if name in _OWN and name != "chip":
@@ -45,14 +48,17 @@ def _by_position(names: list[str]) -> list[str]:
 
 
 def known_of(cells: pd.DataFrame) -> "pd.Series[Any]":
-    """The reason of each cell that `known` names. A frame without `run_id` has no such column of ours."""
+    """Return each cell's reason from `known`, or null.
+
+    Only a frame with `run_id` has gridsoak's `known` column. In any other, a column of that name is the user's.
+    """
     name = columns.own_name(columns.KNOWN, cells)
     ours = name in cells and columns.own_name(columns.RUN_ID, cells) in cells
     return cells[name] if ours else pd.Series(None, index=cells.index, dtype="string")
 
 
 def with_owner(frame: pd.DataFrame) -> pd.DataFrame:
-    """With a job's name in the place of its device. That of a whole host is named, and ranked, as its host's."""
+    """Return the frame with each job's name in its `device` column. A job of a whole host takes the host's name."""
     if "members" not in frame or not frame["device"].hasnans:
         return frame
     named = frame["device"].fillna(frame["job_name"]) if "job_name" in frame else frame["device"]
@@ -60,12 +66,15 @@ def with_owner(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def without_trials(frame: pd.DataFrame) -> pd.DataFrame:
-    """Without the parts of jobs that `isolate` has run."""
+    """Return the frame without the trials that `isolate` has run."""
     return frame[frame["trial_round"].isna()] if "trial_round" in frame and frame["trial_round"].count() else frame
 
 
 def by_member(frame: pd.DataFrame, devices: pd.DataFrame | None = None) -> pd.DataFrame:
-    """With a job's row once for each of its members. With `devices`, each has its own host and board."""
+    """Return the frame with each job's row repeated for each of its members.
+
+    If `devices` is given, each of those rows gets its member's own host and board.
+    """
     if "members" not in frame or not frame["device"].hasnans:
         return frame
     members = frame["members"].str.split(",").where(frame["device"].isna(), frame["device"])
@@ -80,7 +89,7 @@ def by_member(frame: pd.DataFrame, devices: pd.DataFrame | None = None) -> pd.Da
 
 
 def with_families(frame: pd.DataFrame, cells: pd.DataFrame | None = None) -> pd.DataFrame:
-    """With each test's family in its place, so that tests which differ in their axes alone are taken together."""
+    """Return the frame with each test replaced by its family, to group tests that differ only in their axes."""
     if columns.FAMILY not in (frame if cells is None else cells):
         return frame
     families = (
@@ -90,7 +99,7 @@ def with_families(frame: pd.DataFrame, cells: pd.DataFrame | None = None) -> pd.
 
 
 def standing(attempts: pd.DataFrame) -> pd.DataFrame:
-    """The rows of attempts or metrics that are not void, and that ran under the conditions that their cell asks for."""
+    """Return the rows of attempts or metrics that are not void, and ran under the conditions their cell asks for."""
     kept = ~attempts["void"] if "void" in attempts else pd.Series(True, index=attempts.index)
     kept = kept & attempts["other_conditions"].isna() if "other_conditions" in attempts else kept
     return attempts if kept.all() else attempts[kept]
@@ -101,7 +110,10 @@ def column_of(axis: str) -> str:
 
 
 def with_axes(frame: pd.DataFrame, axes: Sequence[str] | None) -> tuple[pd.DataFrame, list[str]]:
-    """The frame and its axes, inferred where not given, under names that no finding overwrites."""
+    """Return the frame and its axes, with any axis renamed that would clash with a column that findings add.
+
+    The axes are inferred from the frame where they are not given.
+    """
     axes = axes_of(frame) if axes is None else axes
     clashes = {axis: column_of(axis) for axis in axes if axis in _TAKEN}
     if clashes:
@@ -111,16 +123,16 @@ def with_axes(frame: pd.DataFrame, axes: Sequence[str] | None) -> tuple[pd.DataF
 
 
 def group_numbers(frame: pd.DataFrame, keys: Sequence[str]) -> "pd.Series[int]":
-    """One integer per distinct combination. A null is a value like any other, so no row drops out."""
+    """Return a number for each row, shared by rows with equal `keys`. A null counts as a value, so no row is lost."""
     if not keys:
         return pd.Series(0, index=frame.index)
     return frame.groupby(list(keys), dropna=False, sort=False).ngroup()
 
 
 def values_of(column: "pd.Series[Any]") -> list[Any]:
-    """Plain Python values, with None for every kind of null."""
+    """Return the column as plain Python values, with None for every kind of null."""
     values = column.array
-    if isinstance(column.dtype, pd.StringDtype) and len(values) > _FEW_ROWS:  # few distinct texts, so each is made once
+    if isinstance(column.dtype, pd.StringDtype) and len(values) > _FEW_ROWS:  # convert each distinct text once
         codes, texts = column.factorize()
         return list(np.array([*texts.tolist(), None], dtype=object)[codes].tolist())
     plain = values.to_numpy(dtype=object, copy=True)

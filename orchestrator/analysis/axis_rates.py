@@ -1,4 +1,4 @@
-"""Within one run: the firmware, or the value of a two-valued axis, on which a board fails less often."""
+"""Finds the firmware, or the value of a two-valued axis, on which a board fails less often within one run."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from orchestrator.analysis.axes import column_of, group_numbers, records, with_a
 from orchestrator.analysis.rate_ratio import beyond_luck, exposures, rate_ratios, strata_of
 from orchestrator.model.status import Status
 
-ALL_PAIRS_UP_TO = 4  # firmware labels. Of more, each meets its neighbours
+ALL_PAIRS_UP_TO = 4  # with more firmware labels than this, only neighbouring ones are compared
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class RateDifference:
     where: dict[str, str | None]  # the board, and the axes that are held still
     failures_better: int
     failures_worse: int
-    ratio: float  # the worse one's rate over the better one's. Infinite where that never failed
+    ratio: float  # the worse value's failure rate over the better one's; infinite if the better one never failed
     ratio_low: float
     ratio_high: float
     by_chance: float
@@ -31,7 +31,10 @@ class RateDifference:
 
 
 def rate_differences(cells: pd.DataFrame, axes: Mapping[str, Sequence[str]]) -> list[RateDifference]:
-    """The largest first. Workloads are weighed apart, and only devices that ran both values count."""
+    """Return the differences in failure rate that luck does not explain, largest first.
+
+    Each workload is a stratum of its own, and only devices that ran both values count.
+    """
     cells = cells[(cells["attempts"] > 0) & (cells["status"] != Status.UNSUPPORTED.value)]
     if not cells["failures"].any():
         return []

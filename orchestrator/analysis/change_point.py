@@ -1,7 +1,7 @@
 """At which build a workload began to fail more often, from each build's counts of failures and passes.
 
-Neither rate is known. Each pair of a good build's rate and a bad one's is weighed at every place in the history, beside
-the case that nothing changed. The same weights choose the next build to try, and give the answer its confidence.
+The failure rates before and after the change are unknown. So each pair of rates gets a probability at each build, as
+does the case that nothing changed. These choose the next build to try, and give the answer its confidence.
 """
 
 from collections.abc import Mapping
@@ -14,14 +14,14 @@ Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]  # a row for each build, oldest first: its failures, and its passes
 
 CONFIDENCE = 0.95
-NO_CHANGE = 0  # in the place of the first bad build
-# The shares of attempts that may fail, each with its weight before anything has run.
+NO_CHANGE = 0  # stands for the first bad build where there is none
+# The failure rates that a good build and a bad one may have, each with its prior weight.
 _GOOD = {0.0001: 0.5, 0.01: 0.14, 0.03: 0.14, 0.06: 0.14, 0.15: 0.06, 0.3: 0.02}
 _BAD = {0.05: 0.06, 0.1: 0.14, 0.2: 0.14, 0.3: 0.14, 0.5: 0.14, 0.75: 0.1, 0.9: 0.06, 0.999: 0.22}
 _LEAST_RISE = 3  # a bad build fails at least this many times as often as a good one
-_UNCHANGED = 0.2  # the weight of the case that nothing changed
+_UNCHANGED = 0.2  # the prior weight of the case that nothing changed
 _FEW_BUILDS, _FLAKY_RATE = 16, 0.1
-# Devices are searched as one, until the counts fit this many times better, for each device, with one of them apart.
+# Devices are pooled, unless the counts fit this many times better with one set apart. The bar grows with their number.
 _SURELY_ODD, _MAYBE_ODD = 100.0, 3.0
 
 _PAIRS = [(g, b, _GOOD[g] * _BAD[b]) for g in _GOOD for b in _BAD if b >= _LEAST_RISE * g]
@@ -31,12 +31,15 @@ _STEADY_RATES, _STEADY_WEIGHTS = np.array(list(_STEADY)), np.array(list(_STEADY.
 
 
 class Answer(NamedTuple):
-    """Builds that have not run can't be told apart, so the first bad one lies between two that have."""
+    """Where the first bad build lies.
+
+    It is a span between two builds that ran, since the others can't be told apart.
+    """
 
     last_good: int  # -1 where nothing changed
-    first_bad: int  # NO_CHANGE, likewise
-    confidence: float  # that it lies after `last_good`, and no later than `first_bad`
-    builds: range  # that it speaks for
+    first_bad: int  # NO_CHANGE where nothing changed
+    confidence: float  # the chance that the first bad build is after `last_good` and no later than `first_bad`
+    builds: range  # the builds that the answer covers
 
     @property
     def is_sure(self) -> bool:
@@ -44,6 +47,8 @@ class Answer(NamedTuple):
 
 
 class Belief:
+    """The probability that each build is the first bad one, given the counts so far."""
+
     def __init__(self, counts: Counts) -> None:
         self.counts = counts
         before, total = counts.cumsum(axis=0)[:-1], counts.sum(axis=0)
@@ -60,7 +65,7 @@ class Belief:
         self.chances: Floats = np.concatenate([[self._steady.sum()], self._changed.sum(axis=1)])  # by first bad build
 
     def answer(self) -> Answer:
-        """The likeliest. Where an end has not run, it may still be sure that nothing changed among the others."""
+        """Return the likeliest answer. If an end has not run, the answer may be that the other builds are unchanged."""
         whole, tried = self._likeliest(), np.flatnonzero(self.counts.any(axis=1)).tolist()
         for builds in () if whole.is_sure or not tried else (range(tried[-1] + 1), range(tried[0], tried[-1] + 1)):
             if 1 < len(builds) < len(self.counts):
@@ -79,7 +84,7 @@ class Belief:
         return Answer(int(ends[best]), int(ends[best + 1]), min(1.0, float(spans[best])), builds)
 
     def gains(self) -> Floats:
-        """For each build, how much one more attempt at it is expected to tell."""
+        """Return, for each build, the information that one more attempt at it is expected to give."""
 
         def expected(of_good: Floats, of_bad: Floats, of_steady: Floats) -> Floats:
             if_good, if_bad = self._changed @ of_good, self._changed @ of_bad
@@ -93,11 +98,11 @@ class Belief:
 class Group(NamedTuple):
     owners: tuple[str, ...]
     belief: Belief
-    doubted: str | None = None  # one that may yet prove to behave unlike the others
+    doubted: str | None = None  # a device that may yet prove to behave unlike the others
 
 
 def alike(counts: Mapping[str, Counts]) -> list[Group]:
-    """The devices that can be taken together, and then each that has shown that it can't."""
+    """Return one group of the devices that behave alike, and then a group for each device that clearly differs."""
     rest, apart = dict(counts), list[Group]()
     while True:
         total = np.sum(list(rest.values()), axis=0)

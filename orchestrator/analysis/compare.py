@@ -13,8 +13,8 @@ from orchestrator.analysis.rate_ratio import LUCK, RATIO_COLUMNS, beyond_luck, e
 from orchestrator.analysis.speeds import device_speeds
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 
-ATTEMPTS = "cell.attempts"  # no axis has a dot in its name
-FAR_BEYOND = 10  # times all of A's exposure, for each of B's failures
+ATTEMPTS = "cell.attempts"  # no axis has a dot in its name, so this column clashes with none
+FAR_BEYOND = 10  # A's pass shows nothing if B took this many times A's whole exposure to fail once
 _FAILS, _PASSES = [*FAILED_CELL, Status.INFERRED_FAIL], [Status.PASSED, Status.INFERRED_PASS]
 
 
@@ -35,7 +35,7 @@ def _default_keys(a: pd.DataFrame, b: pd.DataFrame) -> list[str]:
 
 
 def _keyed(frame: pd.DataFrame, keys: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
-    """A key that the frame lacks is null, and so matches no value of the other run."""
+    """Return the frame and its keys, ready to merge. A key that it lacks is null, so it matches no value."""
     frame = with_owner(frame).assign(**{key: None for key in keys if key not in frame})
     return with_axes(frame.astype(dict.fromkeys(keys, "string")), keys)
 
@@ -43,7 +43,7 @@ def _keyed(frame: pd.DataFrame, keys: Sequence[str]) -> tuple[pd.DataFrame, list
 def compare_cells(
     a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None = None, crowding: Collection[str] = ()
 ) -> pd.DataFrame:
-    """A row, with its `change`, per combination of `keys`: by default the device and every axis.
+    """Return a row, with its `change`, per combination of `keys`: by default the device and every axis.
 
     Repeats are taken together, and one failure among them is a failure. `rate_ratio` is B's failure rate over A's.
     `by_chance` is how often equal rates would look as different; it is given where a failure came or went, and
@@ -82,7 +82,7 @@ def compare_cells(
 
 
 def _fails_anew(a: pd.DataFrame, b: pd.DataFrame, both: pd.DataFrame) -> "pd.Series[bool]":
-    """A known failure has given way to one of another kind, which is not."""
+    """Return where a failure that was `known` in A has been replaced in B by another kind that is not known."""
     was = a[known_of(a).notna()].set_index("cell_id")["first_failure"].dropna().to_dict()
     now = b[known_of(b).isna()].set_index("cell_id")["first_failure"].dropna().to_dict()
     before, after = both["cell_id_a"].map(was).astype(object), both["cell_id_b"].map(now).astype(object)
@@ -92,7 +92,10 @@ def _fails_anew(a: pd.DataFrame, b: pd.DataFrame, both: pd.DataFrame) -> "pd.Ser
 def pooled_changes(
     a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str], crowding: Collection[str] = ()
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """B's failure rate against A's, each device against itself: over all that failed, and for each board and point."""
+    """Return B's failure rate against A's in two frames: one overall, and one by board and point.
+
+    Each device is compared with itself, and only where at least one of the runs had a failure.
+    """
     (a, _), (b, keys) = _keyed(a, keys), _keyed(b, keys)
     keyed = pd.concat([a[keys], b[keys]]).drop_duplicates().reset_index(drop=True)
     strata, found = _strata(a, b, keyed, crowding).join(keyed), []
@@ -109,7 +112,7 @@ def _pooled(keys: Sequence[str]) -> list[str]:
 
 
 def _strata(a: pd.DataFrame, b: pd.DataFrame, keyed: pd.DataFrame, crowding: Collection[str]) -> pd.DataFrame:
-    """Under the index of `keyed`."""
+    """Return both runs' failures and exposures for each row of `keyed`, under that row's index."""
     keys = list(keyed.columns)
     number = group_numbers(pd.concat([keyed, a[keys], b[keys]], ignore_index=True), keys)
     place = pd.Series(keyed.index, index=number[: len(keyed)])
@@ -138,7 +141,7 @@ def _verdicts(cells: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def compare_speeds(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None = None) -> pd.DataFrame:
-    """From two metrics frames: `value_a`, `value_b`, their `ratio`, and `change`, negative for the worse."""
+    """Compare two metrics frames. Returns `value_a`, `value_b`, their `ratio`, and `change` (negative if worse)."""
     keys = keys or _default_keys(a, b)
     sides = []
     for metrics in (a, b):
@@ -157,7 +160,7 @@ def compare_speeds(a: pd.DataFrame, b: pd.DataFrame, keys: Sequence[str] | None 
 
 
 def version_changes(a: pd.DataFrame, b: pd.DataFrame) -> pd.DataFrame:
-    """From two attempts frames: the versions that differ, and on which devices.
+    """Return the versions that differ between two attempts frames, and on which devices.
 
     Runs that share no device are compared board by board.
     """

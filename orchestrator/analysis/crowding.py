@@ -1,6 +1,6 @@
 """Whether a workload's failures crowd at the starts of its attempts.
 
-Then each start is one draw, and the iterations after it add little. A bound for each iteration would mislead.
+If they do, the risk is per start and further iterations add little, so a bound per iteration would mislead.
 """
 
 import numpy as np
@@ -9,18 +9,21 @@ import pandas as pd
 from orchestrator.analysis.axes import axes_of, group_numbers, standing, with_owner
 from orchestrator.model.status import FAILURES, Status
 
-LUCK = 0.005  # how often failures that come at a steady rate are taken to crowd
+LUCK = 0.005  # the chance that failures at a steady rate are mistaken for crowding
 
 
 def crowding_workloads(attempts: pd.DataFrame) -> set[str]:
-    """Each device and point is held against itself, since a weak device also fails sooner than its peers."""
+    """Return the workloads whose failures come early in their attempts more often than a steady rate explains.
+
+    Each device and point is compared only with itself, since a weak device also fails sooner than its peers.
+    """
     if "workload" not in attempts or not attempts["status"].isin(FAILURES).any():
         return set()
     rows = standing(with_owner(attempts))
     rows = rows[rows["status"].isin([*FAILURES, Status.PASSED])]
     failed, done = rows["status"].isin(FAILURES), rows["iterations_done"].astype(float)
     signs = rows["signs_of_life"].astype(float) if "signs_of_life" in rows else pd.Series(np.nan, rows.index)
-    # A failure came somewhere in the piece after its last count. The end of that piece is the cautious place.
+    # A failure came somewhere in the piece after its last count. Placing it at the end of that piece is cautious.
     piece = (done / signs.where(signs > 0)).where(done > 0).groupby(rows["workload"]).transform("median")
     at = rows["failed_at_iteration"].astype(float) if "failed_at_iteration" in rows else done
     lasted = done.where(~failed, at.fillna(done).fillna(0) + piece.fillna(1).clip(lower=1))
@@ -28,7 +31,7 @@ def crowding_workloads(attempts: pd.DataFrame) -> set[str]:
     kept = lasted.notna() & line.isin(line[failed]) & line.duplicated(keep=False)
     ends = pd.DataFrame({"workload": rows["workload"], "line": line, "lasted": lasted, "failed": failed})[kept]
     ends = ends.sort_values(["line", "lasted"])
-    # At a steady rate, the share of a line's work that was done by the time of a failure is spread evenly from 0 to 1.
+    # A line is one device at one point. At a steady rate, the share of its work done before a failure is uniform.
     by_line = ends.groupby("line")["lasted"]
     share = (by_line.cumsum() + ends["lasted"] * by_line.cumcount(ascending=False)) / by_line.transform("sum")
     telling = ends["failed"] & (share < 1)

@@ -13,7 +13,7 @@ PEERS_THAT_PASS = 2 / 3  # a judgement: it still names three bad devices of eigh
 
 
 def lone_failures(cells: pd.DataFrame, axes: Sequence[str] | None = None) -> pd.DataFrame:
-    """The failed cells that at least two thirds of the device's peers passed in every repeat.
+    """Return the failed cells that at least two thirds of the device's peers passed in every repeat.
 
     `peers` counts the other devices that have a verdict there, and `peers_passed` those that passed.
     """
@@ -27,7 +27,7 @@ def lone_failures(cells: pd.DataFrame, axes: Sequence[str] | None = None) -> pd.
 
 
 def faulty_chips(attempts: pd.DataFrame) -> pd.DataFrame:
-    """A row per chip that a mismatch or a hang named, or that failed alone under a `chip` axis while others passed.
+    """Return a row per chip that a mismatch or hang named, or that failed alone on a `chip` axis while others passed.
 
     `named` counts the failed attempts that point to the chip, and `failures` all those that its device took part in.
     A job's chip has the number that the job gave it, and is listed under the member that has it.

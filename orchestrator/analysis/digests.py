@@ -1,4 +1,4 @@
-"""Outputs against their peers'. A device that is always wrong in the same way agrees with itself."""
+"""Compares each device's output with its peers'. Only that shows a device that is always wrong in the same way."""
 
 import itertools
 from collections import defaultdict
@@ -8,22 +8,22 @@ from enum import Enum, auto
 
 from orchestrator.model.cell import DIGESTS_KEPT, UP_TO, Cell, Digest, point_key
 
-LEAST_SHARE = 0.8  # of the most digests that a peer gave
+LEAST_SHARE = 0.8  # an attempt with less than this share of a peer's number of digests stopped short
 
 
 @dataclass(frozen=True)
 class OddOutput:
     cell: Cell
-    digest: str | None  # the first of its values that differs. None where that side had ended
+    digest: str | None  # the first digest that differs. This or `expected` is None if that output had ended
     expected: str | None
-    peers: int  # that agree on `expected`
+    peers: int  # how many devices agree on `expected`
 
 
 class Doubt(Enum):
     NO_MAJORITY = auto()
-    SILENT = auto()  # they gave no digest, beside peers that did
-    SHORT = auto()  # they gave far fewer digests than a peer
-    OTHER_VERSIONS = auto()  # it differs from all others', which ran with other versions
+    SILENT = auto()  # the cells gave no digest, though their peers did
+    SHORT = auto()  # the cells gave far fewer digests than a peer
+    OTHER_VERSIONS = auto()  # the output differs from all others, but those ran with other versions
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Dispute:
 
     doubt: Doubt
     cells: tuple[Cell, ...]
-    outputs: int = 0  # that differ
+    outputs: int = 0  # how many distinct outputs there are
 
 
 def compare_digests(digests: Iterable[Digest]) -> tuple[list[OddOutput], list[Dispute]]:
@@ -46,7 +46,7 @@ def compare_digests(digests: Iterable[Digest]) -> tuple[list[OddOutput], list[Di
 
 
 def _without_peers(by_versions: Sequence[Sequence[Digest]]) -> Iterator[Dispute]:
-    """A device that is alone with its versions is shown right only by agreeing with one that has others."""
+    """Yield a dispute for each device that has no peer with its versions, and agrees with no other device either."""
     for own in (own for own in by_versions if len({each.cell.owner for each in own}) == 1):
         others = [each for group in by_versions for each in group if each.cell.owner != own[0].cell.owner]
         if others and not any(next(_compare([*own, other]), None) is None for other in others):
@@ -54,10 +54,10 @@ def _without_peers(by_versions: Sequence[Sequence[Digest]]) -> Iterator[Dispute]
 
 
 def _common_length(group: Sequence[Digest]) -> int | None:
-    """How far all have got. None where they are to be compared whole."""
+    """Return how many digests of each attempt can be compared, or None to compare them all."""
     shortest = min(len(each.values) for each in group)
     if shortest == 1 and all(each.constant for each in group if len(each.values) == 1):
-        return None  # those have gone on giving their one value, so a second value is a difference
+        return None  # those attempts kept repeating one value, so a peer's second value is a difference
     if shortest <= DIGESTS_KEPT:
         return shortest
     ends_alike = len({each.values[shortest - 1].partition(UP_TO)[2] for each in group}) == 1
@@ -71,7 +71,7 @@ def _compare(group: Sequence[Digest]) -> Iterator[OddOutput | Dispute]:
     if not (group := [each for each in group if each.values]):
         return
     end, longest = _common_length(group), max(len(each.values) for each in group)
-    # Where no clock ended them, one that gave far fewer has not done its work, however right those few are.
+    # Unless a `duration` ended them, one with far fewer digests has not done its work, even if those few are right.
     is_fixed = end is not None and not group[0].timed
     if short := {e.cell.id: e.cell for e in group if is_fixed and len(e.values) < LEAST_SHARE * longest}:
         yield Dispute(Doubt.SHORT, tuple(short.values()))

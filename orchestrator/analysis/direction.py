@@ -1,16 +1,17 @@
-"""Which end of an axis is the harder one where the experiment does not say."""
+"""Infers which end of an axis is the harder one, where the experiment does not say."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from orchestrator.model.experiment import Direction
 
-MAJORITY = 2  # real silicon is speckled, so one way need not have every vote
+MAJORITY = 2  # a direction needs this many times the other's votes, not all, since real failures are scattered
 
 
 def infer_direction(verdicts: Iterable[tuple[Hashable, float, bool]]) -> Direction | None:
-    """From each cell's line, level and whether it failed. The cells of a line differ in the level alone.
+    """Return the end of the axis at which failures lie, or None if that is unclear.
 
+    Each verdict is a cell's line, its level, and whether it failed. The cells of a line differ only in level.
     Every pair of a pass and a failure in one line is a vote for the side that the failure is on.
     """
     votes: Counter[Direction] = Counter()

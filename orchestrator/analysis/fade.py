@@ -17,7 +17,7 @@ from orchestrator.model.experiment import OutlierRules
 TRACE_COLUMNS = {name: f"fade.{name}" for name in ("early", "late", "dropped", "values", "seconds")}
 EARLY, LATE, DROPPED, VALUES, SECONDS = TRACE_COLUMNS.values()
 OWN_START, PEERS_END = "own_start", "peers_end"
-SWEEP_STEPS, SWEEP_FACTOR = 4, 1.25  # a time that ends by growing this often by this much is of a sweep over sizes
+SWEEP_STEPS, SWEEP_FACTOR = 4, 1.25  # a time that ends with 4 such rises in a row is taken for a sweep over sizes
 _FOUND = "fade.found"
 
 
@@ -28,8 +28,9 @@ def has_faded(traces: pd.DataFrame, rules: OutlierRules) -> "pd.Series[bool]":
 def with_fades(
     outliers: pd.DataFrame, traces: pd.DataFrame, axes: Sequence[str], rules: OutlierRules, even: Collection[str] = ()
 ) -> pd.DataFrame:
-    """`traces` are of the attempts that count, with their cells' columns. A fade replaces a milder verdict.
+    """Return `outliers` with rows added for the devices that fade. A fade replaces a milder verdict.
 
+    `traces` are those of the attempts that count, with their cells' columns.
     `even` are the workloads that are known to do the same work from start to end.
     """
     keys = list(dict.fromkeys([*IDENTITY, *axes, "metric", "chip"]))
@@ -64,7 +65,7 @@ def _under_a_limit(dropped: pd.DataFrame, rules: OutlierRules, chip_is_axis: boo
 
 
 def _judge(traces: list[Row], rules: OutlierRules, even: Collection[str]) -> Iterator[Row]:
-    """The traces of peers, at one point of the matrix."""
+    """Yield a row for each device or chip that fades, from the traces of peers at one point of the matrix."""
     by_part: dict[tuple[str, object], list[Row]] = defaultdict(list)
     for trace in traces:
         by_part[trace["device"], trace["chip"]].append(trace)
@@ -78,8 +79,8 @@ def _judge(traces: list[Row], rules: OutlierRules, even: Collection[str]) -> Ite
         peers = steady or [other for other in by_part.values() if other is not own]
         peers_end = statistics.median([trace[LATE] for peer in peers for trace in peer] or [worst[LATE]])
         # Where all fade, one that ends far below the others is slow all the same.
-        margin = rules.suspect if steady else rules.slow if peers[1:] else gross_gap(rules)
-        if is_usual and _loss(peers_end, worst[LATE], sign) > margin and (is_own or steady or peers[1:]):
+        margin = rules.suspect if steady else rules.slow if len(peers) > 1 else gross_gap(rules)
+        if is_usual and _loss(peers_end, worst[LATE], sign) > margin and (is_own or steady or len(peers) > 1):
             yield _row(worst, Verdict.SLOW, PEERS_END, peers_end, samples=len(own), peers=len(peers))
             continue
         if peers and not steady and worst["workload"] not in even and not _fades_more(worst, peers, rules):
@@ -100,7 +101,7 @@ def _fades_more(own: Row, peers: list[list[Row]], rules: OutlierRules) -> bool:
 
 
 def _is_a_programs_curve(trace: Row) -> bool:
-    """With no peer to show it: a sweep over ever larger sizes, or a time that adds up from zero."""
+    """Return whether the trace's shape is the program's own: a sweep over ever larger sizes, or a running total."""
     values = list(trace[VALUES])
     if min(values) <= 0:
         return False

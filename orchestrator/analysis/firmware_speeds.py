@@ -21,17 +21,20 @@ class SpeedDifference:
     board: str
     workload: str
     metric: str
-    ratio: float  # the worse one's value over the better one's, in the median of the points that show it
+    ratio: float  # the worse label's value over the better one's, as the median of the points that differ
     devices: int
-    points: int  # that were compared
+    points: int  # how many points were compared
     points_differing: int
-    where: Row  # the point that shows it most
+    where: Row  # the point that differs most
 
 
 def speed_differences(
     metrics: pd.DataFrame, labels: Sequence[str], axes: Sequence[str], rules: OutlierRules
 ) -> list[SpeedDifference] | None:
-    """The largest first. Each device is held against itself. None where no device has a speed on two labels."""
+    """Return the differences in speed between firmware labels, largest first.
+
+    Each device is compared with itself. The result is None if no device has a speed on two labels.
+    """
     rows = counted(metrics)
     rows = rows[(rows["value"] > 0) & rows["firmware"].isin(labels)]
     if rows.empty:
@@ -48,12 +51,12 @@ def speed_differences(
 
 
 def _shifts(speeds: pd.DataFrame, pair: tuple[str, str], rules: OutlierRules) -> pd.DataFrame:
-    """For each point that both have: the shift of its logarithm, and whether that stands clear of its scatter."""
+    """Return, for each point that both labels have, the shift in log speed and whether it exceeds the scatter."""
     sides = [speeds.xs(label).add_suffix(suffix) for label, suffix in zip(pair, ("_a", "_b"), strict=True)]
     both = pd.concat(sides, axis=1, join="inner")
     shifts = (both["median_b"] - both["median_a"]).groupby("speed.point")
     of_repeats = (both["var_a"] / both["size_a"] + both["var_b"] / both["size_b"]).groupby("speed.point").mean()
-    # Where only a few devices move, the firmware is not what they have in common, and this variance hides them.
+    # If only a few devices move, the firmware is not the cause. Their variance then keeps the shift from counting.
     error = (pd.concat([shifts.var(), of_repeats], axis=1).max(axis=1) / shifts.size()) ** 0.5
     size = shifts.median().abs()
     # With one figure on each side, nothing is known of the scatter.

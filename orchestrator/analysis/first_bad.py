@@ -28,17 +28,17 @@ class FirstBadBuild:
     last_good: str
     adjacent: bool  # False where builds between the two have no verdict, so that any of them may be the first
     devices: tuple[str, ...]
-    cell_ids: tuple[str, ...]  # that failed on it
-    by_chance: float  # how often the last good build would have passed them, were it just as bad
+    cell_ids: tuple[str, ...]  # the cells that failed on the earliest bad build that has a failure
+    by_chance: float  # the chance that no failure would fall on the last good build, if it were just as bad
     axis: str
     first_bad: str
-    confidence: float  # that this very build is the first bad one
-    candidates: tuple[str, ...]  # those between the two, and then `first_bad`
-    candidates_confidence: float  # that one of those is
+    confidence: float  # the chance that `first_bad` itself is the first bad build
+    candidates: tuple[str, ...]  # the builds after `last_good`, up to and including `first_bad`
+    candidates_confidence: float  # the chance that one of the candidates is the first bad build
     where: Row  # the other axes
-    good_counts: tuple[int, int]  # failures and attempts, before it
-    bad_counts: tuple[int, int]  # from it on
-    subject: str | None = None  # of a commit
+    good_counts: tuple[int, int]  # failures and attempts before `first_bad`
+    bad_counts: tuple[int, int]  # failures and attempts from `first_bad` on
+    subject: str | None = None  # set if the builds are commits
     last_good_subject: str | None = None
 
 
@@ -50,10 +50,10 @@ class Line:
     owners: tuple[str, ...]
     members: tuple[str, ...]
     cell_ids: frozenset[str]
-    open_cell_ids: frozenset[str]  # of the builds that its answer says nothing of, or can't tell apart
+    open_cell_ids: frozenset[str]  # the cells of builds that the answer does not cover, or can't tell apart
     is_decided: bool
     first_bad: FirstBadBuild | None
-    unchanged: tuple[str, str] | None  # the first and the last build among which it is sure that nothing changed
+    unchanged: tuple[str, str] | None  # the first and last build of a range in which surely nothing changed
     confidence: float
     counts: tuple[int, int]  # failures and attempts
 
@@ -61,12 +61,15 @@ class Line:
 def first_bad_builds(
     cells: pd.DataFrame, attempts: pd.DataFrame, builds: Sequence[str], axis: str = "firmware"
 ) -> list[FirstBadBuild]:
-    """Each device's earliest build that fails more often than those before it. `builds` are oldest first."""
+    """Return each device's first build that fails more often than those before it. `builds` are oldest first."""
     return earliest(list(lines_along(cells, attempts, builds, axis, only_failing=True)), builds)
 
 
 def earliest(lines: Sequence[Line], builds: Sequence[str], apart: Collection[str] = ()) -> list[FirstBadBuild]:
-    """Of each device's lines the surest and earliest, for each value of the axes that are kept `apart`."""
+    """Return each device's first bad build, from whichever of its lines is decided and turns bad earliest.
+
+    A device gets a separate answer for each value of the axes in `apart`.
+    """
     places, told = {name: place for place, name in enumerate(builds)}, set[object]()
     merged: dict[object, FirstBadBuild] = {}
     turns = [(line, line.first_bad) for line in lines if line.first_bad]
@@ -94,7 +97,10 @@ def lines_along(
     only_failing: bool,
     pairs: Collection[str] = (),
 ) -> Iterator[Line]:
-    """`pairs` are the workloads whose jobs each have a question of their own."""
+    """Yield a `Line` for each board and point, and for each device that behaves unlike the rest of its board.
+
+    `pairs` names the workloads of pairs, in which each pair is a line of its own.
+    """
     cells, counted = with_owner(cells), standing(attempts)
     is_sample = counted["is_sample"].fillna(True) if "is_sample" in counted else ~counted["short_try"]
     counted = counted[counted["status"].isin([*FAILURES, Status.PASSED]) & is_sample.astype(bool)]
@@ -164,7 +170,7 @@ def _line(
 
 
 def _by_chance(attempts: pd.DataFrame, first_bad: int) -> float:
-    """That, at equal failure rates, every failure would fall on the bad builds' side."""
+    """Return the chance that, at equal failure rates, every failure would fall on the bad builds."""
     is_bad = attempts[_PLACE] >= first_bad
     failures = int((attempts["status"].isin(FAILURES) & is_bad).sum())
     exposure = attempts["iterations_done"].astype(float).clip(lower=1)

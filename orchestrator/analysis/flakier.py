@@ -8,20 +8,23 @@ import pandas as pd
 from orchestrator.analysis.axes import Row, group_numbers, records
 from orchestrator.analysis.rate_ratio import exposures, rate_ratios, strata_of
 
-FALSE_ALARMS = 0.02  # nights on which an unchanged lab has one, at most
-_WINDOWS = (1, 3, 7)  # of a device's newest runs
+FALSE_ALARMS = 0.02  # an unchanged lab raises a false alarm on at most this share of nights
+_WINDOWS = (1, 3, 7)  # how many of a device's newest runs are compared with its earlier ones
 _PAST_RUNS = 60
 
 
 @dataclass(frozen=True)
 class Rise:
     since: float
-    rates: Row  # of `rate_ratios`
-    point: Row  # empty where it takes all of the device's cells to show it
+    rates: Row  # a row of `rate_ratios`
+    point: Row  # empty if the rise shows only in all of the device's cells together
 
 
 def rises(cells: pd.DataFrame, order: "pd.Series[float]", keys: Sequence[str]) -> dict[str, Rise]:
-    """By device, among those that failed in their newest run. `keys` make a point; `order` is each cell's run."""
+    """Return the rise in failure rate of each device that has one and that failed in its newest run.
+
+    `keys` are the columns that make a point, and `order` gives the place in time of each cell's run.
+    """
     age = order.groupby(cells["device"]).rank(method="dense", ascending=False)
     failed = cells["failures"] > 0
     point = group_numbers(cells, ["device", *keys])
@@ -33,7 +36,7 @@ def rises(cells: pd.DataFrame, order: "pd.Series[float]", keys: Sequence[str]) -
         strata = strata_of(found, point, age <= window).join(names)
         for by, members in (("device", cells["device"]), ("point", point)):
             ratios = rate_ratios(strata, [by])
-            # Each kind of test has half of the chance, and shares it among all that could have stood.
+            # Bonferroni's correction: half the allowance for each kind of test, split among its windows and rows.
             luck = ratios["luck_higher"] * 2 * len(_WINDOWS) * len(ratios)
             since = order[failed & (age <= window)].groupby(members).min()
             still = ratios[by].isin(members[failed & (age == 1)])

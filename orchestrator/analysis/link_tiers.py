@@ -16,11 +16,11 @@ from orchestrator.analysis.outliers import gross_gap
 from orchestrator.model.experiment import Better, OutlierRules
 
 Link = tuple[str, str]
-NEVER = math.inf  # as the loss that makes a link slow: a sound machine could be built so, and it is a suspect at most
+NEVER = math.inf  # a threshold that no loss reaches: a healthy machine could be built so, and the link is only suspect
 CLEAR_OF_SCATTER = 5  # standard deviations. Of thousands of links, some are four from their median by luck
-MANY = 3  # links that agree, and so are no accident
-WHOLE_MESH = 8  # members. Clouds rent out parts of a DGX-1, and a part of a mesh is uneven by design
-_LEAST_GAP = 0.01  # between tiers, however strict the rules are
+MANY = 3  # this many links that agree are no accident
+WHOLE_MESH = 8  # members in a whole mesh. Clouds rent out parts of a DGX-1, which are uneven by design
+_LEAST_GAP = 0.01  # the smallest gap between tiers, however strict the rules are
 _ROUNDING = 1e-9
 
 
@@ -31,11 +31,11 @@ class Doubt(NamedTuple):
     reference: float
     reference_kind: str
     loss: float
-    is_slow: bool  # else a suspect
+    is_slow: bool  # False means only suspect
 
 
 def loss(value: float, reference: float, better: Better) -> float:
-    """The share by which `value` is worse. 90 against 100 is not over 10%, whatever floating point says."""
+    """Return the share by which `value` is worse. It is rounded down a hair, so 90 against 100 is not over 10%."""
     gap = value - reference if better == "lower" else reference - value
     return gap / reference - _ROUNDING if reference else 0.0
 
@@ -43,7 +43,7 @@ def loss(value: float, reference: float, better: Better) -> float:
 def doubts_of_class(
     values: Mapping[Link, float], path: str | None, better: Better, rules: OutlierRules
 ) -> Iterator[tuple[Link, Doubt]]:
-    """A link may be doubted several times, against each tier that it should have reached."""
+    """Yield the doubted links of one class of path. A link comes once for each tier that it should have reached."""
     least = min(rules.suspect, rules.slow)
     tiers = _tiers(values, better, max(least, _LEAST_GAP))
     odd = [
@@ -63,7 +63,7 @@ def doubts_of_class(
 
 
 def _tiers(values: Mapping[Link, float], better: Better, gap: float) -> list[list[Link]]:
-    """Fastest first."""
+    """Split the links into tiers, fastest first, wherever the next link is slower by more than `gap`."""
     links = sorted(values, key=values.__getitem__, reverse=better != "lower")
     tiers = [links[:1]]
     for faster, link in pairwise(links):
@@ -74,13 +74,13 @@ def _tiers(values: Mapping[Link, float], better: Better, gap: float) -> list[lis
 
 
 def _scatter(values: Sequence[float]) -> float:
-    """The standard deviation as a share, by the median absolute deviation."""
+    """Return the relative standard deviation, estimated from the median absolute deviation."""
     centre = statistics.median(values)
     return 1.4826 * statistics.median(abs(value - centre) for value in values) / centre if centre else 0.0
 
 
 def _stragglers(values: Mapping[Link, float], better: Better, rules: OutlierRules) -> Iterator[tuple[Link, Doubt]]:
-    """Many noisy links leave no gaps, so one tier may hold a slow member or link as well."""
+    """Yield the slow links within one tier. Many noisy links leave no gaps, so a tier may hide a slow one."""
     centre = statistics.median(values.values())
     of_member = defaultdict(list)
     for link, value in values.items():
@@ -104,7 +104,7 @@ def degrees(links: Iterable[Link]) -> Counter[str]:
 
 
 def _groups(links: Iterable[Link]) -> dict[str, str]:
-    """For each member, the first of those that the links join it to."""
+    """Return each member's connected group, named by the first member in it."""
     neighbours = defaultdict(list)
     for a, b in links:
         neighbours[a].append(b)
@@ -136,19 +136,19 @@ class _Split:
         self._step = loss(values[slow[0]], values[fast[-1]], better)
         self._is_wide = self._step > rules.slow  # one tier may have narrow gaps in it
         self._is_gross = self._step > self._gross
-        self._firm = rules.slow if fast[1:] else self._gross  # one link is a thin reference
+        self._firm = rules.slow if len(fast) > 1 else self._gross  # one link is a weak reference
         self._members = degrees([*fast, *slow]).keys()
         self._group = _groups(fast)
-        self._cut_off = self._members - self._group.keys()  # they have no fast link
+        self._cut_off = self._members - self._group.keys()  # the members that have no fast link
         self._is_complete = len(fast) + len(slow) == math.comb(len(self._members), 2)
 
     def odd_links(self) -> dict[Link, float]:
-        """The slow links that no design explains, each with the loss past which it is slow."""
+        """Return the slow links that no design explains, each with the loss beyond which it counts as slow."""
         if missing := self._missing_link():
             return missing
         joined = [link for link in self._slow if self._cut_off.isdisjoint(link)]
         between = [(a, b) for a, b in joined if self._group[a] != self._group[b]]
-        odd = dict.fromkeys(between, NEVER if between[1:] else self._firm) if len(between) < MANY else {}
+        odd = dict.fromkeys(between, NEVER if len(between) > 1 else self._firm) if len(between) < MANY else {}
         within, fast_within = defaultdict(list), defaultdict(list)
         for a, b in joined:
             if self._group[a] == self._group[b]:
@@ -161,12 +161,12 @@ class _Split:
             odd = dict.fromkeys(joined, self._gross) | {link: min(needs, self._gross) for link, needs in odd.items()}
         if own := self._group_of_two():
             return odd | own
-        if (needs := self._needs_of_cut_off(has_slow_tier=len(odd) < len(joined))) is not None:
+        if (needs := self._threshold_for_cut_off(has_slow_tier=len(odd) < len(joined))) is not None:
             odd |= {link: needs for link in self._slow if not self._cut_off.isdisjoint(link)}
         return odd
 
     def _missing_link(self) -> dict[Link, float]:
-        """All have as many fast links as each other, but for two who lack one: the one between them."""
+        """Return the one link that breaks a regular pattern, if any: only its two ends are short of a fast link."""
         own = degrees(self._fast)
         most = max(own.values())
         short = [member for member in self._members if own[member] < most]
@@ -183,7 +183,10 @@ class _Split:
         return {link: needs for link in self._slow if set(link) == set(short)}
 
     def _group_of_two(self) -> dict[Link, float] | None:
-        """Two members with no fast link may be a group that has lost its own. None where both are just slow."""
+        """Return the odd links if two members with no fast link look like a pair that has lost its own fast link.
+
+        The result is None if there are no such two, or if both members are simply slow.
+        """
         if len(self._cut_off) != 2 or self._path is not None or not self._is_complete or len(self._members) <= 4:
             return None
         own = next(link for link in self._slow if set(link) == self._cut_off)
@@ -197,7 +200,7 @@ class _Split:
         return {own: self._firm} if slower or (has_fallen and not self._is_gross) else None
 
     def _odd_within(self, fast: Collection[Link], slow: Collection[Link]) -> dict[Link, float]:
-        """Of one group, whose members all reach each other by fast links."""
+        """Return the odd slow links inside one group, whose members all reach each other by fast links."""
         of_fast, of_slow = degrees(fast), degrees(slow)
         hubs = {member for member, links in of_slow.items() if links >= MANY and links > of_fast[member]}
         if 4 * len(hubs) > len(of_fast) or (not self._is_wide and any(map(hubs.isdisjoint, slow))):
@@ -216,8 +219,8 @@ class _Split:
             return odd | dict.fromkeys(rest, NEVER if self._path is None else self._gross)
         return odd
 
-    def _needs_of_cut_off(self, has_slow_tier: bool) -> float | None:
-        """The loss past which a member with no fast link is slow. None where such members are nothing odd."""
+    def _threshold_for_cut_off(self, has_slow_tier: bool) -> float | None:
+        """Return the loss beyond which a member with no fast link is slow, or None if such members are normal here."""
         cut_off, members = len(self._cut_off), len(self._members)
         if has_slow_tier:  # it may just sit alone, on a switch of its own or without a bridge
             return NEVER if cut_off == 1 or 4 * cut_off <= members else None

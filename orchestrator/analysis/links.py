@@ -16,7 +16,7 @@ _NEAREST_FIRST = ("NV", "PIX", "PXB", "PHB", "NODE", "SYS")  # as `nvidia-smi to
 
 
 class Pair(NamedTuple):
-    """Several measurements of a pair, and both directions, may be given."""
+    """One measurement from `a` to `b`. A pair may have several, and in both directions."""
 
     a: str
     b: str
@@ -30,7 +30,7 @@ class SlowPart(NamedTuple):
     value: float
     reference: float
     reference_kind: str  # "tier", "path" (its class), "farther_path", "floor" or "baseline"
-    pairs: tuple[tuple[str, str], ...]  # those that it explains
+    pairs: tuple[tuple[str, str], ...]  # the slow pairs that this part explains
 
 
 def rank_pairs(
@@ -40,9 +40,10 @@ def rank_pairs(
     floor: float | None = None,
     baseline: Sequence[Pair] = (),
 ) -> list[SlowPart]:
-    """Worst first. A link counts with its worse direction, and a direction with its median.
+    """Return the slow members and links, worst first.
 
-    Of `rules`, only the two shares apply. `floor` is a ceiling where lower is better.
+    A link's value is that of its worse direction, and a direction's is the median of its measurements.
+    Of `rules`, only `suspect` and `slow` apply. `floor` is a ceiling where lower is better.
     """
     if better == "none":
         return []
@@ -68,7 +69,7 @@ def link_of(a: str, b: str) -> Link:
 
 
 def directed_values(pairs: Iterable[Pair], better: Better = "higher") -> dict[Link, float]:
-    """The median from each member to each other. A time of zero was not measured, but a speed of zero was."""
+    """Return the median from each member to each other. A time of 0 means "not measured", but a speed of 0 counts."""
     found = defaultdict(list)
     for a, b, value, _ in pairs:
         if a != b and math.isfinite(value) and (value > 0 if better == "lower" else value >= 0):
@@ -104,7 +105,10 @@ def _past_limits(
 def _slower_than_farther(
     classes: Mapping[str | None, Mapping[Link, float]], named: set[Link], better: Better, rules: OutlierRules
 ) -> Iterator[SlowPart]:
-    """A whole class can't be slow against itself. Only a suspect: cards that share an uplink may be so by design."""
+    """Yield the links of a class that is far slower than a more distant class, which its own links can't show.
+
+    They are only suspect, since cards that share an uplink may be so by design.
+    """
     distance = {
         path: place for path in classes for place, name in enumerate(_NEAREST_FIRST) if (path or "").startswith(name)
     }
@@ -119,7 +123,7 @@ def _slower_than_farther(
 
 
 class _Blame:
-    """From doubted links to the fewest parts that explain them."""
+    """Explains the doubted links by as few members and links as it can."""
 
     def __init__(
         self,
@@ -130,7 +134,7 @@ class _Blame:
     ) -> None:
         self._classes, self._doubts, self._better, self._rules = classes, doubts, better, rules
         self._links = [link for own in classes.values() for link in own]
-        # A link that is alone in its class was held against nothing, and so clears nobody.
+        # A link that is alone in its class was compared with nothing, so it does not clear its ends.
         compared = (link for own in classes.values() if len(own) > 1 for link in own)
         self._cleared = degrees(link for link in compared if not any(each.is_slow for each in doubts.get(link, ())))
 
@@ -144,7 +148,7 @@ class _Blame:
         return parts + [self._link(link) for link in self._doubts if link not in explained]
 
     def _slow_members(self, links: Sequence[Link]) -> Iterator[str]:
-        """Those that are slow with all their partners, or with most, where the partners do well with others."""
+        """Yield the members that are slow with all or most of their partners, where those do well with others."""
         doubted = [link for link in links if link in self._doubts]
         every, bad = degrees(links), degrees(doubted)
         partners = defaultdict(list)
@@ -162,7 +166,7 @@ class _Blame:
                     yield member
 
     def _member(self, member: str) -> SlowPart:
-        # Against the nearest tier: a member's links between groups were never meant to reach the fastest.
+        # Compare with the nearest tier: a member's links between groups were never meant to reach the fastest.
         own = {
             link: min(doubts, key=lambda each: (not each.is_slow, each.loss))
             for link, doubts in self._doubts.items()

@@ -1,4 +1,4 @@
-"""Slow devices: against their peers, a baseline, a floor and their rating.
+"""Finds slow devices, by comparing each with its peers, a baseline, a floor and its rating.
 
 Only relative gaps decide. Among eight devices a z-score cannot pass 2.47, and one built on the median
 absolute deviation raises an alarm on most healthy hosts.
@@ -19,7 +19,7 @@ from orchestrator.model.device import EMERGENCIES, SLOWDOWNS
 from orchestrator.model.experiment import GROSS_GAP, OutlierRules
 
 MIN_GROUP = 3  # in a pair, a small gap does not say which of the two is the odd one
-BEST_SHARE = 16  # a gross gap is from the best of every so many peers, so that one fluke fails no fleet
+BEST_SHARE = 16  # the "best" reference is the k-th best of k * 16 peers, so that one fluke can't fail a fleet
 CLEAR_OF_LUCK = 3  # standard deviations
 SHARED_BOARD = "cpu"  # other programs use its cores too, so even a gross gap may be theirs
 _ROUNDING = 1e-9  # 90 against 100 is not "more than 10% worse", whatever floating point says
@@ -43,7 +43,7 @@ class _Test(NamedTuple):
     verdict: Verdict
     reference_kind: str
     reference: "pd.Series[float]"  # null where the test does not apply
-    tolerance: "float | pd.Series[float]"  # null likewise
+    tolerance: "float | pd.Series[float]"  # also null where the test does not apply
 
 
 def find_outliers(
@@ -52,7 +52,7 @@ def find_outliers(
     baseline: pd.DataFrame | None = None,
     axes: Sequence[str] | None = None,
 ) -> pd.DataFrame:
-    """A verdict per device, metric and point, from metrics.parquet or any frame with `device` and `value`."""
+    """Return a verdict per device, metric and point, from metrics.parquet or any frame with `device` and `value`."""
     before = None if baseline is None else device_speeds(baseline, axes)
     _, columns = with_axes(metrics, axes)
     return judge_speeds(device_speeds(metrics, axes), columns, rules, before)
@@ -89,7 +89,10 @@ def judge_speeds(
 
 
 def peer_keys(speeds: pd.DataFrame, axes: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
-    """The frame, and its columns that peers share. With no grid to hold it, a device uses all the cores it has."""
+    """Return the frame, and the columns in which peers must agree.
+
+    A workload with no grid uses all of a device's cores, so its peers must also have equally many.
+    """
     point = ["board", "simulated", "metric", "better", *(axis for axis in axes if axis != "chip")]
     if CORES_HELD not in speeds:
         return speeds, point
@@ -98,21 +101,24 @@ def peer_keys(speeds: pd.DataFrame, axes: Sequence[str]) -> tuple[pd.DataFrame, 
 
 
 def with_whole_hosts(outliers: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
-    """Marks the rows of a point at which all devices of a host, two or more, are slow, or all are suspect."""
+    """Mark the rows of each point at which all of a host's devices (at least two) are slow, or all are suspect."""
     flagged = outliers["verdict"].isin(FLAGGED) & outliers["host"].notna()
     if not flagged.any():
         return outliers
     place = group_numbers(outliers, ["host", "metric", *axes])
     own = outliers.loc[flagged if "chip" in axes else flagged & outliers["chip"].isna()]
     alike = own.groupby([place, "verdict"])["device"].transform("nunique")
-    measured = outliers[outliers["value"].notna() & ~outliers["device"].isin(outliers["host"])]  # but a host's own jobs
+    measured = outliers[outliers["value"].notna() & ~outliers["device"].isin(outliers["host"])]  # not the hosts' jobs
     devices = own["host"].map(measured.groupby("host")["device"].nunique())
     whole = place[own.index[(alike > 1) & (alike == devices)]]
     return outliers.assign(**{WHOLE_HOST: flagged & place.isin(whole)}) if len(whole) else outliers
 
 
 def with_slowdowns(outliers: pd.DataFrame, rules: OutlierRules) -> pd.DataFrame:
-    """A gap past `slow` needs no majority where the device itself says that it was held back."""
+    """Raise a suspect to slow if its gap exceeds `slow` and the device itself reported throttling.
+
+    A device that has only its rating to go by is raised too, but only for a thermal or power emergency.
+    """
     suspect, is_lone = outliers["verdict"] == Verdict.SUSPECT.value, outliers["reference_kind"] == "rating"
     if not (suspect | is_lone).any():
         return outliers
@@ -127,12 +133,12 @@ def with_slowdowns(outliers: pd.DataFrame, rules: OutlierRules) -> pd.DataFrame:
 
 
 def gross_gap(rules: OutlierRules) -> float:
-    """As a tolerance, so that a gap of just that size is past it."""
+    """Return the tolerance for a gross gap. It is a hair under GROSS_GAP, so a gap of exactly that size counts."""
     return max(GROSS_GAP - 1e-4, rules.slow)
 
 
 def limits(speeds: pd.DataFrame, rules: OutlierRules, chip_is_axis: bool) -> list[tuple[str, "pd.Series[float]", Any]]:
-    """What holds whatever its peers do: each with its name, its reference, and the share that may be lost of that."""
+    """Return the limits that apply regardless of peers, each as its name, its reference and its tolerance."""
     found: list[tuple[str, pd.Series[float], Any]] = []
     floor = pd.Series(np.nan, speeds.index)
     if rules.floor or rules.floor_by_board:
@@ -141,7 +147,7 @@ def limits(speeds: pd.DataFrame, rules: OutlierRules, chip_is_axis: bool) -> lis
         if not chip_is_axis:  # a floor set for a whole device would condemn each of its chips
             floor = floor.where(speeds["chip"].isna())
         found.append(("floor", floor, 0.0))
-    if LEAST in speeds:  # the user's own floor takes its place
+    if LEAST in speeds:  # a floor that the user gives replaces the rating
         rated = speeds[RATED].where(speeds[LEAST].notna() & floor.isna())
         found.append(("rating", rated, (1 - speeds[LEAST] / rated).clip(lower=rules.slow)))
     return found
@@ -173,7 +179,7 @@ def _judge(speeds: pd.DataFrame, group: "pd.Series[int]", rules: OutlierRules, f
     value = speeds["value"]
     sign = pd.Series(np.where(speeds["better"] == "lower", -1.0, 1.0), index=speeds.index)
     peers = value.groupby(group).transform("count")
-    # A speed or a time that is zero on every device was not measured. No errors at all is the best that there is.
+    # A speed or time of zero on every device means "not measured", but zero errors is a real and perfect result.
     is_count = (sign < 0) & speeds["metric"].isin([name for name in speeds["metric"].unique() if not is_time(name)])
     has_data = value.notna() & (is_count | (value.abs().groupby(group).transform("max") > 0))
 
@@ -187,11 +193,11 @@ def _judge(speeds: pd.DataFrame, group: "pd.Series[int]", rules: OutlierRules, f
         place = merit.groupby(group).rank(method="first", ascending=False)
         better_half = value.where(place <= np.ceil(peers / 2)).groupby(group).transform("median").where(peers > 1)
         best = value.where(place == np.ceil(peers / BEST_SHARE)).groupby(group).transform("max").where(peers > 1)
-        # A small count of errors is a third above another by luck alone.
+        # By luck alone, one small count of errors may be a third above another.
         is_count = is_count & speeds["metric"].isin(list(filter(counts_errors, speeds["metric"].unique())))
         is_luck = is_count & ((value - best) ** 2 < CLEAR_OF_LUCK**2 * (value + best))
         is_own = (speeds["board"].astype(object) != SHARED_BOARD) & ~is_luck
-        other = better_half.where(peers < MIN_GROUP)  # a pair's midpoint would halve its gap
+        other = better_half.where(peers < MIN_GROUP)  # with two devices, compare with the faster one
         clean.insert(0, _Test(Verdict.OK, "better_half", other, 0))
         tests = [
             _Test(Verdict.SLOW, kind, centre.where(peers >= MIN_GROUP), rules.slow),

@@ -1,4 +1,7 @@
-"""A workload that gives no speed still has the pace of its counter. That is rough, so only a gross gap in it counts."""
+"""Finds slow devices by how fast their counter advances, for a workload that reports no speed.
+
+That is a rough measure, so only a gross gap counts.
+"""
 
 from collections.abc import Sequence
 
@@ -12,11 +15,11 @@ from orchestrator.model.experiment import OutlierRules
 
 
 def slow_paces(passes: pd.DataFrame, traces: pd.DataFrame, axes: Sequence[str], rules: OutlierRules) -> pd.DataFrame:
-    """Rows like those of `find_outliers`, for the slow devices alone. `passes` are the attempts that count."""
+    """Return rows like those of `find_outliers`, for slow devices only. `passes` are the attempts that count."""
     traced = traces[traces["metric"] == PACE]
     own = traced[["cell_id", "attempt"]].assign(**{"pace.traced": [float(np.median(v)) for v in traced["values"]]})
     passes = passes[passes["board"] != SHARED_BOARD].merge(own, how="left", on=["cell_id", "attempt"])
-    # A peer that was too quick to be traced was at least this fast. It has its start-up in it, so it condemns nobody.
+    # A peer too quick to be traced was at least this fast. The figure includes start-up, so that peer is never flagged.
     at_least = passes["iterations_done"].astype(float) / (passes["ended_at"] - passes["started_at"]).dt.total_seconds()
     paces = passes[[*IDENTITY, *axes]].assign(metric=PACE, value=passes["pace.traced"].fillna(at_least))
     found = judge_speeds(device_speeds(paces, axes), axes, OutlierRules(suspect=1, slow=gross_gap(rules)))

@@ -20,7 +20,7 @@ _MAX_LOG_RATIO, _HALVINGS = 60.0, 40
 
 
 def exposures(cells: pd.DataFrame) -> pd.DataFrame:
-    """By cell: its `failures`, its `iterations` and `tries`, and where its first failure came."""
+    """Return each cell's `failures`, `iterations` and `tries`, and the iteration of its first failure."""
     at = cells["failed_at_iteration"].astype(float).fillna(0).where(cells["failures"] > 0)
     judged = (cells["failures"] > 0) | (cells["status"] == "passed")
     totals = (cells["failures"], cells["iterations_done"].fillna(0), cells["attempts"].where(judged, 0))
@@ -30,11 +30,11 @@ def exposures(cells: pd.DataFrame) -> pd.DataFrame:
 def strata_of(
     found: pd.DataFrame, stratum: "pd.Series[int]", is_b: "pd.Series[bool]", crowds: "pd.Series[bool] | None" = None
 ) -> pd.DataFrame:
-    """From `exposures`: a row for each stratum, with the `failures` and `exposure` of each side.
+    """Sum the result of `exposures` to a row for each stratum, with the `failures` and `exposure` of each side.
 
     Exposure is iterations. It is attempts where nothing was counted, or where all failures came at one iteration:
-    such a fault is a matter of each start, and not of time. So it is for the cells whose failures are known to crowd
-    at the starts of attempts, which `crowds` marks.
+    such a fault depends on the number of starts, and not on time. It is also attempts for the cells that `crowds`
+    marks, whose failures are known to come at the starts of attempts.
     """
     at = found["failed_at"].groupby(stratum)
     sides = [found[TOTALS].mul(side, axis="index").groupby(stratum).sum() for side in (~is_b, is_b)]
@@ -49,8 +49,9 @@ def strata_of(
 
 
 def rate_ratios(strata: pd.DataFrame, keys: Sequence[str] | None = None) -> pd.DataFrame:
-    """For each group that has a failure and an exposure on both sides, under the index of its first stratum.
+    """Compare B's failure rate with A's, in each group that has a failure and has exposure on both sides.
 
+    A group's row has the index of its first stratum.
     `luck_higher` and `luck_lower` are how often equal rates would give B as many failures, or as few.
     `rate_ratio` is B's rate over A's, between `rate_ratio_low` and `rate_ratio_high` with 95% confidence.
     """
@@ -87,6 +88,9 @@ def rate_ratios(strata: pd.DataFrame, keys: Sequence[str] | None = None) -> pd.D
 
 
 def beyond_luck(luck: "pd.Series[float]", level: float = LUCK) -> "pd.Series[bool]":
-    """Which of many comparisons stand, by Benjamini and Hochberg: if nothing differs, any does `level` of the time."""
+    """Return which of many comparisons are significant, by the Benjamini-Hochberg procedure.
+
+    If nothing really differs, the chance that any is called significant is at most `level`.
+    """
     within = luck <= level * luck.rank(method="max") / luck.count()
     return luck <= luck[within].max()

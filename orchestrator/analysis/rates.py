@@ -12,7 +12,7 @@ from orchestrator.analysis.crowding import crowding_workloads
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 
 CONFIDENCE = 0.95
-NO_HANG_BOUND = -math.log(1 - CONFIDENCE)  # the 3 of "3/N"
+NO_HANG_BOUND = -math.log(1 - CONFIDENCE)  # the 3 in the rule of three: no hang in N iterations bounds the rate at 3/N
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Rates:
 
     @property
     def of_ran(self) -> float | None:
-        """Passed, of the cells that passed or failed."""
+        """The share that passed, among the cells that passed or failed."""
         return self.passed / (self.passed + self.failed) if self.passed + self.failed else None
 
     @property
@@ -60,9 +60,9 @@ def pass_rates(cells: pd.DataFrame) -> Rates:
 def hang_rates(
     attempts: pd.DataFrame, by: Sequence[str] | None = None, crowding: Collection[str] | None = None
 ) -> pd.DataFrame:
-    """Hangs per iteration, and the one-sided 95% upper bound, by board and every axis unless `by` says.
+    """Return hangs per iteration and their one-sided 95% upper bound, grouped `by` (default: board and every axis).
 
-    Every attempt that stands adds its iterations, however it ended: to average only the hangs'
+    Every attempt that counts adds its iterations, however it ended: to average only the hangs'
     iterations would ignore the runs that survived. Both rates are null where no iteration was counted.
 
     Workloads count in units of their own, which are never added. Where `by` takes several together, a

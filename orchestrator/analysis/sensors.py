@@ -1,4 +1,4 @@
-"""What telemetry adds to a finding. It explains verdicts; the host has decided them."""
+"""Adds telemetry to findings. It only explains a verdict; the host has already decided each attempt's status."""
 
 from collections.abc import Iterable, Sequence
 
@@ -46,7 +46,7 @@ def with_sensors(
 
 
 def sensor_alarms(telemetry: pd.DataFrame, attempts: pd.DataFrame) -> pd.DataFrame:
-    """A row per device that logged a slowdown, an Xid, or a new error of its memory or links, outside void attempts."""
+    """Return a row per device that logged a slowdown, an Xid, or a new memory or link error, outside void attempts."""
     telemetry = telemetry.assign(**{name: 0 for name in _COUNTERS if name not in telemetry})
     slowed = telemetry["throttle_reasons"].fillna("").str.contains("|".join(SLOWDOWNS))
     counted_up = (telemetry[list(_COUNTERS)].fillna(0) > 0).any(axis=1)

@@ -1,6 +1,6 @@
 """Whether a failure rate is under a target, by a test that may be looked at after every attempt.
 
-The counts are held against the target and against some other rates. If the target is the true rate, the ratio of their
+The counts are compared under the target and under some other rates. If the target is the true rate, the ratio of their
 likelihoods has a chance of at most 5% ever to reach 20, however long the run goes on (Ville's inequality).
 """
 
@@ -29,11 +29,11 @@ class Decision(NamedTuple):
     verdict: Verdict
     bad: tuple[str, ...]  # the devices that refute the target by themselves
     cleared: tuple[str, ...]  # those for which it is shown
-    going_on: tuple[str, ...]  # those of which more is wanted
+    going_on: tuple[str, ...]  # the devices that must run more
 
 
 def decide(target: Target, tallies: Mapping[str, Tally]) -> Decision:
-    """For the devices of one board at one point."""
+    """Decide a proof, from the tallies of one board's devices at one point."""
     failing = [name for name, own in tallies.items() if own.failures]
     is_refuted = _is_refuted(target, total(tallies.values()))
     bad = [name for name in failing if _is_refuted(target, tallies[name], _SURE * len(tallies))]
@@ -46,7 +46,7 @@ def decide(target: Target, tallies: Mapping[str, Tally]) -> Decision:
         return Decision(Verdict.REFUTED, tuple(bad) if bad == failing else (), (), ())
     if _is_shown(target, total(rest.values())):
         lenient = Target(max(target.length / DEVICE_ALLOWANCE, 0 if target.unit == "seconds" else 2), target.unit)
-        least = target.length / len(tallies)  # about a quarter of a device's even share
+        least = target.length / len(tallies)  # about a quarter of a device's even share of the proof
         going_on = [
             name for name, own in rest.items() if own.exposure < least or (own.failures and not _is_shown(lenient, own))
         ]
@@ -57,7 +57,7 @@ def decide(target: Target, tallies: Mapping[str, Tally]) -> Decision:
 
 
 def upper_bound(target: Target, tally: Tally) -> float | None:
-    """The lowest rate that these counts show, for each of the target's unit. None where they show none."""
+    """Return the lowest failure rate that these counts prove, per unit of the target. None if they prove none."""
     if not tally.exposure:
         return None
     low, high = 1e-12 * tally.exposure if target.unit == "seconds" else 1 / _MOST_CHANCE, tally.exposure
@@ -70,7 +70,7 @@ def upper_bound(target: Target, tally: Tally) -> float | None:
 
 
 def exposure_needed(target: Target) -> float:
-    """To show the target with no failure."""
+    """Return the exposure that it takes to show the target if nothing fails."""
     steps = (target.length * hundredths / 100 for hundredths in range(100, 1000))
     needed = next(exposure for exposure in steps if _is_shown(target, Tally(exposure)))
     return needed if target.unit == "seconds" else math.ceil(needed)
@@ -90,7 +90,7 @@ def _reaches(level: float, others: Mapping[float, float], target: Target, tally:
 
 
 def _log_ratio(times: float, target: Target, tally: Tally) -> float:
-    """How much likelier the counts are at `times` the target's rate."""
+    """Return the log of how much likelier the counts are at `times` the target's rate than at that rate."""
     rate = 1 / target.length
     if target.unit == "seconds":
         return tally.failures * math.log(times) + (1 - times) * rate * tally.exposure

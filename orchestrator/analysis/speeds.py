@@ -8,19 +8,19 @@ import pandas as pd
 from orchestrator.analysis.axes import standing, with_axes, with_owner
 from orchestrator.model.status import Status
 
-UNNAMED_METRIC = "value"  # of a table with no `metric` column
+UNNAMED_METRIC = "value"  # the metric's name in a table with no `metric` column
 IDENTITY = ["host", "device", "board", "simulated"]
-# Where a board's devices differ in them. No axis can have a dot in its name, so these columns clash with none.
+# These columns are added where a board's devices differ in them. No axis has a dot in its name, so none can clash.
 CORES_HELD, POWER_LIMIT = "device.cores", "device.power_limit_w"
-CONDITIONS = "run.conditions"  # where a run's passes differ in them: only those that share them are peers
-# What a built-in should give on the device, the bar under that, and the share that it gave.
+CONDITIONS = "run.conditions"  # added where a run's passes ran under different conditions, which peers must share
+# A device's rated speed in a built-in, the least that a healthy one gives, and the share of the rating it gave.
 RATED, LEAST, RATED_SHARE = "rating.value", "rating.least", "rating.share"
 _RATING_COLUMNS = {RATED: "rated_value", LEAST: "least_value"}
 _DEFAULTS = {"host": None, "board": None, "simulated": False, "metric": UNNAMED_METRIC, "better": "higher"}
 
 
 def counted(metrics: pd.DataFrame) -> pd.DataFrame:
-    """The measurements that say something of speed: ranked ones, from the passes that are evidence."""
+    """Return the measurements to rank: those with a better direction, from full-length passes that are evidence."""
     rows = with_owner(standing(metrics))
     rows = rows.assign(**{name: value for name, value in _DEFAULTS.items() if name not in rows})
     keep = rows["better"] != "none"
@@ -40,7 +40,7 @@ def device_speeds(
     cells: pd.DataFrame | None = None,
     declared: Mapping[str, Mapping[str, str]] | None = None,
 ) -> pd.DataFrame:
-    """Each device's median per metric and point, and each chip's where chips were measured one by one.
+    """Return each device's median per metric and point, and each chip's where chips were measured one by one.
 
     `metrics` needs `device` and `value`. A device that was measured at a point, or passed one of `cells`
     there, gets a null value for each metric that it lacks and its peers have, or that its workload has

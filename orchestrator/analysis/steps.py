@@ -17,23 +17,23 @@ from scipy.special import ndtri, stdtrit
 Array = np.ndarray[Any, Any]
 
 LEAST = math.log(1.02)  # steady GPUs move by up to 1.1% from day to day, far more often than their scatter predicts
-NEWS_FOR = 7  # measurements. After that a level is the series's own
-# A past too short to give its scatter still shows a step that is many times its own range, and large:
+NEWS_FOR = 7  # after this many measurements, a new level is the series' normal one
+# A series too short to estimate its scatter still shows a step that is large, and many times its own range.
 _SHORT, _TIMES_ITS_RANGE = 8, 6
-_CLEAR_AFTER = {1: math.log(1.5) - 1e-4, 2: math.log(1.2), 3: math.log(1.1)}  # by the measurements before it
-_AGREEING = 3  # later measurements, that outweigh a first one
-_WINDOWS = (1, 3, 7)  # of the newest measurements. The longer ones show what one alone can't
-_RECENT, _ANCHOR, _SCATTER = 5, 20, 30  # measurements in each reference, at most
-_LEAST_MOVES, _OWN_MOVES = 3, 6  # that give a scatter at all; that overrule the peers'
-_UNLIKE = 1.5  # times its pool's scatter
+_CLEAR_AFTER = {1: math.log(1.5) - 1e-4, 2: math.log(1.2), 3: math.log(1.1)}  # by how many measurements precede it
+_AGREEING = 3  # this many later measurements that agree outweigh the first one
+_WINDOWS = (1, 3, 7)  # how many of the newest measurements are tested together. More show a smaller step
+_RECENT, _ANCHOR, _SCATTER = 5, 20, 30  # the most measurements that each reference uses
+_LEAST_MOVES, _OWN_MOVES = 3, 6  # moves needed to estimate a scatter, and for a series to overrule its peers'
+_UNLIKE = 1.5  # a series with more than this times its pool's scatter relies less on the pool
 _POOL_WEIGHT = 14  # in degrees of freedom
-_DEGREES_PER_MOVE = 0.5  # of a quartile of overlapping differences
+_DEGREES_PER_MOVE = 0.5  # the degrees of freedom that each move adds, as the moves overlap and a quartile is taken
 
 
 @dataclass(frozen=True)
 class Step:
-    since: int  # places in the series
-    found: int
+    since: int  # the index in the series at which the step began
+    found: int  # the index at which it was detected
     before: float
     after: float
     threshold: float
@@ -43,23 +43,24 @@ class Step:
         return self.after - self.before
 
     def is_news_at(self, place: int) -> bool:
-        """Whether it is still recent. A slow drift stays so for longer, since its next step takes long to show."""
+        """Return whether the step is still recent at `place`. A slow drift stays recent longer, as it shows slowly."""
         return place - self.found < max(NEWS_FOR, 3 * (self.found - self.since))
 
 
 @dataclass(frozen=True)
 class Judged:
     steps: dict[int, list[Step]]  # by series
-    odd: dict[int, list[Step]]  # likewise, those that the very next measurement took back
-    values: Array  # with each of those set to the level around it
-    shift: Array  # of the newest measurement from the recent ones
-    threshold: Array  # for that. NaN where there is no past, or no scatter to go by
+    odd: dict[int, list[Step]]  # by series, the steps that the very next measurement undid
+    values: Array  # the input, with each such odd measurement set to the level before it
+    shift: Array  # how far each series' newest measurement is from its recent ones
+    threshold: Array  # the shift that would be a step; NaN where there is no past, or no scatter to go by
 
 
 def find_steps(values: Array, times: Array, lengths: Array, pools: Array, luck: Array, is_shared: Array) -> Judged:
-    """Series in one of `pools` lend each other their scatter. `luck` is each one's chance of a false step a day.
+    """Find the steps in each series.
 
-    Nothing is assumed of the scatter of one that `is_shared` with other programs.
+    Series in the same pool share an estimate of scatter. `luck` is each series' allowed chance of a false step a day.
+    For a device that `is_shared` with other programs, no step is found until there is such an estimate.
     """
     first = np.cumsum(lengths) - lengths
     scatter = _Scatter(values, times, lengths, pools, luck / (len(_WINDOWS) + 1))
@@ -98,7 +99,10 @@ def find_steps(values: Array, times: Array, lengths: Array, pools: Array, luck: 
 
 
 def _without_odd_one(judged: Judged, number: int, values: Array) -> int:
-    """Where a step came with the last but one of `values`, and the last is back. Returns where its level begins."""
+    """Withdraw the step at the last but one of `values`, if the last is back at the old level.
+
+    Returns the index at which the current level begins.
+    """
     steps = judged.steps[number]
     step = steps[-1]
     if abs(values[-1] - step.before) < abs(values[-1] - step.after):
@@ -110,7 +114,7 @@ def _without_odd_one(judged: Judged, number: int, values: Array) -> int:
 
 
 def lasting_loss(changes: Sequence[Step], values: Array) -> Step | None:
-    """The greatest of a series's earlier losses that has not been made good, with `after` as it is now."""
+    """Return the greatest earlier loss that the series has not recovered from, with `after` set to its level now."""
     now = float(np.median(values[-3:]))
     losses = (step for step in changes if step.size < 0 and step.before - now >= max(LEAST, step.threshold / 2))
     loss = max(losses, key=lambda step: step.before, default=None)
@@ -118,7 +122,7 @@ def lasting_loss(changes: Sequence[Step], values: Array) -> Step | None:
 
 
 def episodes(steps: Sequence[Step], values: Array) -> tuple[list[Step], Step | None]:
-    """A series's earlier changes, and the one that stands at its end. Steps that go one way in a row are one change."""
+    """Return a series' earlier changes, and its current one if any. Consecutive steps one way are one change."""
     found: list[Step] = []
     stands = False
     for previous, step in itertools.pairwise([*steps[:1], *steps]):
@@ -130,7 +134,7 @@ def episodes(steps: Sequence[Step], values: Array) -> tuple[list[Step], Step | N
         else:
             found.append(step)
             stands = not (last and abs(net) < step.threshold)  # else it is back where it was
-    # A first measurement that several later ones contradict alike may have been the odd one. It is no longer news.
+    # If several later measurements agree with each other but not with the first, the first was probably the odd one.
     rests_on_the_first = (
         steps[-1].since == 1 and len(values) > _AGREEING and np.ptp(values[1:]) < abs(steps[-1].size) / 3
     )
@@ -146,18 +150,18 @@ def episodes(steps: Sequence[Step], values: Array) -> tuple[list[Step], Step | N
 
 
 def _variance(count: Array) -> Array:
-    """Of the median of so many measurements, where one has 1."""
+    """Return the variance of the median of `count` measurements, each of variance 1."""
     return np.where(count > 2, math.pi / 2, 1) / count
 
 
 def _start_of_step(level: Array, before: float, after: float) -> int:
-    """From where on the measurements are nearer to `after`, all told. The first stays with `before`."""
+    """Return the index from which the measurements are, in total, nearer to `after`. It is never 0."""
     gain = np.abs(level - before) - np.abs(level - after)
     return len(level) - 1 - int(np.cumsum(gain[:0:-1]).argmax())
 
 
 def _sorted_rows(values: Array, first: Array, count: Array) -> Array:
-    """A row for each stretch, filled up with infinity."""
+    """Return a sorted row for each stretch of `count` values from `first`, padded with infinity."""
     places = np.arange(count.max(initial=1))
     inside = places < count[:, None]
     return np.sort(np.where(inside, values[np.where(inside, first[:, None] + places, 0)], np.inf))
@@ -173,12 +177,12 @@ def _medians(values: Array, first: Array, count: Array) -> Array:
 
 
 def _scatter_of(size: Array, place: Array, count: Array) -> Array:
-    """Of single measurements, where that is the size of the move at `place` among `count` sorted ones."""
+    """Estimate one measurement's scatter from `size`, the move at index `place` among `count` sorted moves."""
     return size / (math.sqrt(2) * ndtri(0.5 + (place + 1) / np.maximum(count + 1, 3) / 2))  # type: ignore[no-any-return]
 
 
 def _pooled(moves: "pd.Series[float]", pool: Array, share: float, spared: int) -> "pd.Series[float]":
-    """By pool, from the move that `share` of them stay under. The `spared` largest may be steps."""
+    """Estimate each pool's scatter from the `share` quantile of its moves. The `spared` largest may be steps."""
     sizes = moves.abs().groupby(pool)
     count, place = sizes.transform("size").to_numpy(), sizes.rank(method="first").to_numpy() - 1
     chosen = place == np.maximum(0, np.minimum((share * (count - 1)).astype(int), count - 1 - spared))
@@ -186,14 +190,14 @@ def _pooled(moves: "pd.Series[float]", pool: Array, share: float, spared: int) -
 
 
 class _Scatter:
-    """From the moves between neighbours, less their median, so that neither a step nor a drift inflates it."""
+    """Estimates scatter from the moves between neighbours, less their median, so no step or drift inflates it."""
 
     def __init__(self, values: Array, times: Array, lengths: Array, pools: Array, luck: Array) -> None:
         ends = np.cumsum(lengths)
         self._moves, self._first, self._luck = np.diff(values, append=0), ends - lengths, luck
         moves = pd.DataFrame({"move": self._moves, "pool": np.repeat(pools, lengths), "time": np.roll(times, -1)})
         moves = moves.drop(ends - 1)
-        # The newest moves are the ones on trial, so they count only where there is too little else.
+        # The newest moves are the ones being tested, so they count only where there is too little else.
         older = pd.Series(~moves.index.isin(ends - 2), moves.index)
         moves = moves[older | (older.groupby(moves["pool"]).transform("sum") < 2 * _LEAST_MOVES)]
         pool, move = moves["pool"].to_numpy(), moves["move"]
@@ -205,7 +209,7 @@ class _Scatter:
         self._degrees = np.clip(_DEGREES_PER_MOVE * count, _LEAST_MOVES, _POOL_WEIGHT)
 
     def threshold(self, series: Array, place: int, spread: Array) -> Array:
-        """The least difference that is a step, where it scatters `spread` times as much as one measurement."""
+        """Return the least difference that is a step, if it scatters `spread` times as much as one measurement."""
         moves, degrees = min(place - 1, _SCATTER), self._degrees[series]
         # Until it has shown its own scatter, a series may be as unsteady as any in its pool.
         scatter = (self._usual if moves >= _OWN_MOVES else self._widest)[series]
@@ -214,7 +218,7 @@ class _Scatter:
             rows = _sorted_rows(self._moves, self._first[series] + place - 1 - moves, count)
             sizes = np.sort(np.abs(rows - _middle(rows, count)[:, None]))
             own, weight = _scatter_of(sizes[:, quartile], np.array(quartile), count), _DEGREES_PER_MOVE * (moves - 1)
-            if moves >= _OWN_MOVES:  # steadier peers say little of it
+            if moves >= _OWN_MOVES:  # the pool counts for less where it is much steadier than this series
                 degrees = degrees * np.minimum(1, _UNLIKE * (scatter + 1e-9) / (own + 1e-9)) ** 2
             scatter = np.sqrt((degrees * scatter**2 + weight * own**2) / (degrees + weight))
             degrees = degrees + weight

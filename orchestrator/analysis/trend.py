@@ -1,4 +1,4 @@
-"""Each device against its own past."""
+"""Compares each device with its own past."""
 
 import math
 import statistics
@@ -16,18 +16,18 @@ from orchestrator.analysis.axes import Row, group_numbers, records
 from orchestrator.analysis.outliers import SHARED_BOARD
 from orchestrator.analysis.steps import Array, Step, episodes, find_steps, lasting_loss
 
-# No axis has a dot in its name. ORDER counts the times, from 0. Values of another WORK are of another series.
+# Column names, dotted so that no axis clashes. ORDER numbers the times from 0. A change of WORK starts a new series.
 ORDER, WORK, _ALL = "trend.order", "trend.work", "trend.all"
 FAILURES = "failures"  # in place of a metric
-FALSE_ALARMS = 0.008  # nights on which an unchanged lab's speeds raise a new one, if their scatter is normal
-MAX_MEASUREMENTS = 2000  # of one series: its newest
+FALSE_ALARMS = 0.008  # the share of nights with a new false alarm in an unchanged lab, if scatter is normal
+MAX_MEASUREMENTS = 2000  # only this many of a series' newest measurements are used
 _POINTS_FOR_ALL = 3
 _BLIND = math.log(1.5)  # a series that could hide such a step is not called steady
-_ZERO = 1e-9  # of a series's greatest value, in place of a value that has no logarithm
+_ZERO = 1e-9  # a zero has no logarithm, so this share of the series' greatest value replaces it
 
 
 class Course(StrEnum):
-    """The worst first."""
+    """The verdict on a device's trend, from worst to best."""
 
     SLOWER = "slower"
     FLAKIER = "flakier"
@@ -39,14 +39,14 @@ class Course(StrEnum):
 @dataclass(frozen=True)
 class Move:
     verdict: Course
-    last_before: float  # orders
+    last_before: float  # this and the next two are values of ORDER
     since: float
     until: float
     ratio: float  # after over before, in the metric's own unit
     point: Row  # the axes; empty where the device has one point, or all its points together show it
     scope: str | None  # device, host or fleet. None where no peer was measured then
     peers_ratio: float | None
-    once: bool = False  # the very next measurement was back
+    once: bool = False  # the very next measurement was back at the old level
 
 
 @dataclass
@@ -55,23 +55,26 @@ class Trend:
     board: str | None
     metric: str
     verdict: Course = Course.UNASSESSED
-    move: Move | None = None  # the one that stands
+    move: Move | None = None  # the current change
     ratio: float | None = None
     threshold: float | None = None  # the least share by which the newest measurement would have been a step
-    absent: bool = False  # from the newest run
-    points: int = 0  # that were judged
+    absent: bool = False  # the device is missing from the newest run
+    points: int = 0  # how many points were judged
     points_moved: int = 0
     earlier: list[Move] = field(default_factory=list)
-    lasting: Move | None = None  # a loss that is no longer news, and has not been made good
+    lasting: Move | None = None  # an older loss that the device has not recovered from
     behind: Row | None = None  # its worst row of `outliers`, where it is slow beside its peers or a floor
     vanished: bool = False
     orders: Array = field(default_factory=lambda: np.empty(0))
-    shares: Array = field(default_factory=lambda: np.empty(0))  # of its first level, to plot
+    shares: Array = field(default_factory=lambda: np.empty(0))  # relative to the first level, for a plot
 
 
 def speed_trends(speeds: pd.DataFrame, axes: Sequence[str], newest: float | None = None) -> list[Trend]:
-    """One for each device and metric, from rows with `device`, `board`, `host`, `metric`, `better`, `value`, ORDER
-    and WORK. The verdict is for `newest`, or else for each device's own newest measurement."""
+    """Return a trend for each device and metric.
+
+    The rows need `device`, `board`, `host`, `metric`, `better`, `value`, ORDER and WORK. The verdict is for the time
+    `newest`, or else for each device's own newest measurement.
+    """
     if not (speeds["value"] > 0).any():
         return []
     lab = _Series(speeds, list(axes))
@@ -102,7 +105,8 @@ class _Series:
         self._ends, self._lengths = np.cumsum(lengths), lengths
         self._pools = group_numbers(heads, [*pool_keys, _ALL]).to_numpy()
         self._of_pool: dict[Any, Any] = pd.Series(self._pools).groupby(self._pools).indices
-        # A device's chance is shared among its series. One with many points has power to spare, and gets a third.
+        # Split a device's allowance of false alarms among its series.
+        # A device with many points can spare some sensitivity, and gets a third of that allowance.
         has_all = heads.groupby("device")[_ALL].transform("any")
         kinds = heads.groupby(["device", _ALL])["metric"].transform("size") * np.where(has_all, 2 * 3, 1)
         self._judged = find_steps(
@@ -117,7 +121,7 @@ class _Series:
         self._peer_shifts = cache(self._shifts_of_pool)
 
     def _with_all_points(self, heads: pd.DataFrame, logs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The median of the points that the device nearly always ran, each against its own median."""
+        """Add a series for each device and metric: the median of its usual points, each relative to its own median."""
         owner = logs["series"].map(group_numbers(heads, ["device", "board", "metric", "better"]))
         series = logs.groupby("series")["log"]
         usual = series.transform("size") >= 0.8 * logs[ORDER].groupby(owner).transform("nunique")
@@ -157,27 +161,29 @@ class _Series:
             trend.ratio = self._ratio(shown, float(np.median(judged.shift[current])))
             trend.threshold = math.expm1(judged.threshold[current].min())
         if standing:
-            shown, step = min(standing, key=self._telling)
+            shown, step = min(standing, key=self._importance)
             trend.move = self._move(shown, step, len(members) > 1)
             trend.verdict, trend.ratio = trend.move.verdict, trend.move.ratio
             trend.points_moved = sum(each.size * step.size > 0 and not self.heads[n][_ALL] for n, each in standing)
         if lasting and trend.verdict is not Course.SLOWER:
-            trend.lasting = self._move(*min(lasting, key=self._telling), len(members) > 1)
+            trend.lasting = self._move(*min(lasting, key=self._importance), len(members) > 1)
         trend.earlier = self._distinct(earlier, trend.move, len(members) > 1)
         trend.orders, values = self._of(shown)
         level = values[: min([3, *(step.since for step in judged.steps.get(shown, ()))])]
         trend.shares = np.exp(self._sign(shown) * (values - np.median(level)))
         return trend
 
-    def _telling(self, found: tuple[int, Step]) -> tuple[bool, bool, float]:
-        """A loss before a gain, all points before one, and then the largest."""
+    def _importance(self, found: tuple[int, Step]) -> tuple[bool, bool, float]:
+        """Return a sort key that puts a loss before a gain, all points before one point, and then the largest first."""
         number, step = found
         return step.size > 0, not self.heads[number][_ALL], -abs(step.size)
 
     def _distinct(self, found: list[tuple[int, Step]], standing: Move | None, several: bool) -> list[Move]:
-        """A change that many points show is one change, also where some of them missed its day."""
+        """Return the earlier moves, counting once a change that several points show, even if some missed its day."""
         moves = [standing] if standing else []
-        for number, step in sorted(found, key=lambda each: (self._of(each[0])[0][each[1].since], self._telling(each))):
+        for number, step in sorted(
+            found, key=lambda each: (self._of(each[0])[0][each[1].since], self._importance(each))
+        ):
             before, since = self._of(number)[0][step.since - 1 : step.since + 1]
             alike = (move for move in moves if (move.verdict is Course.FASTER) == (step.size > 0))
             if not any(before < move.since and move.last_before < since for move in alike):
@@ -209,7 +215,7 @@ class _Series:
         return Move(verdict, last_before, since, until, ratio, point, scope, peers_ratio, once)
 
     def _shifts_of_pool(self, pool: int, last_before: float, since: float, until: float) -> dict[str, float]:
-        """By device, of those that were measured both before that time and within it."""
+        """Return each device's shift over that period, for the pool's devices measured both before and during it."""
         shifts = {}
         for number in self._of_pool[pool].tolist():
             orders, values = self._of(number)
