@@ -1,4 +1,4 @@
-"""What to run next, from the history alone. A strategy is one file with one class: see `base.Strategy`."""
+"""Decides what to run next, from the history alone. Each strategy is a class that follows `base.Strategy`."""
 
 from orchestrator.results.history import History
 from orchestrator.strategy.agenda import Agenda
@@ -11,7 +11,7 @@ from orchestrator.strategy.scout import Scout
 
 
 def strategies_for(agenda: Agenda, write: Write, *, short_of_time: bool = False) -> list[Strategy]:
-    """In the order in which they are asked: what `rerun` has named, and then the experiment's own way to verdicts."""
+    """Return the run's strategies in the order in which they are asked. Cells that `rerun` names come first."""
     history, experiment = agenda.history, agenda.history.created.experiment
     first: list[Strategy] = [Exhaustive(history, agenda.owes_again)] if agenda.again else []
     if experiment.isolate and agenda.again is None:
@@ -25,7 +25,7 @@ def strategies_for(agenda: Agenda, write: Write, *, short_of_time: bool = False)
 
 
 def settle_inferences(history: History, write: Write) -> None:
-    """Brings the journal's inferences up to its attempts."""
+    """Update the journal's inferences to match its attempts."""
     _inferring(Agenda(history), write).settle()
 
 

@@ -1,4 +1,4 @@
-"""Which cells one driver owes an attempt. It is read off the history, so the driver keeps no count of its own."""
+"""Which cells a driver still has to run. This is read from the history, so the driver keeps no count of its own."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
@@ -15,10 +15,10 @@ from orchestrator.strategy.prove import Proof
 
 
 class Agenda:
-    """Made just before its driver starts.
+    """What one driver has to do. It is made just before that driver starts.
 
     The `wanted` cells run until they have a verdict. Those whose keys are in `again` get `times` attempts, whatever
-    they have.
+    verdict they already have.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Agenda:
         return None
 
     def may_try(self, entry: CellHistory) -> bool:
-        if entry.cell.round:  # a trial is whoever's goes on with the run, whatever cells it was asked for
+        if entry.cell.round:  # any driver but a `rerun` may run a trial, whichever cells it was asked for
             return self.again is None and self.history.created.experiment.isolate and self._is_open(entry, 1)
         return self._is_open(entry, 1) and self._wanted(entry)
 
@@ -53,7 +53,7 @@ class Agenda:
         return self.again is not None and entry.cell.key in self.again and self._is_open(entry, self._times)
 
     def may_run(self, entry: CellHistory) -> bool:
-        """Also a cell that is inferred for now, which a search may yet ask for."""
+        """Return whether the driver may yet run the cell. That includes an inferred one, which a search may ask for."""
         return self._owes_more(entry) or (self.may_try(entry) and entry.own_status in NO_VERDICT)
 
     def owed(self, tracks: Iterable[Track]) -> Iterator[CellHistory]:
@@ -62,7 +62,7 @@ class Agenda:
         )
 
     def unneeded_folders(self, host: str) -> tuple[str, ...]:
-        """The keys of the folders of `prepare` on that host that no cell waits for, now or in a later driver."""
+        """Return the keys of the host's `prepare` folders that no cell needs, now or under a later driver."""
         history, experiment = self.history, self.history.created.experiment
         if not (unneeded := set(history.prepared.on_disk[host])):
             return ()
@@ -75,7 +75,7 @@ class Agenda:
         return tuple(sorted(unneeded))
 
     def has_business_with(self, device: str) -> bool:
-        """Whether it owes the device an attempt or a check, or has to ask its host how something ended."""
+        """Return whether the driver owes the device an attempt or a check, or has something to settle with its host."""
         entry = self.history.devices[device]
         if entry.cordon or entry.state.wants_a_check or (entry.last_attempt and entry.last_attempt.provisional):
             return True
@@ -96,7 +96,7 @@ class Agenda:
         experiment = self.history.created.experiment
         if (
             experiment.isolate and experiment.spans_hosts and self._owes_a_job_in_parts
-        ):  # its next round may need any host
+        ):  # the next round of trials may need any host
             return True
         return any(self.has_business_with(device.id) for device in self.history.inventories[host].devices)
 
@@ -109,7 +109,7 @@ class Agenda:
         return failure is not None and failure.driver_number >= self.history.prepared.since_driver
 
     def _owes_more(self, entry: CellHistory) -> bool:
-        """Whatever verdict it has."""
+        """Return whether the cell is to run again regardless of its verdict, for `rerun`, a proof or a bisection."""
         return self.owes_again(entry) or (self.sampler is not None and self.sampler.wants(entry))
 
     def _may_repeat(self, entry: CellHistory) -> bool:

@@ -13,41 +13,41 @@ Write = Callable[[Record], None]  # once it returns, the record is in the journa
 class Step(NamedTuple):
     cell: Cell
     short: bool = False  # a search's short try
-    later: Iterable[Cell] | None = None  # those that follow it whatever comes of it, if known. To be read at once
-    iterations: int | None = None  # in place of the cell's own
+    later: Iterable[Cell] | None = None  # the cells sure to follow, if known. Read this iterator at once
+    iterations: int | None = None  # replaces the cell's own length
 
 
 class Strategy(Protocol):
-    """It chooses cells. Leases, resets, flashes and who must run beside a cell are the scheduler's business.
+    """Chooses cells. Leases, resets, flashes and what must run beside a cell are left to the scheduler.
 
-    One that is given a `Write` may add cells as the run goes, with `HostPlanned`, or say what it infers.
+    A strategy that is given a `Write` may add cells as the run goes, or record what it infers.
     """
 
     def next(self, track: Track, firmware: str | None) -> Step | None:
-        """What to run next on these devices. It may be asked any number of times, and takes nothing for done.
+        """Return what to run next on these devices. It may be asked repeatedly, and must not assume that a step ran.
 
-        `firmware` is the label that they run. A step on another label says that only a flash would let it go on.
+        `firmware` is the label that they run. A step on another label means that going on needs a flash.
         """
 
     def learn(self, attempt: Attempt) -> None:
-        """That attempt has an outcome, which is in the history."""
+        """Take note that this attempt has ended. Its outcome is already in the history."""
 
     def left(self, track: Track) -> int:
-        """How many steps it has in view, for the display."""
+        """Return how many further steps the strategy foresees, for the progress display."""
 
     def settle(self) -> None:
-        """Writes what follows from the history, where that has changed other than by an outcome."""
+        """Record what follows from the history, after it has changed by something other than an outcome."""
 
 
 class Sampler(Strategy, Protocol):
     """A strategy that repeats cells, whatever verdicts they have, until its question is answered."""
 
     def wants(self, entry: CellHistory) -> bool:
-        """Whether it may yet ask for this cell."""
+        """Return whether the strategy may yet ask for this cell."""
 
 
 def first_on(steps: Iterable[Step | None], firmware: str | None) -> Step | None:
-    """The first that needs no flash, or else the first."""
+    """Return the first step that needs no flash, or else the first step."""
     first = None
     for step in filter(None, steps):
         if step.cell.firmware == firmware:

@@ -1,4 +1,4 @@
-"""What a proof and a bisection share: their cells in batches, and for each a plan that holds until it changes."""
+"""What a proof and a bisection share: they group cells into batches, and cache a plan for each until it changes."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class Batched(Generic[Plan]):
         return entry.is_in_vain(driver_number, lambda attempt: any(self.tallies.of_attempt(entry, attempt)))
 
     def _refresh(self) -> None:
-        """A host that joins brings cells, and a device's first check may show other firmware."""
+        """Rebuild the batches if the cells have changed, as when a host joins or a check shows other firmware."""
         history = self._history
         if self._shape == (shape := [(len(t.cells), t.current, t.firmware) for t in history.tracks.all]):
             return

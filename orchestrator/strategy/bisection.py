@@ -23,17 +23,18 @@ from orchestrator.results.samples import Batch
 from orchestrator.strategy.base import Step, Write, first_on
 from orchestrator.strategy.batched import Batched
 
-# What a build that is not at hand must tell, in multiples of one that is. A flash is dearer, since it does not keep.
+# An attempt that needs a build or a flash must be this many times as informative as one that does not.
+# A flash costs more, because a host keeps its builds but has only one firmware at a time.
 BUILD_COST, FLASH_COST = 2.0, 10.0
-FREE_FLASHES, FLASH_WEAR = 5, 1.5  # each further one is this much dearer again, so that no card is flashed to and fro
-LEAST_GAIN = 0.02  # of what another device could learn. One that can't get the builds in question is no help
-NO_GAIN = 1e-6  # what is still in doubt lies among builds that nobody can run
-MAX_ATTEMPTS = 3000  # on one line, in one driver
+FREE_FLASHES, FLASH_WEAR = 5, 1.5  # each further flash costs this much more, so that no card is flashed to and fro
+LEAST_GAIN = 0.02  # builds with less than this share of the best build's gain are not worth running
+NO_GAIN = 1e-6  # below this, the remaining doubt lies among builds that no device can run
+MAX_ATTEMPTS = 3000  # the limit for one line under one driver
 
 
 class _Line(NamedTuple):
     groups: list[tuple[Group, Answer]]
-    worth: dict[CellHistory, float]  # of one more attempt, for the cells that may be asked for
+    worth: dict[CellHistory, float]  # the value of one more attempt, for each cell that may be asked for
 
 
 class Lines:
@@ -72,7 +73,7 @@ class Lines:
         places = np.unique([self.place(entry) for entry in entries])
         is_tried = group.belief.counts.sum(axis=1) > 0
         if not is_tried.any() and any(a.never_began for entry in entries for a in entry.attempts):
-            # The set-up may be at fault, or the build. The oldest one tells which.
+            # Either the set-up or the build is at fault. Trying the oldest build tells which.
             return {entry: 1.0 for entry in entries if self.place(entry) == places[0]}
         known = np.union1d(places, np.flatnonzero(is_tried))
         is_open = (places > answer.last_good) & (places < answer.first_bad)
@@ -88,13 +89,13 @@ class Lines:
             is_end = (places == answer.last_good) | (places == answer.first_bad)
             gains, wanted = group.belief.gains(), set(places[is_open | (is_end & ~is_tried[places])].tolist())
             return {entry: gains[place] + 1e-9 for entry in entries if (place := self.place(entry)) in wanted}
-        # No device passes by the others' attempts alone.
+        # Each device runs the newest build itself: it must not pass on the other devices' attempts alone.
         newest = (entry for entry in entries if self.place(entry) == known[-1])
         return {entry: 1.0 for entry in newest if not counts[entry.cell.owner][known[-1]].any()}
 
     def _gains(self, group: Group, answer: Answer, entries: list[CellHistory]) -> Floats:
         gains = group.belief.gains() + 1e-12
-        if group.doubted and answer.is_sure:  # the devices differ where some fail and others pass
+        if group.doubted and answer.is_sure:  # look for the odd device at builds that have both failures and passes
             gains = np.minimum(*group.belief.counts.T) + gains
         unusable = np.ones(len(gains), bool)
         unusable[[self.place(entry) for entry in entries]] = False
@@ -103,7 +104,7 @@ class Lines:
 
 
 class Bisection:
-    """Where the search is also for an edge, that finds the line on which builds differ, and this makes sure of it."""
+    """Finds the first bad build. Beside an edge search, it only confirms the lines that turn from good to bad."""
 
     def __init__(self, history: History, lines: Lines) -> None:
         self._history, self._experiment, self.lines = history, history.created.experiment, lines
@@ -115,16 +116,16 @@ class Bisection:
         return batch is not None and self._follows(batch) and entry in self.lines.batches.plan(batch).worth
 
     def next(self, track: Track, firmware: str | None) -> Step | None:
-        """Its lines take turns, and one that needs nothing built goes first."""
+        """Return the next step. The lines take turns, and one that needs no build or flash goes first."""
         best = [found for batch in self._open_lines(track) if (found := self._best(batch, track, firmware))]
         best.sort(key=lambda entry: (self._cost(entry, firmware), len(entry.attempts)))
         return first_on((Step(entry.cell) for entry in best), firmware)
 
     def learn(self, attempt: Attempt) -> None:
-        """The history has all that it needs."""
+        """Do nothing, since the history has all that this strategy needs."""
 
     def settle(self) -> None:
-        """`BuildInferences` writes what follows."""
+        """Do nothing, since `BuildInferences` records what follows."""
 
     def left(self, track: Track) -> int:
         return 0  # nobody knows how many attempts it will take
@@ -155,7 +156,7 @@ class Bisection:
         return batch in self._suspects[1]
 
     def _earliest_turns(self) -> set[Batch]:
-        """For each board and workload, the line that first goes from passing to failing."""
+        """Return, for each board and workload, the line that goes from passing to failing at the earliest build."""
         turns: dict[object, tuple[float, Batch]] = {}
         for batch in self.lines.batches.all():
             entries = [entry for entry in batch.entries if self.lines.axis in entry.cell.point]

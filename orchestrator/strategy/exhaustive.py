@@ -21,10 +21,10 @@ class Exhaustive:
         return first_on(map(self._head, self._queues_of(track).values()), firmware)
 
     def learn(self, attempt: Attempt) -> None:
-        """No outcome changes its course."""
+        """Do nothing, since no outcome changes the order of the cells."""
 
     def settle(self) -> None:
-        """It writes nothing."""
+        """Do nothing, since this strategy infers nothing."""
 
     def left(self, track: Track) -> int:
         queues = self._queues_of(track).values()

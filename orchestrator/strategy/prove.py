@@ -16,7 +16,7 @@ from orchestrator.strategy.batched import Batched
 # The attempts that a board has under way add up to this share of the target's length, so little is run in vain.
 ROUND_SHARE = 1 / 12
 MAX_PIECE_S = 3600.0
-MAX_LENGTHS = 30  # of the target, in one driver. A true rate that is close to the target may never be decided
+MAX_LENGTHS = 30  # the limit for one driver, in target lengths. A true rate close to the target may never be decided
 
 
 class _Plan(NamedTuple):
@@ -25,7 +25,7 @@ class _Plan(NamedTuple):
 
 
 def piece(target: Target, devices: float) -> float:
-    """How long one attempt should be, in the target's unit."""
+    """Return how long one attempt should be, in the target's unit."""
     share = target.length * ROUND_SHARE / devices
     return min(share, MAX_PIECE_S) if target.unit == "seconds" else math.ceil(share)
 
@@ -44,7 +44,7 @@ class Proof:
         return batch is not None and entry in self._batches.plan(batch).wanted
 
     def next(self, track: Track, firmware: str | None) -> Step | None:
-        """The cell with the fewest attempts, so that a run that is cut short has covered every point."""
+        """Return the wanted cell with the fewest attempts, so that a run that is cut short has covered every point."""
         batches = self._batches.of_track(track)
         own = ((entry, batch) for batch in batches for entry in batch.by_track[track])
         pairs = sorted(own, key=lambda pair: len(pair[0].attempts))
@@ -53,13 +53,13 @@ class Proof:
         )
 
     def learn(self, attempt: Attempt) -> None:
-        """The history has all that it needs."""
+        """Do nothing, since the history has all that this strategy needs."""
 
     def settle(self) -> None:
-        """It writes nothing."""
+        """Do nothing, since this strategy infers nothing."""
 
     def left(self, track: Track) -> int:
-        """If nothing more fails. A cell that has not run is among the next strategy's."""
+        """Estimate the attempts left if nothing more fails. The next strategy counts the cells that have not run."""
         attempts = 0.0
         for batch in self._batches.of_track(track):
             wanted, tally = self._batches.plan(batch)
@@ -83,7 +83,7 @@ class Proof:
         return Step(entry.cell, iterations=self._iterations(workload, batch) if workload.fits_proof else None)
 
     def _iterations(self, workload: Workload, batch: Batch) -> int:
-        """Peers keep to one length, so that their speeds and outputs can be compared."""
+        """Return the next attempt's length. Peers keep to one length, so that their speeds and outputs compare."""
         history, earlier = self._history, [entry.attempts[-1] for entry in batch.entries if entry.attempts]
         longest = max((attempt.conditions.length for attempt in earlier), default=0)
         hosts_to_come = len(history.created.experiment.lab.hosts) / len(history.inventories)

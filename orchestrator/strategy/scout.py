@@ -1,4 +1,4 @@
-"""Where a workload has never begun, its few further tries go to cells that are far apart: one of them may work."""
+"""Spreads the few retries of a workload that has never begun over cells far apart, since one of them may work."""
 
 from orchestrator.results.cells import Attempt, Track
 from orchestrator.results.starts import TRIES
@@ -15,16 +15,16 @@ class Scout:
         tries = agenda.history.starts.tries(track.cells[0].cell, firmware, agenda.driver_number) if track.cells else {}
         for workload in (workload for workload in tries if 0 < tries[workload] < TRIES):
             own = (e for e in track.cells if (e.cell.workload, e.cell.firmware) == (workload, firmware))
-            # Half of the way through them, and then three quarters.
+            # Go half of the way through the untried cells, and the next time three quarters.
             if untried := [entry for entry in own if not entry.attempts and agenda.owes_verdict(entry)]:
                 return Step(untried[len(untried) * (1 + tries[workload]) // 4].cell)
         return None
 
     def learn(self, attempt: Attempt) -> None:
-        """The history has all that it needs."""
+        """Do nothing, since the history has all that this strategy needs."""
 
     def settle(self) -> None:
-        """It writes nothing."""
+        """Do nothing, since this strategy infers nothing."""
 
     def left(self, track: Track) -> int:
-        return 0  # its cells are among the next strategy's
+        return 0  # the next strategy counts these cells

@@ -1,4 +1,4 @@
-"""What a search will cost, found by playing it against edges at several places."""
+"""Estimates what a search will cost, by simulating it against edges at several places."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,24 +11,24 @@ from orchestrator.strategy.base import Step
 from orchestrator.strategy.edge.evidence import Known
 from orchestrator.strategy.edge.search import Search
 
-EDGES = (-1, 0.2, 0.4, 0.6, 0.8, 2)  # shares of the way from the easiest corner to the hardest: all fail, to none
-MAX_PLAYED_CELLS = 20_000  # of one device. Beyond that, only the first and last edge are played
+EDGES = (-1, 0.2, 0.4, 0.6, 0.8, 2)  # where the edge lies, from the easiest corner (0) to the hardest (1)
+MAX_PLAYED_CELLS = 20_000  # with more cells than this on a device, only the first and last edge are simulated
 
 
 @dataclass(frozen=True)
 class Cost:
-    cells: int = 0  # that are run at all
+    cells: int = 0  # how many cells run at all
     in_full: int = 0
     failures: int = 0
     iterations: int = 0
-    seconds: float | None = None  # where every workload has a `duration`
-    builds: int = 0  # firmware labels or commits that it runs on
+    seconds: float | None = None  # known only if every workload has a `duration`
+    builds: int = 0  # how many firmware labels or commits the search runs on
 
 
 def play(
     experiment: Experiment, cells: Sequence[Cell], attempt: Callable[[Step], Known], *, coarse_first: bool = False
 ) -> dict[str, Known]:
-    """A whole search of one device. `attempt` says how each step ends."""
+    """Simulate a whole search of one device, and return its evidence. `attempt` says how each step ends."""
     search, evidence, running = Search(experiment, cells), dict[str, Known](), None
     while steps := search.decide(evidence, running, coarse_first=coarse_first).steps:
         builds = [step.cell.point.get(search.build_axis) for step in steps]
@@ -42,7 +42,7 @@ def play(
 
 
 def costs(experiment: Experiment, cells: Sequence[Cell]) -> Iterator[Cost]:
-    """Of one device, for each edge. A contradiction adds to them."""
+    """Yield the cost of searching one device, for each of EDGES. Contradictory results in a real run cost more."""
     rank = {axis: ranks(experiment, axis) for axis in experiment.searched_axes}
     top = {axis: max(1, *rank[axis].values()) for axis in rank}
 
@@ -60,7 +60,7 @@ def costs(experiment: Experiment, cells: Sequence[Cell]) -> Iterator[Cost]:
 
 
 def cost_of(experiment: Experiment, steps: Sequence[Step], failures: int = 0) -> Cost:
-    """A step that fails counts at its whole length."""
+    """Return the cost of these steps. A step that fails is counted at its full length."""
     pairs = [(step, experiment.workloads[step.cell.workload]) for step in steps]
     times = [workload.duration_at(step.cell.point) for step, workload in pairs]
     return Cost(

@@ -1,4 +1,4 @@
-"""What a search knows of a cell, and what it makes of that."""
+"""What a search knows about each cell, and what it decides from that."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,10 +25,10 @@ Evidence = Mapping[str, Known]  # by cell id. A cell that nothing is known of is
 
 class Inference(NamedTuple):
     status: Status
-    sources: tuple[Cell, ...]  # that ran
+    sources: tuple[Cell, ...]  # the cells that ran, from which it follows
 
 
 @dataclass
 class Decision:
-    steps: list[Step] = field(default_factory=list)  # in order. They hold for as long as each passes
+    steps: list[Step] = field(default_factory=list)  # in order; they stay valid as long as each one passes
     inferred: dict[str, Inference] = field(default_factory=dict)

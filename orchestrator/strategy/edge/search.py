@@ -1,4 +1,4 @@
-"""One device's search: each plane for itself, and builds by halving, since a flash or a build is the dearest step."""
+"""One device's search. Each plane is searched separately, and builds by halving, since they cost the most."""
 
 import itertools
 from collections import defaultdict
@@ -16,7 +16,7 @@ from orchestrator.strategy.edge.evidence import Decision, Evidence, Inference, K
 from orchestrator.strategy.edge.sheet import Sheet, Stage, limits
 
 _Plane = dict[str | None, list[tuple[int, Cell]]]  # by workload, each cell with its level
-_Held = tuple[object, ...]  # the values of the axes that are not searched, but for the workload and the build
+_Held = tuple[object, ...]  # the values of the axes that are not searched, except the workload and the build
 
 
 class Search:
@@ -44,12 +44,15 @@ class Search:
             self._builds = [label for label in sorted(order, key=order.__getitem__) if label in self._planes]
 
     def _along(self, cell: Cell) -> tuple[str, ...]:
-        """A test may lack an axis that others have, and a built-in's own grid is no step along the tests' grids."""
+        """Return the searched axes that apply to this cell.
+
+        A test may lack an axis that others have, and a built-in's own grid is not a step along the tests' grids.
+        """
         suite, is_open = self._experiment.workloads[cell.workload].suite, self._experiment.open_axes.__contains__
         return tuple(axis for axis in self._sizes if axis in cell.point and (suite or not is_open(axis)))
 
     def _held(self, cell: Cell, axes: Sequence[str]) -> _Held:
-        """One test says nothing of another, unless the two differ in their axes alone."""
+        """Return the key of the cell's plane. Tests share a plane only if they differ in nothing but their axes."""
         suite = self._experiment.workloads[cell.workload].suite
         point = {**cell.point, TEST: suite.family(cell.point[TEST])} if suite else cell.point
         return self._along(cell), *map(point.get, axes)
@@ -62,7 +65,7 @@ class Search:
         coarse_first: bool = False,
         may_run: Callable[[Cell], bool] = lambda cell: True,
     ) -> Decision:
-        """The steps are for the `running` build, and for those that are worth a change."""
+        """Return the next steps and the inferences. The steps are for the `running` build, or one worth changing to."""
         decision = Decision()
         staged: dict[str | None, list[tuple[Stage, list[Step]]]] = defaultdict(list)
         for held in dict.fromkeys(held for planes in self._planes.values() for held in planes):
@@ -103,7 +106,7 @@ class Search:
     def _across_builds(
         self, planes: dict[str | None, _Plane], unvisited: Sequence[str | None], evidence: Evidence, known: Decision
     ) -> dict[str, Inference]:
-        """A cell takes the verdict that the nearest builds with one agree on. Where they differ, it has to run."""
+        """Infer the cells of unvisited builds, where the nearest builds with a verdict agree. Other cells must run."""
         lines: dict[object, list[Cell]] = defaultdict(list)
         for cell in (cell for label in self._builds if label in planes for cell in _cells(planes[label])):
             lines[
@@ -128,9 +131,9 @@ class Search:
     def _worth_running(self, open_labels: list[str | None], running: str | None) -> list[str | None]:
         if not self._builds:
             return open_labels
-        if running in open_labels:  # it costs no flash
+        if running in open_labels:  # staying on it costs no flash
             return [running]
-        if self._builds[-1] in open_labels:  # nothing else can say what still passes on it
+        if self._builds[-1] in open_labels:  # no other build can show what passes on the hardest one
             return self._builds[-1:]
         stretches = (
             list(labels) for is_open, labels in itertools.groupby(self._builds, open_labels.__contains__) if is_open
@@ -148,7 +151,7 @@ def _visited(plane: _Plane, evidence: Evidence) -> bool:
 
 
 def _latest(verdicts: Sequence[Inference | None]) -> list[Inference | None]:
-    """At each place, the last one so far."""
+    """Return the list with each None replaced by the latest verdict before it, if there is one."""
     found: list[Inference | None] = [None]
     for verdict in verdicts:
         found.append(verdict or found[-1])
@@ -160,7 +163,7 @@ def _fails(inference: Inference) -> bool:
 
 
 def _verdict(cell: Cell, evidence: Evidence) -> Inference | None:
-    """What this cell, having run, implies for other builds."""
+    """Return what this cell's own result implies for other builds, or None if it has none."""
     known = evidence.get(cell.id)
     if known is Known.PASSED:
         return Inference(Status.INFERRED_PASS, (cell,))

@@ -16,13 +16,14 @@ from orchestrator.strategy.edge.evidence import Evidence, Inference, Known
 
 Mask = NDArray[np.bool_]
 
-# With no short tries, this many levels below a row's limit run too: a real edge is speckled. A coarse axis gets fewer.
+# A real edge is ragged, so without short tries the last few levels up to a row's limit all run.
+# That margin is one level for every LEVELS_PER_MARGIN in the row, kept within the bounds of MARGINS.
 MARGINS, LEVELS_PER_MARGIN = (2, 5), 6
-MAX_SCANNED_LEVELS = 64  # the easiest row runs level by level, which finds stripes of failures, unless it is longer
+MAX_SCANNED_LEVELS = 64  # the easiest row runs level by level, to find stripes of failures, unless it is longer
 PROBE_SHARE = 4  # a probe goes a quarter into the unknown, not half, since a failure costs more than a pass
 COARSE_ROWS = 6
 STRIPE_FAILURES = 3
-# Where the easiest level fails, these shares of the way to the hardest run too: a device may work in a window alone.
+# If the easiest level fails, levels at these shares of the way to the hardest run too: a device may work only there.
 LOOKS_FURTHER = tuple(eighths / 8 for eighths in range(1, 8))
 
 _FAILURES = (Known.FAILED, Known.LOST)
@@ -39,14 +40,14 @@ class Stage(IntEnum):
 
 
 def spread(values: NDArray[np.int64]) -> NDArray[np.int64]:
-    """At each level, the highest value at it or at any easier level."""
+    """Return, for each level, the highest value at that level or at any easier one."""
     for axis in range(values.ndim):
         values = np.maximum.accumulate(values, axis)
     return values
 
 
 def limits(safe: Mask) -> Mask:
-    """The levels that are the last safe one along some axis."""
+    """Return the levels that are the last safe one along some axis."""
     found = np.zeros_like(safe)
     for axis in (axis for axis in range(safe.ndim) if safe.shape[axis] > 1 or axis == safe.ndim - 1):
         found |= safe & (np.flip(np.flip(safe, axis).cumsum(axis), axis) == 1)
@@ -54,7 +55,7 @@ def limits(safe: Mask) -> Mask:
 
 
 def _has_beyond(marked: Mask, axes: Iterable[int]) -> Mask:
-    """The levels that have another marked one that is no easier along these axes."""
+    """Return the levels for which another marked level is at least as hard along these axes."""
     counts = marked.astype(np.int64)
     for axis in axes:
         counts = np.flip(np.flip(counts, axis).cumsum(axis), axis)
@@ -65,7 +66,7 @@ class Sheet:
     def __init__(
         self, shape: tuple[int, ...], cells: Iterable[tuple[int, Cell]], evidence: Evidence, *, short_tries: bool
     ) -> None:
-        """Each cell comes with its level, as an index into the flattened shape. The easiest come first."""
+        """Take the cells easiest first, each with its level as an index into the flattened shape."""
         self._shape, self._evidence = shape, evidence
         self._levels: dict[int, list[Cell]] = {}
         for level, cell in cells:
@@ -73,19 +74,19 @@ class Sheet:
                 self._levels.setdefault(level, []).append(cell)
         self._short_tries = short_tries and len(self._levels) > 1
         failed, stuck = self._levels_with(*_FAILURES), self._levels_with(Known.STUCK)
-        self.safe = self._mask(self._levels) & (self._spread([*failed, *stuck]) < 0)  # so far
-        # One lost device, and one level without a verdict, may be mishaps: the search goes on beyond each.
+        self.safe = self._mask(self._levels) & (self._spread([*failed, *stuck]) < 0)  # safe so far
+        # A single lost device, or a single level without a verdict, may be an accident, so the search goes past it.
         first = [evidence.get(cell.id) for level in failed[:1] for cell in self._levels[level]]
         lone_loss = first.count(Known.LOST) == 1 and Known.FAILED not in first
         passed = self._mask(self._levels_with(Known.PASSED))
         failed, stuck, pass_beyond = failed[lone_loss:], stuck[1:], _has_beyond(passed, range(passed.ndim))
         failure_below, self._further = self._spread(failed), list[Cell]()
-        if not self.safe.any():  # what fails below a window says nothing of what lies in it, or above it
+        if not self.safe.any():  # a device may work only in a window, and failures below that say nothing of the rest
             stuck = [level for level in stuck if not pass_beyond.flat[level]]
             failure_below = self._spread([level for level in failed if not pass_beyond.flat[level]])
             stripes = self._stripes(failed, _has_beyond(passed, [0]))
             failure_below, pass_beyond = np.where(stripes < 0, failure_below, stripes), pass_beyond & (stripes < 0)
-            if not (passed.any() or self._levels_with(Known.LOST)[1:]):
+            if not (passed.any() or len(self._levels_with(Known.LOST)) > 1):
                 self._further = [cell for level in self._far_levels() for cell in self._first_repeats(level)][:1]
         self._failure_below: list[int] = failure_below.ravel().tolist()
         self._stuck_below: list[int] = self._spread(stuck).ravel().tolist()
@@ -96,7 +97,7 @@ class Sheet:
         self._margin = 1 if self._short_tries else int(np.clip(shape[-1] // LEVELS_PER_MARGIN, *MARGINS))
 
     def next_steps(self, in_full: Mask, *, coarse_first: bool) -> tuple[Stage, list[Step]]:
-        """Of the first stage that has any. `in_full` are the levels at a limit."""
+        """Return the first stage that has steps left, and its steps. `in_full` marks the levels at a limit."""
         coarse = list(self._tries() if self._short_tries else self._walk(self._coarse_rows(coarse_first)))
         if coarse:
             return Stage.COARSE, coarse
@@ -124,9 +125,9 @@ class Sheet:
                 yield from ((cell, causes[cause]) for cell in self._open(level))
 
     def _stripes(self, failed: Sequence[int], pass_in_column: Mask) -> NDArray[np.int64]:
-        """At each level, the last of several failures in a row higher up in its column; -1 where there are none.
+        """Return, for each level, the last of several consecutive failures earlier in its column, or else -1.
 
-        A plane may fail in stripes, between columns that pass. All of each would else have to be suffered.
+        A plane may fail in stripes, between columns that pass. Without this, every level of a stripe would have to run.
         """
         marked = np.where(pass_in_column, -1, self._marked(failed))
         so_far = (marked >= 0).cumsum(0)
@@ -134,7 +135,7 @@ class Sheet:
         return np.maximum.accumulate(np.where(in_a_row >= STRIPE_FAILURES, marked, -1), 0)
 
     def _far_levels(self) -> Iterator[int]:
-        """Along the diagonal from the easiest level that the device has to its hardest."""
+        """Yield levels along the diagonal from the easiest level that the device has to its hardest."""
         levels = list(self._levels)
         places = np.array(np.unravel_index(np.array(levels, int), self._shape)).T
         for share in LOOKS_FURTHER if levels else ():
@@ -153,13 +154,13 @@ class Sheet:
         return [number for number in self._rows if number % every == 0] if several else list(self._rows)[:1]
 
     def _walk(self, numbers: Iterable[int]) -> Iterator[Step]:
-        """A row is climbed from just below the bound that easier rows give, so it seldom costs two failures."""
+        """Yield the steps for these rows. Each starts just below the easier rows' bound, so it seldom fails twice."""
         easiest = next(iter(self._rows), None)
         for number in numbers:
             row, width = self._rows[number], self._shape[-1]
             own = (self._levels.get(level, ()) for level in range(number * width, (number + 1) * width))
             failures = sum(self._evidence.get(cell.id) in _FAILURES for cells in own for cell in cells)
-            if not self._short_tries and number == easiest and self._shape[:-1] and width <= MAX_SCANNED_LEVELS:
+            if not self._short_tries and number == easiest and len(self._shape) > 1 and width <= MAX_SCANNED_LEVELS:
                 yield from (Step(cell) for level in row for cell in self._open(level) if cell.repeat == 1)
             elif not self._short_tries and (number == easiest or failures > 1) and (probe := self._probe(row)):
                 yield from map(Step, probe)
@@ -168,17 +169,17 @@ class Sheet:
                 yield from map(Step, self._window(row))
 
     def _probe(self, row: Sequence[int]) -> list[Cell]:
-        """The cells of one level, where the row's limit is known too roughly for its margin."""
+        """Return the cells of one level that narrows down the row's limit, or none if the margin covers the rest."""
         reached = max((place + 1 for place, level in enumerate(row) if not self._first_repeats(level)), default=0)
         unknown = len(row) - reached
         return self._first_repeats(row[reached + unknown // PROBE_SHARE]) if unknown > self._margin else []
 
     def _window(self, row: Sequence[int]) -> list[Cell]:
-        """What has yet to run of a row's limit, and of the margin below it."""
+        """Return the cells that have yet to run at a row's limit and in the margin below it."""
         return [*(c for level in row[-self._margin : -1] for c in self._first_repeats(level)), *self._open(row[-1])]
 
     def _doubts(self) -> Iterator[Cell]:
-        """Nothing follows for these: they are owed, lie beyond a mishap, or lie between a failure and a harder pass."""
+        """Yield the cells that can't be inferred: owed ones, and those past an accident or before a harder pass."""
         safe = self.safe.ravel().tolist()
         for level in self._levels:
             if safe[level]:
@@ -202,7 +203,7 @@ class Sheet:
         return mask
 
     def _spread(self, levels: Sequence[int]) -> NDArray[np.int64]:
-        """At each level, one of these that is no harder; -1 where there is none."""
+        """Return, for each level, one of these levels that is no harder, or -1 where there is none."""
         return spread(self._marked(levels))
 
     def _marked(self, levels: Sequence[int]) -> NDArray[np.int64]:

@@ -1,4 +1,4 @@
-"""The search against a run's history: the evidence that it reads there, its steps, and its inferences."""
+"""Connects the edge search to a run's history: it reads the evidence there, and writes the inferences back."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
@@ -24,8 +24,8 @@ class EdgeSearch:
         coarse_first: bool = False,
     ) -> None:
         self._history, self._write, self._may_run, self._coarse_first = history, write, may_run, coarse_first
-        self._searches: dict[tuple[Track, int], Search] = {}  # by how many cells the track had
-        # A decision looks at every cell, so its steps are kept for as long as each passes: by revision and firmware.
+        self._searches: dict[tuple[Track, int], Search] = {}  # keyed by the track and its number of cells
+        # A decision looks at every cell, so its steps are cached, with the revision and firmware, while they pass.
         self._steps: dict[Track, tuple[tuple[int, str | None], deque[Step]]] = {}
 
     def next(self, track: Track, firmware: str | None) -> Step | None:
@@ -44,14 +44,14 @@ class EdgeSearch:
                 return
         for each in (entry, *(() if passed else entry.neighbours)):
             self._steps.pop(each.track, None)
-        if not passed:  # say now what follows: a recovery may take long, or never end
+        if not passed:  # record the inferences now, since a recovery may take long or never end
             self._decide(entry.track, None)
 
     def left(self, track: Track) -> int:
         return len(self._steps.get(track, (None, ()))[1])
 
     def settle(self) -> None:
-        """Brings the journal's inferences up to its attempts, for every device."""
+        """Update the journal's inferences to match its attempts, for every device."""
         history = self._history
         if history.created.experiment.search or any(entry.inferred for entry in history.cells.values()):
             for track in history.tracks.all:
@@ -85,7 +85,7 @@ class EdgeSearch:
     def _look_past_known_failures(
         self, track: Track, decision: Decision, evidence: Evidence, beside: Mapping[str, CellHistory]
     ) -> None:
-        """A failure that is no news must hide none that would be. So harder cells run, until one is news."""
+        """Let harder cells run while every failure is `known`, so that an expected failure hides no new one."""
         history = self._history
         failed = (cell_id for cell_id, known in evidence.items() if known in (Known.FAILED, Known.LOST))
         if not all(history.known_reason(beside.get(cell_id) or history.cells[cell_id]) for cell_id in failed):
@@ -98,7 +98,7 @@ class EdgeSearch:
 
     def _write_inferences(self, track: Track, decision: Decision, beside: Mapping[str, CellHistory]) -> None:
         changed: dict[Inferred | None, list[str]] = defaultdict(list)
-        worded: dict[int, Inferred] = {}  # by identity: many cells share one inference
+        worded: dict[int, Inferred] = {}  # keyed by id(), since many cells share one inference
         for entry in track.cells:
             if inference := None if self._history.why_unbuilt(entry) else decision.inferred.get(entry.cell.id):
                 worded[id(inference)] = worded.get(id(inference)) or _word(inference, self._history, beside)
@@ -109,7 +109,7 @@ class EdgeSearch:
 
 
 def _failed_beside(track: Track) -> dict[str, CellHistory]:
-    """Devices that run together have one edge. By the id of a cell that did not fail, a neighbour's that did."""
+    """Return, for each cell that did not fail itself, a neighbour's cell that did: they ran with one shared edge."""
     found = {}
     for entry in (entry for entry in track.cells if entry.peers and entry.own_status not in FAILED_CELL):
         if other := next((e for e in entry.neighbours if e.attempts and e.own_status in FAILED_CELL), None):
@@ -138,7 +138,7 @@ def _known(entry: CellHistory, driver_number: int) -> Known | None:
         return Known.OWED
     if any(outcome.status is Status.PASSED for _, outcome in counted):
         return Known.TRIED
-    # Were a short try that does not count asked for again, this driver might never end.
+    # A short try that passed but does not count must not be asked for again, or this driver might never end.
     passes = (a for a in entry.attempts if a.outcome and a.outcome.status is Status.PASSED and a.void_reason is None)
     return Known.OWED if any(attempt.driver_number == driver_number for attempt in passes) else None
 
@@ -151,7 +151,7 @@ def _word(inference: Inference, history: History, beside: Mapping[str, CellHisto
     names = " and ".join(f"{cell} [{cell.id}]" for cell in sources)
     status = history.cells[sources[0].id].own_status
     if inference.status is Status.INFERRED_PASS:
-        verb = "are" if sources[1:] else "is"
+        verb = "are" if len(sources) > 1 else "is"
         return Inferred(inference.status, f"follows from {names}, which passed in full and {verb} no easier")
     what = status if status in FAILED_CELL else "lost its host"
     return Inferred(inference.status, f"follows from {names} ({what}), which is no harder")

@@ -20,7 +20,7 @@ ANY_JOB = Limits()
 
 
 def conclude(members: Sequence[str], trials: Sequence[Trial], limits: Limits = ANY_JOB) -> Conclusion:
-    """What these trials show, and which jobs should run next."""
+    """Return what these trials show, and which jobs should run next."""
     if not members:
         return Conclusion((), frozenset(), (), 0.0, None, ())
     seen = Evidence(members, trials, limits)

@@ -16,7 +16,7 @@ class Case:
         self.sets = sets.proven(seen)
         in_sets = np.zeros(seen.count, bool)
         in_sets[[member for members, _ in self.sets for member in members]] = True
-        # Where any six of a rack's eight fail, one such set stands for the failures of them all.
+        # If any six of a rack's eight members fail together, one such set explains the failures of all the others.
         self.excused: Mask = seen.failed & seen.holds[in_sets].any(0)
         self.explainer = Explainer(seen, self.excused, in_sets)
         self.suspects = self.explainer.suspects()
@@ -43,7 +43,7 @@ class Case:
         return [suspect for suspect in self.suspects if self.standings[suspect.members] in standings]
 
     def usable(self, faults: list[Group]) -> Mask:
-        """The members that can be in a job without one of these faults, or a set, failing it."""
+        """Return the members that can join a job without failing it by one of these faults or a proven set."""
         usable = self.outside_sets.copy()
         usable[[fault[0] for fault in faults if len(fault) == 1]] = False
         return usable

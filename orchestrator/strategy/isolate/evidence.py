@@ -1,4 +1,4 @@
-"""The trials as arrays, with members known by their place in the list."""
+"""The trials as arrays, with each member identified by its index in the list."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -37,7 +37,7 @@ class Evidence:
         self.spare = 2 if self.count >= 12 and limits.side_by_side else 0
         """How many members may work beside a job while the lab still counts as idle."""
 
-        # A failure may be the doing of a member that has since left, so it says nothing of those that stay.
+        # A failure may have been caused by a member that has since left, so it says nothing about those that remain.
         self.index = [
             index
             for index, trial in enumerate(trials)
@@ -50,6 +50,7 @@ class Evidence:
         loaded: Counter[int] = Counter()
         for trial in trials:
             loaded[trial.round] += len(trial.members)
+        # How many other members were at work during each trial.
         self.beside: Counts = np.array([loaded[trial.round] for trial in kept], np.intp) - self.size
         self.beside[self.planned] = self.count - self.size[self.planned]
         self.quiet: Mask = (self.beside <= self.spare) | (not limits.side_by_side)
@@ -78,7 +79,7 @@ class Evidence:
 
     @cached_property
     def fickle(self) -> Mask:
-        """The failed jobs of three or more whose members have also passed together, alone or with others."""
+        """The failed jobs of three or more members that have also passed together, with or without others."""
         large = self.size > 2
         failed, passed = (self.holds[:, large & (self.failed == side)].astype(np.float32) for side in (True, False))
         fickle = np.zeros_like(large)
@@ -86,13 +87,13 @@ class Evidence:
         return fickle
 
     def passes_under_load(self, member: int) -> int:
-        """The member's passes in a lab as busy as any in which a small job of its own failed."""
+        """Count the member's passes while the lab was as busy as when one of its small jobs failed."""
         held, load = self.holds[member], self.size + self.beside
         enough = load[held & self.failed & ~self.quiet & (self.size == self.smallest)].min(initial=self.count)
         return int(np.count_nonzero(held & ~self.failed & ~self.alone & (self.full | (load >= 0.9 * enough))))
 
     def tally(self, trials: Mask) -> Counts:
-        """How many of these trials held each two members, with each member's own count on the diagonal."""
+        """Count how many of these trials held each pair of members. The diagonal has each member's own count."""
         # There may be tens of thousands of pairs: too many to multiply out.
         first, second = (ends[trials & self._is_pair] for ends in self._ends)
         cells = np.concatenate([a * self.count + b for a in (first, second) for b in (first, second)])
@@ -103,17 +104,17 @@ class Evidence:
         return counts
 
     def holding(self, members: Group) -> Mask:
-        """The trials that held all of these members."""
+        """Return a mask of the trials that held all of these members."""
         return np.asarray(self.holds[list(members)].all(0))
 
     def overlap(self, members: Group) -> Counts:
-        """How many of these members each trial held."""
+        """Return how many of these members each trial held."""
         return np.asarray(self.holds[list(members)].sum(0))
 
     def members_of(self, trial: int) -> Group:
         return among(self.holds[:, trial])
 
     def outcomes(self, trials: Mask) -> tuple[int, int]:
-        """How many of these trials failed, and how many passed."""
+        """Return how many of these trials failed, and how many passed."""
         failures = int(np.count_nonzero(trials & self.failed))
         return failures, int(np.count_nonzero(trials)) - failures

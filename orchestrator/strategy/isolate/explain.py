@@ -11,17 +11,17 @@ from orchestrator.strategy.isolate.evidence import Counts, Evidence, Floats, Gro
 # How many bad members and bad links a lab is expected to have, before any trial.
 MEMBERS = 0.3
 LINKS = 0.15
-# The share of bad links that a larger job steps round, so that they show only in their own pair.
+# The share of bad links that a larger job routes around, so that they show only in a job of their own pair.
 HIDDEN = 0.05
 # The share of bad members that fail only while the lab is busy.
 LOADED = 0.03
-# With this many failed pairs to its name, no single link or other member can take a member's place.
+# A member in this many failed pairs can't be explained away by a single link or by another member.
 PLAIN = 12
-NEVER = -1e9
+NEVER = -1e9  # the log odds of what is impossible
 
 
 def _alike(count: int) -> float:
-    """How much likelier a further bad member is where there are this many: they come in batches."""
+    """Return how much likelier a further bad member is, given `count` bad ones: faults come in batches."""
     return 1 + 3 * count
 
 
@@ -48,11 +48,11 @@ class Field:
 
     @cached_property
     def shares(self) -> Floats:
-        """The probability of each. What they lack of 1 is the probability of none."""
+        """The probability of each fault. The remainder up to 1 is the probability that there is none."""
         return np.asarray(self._relative * np.exp(self.scores.max() - np.logaddexp(0, self.total)))
 
     def rates(self) -> Floats:
-        """How often each would show."""
+        """Return the estimated share of its jobs that each fault would fail."""
         table = odds.fault_rate(np.arange(self.failures.max() + 1)[:, None], np.arange(self.passes.max() + 1))
         return table[self.failures, self.passes]
 
@@ -65,7 +65,7 @@ class Suspect:
 
 
 class Explainer:
-    """Explains the failures that `excused` leaves, by faults that touch none of the members that are `out`."""
+    """Explains the failures that are not `excused`, by faults that involve none of the members that are `out`."""
 
     def __init__(self, seen: Evidence, excused: Mask, out: Mask) -> None:
         self.seen = seen
@@ -79,7 +79,7 @@ class Explainer:
         self.prior[out] = self.prior[:, out] = NEVER
 
     def left_by(self, faults: list[Group]) -> Mask:
-        """The failures that none of these faults explains."""
+        """Return the failures that none of these faults explains."""
         left = self.failed.copy()
         for fault in faults:
             left &= ~self.seen.holding(fault)
@@ -88,7 +88,7 @@ class Explainer:
     def field(
         self, faults: list[Group], *, alike: bool = False, loaded: bool = True, chance: float | None = None
     ) -> Field:
-        """The odds of one fault beside these. With `alike`, each bad member makes a further one likelier."""
+        """Return the odds of one more fault besides these. With `alike`, each bad member makes another likelier."""
         seen, left = self.seen, self.left_by(faults)
         failures, total = seen.tally(left), int(np.count_nonzero(left))
         taken = np.arange(failures.max() + 1)
@@ -125,7 +125,7 @@ class Explainer:
         return np.asarray(seen.holds[:, left & ~seen.quiet & (seen.size == seen.smallest)].sum(1) >= 2)
 
     def totals(self, faults: list[Group]) -> list[float]:
-        """The log odds against chance alone of the first none, one, two and so on of these faults."""
+        """Return the log odds, against chance alone, of none of these faults, the first, the first two, and so on."""
         seen, left = self.seen, self.failed.copy()
         start = odds.by_chance(int(left.sum()), self.passed)
         totals, gained, singles = [0.0], 0.0, 0
@@ -148,7 +148,7 @@ class Explainer:
         return totals
 
     def _rest_by_chance(self, left: Mask, held: Mask, shown: int) -> float:
-        """The price of a fault that accounts for only `shown` of the failures that it was in."""
+        """Return the log-odds penalty for a fault that explains only `shown` of the failures that it was in."""
         more, fewer = int(np.count_nonzero(left)) - shown, int(np.count_nonzero(left & ~held))
         return float(odds.by_chance(more, self.passed) - odds.by_chance(fewer, self.passed))
 
@@ -174,7 +174,7 @@ class Explainer:
         ]
 
     def _own_links(self, faults: list[Group]) -> list[Group]:
-        """Links that may be the truth behind a member that fails now and then, and that no single swap would reach."""
+        """Return links that may be the real cause where a member fails only sometimes. No single swap finds them."""
         seen = self.seen
         patchy = [fault[0] for fault in faults if len(fault) == 1 and seen.passes[fault[0], fault[0]]]
         if not patchy:
@@ -185,10 +185,10 @@ class Explainer:
         return links if len(links) <= 6 else []
 
     def _gather(self, faults: list[Group]) -> list[Group]:
-        """Adds the best fault again and again, and keeps as many as pay for themselves.
+        """Add the likeliest fault again and again, and return as many of them as give the best odds.
 
-        It goes by a low rate of chance. With an estimated one, several bad members would each hide behind the failures
-        of the others.
+        It assumes a low rate of chance failures. With an estimated rate, each of several bad members would hide behind
+        the failures of the others.
         """
         seen, faults = self.seen, list(faults)
         if not self.failed.any() or not self.passed:
@@ -201,7 +201,7 @@ class Explainer:
                 break
             faults.append(field.best)
             if len(field.best) == 1 and np.count_nonzero(left) > PLAIN**2:
-                # Taking those that never pass at one go keeps a lab with scores of dead members quick.
+                # Adding all members that almost never pass in one step keeps a lab with dozens of dead ones quick.
                 dead = (seen.passes.diagonal() <= field.failures.diagonal() // PLAIN) & (field.scores.diagonal() > 30)
                 faults += [(member,) for member in among(dead) if (member,) != field.best]
         return faults[: int(np.argmax(self.totals(faults)))]
@@ -219,14 +219,14 @@ class Explainer:
                 continue
             rivals = self.field([other for other in faults if other != fault], alike=True)
             if np.count_nonzero(own_pairs & trials) >= 2:
-                # What explains none of these pairs is a further fault, and no rival.
+                # A fault that explains none of these pairs is a further fault, and not a rival.
                 near = seen.holds[:, own_pairs & trials].any(1)
                 rivals = replace(rivals, scores=np.where(np.outer(near, near), rivals.scores, NEVER))
             suspects.append(Suspect(fault, together * float(rivals.shares[fault[0], fault[-1]]), rivals))
         return suspects
 
     def _amend(self, suspects: list[Suspect]) -> list[Group] | None:
-        """The faults with one dropped or replaced, if that is better now that the others are known."""
+        """Return the faults with one dropped or replaced, if that fits better given the others. Else return None."""
         faults = [suspect.members for suspect in suspects]
         for suspect in suspects:
             if rivals := suspect.rivals:

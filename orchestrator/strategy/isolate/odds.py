@@ -34,7 +34,7 @@ def by_fault(failures: Counts | int, passes: Counts | int) -> Floats:
 
 
 def by_load(failures: Counts | int, passes: Counts | int) -> Floats:
-    """A fault of load is taken to be nearly steady. One that is not would fit any failures at all."""
+    """Return the likelihood under a fault of load, taken to fail 9 times in 10. A lower rate would fit anything."""
     return np.asarray(failures * np.log(0.9) + passes * np.log(0.1))
 
 

@@ -28,7 +28,10 @@ def enough_passes(seen: Evidence, left: int) -> bool:
 
 
 def standing(seen: Evidence, suspect: Suspect, others: list[Suspect], own: Mask, left: int) -> Standing:
-    """`own` holds the failures that only this suspect explains, and `left` counts those that nothing does."""
+    """Decide how far a suspect's guilt is shown.
+
+    `own` marks the failures that only this suspect explains, and `left` counts those that nothing explains.
+    """
     members = suspect.members
     trials = seen.holding(members) & (own | ~seen.failed)
     bare = trials & (seen.size <= max(len(members), seen.smallest))
@@ -41,7 +44,7 @@ def standing(seen: Evidence, suspect: Suspect, others: list[Suspect], own: Mask,
     support = float(as_fault - as_chance)
 
     if len(members) == 1 and seen.smallest > 1:
-        # Failures with one or two partners may be those links'.
+        # Failures with only one or two partners may be the fault of those links.
         partners = int(seen.holds[:, bare & own].any(1).sum()) - 1
         available = seen.count - 1 - sum(len(other.members) == 1 and other.confidence > LIKELY for other in others)
         varied = partners >= max(2, min(PARTNERS, available))
@@ -51,13 +54,13 @@ def standing(seen: Evidence, suspect: Suspect, others: list[Suspect], own: Mask,
         # One failure in an idle lab may be chance. One for each of several members is not.
         peers = [other.members[0] for other in others if len(other.members) == 1 and other.confidence > LIKELY]
         all_fail = len(members) == 1 and peers and seen.holds[peers][:, seen.failed & seen.alone].any(1).all()
-        # Load seldom singles out a link, so its failures in a busy lab can stand for the second.
+        # Load seldom singles out a link, so a failure in a busy lab may count as its second failure.
         again = len(members) == 2 and seen.outcomes(bare)[0] >= 2 and support >= np.log(10)
-        # A part of a set shares the failures of larger jobs with it, so the smallest jobs must make the case alone.
+        # Part of a bad set also fails in the larger jobs that hold the set, so the smallest jobs alone must prove it.
         bare_failures, bare_passes = seen.outcomes(bare)
         by_itself = odds.by_fault(bare_failures, bare_passes) - odds.by_chance(left + bare_failures, passed)
         by_itself += odds.by_chance(left, passed)
-        # In a large and noisy lab some sound member fails three times running, so that short cut asks more there.
+        # In a large, noisy lab some healthy member fails three times in a row, so the short cut needs more there.
         calm = odds.chance_rate(left, passed) < 0.025
         short_cut = all_fail and support >= np.log(2) and (calm or by_itself >= np.log(seen.count**2 / 4))
         in_quiet = again or short_cut or (alone_failures >= 2 and support >= np.log(30))
@@ -65,7 +68,7 @@ def standing(seen: Evidence, suspect: Suspect, others: list[Suspect], own: Mask,
             return Standing.PROVEN
         if not alone_passes and seen.outcomes(bare & seen.planned)[0] >= 2:
             return Standing.PRESUMED
-    # What comes and goes in larger jobs may just have stayed away.
+    # A fault that comes and goes in larger jobs may just not have shown yet, so it takes more passes to rule out.
     enough = 5 if suspect.confidence > LIKELY and (own & seen.fickle & seen.quiet).sum() < 2 else 12
     if alone_passes >= enough and (support < np.log(0.03) or (not varied and alone_passes >= 16)):
         return Standing.SOUND_ALONE

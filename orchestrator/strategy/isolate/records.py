@@ -41,6 +41,6 @@ class Conclusion(NamedTuple):
     """The indices of the failed trials that are put down to chance."""
     chance_rate: float
     doubt: str | None
-    """Why it can't tell, or can't yet."""
+    """Why no conclusion can be drawn, or not yet."""
     next_round: tuple[tuple[str, ...], ...]
-    """Jobs that share no member. There are none once it is done, or has given up."""
+    """The jobs to run next, which share no member. Empty once the search is done or has given up."""

@@ -9,7 +9,7 @@ from orchestrator.strategy.isolate.explain import Field
 
 # The shares of the lab that the jobs of a random round get. Halves tell most about a link that might be anywhere.
 SPLITS = [(0.5, 0.5)] * 4 + [(0.7, 0.3)] * 2 + [(1 / 3,) * 3] * 2
-# The numbers of jobs in the rounds that are fitted to the likely links.
+# The number of jobs in each candidate round that is built around the likely links.
 CLUSTERS = (2, 2, 2, 3, 3, 4, 6, 12)
 
 
@@ -25,7 +25,7 @@ class Rounds:
         return self.random.permutation(np.flatnonzero(self.usable))
 
     def with_partners(self, suspects: list[Group], doubts: Floats) -> list[Group]:
-        """The smallest job for each suspect. A member gets a trusted partner, and a new one while there are any."""
+        """Return the smallest job for each suspect. A member gets a trusted partner, a new one where possible."""
         seen = self.seen
         free = self.usable.copy()
         jobs = []
@@ -50,7 +50,7 @@ class Rounds:
         return jobs
 
     def and_the_rest(self, jobs: list[Group], worth: Floats) -> list[Group]:
-        """These jobs, and one of all other members. Of a bad link, the end with more `worth` stays in."""
+        """Return these jobs plus one of all other members. Of a bad link, only the end with more `worth` is kept."""
         if jobs and not self.seen.side_by_side:
             return jobs[:1]
         rest = self.usable.copy()
@@ -61,7 +61,7 @@ class Rounds:
         return jobs + self._allowed([group(members)])
 
     def packed(self, worth: Floats) -> list[Group]:
-        """The members and pairs of most worth, each in a job of its own."""
+        """Return disjoint jobs of the single members and pairs with the most worth."""
         flat = np.flatnonzero(worth)
         order = flat[np.argsort(-worth.flat[flat], kind="stable")]
         jobs: list[Group] = []
@@ -73,27 +73,27 @@ class Rounds:
         return jobs
 
     def in_pairs(self, jobs: list[Group]) -> list[Group]:
-        """These jobs, and all other members at random in the smallest jobs there are."""
+        """Return these jobs, plus all other members dealt at random into jobs of the smallest size."""
         taken = {member for job in jobs for member in job}
         rest = [member for member in self.shuffled().tolist() if member not in taken]
         size = self.seen.smallest
         return jobs + self._allowed([group(rest[at : at + size]) for at in range(0, len(rest), size)])
 
     def leading(self, field: Field, first: Sequence[Group] = ()) -> list[Group]:
-        """The smallest jobs for the suspects that come `first`, and then for the likeliest of a field."""
+        """Return the smallest jobs for the suspects in `first`, and then for the likeliest faults of the field."""
         shares = field.shares
         likely = np.where(shares >= max(shares.max() / 8, 0.3 / self.seen.count), shares, 0)
         doubts = np.minimum(shares.diagonal() * self.seen.count / 4, 1)
         return self.with_partners([*first, *self.packed(likely)], doubts)
 
     def with_controls(self, jobs: list[Group], wanted: int, field: Field) -> list[Group]:
-        """These jobs, at least `wanted` small ones of other members, and the rest in the way that tells most."""
+        """Return these jobs, `wanted` or more small control jobs, and the rest grouped in the most informative way."""
         pairs = self.in_pairs(jobs)
         options = [self.and_the_rest(pairs[: len(jobs) + max(wanted, 0)], field.shares), pairs]
         return options[int(np.argmax(_information(options, field.shares, field.rates(), self.chance)))]
 
     def most_telling(self, field: Field) -> list[Group]:
-        """Of a few dozen rounds, the one whose outcome should tell most about which fault it is, if any."""
+        """Return the round, of a few dozen candidates, that should tell most about which fault there is, if any."""
         shares, rates = field.shares, field.rates()
         leading = self.leading(field)
         options = [
@@ -106,7 +106,7 @@ class Rounds:
         involved = shares.sum(0) + shares.sum(1)
         for turn, split in enumerate(SPLITS):
             order = self.shuffled()
-            # Every other split deals out the likelier members by themselves, so that it splits those evenly too.
+            # Every other split deals out the likelier members separately, so that those are spread evenly too.
             hot = (involved[order] > involved.max() / 10) & bool(turn % 2)
             cuts = np.cumsum(split)[:-1]
             deals = [np.split(part, np.rint(cuts * len(part)).astype(int)) for part in (order[hot], order[~hot])]
@@ -119,7 +119,7 @@ class Rounds:
         return options[int(np.argmax(_information(options, shares, rates, self.chance)))]
 
     def _clustered(self, showing: Floats, count: int) -> list[Group]:
-        """Jobs of about equal suspicion that hold as many of the likely links as they can."""
+        """Return `count` jobs of about equal suspicion, which hold as many of the likely links as they can."""
         members = self.shuffled()
         labels = np.arange(len(self.usable)) % count
         labels[members] = np.arange(len(members)) % count
@@ -153,7 +153,7 @@ class Rounds:
 
 
 def _information(options: list[list[Group]], shares: Floats, rates: Floats, chance: float) -> list[float]:
-    """For each round, the mutual information between the fault and which of its jobs fails."""
+    """Return, for each candidate round, the mutual information between the fault and which of its jobs fails."""
     # Most candidates are all but ruled out, and leaving them out makes this several times as quick.
     first, second = np.nonzero(shares > shares.max() * 1e-3 / len(shares))
     weight, rate = shares[first, second], rates[first, second]

@@ -13,8 +13,8 @@ from orchestrator.strategy.isolate.proof import LIKELY, SURE, Standing, enough_p
 from orchestrator.strategy.isolate.rounds import Rounds
 
 MOST_ROUNDS = 150
-# The odds of a fault that is still hidden, at which the search ends: seven clean runs of the whole lab. Once a culprit
-# accounts for the trouble, six do.
+# The search ends once the log odds of a hidden fault fall to this, which takes seven clean runs of the whole lab. If a
+# culprit already explains the failures, six are enough.
 CLEAN = log(0.0036)
 CLEAN_AFTER_A_CULPRIT = log(0.0058)
 # Above this rate, failures are no longer called chance.
@@ -94,7 +94,7 @@ def _confirm(case: Case) -> Move | None:
     waiting = [
         suspect
         for suspect in case.those(Standing.OPEN, Standing.PRESUMED)
-        if suspect.confidence > 0.5 or (_bare(case, suspect) & case.explainer.failed).sum() >= 2
+        if suspect.confidence > 0.5 or (_smallest_trials(case, suspect) & case.explainer.failed).sum() >= 2
     ]
     if not waiting:
         return None
@@ -132,45 +132,48 @@ def _confirm(case: Case) -> Move | None:
     return Move(own[: 1 + seen.spare // max(2, seen.smallest)])
 
 
-def _bare(case: Case, suspect: Suspect) -> Mask:
-    """The suspect's trials in the smallest jobs."""
+def _smallest_trials(case: Case, suspect: Suspect) -> Mask:
+    """Return a mask of the suspect's trials in the smallest jobs."""
     return case.seen.holding(suspect.members) & (case.seen.size <= max(2, case.seen.smallest))
 
 
 def _progress(case: Case, suspect: Suspect) -> tuple[bool, int, int]:
-    """Those that have got least far go first, so that one hard case does not hold up the others."""
-    bare = _bare(case, suspect)
+    """Return a sort key that puts the least advanced suspect first, so that one hard case holds up no other."""
+    bare = _smallest_trials(case, suspect)
     return suspect.confidence >= LIKELY, case.seen.outcomes(bare & case.seen.quiet)[0], int(bare.sum())
 
 
 def _may_have_company(case: Case, waiting: list[Suspect], field: Field) -> bool:
-    """Members that come and go take long to prove, so all such are found first, and then proved in the same rounds."""
+    """Return whether to look for more intermittent members first. They are slow to prove, so are proved together."""
     seen = case.seen
     of_a_member = field.total + log(max(float(field.shares.trace()), 1e-30))
     if seen.capped or not seen.spare or seen.rounds > MOST_ROUNDS // 3 or of_a_member < CLEAN_AFTER_A_CULPRIT:
         return False
     return all(len(each.members) == 1 for each in waiting) and any(
-        seen.outcomes(_bare(case, each))[1] for each in waiting
+        seen.outcomes(_smallest_trials(case, each))[1] for each in waiting
     )
 
 
 def _is_weak(case: Case, suspect: Suspect) -> bool:
     """Whether trials in an idle lab are unlikely to bring the confidence that is lacking."""
-    return suspect.confidence < (SURE if (_bare(case, suspect) & case.seen.quiet).sum() >= 2 else LIKELY)
+    return suspect.confidence < (SURE if (_smallest_trials(case, suspect) & case.seen.quiet).sum() >= 2 else LIKELY)
 
 
 def _could_be_an_end(case: Case, suspect: Suspect, rivals: Field) -> bool:
-    """Whether the doubt about a link lies in its rivals. Running it again can't tell it from one of its own ends."""
+    """Return whether a suspect link may really be a bad end or another rival. Running it again can't show which."""
     if len(suspect.members) != 2 or suspect.confidence >= SURE:
         return False
     others = rivals.shares.sum() - rivals.shares[suspect.members[0], suspect.members[1]]
-    return bool((_bare(case, suspect) & case.explainer.failed).any() and others > (1 - suspect.confidence) / 2)
+    return bool(
+        (_smallest_trials(case, suspect) & case.explainer.failed).any() and others > (1 - suspect.confidence) / 2
+    )
 
 
 def _by_count(case: Case) -> Move:
-    """Where jobs are only pairs or single members, ruling out a rare fault everywhere would take many times the run.
+    """Choose the next round by counting passes, where jobs are only pairs or single members.
 
-    So each job must pass once, or twice if it is one member, and four times more for each failure that it has had.
+    Ruling out a rare fault everywhere would take many times the length of the run. So each job must pass once, or
+    twice if it is one member, and four more times for each failure that it has had.
     """
     seen = case.seen
     known = _others(case, case.those(Standing.OPEN))
@@ -210,11 +213,11 @@ def _by_odds(case: Case) -> Move:
     )
     if further.total > log(0.5) and not (lone and further.shares.max() < 0.1):
         return Move(rounds.most_telling(further))
-    # A larger job may step round a bad link, so a pair that failed is run again as it is.
+    # A larger job may route around a bad link, so a pair that failed is run again by itself.
     failures = seen.tally(case.left & (seen.size == 2))
     again = (failures > seen.pair_passes) | ((failures > 0) & (further.shares > 0.002))
     if seen.count <= 4 and seen.smallest == 2:
-        # So few pairs can all be tried.
+        # With this few members, every pair can be tried.
         again |= seen.pair_passes == 0
     allowed = np.triu(np.outer(rounds.usable, rounds.usable))
     for link in rounds.links:
@@ -234,7 +237,7 @@ def _by_odds(case: Case) -> Move:
 
 
 def _thin_out(case: Case) -> Move | None:
-    """Where small jobs fail all over the lab, more of them will show whether some members fail more."""
+    """Run more small jobs where they fail all over the lab, to show whether some members fail more than others."""
     seen = case.seen
     small = seen.size == seen.smallest
     if (small & case.left).sum() < 3:
@@ -300,7 +303,7 @@ def _shrink(case: Case) -> Move | None:
         failures, passes = seen.outcomes(seen.holding(core))
         if not steady and failures < 6 + 2 * passes:
             return None
-        # The core may have failed by chance, so the largest failure gets its say too.
+        # The core may have failed by chance, so the largest failed job is weighed too.
         widest = seen.members_of(int(np.argmax(seen.size * left)))
         larger = max(sets.odds_of_a_set(seen, job, left) for job in {core, widest})
         larger = max(larger, sets.likeliest(seen, left, usable)[2] if failures >= 2 else larger)
@@ -320,7 +323,7 @@ def _shrink(case: Case) -> Move | None:
 
 
 def cleared(case: Case, move: Move) -> Group:
-    """The members that are shown to be sound. Before the end, they are those whose own trials would have ended it."""
+    """Return the members shown to be healthy. Before the search ends, each needs enough passes of its own."""
     seen = case.seen
     sound: Mask = case.outside_sets & (seen.passes.diagonal() > 0)
     sound[[member for fault in case.faults for member in fault]] = False

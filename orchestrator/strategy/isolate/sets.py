@@ -30,7 +30,7 @@ class Step(NamedTuple):
 
 
 def support(seen: Evidence, core: Group, left: Mask) -> float:
-    """The log odds that the failures within this job come from what fails the larger ones, and not from chance."""
+    """Return the log odds that failures within `core` share the cause of the larger jobs' failures, against chance."""
     overlap = seen.overlap(core)
     inside, around = overlap == seen.size, overlap == len(core)
     own, larger = int((left & inside).sum()), int((left & around & ~inside).sum())
@@ -40,7 +40,7 @@ def support(seen: Evidence, core: Group, left: Mask) -> float:
 
 
 def smallest_failing(seen: Evidence, left: Mask, starts: Mask) -> Group | None:
-    """The smallest of the failed jobs in `starts` that later passes have not shown up as chance."""
+    """Return the smallest failed job in `starts` that later passes have not exposed as chance, or None."""
     trials = sorted(among(starts), key=lambda trial: (seen.size[trial], -trial))
     for core in dict.fromkeys(seen.members_of(trial) for trial in trials[:40]):
         if support(seen, core, left) > log(3):
@@ -49,7 +49,7 @@ def smallest_failing(seen: Evidence, left: Mask, starts: Mask) -> Group | None:
 
 
 def odds_of_a_set(seen: Evidence, core: Group, left: Mask) -> float:
-    """Roughly, the log odds of a set within this job that fails every time. They only choose the way to search."""
+    """Return rough log odds that this job holds a set that always fails. They only choose the way to search."""
     inner = seen.holds[list(core)]
     overlap = inner.sum(0)
     failed = Counter(inner[:, trial].tobytes() for trial in np.flatnonzero(left & ~seen.fickle & (overlap >= 3)))
@@ -72,9 +72,9 @@ def odds_of_a_set(seen: Evidence, core: Group, left: Mask) -> float:
 
 
 def likeliest(seen: Evidence, left: Mask, usable: Mask) -> tuple[Group, float, float]:
-    """The set of three or four that fits best, its log odds, and those of all such sets that were looked at.
+    """Return the set of three or four that fits best, its log odds, and the total log odds of all sets examined.
 
-    They are grown a member at a time from the links that were in most failures.
+    The sets are grown a member at a time from the links that were in most failures.
     """
     counted = (left | ~seen.failed) & (seen.size > 2)
     holds, failed = seen.holds[:, counted] & usable[:, None], seen.failed[counted]
@@ -107,7 +107,7 @@ def likeliest(seen: Evidence, left: Mask, usable: Mask) -> tuple[Group, float, f
 
 
 def odds_of_large_jobs(seen: Evidence, left: Mask) -> float:
-    """The log odds that jobs from some size up fail, for a reason that no member or link accounts for."""
+    """Return the log odds that all jobs from some size up fail, for a reason that is no member's or link's."""
     sizes = np.unique(seen.size[left & (seen.size > seen.smallest)])
     if not sizes.size:
         return -np.inf
@@ -118,7 +118,7 @@ def odds_of_large_jobs(seen: Evidence, left: Mask) -> float:
 
 
 def _gaps(seen: Evidence, core: Group) -> list[Mask]:
-    """What each passing job lacked of the core, smallest first. A gap that holds another adds nothing to it."""
+    """Return the members of `core` that each passing job lacked, fewest first, without supersets of earlier ones."""
     inner = seen.holds[list(core)]
     overlap = inner.sum(0)
     gaps = ~inner[:, ~seen.failed & (overlap >= (1 if len(core) <= 16 else 3)) & (overlap < len(core))].T
@@ -131,15 +131,15 @@ def _gaps(seen: Evidence, core: Group) -> list[Mask]:
 
 
 def shrink(seen: Evidence, core: Group, left: Mask, usable: Mask, victims: Group) -> Step:
-    """The next step of a bisection for each member that the failure needs."""
+    """Return the next job of a bisection that finds which members of `core` the failure needs."""
     members = np.array(core)
     overlap = seen.overlap(core)
     exact = (overlap == len(core)) & (seen.size == len(core)) & seen.quiet
     repeats = seen.outcomes(exact)[0]
     if len(core) <= max(2, seen.smallest):
-        # A link or a single member is weighed with its kind, which needs only more trials of it.
+        # A link or a single member is weighed in `explain`, which only needs more trials of it.
         return Step([core]) if repeats < 6 else Step([], "A small job fails, but its members can't be told apart.")
-    # A run of passes is what a core would give that had failed by chance.
+    # Many passes in a row suggest that the core failed by chance, so it is run again.
     last = int(np.flatnonzero(left & (overlap == seen.size))[-1])
     since = int((~seen.failed & (overlap == seen.size) & seen.quiet)[last:].sum())
     if since >= 3 * repeats + 1 + 2 * bool(repeats):
@@ -163,7 +163,7 @@ def shrink(seen: Evidence, core: Group, left: Mask, usable: Mask, victims: Group
 
 
 def confirm(seen: Evidence, core: Group, usable: Mask, victims: Group = ()) -> Step:
-    """A set must fail again, pass without any one member, and differ from other jobs of its size."""
+    """Return the next job in proving a set: it must fail again, pass without any one member, and beat controls."""
     overlap = seen.overlap(core)
     around = overlap == len(core)
     if seen.outcomes(around & (seen.size == len(core)) & seen.quiet)[0] < REPEATS or _confidence(seen, core) < SURE:
@@ -187,7 +187,7 @@ def confirm(seen: Evidence, core: Group, usable: Mask, victims: Group = ()) -> S
 
 
 def _confidence(seen: Evidence, core: Group) -> float:
-    """That the core's failures are no chance, by the outcomes of the jobs that held it."""
+    """Return the probability that the core's failures are not chance, from the outcomes of the jobs that held it."""
     failures, passes = seen.outcomes(seen.holding(core))
     passed = int((~seen.failed).sum())
     prior = log(SIZES[3]) - log(comb(seen.count, min(len(core), 3)))
@@ -196,7 +196,7 @@ def _confidence(seen: Evidence, core: Group) -> float:
 
 
 def _without_one(seen: Evidence, core: Group) -> Group | None:
-    """The core less one member, for as long as a part of it that fails now and then could be the cause."""
+    """Return the core without one member, as long as an intermittent part of it could be the cause. Else None."""
     around = seen.holding(core)
     inside = seen.overlap(core) == seen.size
     whole = odds.by_fault(*seen.outcomes(around))
@@ -219,7 +219,7 @@ def _without_one(seen: Evidence, core: Group) -> Group | None:
 
 
 def proven(seen: Evidence) -> list[tuple[Group, float]]:
-    """The sets that have been shown to be smallest causes, each with its confidence."""
+    """Return the sets that have been shown to be smallest causes, each with its confidence."""
     failed = among(seen.failed & seen.quiet & (seen.size > max(2, seen.smallest)) & (seen.size <= 16))
     jobs = Counter(seen.members_of(trial) for trial in failed)
     found: list[tuple[Group, float]] = []

@@ -1,4 +1,4 @@
-"""`isolate` against a run's history: once a round of trials is over, it plans the next, as cells like any other."""
+"""Connects `isolate` to a run's history: when a round of trials is over, it plans the next as ordinary cells."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,12 +14,12 @@ from orchestrator.strategy.base import Step, Write
 from orchestrator.strategy.isolate import Conclusion, Limits, Trial, conclude
 
 PROBING_ROUNDS = 2  # arbitrary
-MAX_NAMED = 4  # members, in the name of a trial
+MAX_NAMED = 4  # the most members that a trial's name lists
 _LIMITS = {"neighbours": Limits(1, None, False), "pieces": Limits(1, 1, False)}
 
 
 def answer(question: Question) -> Conclusion:
-    """As far as its tries go. Where a member is in quarantine before the end, the search goes on among the rest."""
+    """Return what the question's tries show so far. If a member is quarantined early, go on among the others."""
     whole = _conclude(question, list(question.devices), range(len(question.tries)))
     if not (question.out and whole.next_round):
         return whole
@@ -31,7 +31,7 @@ def answer(question: Question) -> Conclusion:
 
 
 def _conclude(question: Question, members: Sequence[str], places: Sequence[int]) -> Conclusion:
-    """From the tries at those places."""
+    """Return the conclusion from the tries at these indices, which also refers to the tries by them."""
     limits = _LIMITS.get(question.among) or Limits(2, 2 if question.is_of_pairs else None)
     tries = (question.tries[place] for place in places)
     trials = [Trial(frozenset(t.members), bool(t.fault), t.round, frozenset(t.named)) for t in tries]
@@ -42,11 +42,11 @@ def _conclude(question: Question, members: Sequence[str], places: Sequence[int])
 
 class Isolation:
     def __init__(self, history: History, write: Write, owes: Callable[[CellHistory], bool] | None = None) -> None:
-        """`owes` is that of a driver that is at work."""
+        """`owes` says which cells the driver owes a verdict. It is None when no driver is running."""
         self._history, self._write, self._owes = history, write, owes
 
     def next(self, track: Track, firmware: str | None) -> Step | None:
-        """Trials that are owed come first. The matrix's own cells are the other strategies' business."""
+        """Return a trial that is owed, if any. The matrix's own cells are left to the other strategies."""
         if not (track.cells and track.cells[0].cell.round and self._owes):
             return None
         return next((Step(entry.cell) for entry in track.cells if self._owes(entry)), None)
@@ -57,7 +57,7 @@ class Isolation:
         is_alike = (each.cell.point == attempt.cell.point and each.cell.job_name for each in others if not each.outcome)
         # A pass of a plain cell raises no question, and a round across hosts ends with its last job.
         may_ask = entry.cell.is_job or entry.peers or entry.own_status is not Status.PASSED
-        if may_ask and not (attempt.cell.hosts[1:] and any(is_alike)):
+        if may_ask and not (len(attempt.cell.hosts) > 1 and any(is_alike)):
             self.settle()
 
     def left(self, track: Track) -> int:
@@ -66,14 +66,14 @@ class Isolation:
     def settle(self) -> None:
         """Plans the next round of each question that is ready for one."""
         for question in questions(self._history) if self._history.created.experiment.isolate else ():
-            # One dead member keeps a whole job from beginning, as a typo does. Its first parts tell the two apart.
+            # A dead member and a typo both keep a whole job from beginning. The first trials tell the two apart.
             is_probing = not question.tries and question.rounds < PROBING_ROUNDS
             asked = replace(question, tries=question.false_starts) if is_probing else question
             if self._is_ready(asked) and (sets := answer(asked).next_round):
                 self._write(JobsPlanned.of(self._trial(question, members) for members in sets))
 
     def _is_ready(self, question: Question) -> bool:
-        """Not while a cell is to run, nor where its last round has shown nothing: a further one would show no more."""
+        """Return whether to plan another round: not while a cell is still to run, nor if the last showed nothing."""
         cells, lost = self._history.cells, set(question.devices_of(question.out))
         owed = [cells[each] for each in question.owed]
         owed = [entry for entry in owed if lost.isdisjoint(device.id for device in entry.cell.members)]
