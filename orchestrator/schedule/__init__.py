@@ -1,1 +1,1 @@
-"""Events and the time in, orders and journal records out. No I/O and no clock."""
+"""The scheduler turns events and the time into orders and journal records. It does no I/O and has no clock."""

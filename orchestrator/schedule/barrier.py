@@ -11,13 +11,13 @@ from orchestrator.schedule.state import HostState, Phase, Slot
 from orchestrator.workloads import units
 
 BUSY_RETRY_S = 2.0
-FLASH_TRIES = 3  # where the answer was lost. A flash that failed is never tried again
+FLASH_TRIES = 3  # only a flash whose answer was lost is tried again, never one that failed
 
 
 class Barrier:
     def __init__(self, core: Core, in_parts: JobsInParts, preparer: Preparer) -> None:
         self._core, self._in_parts, self._preparer = core, in_parts, preparer
-        self.waiting: dict[HostState, None] = {}  # for other hosts' attempts at a spread workload, or at a job
+        self.waiting: dict[HostState, None] = {}  # hosts that wait for another host's spread cell or job to end
 
     def advance(self, host: HostState) -> None:
         core = self._core
@@ -42,7 +42,7 @@ class Barrier:
                 self._finish(host)
 
     def answer(self, slot: Slot, event: Answer) -> None:
-        """To what `slot` carried out for its whole host."""
+        """Handle the answer to a flash, reset or power cycle that `slot` carried out for its whole host."""
         core, host, phase = self._core, slot.host, slot.phase
         label, host.flashing, host.flash_pid = host.flashing, None, None
         core.enter(slot, Phase.PARKED)
@@ -78,7 +78,7 @@ class Barrier:
 
     def _reset(self, host: HostState) -> None:
         core, slot = self._core, host.to_reset[0]
-        if core.at_once:  # the host keeps what is owed
+        if core.at_once:  # the host remembers that a reset is owed
             host.to_reset.clear()
         elif refusal := self._handed_over(host, but=slot) or host.blocked:
             self._after_reset(slot, Refused(slot.device.id, refusal))
@@ -89,7 +89,7 @@ class Barrier:
     def _after_reset(self, slot: Slot, event: Answer) -> None:
         core, host = self._core, slot.host
         precaution, slot.recovery.precaution = slot.recovery.precaution, False
-        for each in host.slots:  # where it was refused, the others' first resets would be too
+        for each in host.slots:  # if this one was refused, the other devices' first resets would be too
             each.recovery.was_reset_first = True
         if isinstance(event, Refused) and not precaution:
             core.quarantine(slot, f"it needs a reset, which takes its whole host: {event.reason}")
@@ -135,7 +135,7 @@ class Barrier:
         return f"it would disturb {found[0]}, which was handed over" if found else None
 
     def _call_back(self, host: HostState) -> bool:
-        """What its neighbours have found since a device was parked may have given it more to do."""
+        """Reacquire the parked devices that their neighbours' results have given more work. True if any is active."""
         core = self._core
         for slot in host.slots:
             if core.next_step(slot) or (not slot.acquired_before and self._wanted_labels([slot])):
@@ -143,7 +143,7 @@ class Barrier:
         return bool(host.active)
 
     def _join_a_job(self, host: HostState) -> bool:
-        """One that is run in parts. The host is flashed for it, if need be, and then waits for the other hosts."""
+        """Bring the host to its next job in parts, flashing it first if need be. Return whether it is kept busy."""
         core, in_parts = self._core, self._in_parts
         while step := in_parts.first(host):
             label, members = step.cell.firmware, {device.id for device in step.cell.members}
@@ -166,7 +166,7 @@ class Barrier:
         return host in in_parts.idle
 
     def _waits_for_others(self, host: HostState) -> bool:
-        """A point that fails elsewhere is tried again here, so the host keeps its firmware until that is known."""
+        """Return whether the host must wait, on its firmware, to retry a spread point that may fail on another host."""
         core = self._core
         if core.halt or not any(workload.spread for workload in core.experiment.workloads.values()):
             return False
@@ -179,7 +179,7 @@ class Barrier:
         return host in self.waiting
 
     def _waits_for_peers(self, host: HostState) -> bool:
-        """Another host's job may yet show that this one's is slow, and so bring it trials."""
+        """Return whether the host must wait for other hosts' jobs, which may show it to be slow and bring it trials."""
         core = self._core
         if core.halt or not (core.experiment.isolate and core.experiment.jobs):
             return False
@@ -248,7 +248,7 @@ class Barrier:
                 host.last_flashed, host.flashed = label, True
                 core.emit(FlashEnded(host.name, label))
                 self._read_back(host)
-            case _:  # the host's own notes will say what became of it
+            case _:  # the flash was lost, and the host's own notes will say what became of it
                 assert isinstance(event, Lost)
                 host.last_flashed, host.flashed = None, True
                 host.flash_tries[label] = host.flash_tries.get(label, 0) + 1
@@ -284,5 +284,8 @@ class Barrier:
 
 
 def _reachable(host: HostState) -> list[Slot]:
-    """A host is restored even where the software of the label that it runs can't check its devices."""
+    """Return the devices through which the host can be flashed.
+
+    That includes one that the current label's software can't check, so that the host can still be restored.
+    """
     return [slot for slot in host.slots if not slot.out or (slot.lacks_tools and not slot.handed_over)]

@@ -24,10 +24,11 @@ class Core:
         self.slots: dict[str, Slot] = {}
         self.now_s = 0.0
         self.halt: str | None = None  # why no further attempt starts
-        self.interrupted: str | None = None  # why, by a person or the budget: nothing more is flashed or power-cycled
-        self.at_once = False  # nor reset
+        # Set if a person or the budget stopped the run: no more flashes or power cycles.
+        self.interrupted: str | None = None
+        self.at_once = False  # the stop is immediate, so there are no more resets either
         self.times_given_up = 0
-        self.awaits_hosts = False  # some may yet join, and bring jobs for those that have
+        self.awaits_hosts = False  # more hosts may yet join, and bring jobs for those that have
         self._timers: list[tuple[float, int, Slot | HostState]] = []
         self._serial = itertools.count()
 
@@ -50,7 +51,7 @@ class Core:
         self.enter(slot, Phase.RELEASING, Release(slot.device.id))
 
     def let_go(self, slot: Slot) -> None:
-        """A device that has run is checked first."""
+        """Release the device, but check it first if it has run since its last check."""
         if slot.state.unchecked and not (slot.host.recovering or self.at_once):
             self.check(slot)
         else:
@@ -63,17 +64,17 @@ class Core:
     def pop_due(self) -> Slot | HostState | None:
         while self._timers and self._timers[0][0] <= self.now_s:
             wake_s, _, sleeper = heapq.heappop(self._timers)
-            if sleeper.wake_s == wake_s:  # else it has moved on since
+            if sleeper.wake_s == wake_s:  # otherwise this timer is stale
                 sleeper.wake_s = None
                 return sleeper
         return None
 
     def tracks(self, slot: Slot) -> list[Track]:
-        """Those whose work one guard starts. The others are for `JobsInParts`."""
+        """Return the device's tracks whose work one guard starts. `JobsInParts` handles the others."""
         return [track for track in self.history.tracks.of(slot.device.id) if not track.in_parts]
 
     def label_of(self, track: Track) -> str | None:
-        """The one that all its members run. Where firmware is no axis, cells have none, and run on what is there."""
+        """Return the label that all the track's members run. None if they differ, or if firmware is not an axis."""
         if "firmware" not in self.experiment.axes:
             return None
         labels = {slot.label if (slot := self.slots.get(device.id)) else None for device in track.members}
@@ -84,26 +85,26 @@ class Core:
         return first_on((strategy.next(track, label) for strategy in self.strategies), label)
 
     def next_step(self, slot: Slot) -> Step | None:
-        """The one that it can take part in now, with no flash."""
+        """Return the step that the device can take part in now, without a flash."""
         for track in () if slot.out or self.halt else self.tracks(slot):
             if (step := self.step_on(track)) and step.cell.firmware == self.label_of(track):
                 return step
         return None
 
     def lacks_its_reset(self, slot: Slot) -> bool:
-        """Where each attempt is to follow one."""
+        """Return whether the experiment wants a reset before each attempt, and this device has yet to get its own."""
         is_fresh = slot.history.was_just_reset and slot.recovery.was_reset_first
         return self.experiment.resets_each_attempt and not (slot.out or is_fresh)
 
     def give_up(self, entries: Iterable[CellHistory], reason: str, status: Status = Status.NOT_RUN) -> None:
-        """This driver runs them no more."""
+        """Record that this driver will not run these cells."""
         if cell_ids := tuple(dict.fromkeys(entry.cell.id for entry in entries)):
             self.emit(CellsSkipped(cell_ids, status, reason))
             self.times_given_up += 1
 
     def give_up_device(self, device: str, reason: str) -> None:
         for track in self.history.tracks.of(device):
-            lacks_it = track.is_job and track.members[1:] and reason != self.halt
+            lacks_it = track.is_job and len(track.members) > 1 and reason != self.halt
             self.give_up(
                 self.agenda.owed([track]), f"it needs all its devices; {device}: {reason}" if lacks_it else reason
             )
@@ -113,7 +114,7 @@ class Core:
         self.give_up_device(slot.device.id, reason)
 
     def note_cordons(self, host: HostState, cordons: Mapping[str, str]) -> None:
-        """The cells of such a device are closed, and not given up: they are a gap that a person has chosen."""
+        """Take cordoned devices out of the run. Their cells are closed and not given up, since a person chose that."""
         for slot in (slot for slot in host.slots if slot.device.id in cordons) if cordons else ():
             if slot.history.cordon != (cordon := cordons[slot.device.id]):
                 self.emit(DeviceCordoned(slot.device.id, cordon))
@@ -125,7 +126,7 @@ class Core:
     def note_check(self, slot: Slot, event: Checked, *, after_reset: bool) -> None:
         recovery, owed = slot.recovery, slot.state.needs_reset
         if event.fault is None:
-            # A power cycle does not pay for an attempt that came later.
+            # A power cycle stands in for an owed reset, unless an attempt has run since.
             just_cycled = recovery.power_cycled and not slot.state.unchecked
             owed = not after_reset and (event.owes_reset or (owed and not just_cycled))
         if after_reset:
@@ -148,7 +149,7 @@ class Core:
             self.quarantine(slot, recovery.fault)
 
     def quarantine(self, slot: Slot, why: str, *, sick: bool = False) -> None:
-        """It counts against the device only where that was found `sick`, now or before."""
+        """Put the device in quarantine. That counts against it only if it was found `sick`, now or before."""
         self.emit(DeviceQuarantined(slot.device.id, why, sick or bool(slot.seems_sick)))
         slot.out, slot.host.unnoted[slot] = None, why
         self.take_out(slot, f"device {slot.device.id} is in quarantine: {why}")

@@ -41,7 +41,7 @@ class Dispatcher:
         awaited: set[Slot] | None = None
         while awaited is None:
             awaited = self._start_what_can(host)
-        # A job's members make way for its one guard, even where later work is waiting for them.
+        # A job's members release their leases to the job's one guard, even if later work is waiting for them.
         for slot in [slot for slot in host.ready if slot.job or slot not in awaited]:
             if slot.job and slot.job.parts:
                 continue
@@ -52,10 +52,13 @@ class Dispatcher:
                 self._core.let_go(slot)
 
     def _start_what_can(self, host: HostState) -> set[Slot] | None:
-        """Returns the devices that have to stay for work that is waiting. None where the offers no longer hold."""
+        """Start the work that can start, and return the devices that must stay for work that is waiting.
+
+        None means that a step is no longer valid, and that the caller should ask again.
+        """
         core, claimed, awaited = self._core, set[Slot](), set[Slot]()
         offers = [(slot, step) for slot in host.ready if not slot.held_by and (step := core.next_step(slot))]
-        for slot, step in sorted(offers, key=lambda offer: self._place(offer[1])) if offers[1:] else offers:
+        for slot, step in sorted(offers, key=lambda offer: self._place(offer[1])) if len(offers) > 1 else offers:
             if host.recovering:
                 return set()
             if slot in claimed:
@@ -93,7 +96,7 @@ class Dispatcher:
         return Work(launches, list(launches), host.slots)
 
     def is_unsupported(self, work: Work) -> bool:
-        """Gives up the cells whose `requires` a device does not meet, now that its versions are known."""
+        """Give up the cells whose `requires` a device does not meet, and return whether there were any."""
         core = self._core
         for lead, step in work.launches.items():
             entry, requires = core.history.cells[step.cell.id], core.experiment.workloads[step.cell.workload].requires
@@ -108,7 +111,7 @@ class Dispatcher:
         return False
 
     def _gather(self, work: Work, asker: Slot) -> bool:
-        """Calls the devices that the work needs, and starts it if all that can come are there."""
+        """Acquire the devices that the work needs, and start it if all that can come are ready. True if it started."""
         core = self._core
         for slot in may_be_held(work.needs) if work.is_job else work.needs:
             if slot.phase is Phase.PARKED and not (slot.held_by or slot.host.recovering):
@@ -120,16 +123,16 @@ class Dispatcher:
             if 0 < left_s < math.inf and asker.phase is Phase.READY:
                 core.wake_in(asker, left_s)
             return False
-        if work.is_job or work.holds[1:]:
+        if work.is_job or len(work.holds) > 1:
             asker.host.shared_work.append(work)
             for slot in work.holds:
                 slot.held_by = work
-        if not work.is_job:  # a job is launched once its members' guards have made way for one of them
+        if not work.is_job:  # a job is launched later, once its members have released their leases to one guard
             self._launch(work)
         return True
 
     def _needs_a_reset_first(self, slot: Slot) -> bool:
-        """Before its first cell, where its back end asks for that; or before each, where the experiment does."""
+        """Return whether a ready device needs a reset first: once if its back end asks, or always if the file does."""
         lacks_its_first = slot.recovery.resets_first and not slot.recovery.was_reset_first
         return slot.phase is Phase.READY and (lacks_its_first or self._core.lacks_its_reset(slot))
 
@@ -152,7 +155,11 @@ class Dispatcher:
         return not (slot.out or core.halt or slot.host.recovering) and (is_owed or core.awaits_hosts)
 
     def _wait_s(self, slot: Slot, work: Work) -> float:
-        """Work has limits of its own. A neighbour's trouble is waited for once, and not again at each point."""
+        """Return how much longer the work should wait for this device.
+
+        There is no limit while the device is busy with work, which has limits of its own. A device in trouble is waited
+        for once, and not again at each point.
+        """
         if slot.held_by or slot.running:
             return math.inf
         resting = slot.phase in (Phase.PARKED, Phase.RELEASING) and slot not in work.needs
@@ -166,7 +173,7 @@ class Dispatcher:
         return slot.away_since_s + self._core.experiment.timeouts.together_s - self._core.now_s
 
     def _follow(self, work: Work, host: HostState) -> None:
-        """Takes a job through its change of guards, and frees what any work held once it is over."""
+        """Move a job's leases to its one guard and launch it, and free the devices of any work that is over."""
         core, lead = self._core, next(iter(work.launches))
         if work.is_job:
             is_wanted = not (work.launched or core.halt or host.recovering or any(slot.out for slot in work.needs))
@@ -188,7 +195,7 @@ class Dispatcher:
         host.shared_work.remove(work)
         for slot in work.holds:
             slot.held_by = None
-            # Each member's own guard checks it, and resets it where the job has left that owed.
+            # Each member's own guard checks it, and resets it if the job left it needing that.
             may_be_touched = not (slot.handed_over or slot.given_up or core.at_once or host.recovering)
             if work.is_job and may_be_touched and (not slot.out or (work.launched and slot is not lead)):
                 core.acquire(slot)
@@ -203,7 +210,7 @@ class Dispatcher:
             self.start(step, {slot: replace(order, meeting=meeting, meeting_size=len(present))})
 
     def start(self, step: Step, orders: Mapping[Slot, Launch], *, in_parts: bool = False) -> None:
-        """One attempt: its record, and then the order for each guard that has a part in it."""
+        """Start one attempt: record it, and then send the order to each guard that has a part in it."""
         core, (first, order) = self._core, next(iter(orders.items()))
         flash, leads = first.last_flash, tuple(slot.device.id for slot in orders) if in_parts else ()
         is_ours = flash and (flash.run_id, flash.label) == (core.history.created.run_id, first.label)
@@ -223,7 +230,10 @@ class Dispatcher:
         return replace(order, prepared=wanted.key) if wanted else order
 
     def _with_later_tests(self, order: Launch, step: Step) -> Launch:
-        """A test that follows a mishap is launched by itself, so that a second loss of its host is surely its own."""
+        """Return the order with the suite's following tests attached, which the guard may go on to by itself.
+
+        A test whose last attempt met a mishap is launched alone, so that a second loss of its host is surely its own.
+        """
         cells, suite = self._core.history.cells, self._core.experiment.workloads[step.cell.workload].suite
         # A job's guard lets go of its members after each attempt, and a reset needs the device closed.
         if suite and (step.cell.is_job or self._core.experiment.resets_each_attempt):
@@ -253,13 +263,13 @@ class Dispatcher:
         agenda, workload = self._core.agenda, self._core.experiment.workloads[entry.cell.workload]
         if short:
             return workload.short_iterations or 1
-        # A built-in takes up what was interrupted. `rerun` asks for whole attempts, so it counts only its own.
+        # A built-in resumes where it was interrupted. `rerun` wants whole attempts, so it counts only its own pieces.
         since = 0 if agenda.again is None else agenda.driver_number
         return max(1, entry.length - (entry.iterations_served(since) if workload.builtin else 0))
 
 
 def may_be_held(needs: Sequence[Slot]) -> list[Slot]:
-    """Those that a job may hold while it waits: none that comes after one that it is kept out of.
+    """Return the devices that a waiting job may hold: in order of id, those up to the first that it can't get.
 
     Every run goes by the same order, so two that want the same devices never wait for each other.
     """

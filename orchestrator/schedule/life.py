@@ -1,4 +1,4 @@
-"""One device's life between attempts: its lease, its checks, and its recovery. It ends each time at READY or PARKED."""
+"""One device's life between attempts: its lease, checks and recovery. Each sequence ends at READY or PARKED."""
 
 from dataclasses import replace
 from itertools import dropwhile
@@ -29,7 +29,7 @@ from orchestrator.workloads import units
 BUSY_RETRY_S = 1.0
 LOST_RETRY_S = (0.5, 10.0)  # at first, and at most
 NEVER_REACHED_S = 30.0  # a device whose guard never started is not waited for like a host that reboots
-FINISH_FIRST_S = 30.0  # for an attempt that would have to start over, before it gives way to a reset of its host
+FINISH_FIRST_S = 30.0  # how long an attempt that can't resume may go on before a reset of its host stops it
 
 
 class Life:
@@ -53,7 +53,7 @@ class Life:
             case Checked():
                 self._checked(slot, event)
             case Prepared(was_stopped=True) if not (slot.out or self._core.halt):
-                self._core.acquire(slot)  # which shows why
+                self._core.acquire(slot)  # the answer will show why it was stopped
             case Prepared():
                 self._core.enter(slot, Phase.READY)
             case Cordoned():
@@ -87,11 +87,11 @@ class Life:
             core.acquire(slot)
 
     def is_confirming(self, slot: Slot) -> bool:
-        """A lost guard may still be using the device. Only a new guard's getting the lease shows that it is not."""
+        """Return whether a handed-over device may still be in use by a lost guard. Only a new lease rules that out."""
         return slot.handed_over and slot.unsure and not (slot.given_up or self._core.interrupted)
 
     def reset(self, slot: Slot, *, whole_host: bool = False, can_wait: bool = False) -> None:
-        """Where it takes the whole host, other attempts give way to it, unless it `can_wait` for their ends."""
+        """Reset the device. If that takes the whole host, other attempts are stopped for it, unless it `can_wait`."""
         core = self._core
         if not (whole_host or self.reset_takes_host(slot)):
             core.enter(slot, Phase.RESETTING, slot.next_reset())
@@ -123,7 +123,7 @@ class Life:
             core.wake_in(slot, min(retry_s, left_s))
 
     def _refused(self, slot: Slot, reason: str) -> None:
-        """Only a person can mend the cause, so no further reset or power cycle is tried."""
+        """Take the device out after a refusal. Only a person can mend the cause, so no reset or power cycle follows."""
         core = self._core
         if slot.phase is Phase.RESETTING and slot.seems_sick:
             core.quarantine(slot, f"{slot.seems_sick}; it could not be reset: {reason}")
@@ -142,7 +142,7 @@ class Life:
         if event.host_lost and slot.acquired_before and not (host.down or any(s.running for s in host.active)):
             core.emit(HostLost(host.name, event.reason))
         host.down |= event.host_lost
-        host.prepared.clear()  # a reboot may have taken them
+        host.prepared.clear()  # a reboot may have removed the folders
         if (launch := slot.running) and core.history.attempt(launch.cell_id, launch.attempt).part(
             slot.device.id
         ) is None:
@@ -177,7 +177,7 @@ class Life:
             core.check(slot)
 
     def _take_in_kept(self, slot: Slot, outcomes: list[Outcome]) -> None:
-        """The host may know how the last attempt ended, and of further tests that its guard went on to."""
+        """Record the outcomes that the host kept: that of the last attempt, and of the tests that followed it."""
         core, last = self._core, slot.history.last_attempt
         if not last:
             return
@@ -185,7 +185,7 @@ class Life:
         if (part := last.part(slot.device.id)) and part.provisional:
             guess = part.outcome
             kept = own[0] if own else guess  # where the host knows no more, the guess is final
-            if kept.status is Status.INTERRUPTED:  # then only the driver knows why
+            if kept.status is Status.INTERRUPTED:  # only the driver knows why it was interrupted
                 kept = replace(kept, status=guess.status, reason=guess.reason)
             self._record(slot, replace(kept, host_lost=guess.host_lost and kept.status is guess.status))
             if guess.host_lost and kept.status is not guess.status:
@@ -216,7 +216,7 @@ class Life:
             self._note_firmware(slot, event.firmware, event.firmware_error)
         fault = event.fault or recovery.unopened
         if event.fault is None and not slot.state.needs_reset:
-            if not recovery.unopened:  # else only an attempt can show that it is sound
+            if not recovery.unopened:  # a check can't see that a device won't open, so only an attempt clears that
                 recovery.start_afresh()
             slot.waiting_since_s = None
             core.enter(slot, Phase.READY)
@@ -229,7 +229,7 @@ class Life:
         elif recovery.resets_spent and (fault or self.reset_takes_host(slot)):
             core.give_up_resets(slot, event)
             core.release(slot)
-        elif event.reset_blocked:  # the guards of its neighbours may be what has it open
+        elif event.reset_blocked:  # its neighbours' guards may be the ones that have it open
             self.reset(slot, whole_host=True)
         elif was_reset:
             core.enter(slot, Phase.RESTING)
@@ -262,7 +262,7 @@ class Life:
         if recovery.unopened and not outcome.unopened:
             recovery.start_afresh()
         recovery.unopened = outcome.reason if outcome.unopened else None
-        if not attempt.outcome:  # other parts of it are still at work
+        if not attempt.outcome:  # other parts of the job are still running
             return
         for strategy in core.strategies:
             strategy.learn(attempt)
@@ -276,5 +276,5 @@ class Life:
                     core.give_up_device(device, core.halt)
                 for order in (each.running for each in core.slots.values() if each.running and each.running.then):
                     suite = self._experiment.workloads[order.point["workload"]].suite
-                    if suite and not suite.waits:  # it would run all the rest
+                    if suite and not suite.waits:  # otherwise its process would run all the remaining tests
                         core.emit(Stop(order.device, reason=core.halt))

@@ -20,10 +20,10 @@ from orchestrator.strategy.base import Step
 class JobsInParts:
     def __init__(self, core: Core, dispatcher: Dispatcher, preparer: Preparer) -> None:
         self.work_of: dict[HostState, Work] = {}
-        self.idle: dict[HostState, None] = {}  # those that wait for a partner, or for jobs that may yet be planned
+        self.idle: dict[HostState, None] = {}  # hosts waiting for a partner, or for jobs yet to be planned
         self._core, self._dispatcher, self._preparer = core, dispatcher, preparer
         self._to_wake: dict[HostState, None] = {}
-        self._seen: object = None  # what the idle hosts have last looked at
+        self._seen: object = None  # the state of the run when the idle hosts were last woken
         self._labels = {label: place for place, label in enumerate(core.experiment.axes.get("firmware", ()))}
 
     def tracks(self, host: HostState) -> list[Track]:
@@ -37,7 +37,7 @@ class JobsInParts:
         return places[min(places)] if places else None
 
     def may_get_more(self) -> bool:
-        """Whether a host that has no such job now should stay for one."""
+        """Return whether a host that has no job in parts now should stay, because one may yet come."""
         core = self._core
         if core.halt or not core.experiment.spans_hosts:
             return False
@@ -45,7 +45,7 @@ class JobsInParts:
         return core.awaits_hosts or (core.experiment.isolate and any(map(core.step_on, tracks)))
 
     def offer(self, host: HostState, step: Step) -> None:
-        """The host is ready for that step, which starts once all its hosts are."""
+        """Note that the host is ready for this step, and start the step if all its hosts are."""
         core, self.idle[host] = self._core, None
         slots = [core.slots.get(device.id) for device in step.cell.members]
         if core.awaits_hosts and core.experiment.spans_hosts:
@@ -85,7 +85,7 @@ class JobsInParts:
         self._to_wake |= dict.fromkeys(hosts)
 
     def to_wake(self) -> list[HostState]:
-        """The hosts for which something has changed that no event of their own tells."""
+        """Return the hosts to look at again, because something has changed that no event of their own reports."""
         core = self._core
         now = (core.times_given_up, len(core.history.cells), core.awaits_hosts, core.halt, bool(self.work_of))
         if self.idle and now != self._seen:
@@ -102,7 +102,7 @@ class JobsInParts:
         elif self._is_wanted(work):
             self._call(work)
         else:
-            work.launched = True  # so that it is over, with nothing to watch
+            work.launched = True  # this marks it as over, so that it is freed below
             for lead in (lead for lead in work.launches if lead.phase is Phase.WAITING and not lead.unsure):
                 self._core.enter(lead, Phase.PARKED)
         if work.launched and not work.leads_at_work:
@@ -120,7 +120,10 @@ class JobsInParts:
         return track.current and core.label_of(track) == cell.firmware  # a lead's check may have found other firmware
 
     def _call(self, work: Work) -> None:
-        """As `may_be_held` has it, no lead keeps its devices while an earlier one is kept out of its own."""
+        """Acquire the leads' devices, and launch the job once all are ready.
+
+        As in `may_be_held`, no lead keeps its devices while an earlier lead is still waiting for its own.
+        """
         core, is_behind = self._core, False
         assert work.parts
         for lead, step in work.launches.items():
@@ -154,14 +157,14 @@ class JobsInParts:
         self._dispatcher.start(step, orders, in_parts=True)
 
     def _watch(self, work: Work) -> None:
-        """Trouble in one part ends them all. So does the end of the one part that was started, with `launch: first`."""
+        """Stop all parts if one is in trouble, or if the only started part of a `launch: first` job has ended."""
         core, first = self._core, next(iter(work.launches))
         if not (at_work := [lead for lead in work.leads_at_work if lead not in work.stopped]):
             return
         attempt = at_work[0].history.last_attempt
         workload = core.experiment.workloads[work.launches[first].cell.workload]
         parts = [(core.slots[lead], part.outcome) for lead, part in (attempt.parts or {}).items()] if attempt else []
-        # A part that hangs keeps its peers until its triage has seen it as it stands.
+        # When a part hangs, the others keep running until its triage has captured the hang.
         troubles = [
             each
             for lead, each in parts
@@ -178,7 +181,7 @@ class JobsInParts:
                 core.wake_in(lead, workload.timeouts.start_s)
 
     def _free(self, work: Work) -> None:
-        """Host by host, so that one that is lost keeps no other waiting. Each member's own guard then checks it."""
+        """Free the job's devices host by host, so that a lost host keeps no other waiting, and have each checked."""
         core = self._core
         for host in [host for host, its in self.work_of.items() if its is work]:
             own = [slot for slot in work.needs if slot.host is host]

@@ -1,4 +1,4 @@
-"""`prepare`: it runs on a host before the first cell that needs it, and its folder goes once no cell does."""
+"""Runs `prepare` on a host before the first cell that needs it, and removes its folder once no cell does."""
 
 from orchestrator.model.cell import Cell
 from orchestrator.model.events import Answer, Lost, Prepared
@@ -8,8 +8,8 @@ from orchestrator.model.records import PreparedRemoved, PrepareEnded, PrepareSta
 from orchestrator.schedule.core import Core
 from orchestrator.schedule.state import HostState, Phase, Slot
 
-MAX_LOSSES = 3  # of a guard or its host under one build, which may be what exhausts the host's memory
-MAX_FAILURES_AT_FIRST = 5  # with no success, before a search takes it that `prepare` itself is at fault
+MAX_LOSSES = 3  # how often a guard or host may be lost under one build, which may be exhausting its memory
+MAX_FAILURES_AT_FIRST = 5  # after this many failures and no success, a search blames `prepare` itself
 
 
 class Preparer:
@@ -17,7 +17,7 @@ class Preparer:
         self._core, self._folders = core, core.history.prepared
 
     def begin(self, slot: Slot, cell: Cell) -> bool:
-        """Whether that cell's folder has yet to be made on this device's host. If so, its guard sees to that now."""
+        """Order the cell's `prepare` if its folder may be missing on this device's host, and return whether it did."""
         core, host = self._core, slot.host
         if not (wanted := preparation_for(core.experiment, cell)) or wanted.key in host.prepared:
             return False
@@ -35,7 +35,7 @@ class Preparer:
         return True
 
     def answer(self, slot: Slot, event: Answer) -> None:
-        """The device goes on as any other would after that event."""
+        """Record how a `prepare` ended. The caller then passes the event on to `Life`, as for any other."""
         wanted, host, slot.preparing = slot.preparing, slot.host, None
         assert wanted
         if isinstance(event, Lost):
@@ -50,7 +50,10 @@ class Preparer:
                 self._core.emit(PrepareEnded(host.name, wanted.key, str(wanted)))
 
     def discard(self, host: HostState) -> bool:
-        """At a host's end. A search or a proof that was cut short keeps all that it has."""
+        """Order the removal of a finished host's unneeded folders, and return whether there were any.
+
+        A search or a proof that was cut short keeps all its folders.
+        """
         core = self._core
         is_cut_short = core.at_once or (core.halt and (core.experiment.search or core.experiment.prove))
         slot = next((each for each in host.slots if each.acquired_before and not each.unsure), None)
@@ -75,7 +78,8 @@ class Preparer:
 
     def _failed(self, host: HostState, wanted: Preparation, why: str) -> None:
         core, known = self._core, self._folders.failures.get((host.name, wanted.key))
-        if known and known.driver_number >= self._folders.since_driver:  # a neighbour has said so
+        # Another device of the host has reported this failure.
+        if known and known.driver_number >= self._folders.since_driver:
             return
         failure = f"{wanted} did not build on {host.name}: {why} (see {wanted.log(host.name)})"
         core.emit(PrepareEnded(host.name, wanted.key, str(wanted), failure))

@@ -1,4 +1,4 @@
-"""The scheduler's face to the driver: hosts join, events and time come in, and records and orders go out."""
+"""The scheduler's interface to the driver: hosts join, events and time come in, and records and orders go out."""
 
 from collections.abc import Collection, Sequence
 
@@ -19,7 +19,7 @@ STOPPED = "the run was stopped"
 
 
 class Scheduler:
-    """It has no clock and does no I/O. Each record is emitted before any order that follows from it."""
+    """Schedules a run, with no clock and no I/O. Each record is emitted before any order that follows from it."""
 
     def __init__(self, policy: Policy, agenda: Agenda, strategies: Sequence[Strategy], emit: Emit) -> None:
         self._core = core = Core(policy, agenda, strategies, emit)
@@ -37,7 +37,7 @@ class Scheduler:
         return not self._unfinished
 
     def is_free(self, device: str) -> bool | None:
-        """Of a device that was handed over. None while that is being seen to, and False where it could not be."""
+        """Return whether a handed-over device is free: None while it is being freed, and False if that failed."""
         slot = self.slots[device]
         if self._is_in_use(slot) or slot in (*slot.host.to_reset, *slot.host.to_power_cycle):
             return None
@@ -47,17 +47,17 @@ class Scheduler:
         return host in self._hosts and self._hosts[host].disturbed
 
     def unsure_devices(self) -> list[str]:
-        """Those on which something of the run may be at work."""
+        """Return the devices on which a process of this run may still be running."""
         return [device for device, slot in self.slots.items() if slot.unsure or self._is_in_use(slot)]
 
     def steps_left(self, device: str) -> int:
-        """Of a job, for its first member."""
+        """Return how many steps the device has left. A job's steps count for its first member only."""
         core, slot = self._core, self.slots[device]
         own = [track for track in core.history.tracks.of(device) if track.members[0].id == device and not slot.out]
         return sum(strategy.left(track) for strategy in core.strategies for track in own)
 
     def add_host(self, found: Inventory, now_s: float, spared: Collection[str] = ()) -> None:
-        """The run keeps the devices that it was planned with. `spared` were handed over before their host joined."""
+        """Add a host, using only the devices that the run was planned with. `spared` ones were already handed over."""
         core, host = self._core, self._hosts.setdefault(found.host, HostState(found.host))
         core.now_s, history, present = now_s, core.history, {device.id for device in found.devices}
         planned = history.inventories[found.host]
@@ -85,7 +85,7 @@ class Scheduler:
         self._settle(host)
 
     def await_hosts(self, is_awaiting: bool) -> None:
-        """No job across hosts starts until every host has joined or failed to, since only then is their order known."""
+        """Say whether more hosts may join. Jobs across hosts wait until none can, as only then is their order known."""
         self._core.awaits_hosts = is_awaiting
         self._settle(*self._barrier.waiting)
 

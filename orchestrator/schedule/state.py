@@ -12,7 +12,7 @@ from orchestrator.model.preparation import Preparation
 from orchestrator.results.history import DeviceHistory
 from orchestrator.strategy.base import Step
 
-RESETS = 3  # of the plain kind
+RESETS = 3  # how many ordinary resets are tried before a stronger one
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Policy:
 
 
 class Phase(Enum):
-    WAITING = auto()  # to ask for the lease again: the device is busy, or its host lost
+    WAITING = auto()  # before asking for the lease again, as the device is busy or its host is lost
     ACQUIRING = auto()
     CHECKING = auto()
     READY = auto()  # leased, checked and idle. It stays so only while it waits for others
@@ -36,8 +36,8 @@ class Phase(Enum):
     FLASHING = auto()  # its guard acts for the whole host
     POWER_CYCLING = auto()
     RESETTING_HOST = auto()
-    DISCARDING = auto()  # folders that `prepare` has filled
-    NOTING = auto()  # its quarantine, on its host
+    DISCARDING = auto()  # its guard removes folders that `prepare` has filled
+    NOTING = auto()  # its guard records its quarantine on its host
 
 
 HOST_WIDE = (Phase.FLASHING, Phase.POWER_CYCLING, Phase.RESETTING_HOST)
@@ -45,24 +45,24 @@ HOST_WIDE = (Phase.FLASHING, Phase.POWER_CYCLING, Phase.RESETTING_HOST)
 
 @dataclass(eq=False)
 class Work:
-    """What the scheduler starts, all or none."""
+    """Launches that the scheduler starts all together or not at all."""
 
     launches: dict["Slot", Step]  # by the device whose guard runs each
     needs: list["Slot"]  # the devices that take part, which must be leased and checked
-    holds: list["Slot"]  # those, and any that must rest meanwhile
-    is_job: bool = False  # one guard takes the leases of all that it needs,
-    lead_called: bool = False  # once their own guards have let go
+    holds: list["Slot"]  # the devices in `needs`, and any that must stay idle meanwhile
+    is_job: bool = False  # one guard takes the leases of all the devices in `needs`
+    lead_called: bool = False  # the members have released their leases, and that guard was asked to take them
     launched: bool = False
-    parts: dict["Slot", list["Slot"]] | None = None  # by lead, where it is a job in parts
-    stopped: set["Slot"] = field(default_factory=set)  # the leads that have been told to end theirs
+    parts: dict["Slot", list["Slot"]] | None = None  # for a job in parts, each lead's members
+    stopped: set["Slot"] = field(default_factory=set)  # the leads that have been told to stop their parts
 
     @property
     def leads_at_work(self) -> list["Slot"]:
-        """Not one that has gone on to its next job."""
+        """The leads that are still running this work, and have not gone on to their next job."""
         return [lead for lead in self.launches if lead.running and lead.held_by is self]
 
     def leased_by(self, lead: "Slot") -> tuple[str, ...]:
-        """The devices whose leases that guard is to take, if it is to take any but its own."""
+        """Return the devices whose leases this lead's guard is to take for the job, or none if it leads no job."""
         if not (self.is_job and self.lead_called and lead in self.launches):
             return ()
         return tuple(slot.device.id for slot in (self.parts[lead] if self.parts else self.needs))
@@ -74,7 +74,7 @@ class Recovery:
 
     failed_resets: int = 0
     power_cycled: bool = False
-    fault: str | None = None  # that resets did not mend
+    fault: str | None = None  # the fault that resets did not mend
     unopened: str | None = None  # why its last attempt could not open it, which no health check sees
     can_reset: bool = True  # False once an order to reset it has shown that the lab has no way
     can_reset_harder: bool = False
@@ -100,16 +100,16 @@ class Slot:
     host: "HostState"
     phase: Phase = Phase.PARKED
     recovery: Recovery = field(default_factory=Recovery)
-    held_by: Work | None = None  # that has other devices too
+    held_by: Work | None = None  # set while work with several devices holds it
     out: str | None = None  # why it gets no more work
-    lacks_tools: bool = False  # that is the set-up of its label, so another label's may work
+    lacks_tools: bool = False  # it is out only because its label's software can't check it, so another's may
     handed_over: bool = False
     unsure: bool = False  # a lost guard or flash of this run may still be using the device
     given_up: bool = False  # the wait for it has timed out
     acquired_before: bool = False
     note: str = ""  # what it waits for
     waiting_since_s: float | None = None
-    away_since_s: float | None = None  # since when others have waited for it to get over a trouble
+    away_since_s: float | None = None  # when others began to wait for it to recover
     wake_s: float | None = None
     firmware: str | None = None
     firmware_error: str | None = None
@@ -120,7 +120,7 @@ class Slot:
     running: Launch | None = None
     done: int | None = None  # the running attempt's counter
     lingers: bool = False  # it runs a part of a job whose first part has passed
-    giving_way: bool = False  # that attempt is to end for a reset of the host
+    giving_way: bool = False  # its attempt is being stopped for a reset of the host
 
     @property
     def device(self) -> Device:
@@ -136,12 +136,12 @@ class Slot:
 
     @property
     def is_kept_out(self) -> bool:
-        """Someone else has it, or its host is lost."""
+        """Whether the lease can't be had for now, because someone else has the device or its host is lost."""
         return self.waiting_since_s is not None and self.phase in (Phase.WAITING, Phase.ACQUIRING)
 
     @property
     def seems_sick(self) -> str | None:
-        """What its last check or attempt found against it."""
+        """The fault that the device's last check or attempt found, if any."""
         checked = self.state.checked
         return ((checked and checked.fault) or self.state.quarantine) if self.state.sick else self.recovery.unopened
 
@@ -155,31 +155,31 @@ class HostState:
     name: str
     slots: list[Slot] = field(default_factory=list)
     active: set[Slot] = field(default_factory=set)  # the slots that are not parked
-    ready: dict[Slot, None] = field(default_factory=dict)  # those in that phase, in the order in which they came
-    shared_work: list[Work] = field(default_factory=list)  # under way, with more than one device
-    to_reset: list[Slot] = field(default_factory=list)  # where a reset takes the whole host
+    ready: dict[Slot, None] = field(default_factory=dict)  # the slots that are READY, in order of arrival
+    shared_work: list[Work] = field(default_factory=list)  # work under way that holds more than one device
+    to_reset: list[Slot] = field(default_factory=list)  # slots waiting for a reset that takes the whole host
     to_power_cycle: list[Slot] = field(default_factory=list)
     unnoted: dict[Slot, str] = field(default_factory=dict)  # quarantines that the host has yet to be told of
-    handing_over: bool = False  # some device of it has been asked for
+    handing_over: bool = False  # `gridsoak stop` has asked for one of its devices
     spared: set[str] = field(default_factory=set)  # devices that were handed over, and have no slot
     down: bool = False  # it was lost, or its power was cut, and it has not answered since
     flashing: str | None = None
-    flash_pid: int | None = None  # of that flash's tool, once it has been silent for long
-    prepared: set[str] = field(default_factory=set)  # the keys that this driver has seen to be there
-    prepare_losses: Counter[str] = field(default_factory=Counter)  # by key, the guards that were lost over it
-    discarding: tuple[str, ...] | None = None  # what it has been told to remove at its end
+    flash_pid: int | None = None  # the flash tool's pid, known once it has been silent for long
+    prepared: set[str] = field(default_factory=set)  # the keys of the `prepare` folders that this driver has seen there
+    prepare_losses: Counter[str] = field(default_factory=Counter)  # by key, how many guards were lost during that build
+    discarding: tuple[str, ...] | None = None  # the folders that it was told to remove when it finished
     flash_tries: dict[str, int] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)  # by label, why it is not to be flashed
-    flashed: bool = False  # by this driver, for all that it knows
-    last_flashed: str | None = None  # the label, where that flash ended well
-    blocked: str | None = None  # by a failed flash
+    flashed: bool = False  # this driver has flashed it, or may have
+    last_flashed: str | None = None  # the label of the last flash, if that ended well
+    blocked: str | None = None  # the failure of a flash, which forbids further flashes and resets of the host
     busy_since_s: float | None = None
     wake_s: float | None = None
     finished: bool = False
 
     @property
     def recovering(self) -> bool:
-        """No attempt starts, since the whole host is needed."""
+        """Whether a reset or power cycle of the whole host is pending, so that no attempt may start."""
         return bool(self.to_reset or self.to_power_cycle)
 
     @property
