@@ -1,1 +1,1 @@
-"""From an experiment and its hosts to a plan, and from a run so far to what is left of it."""
+"""Makes a plan from an experiment and its hosts, and works out the new cells when a run is extended."""

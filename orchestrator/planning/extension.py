@@ -1,4 +1,4 @@
-"""A run's experiment, grown by a newer one. A changed workload is owed anew. Any other change of meaning is refused."""
+"""Extends a run by a newer experiment. A changed workload must run again; other changes of meaning are refused."""
 
 import copy
 import graphlib
@@ -26,7 +26,7 @@ _KEYS = {"file": "function", "suite": "axes` or `runner", "stack": "python`, `wr
 
 
 def extended(old: Experiment, new: Experiment) -> Experiment:
-    """Nothing is ever taken out of a run, so what `new` lacks stays."""
+    """Return the old experiment extended by the new one. Nothing is taken out of a run, so what `new` lacks stays."""
     if changes := list(_changes_of_meaning(old, new)):
         raise InputError(
             f"the run can't be extended by {new.source}, since that would change what its cells meant: "
@@ -52,7 +52,7 @@ def extended(old: Experiment, new: Experiment) -> Experiment:
 
 
 def redefinitions(old: Experiment, new: Experiment) -> dict[str, list[str]]:
-    """By each workload that is other work now, the keys that differ."""
+    """Return, for each workload whose definition has changed, the keys that differ."""
     found = {}
     for name in (name for name in old.workloads if name in new.workloads):
         before, after = old.definition(name), new.definition(name)
@@ -64,7 +64,7 @@ def redefinitions(old: Experiment, new: Experiment) -> dict[str, list[str]]:
 def extension(
     history: History, planner: Planner, found: Sequence[Inventory], replaced_devices: Mapping[str, str]
 ) -> RunExtended:
-    """With each host's inventory, any new devices in it, and the cells that the run lacks."""
+    """Return the record that extends the run: each host's current inventory, and the cells that the run lacks."""
     experiment, inventories = planner.experiment, dict(history.inventories)
     for now in found:
         inventories[now.host] = _as_it_is_now(inventories.get(now.host, Inventory(now.host)), now, replaced_devices)
@@ -79,12 +79,15 @@ def extension(
     plans = tuple(_with_new_ids(planner.plan(each, without=had), history.cells) for each in inventories.values())
     jobs = JobsPlanned.of(replace(job, id=_new_id(job.id, history.cells)) for job in further if job.key not in had)
     cells = [entry.cell for entry in entries]
-    gone = _of_tests_that_are_gone(cells, inventories.values(), experiment.suites)
+    gone = _cells_of_vanished_tests(cells, inventories.values(), experiment.suites)
     return replace(record, plans=plans, jobs=jobs, replaced_jobs=(*sorted(replaced), *gone))
 
 
 def _as_it_is_now(frozen: Inventory, now: Inventory, replaced: Container[str]) -> Inventory:
-    """A device stays as it was planned. One that has gone stays too, and is missing, unless it was replaced."""
+    """Return the host's updated inventory. Planned devices stay as they were, and new ones are added.
+
+    A device that has gone stays too and is listed as missing, unless it was replaced.
+    """
     present, known = {device.id: device for device in now.devices}, {device.id for device in frozen.devices}
     kept = [device for device in frozen.devices if device.id not in replaced]
     gone = [d.id for d in kept if d.id not in present and d.id not in {each.id for each in now.left_out}]
@@ -100,7 +103,7 @@ def _as_it_is_now(frozen: Inventory, now: Inventory, replaced: Container[str]) -
 
 
 def _open_cells(history: History, record: RunExtended) -> list[CellHistory]:
-    """Those of the tracks that go on, as they will be once the record's firmware and axes are taken in."""
+    """Return the cells of the current tracks, as they will be once the record's firmware and axes are applied."""
     after = copy.deepcopy(history.tracks) if _may_change_cells(history, record) else history.tracks
     if after is not history.tracks:
         for device in record.firmware:
@@ -117,7 +120,7 @@ def _outdated(
     inventories: Sequence[Inventory],
     further: Sequence[Cell],
 ) -> set[str]:
-    """The cells that others must stand for: jobs whose members have changed, and those of a workload's former shape.
+    """Return the ids of the cells to replace: jobs whose members have changed, and cells of a workload's old shape.
 
     Where a redefined workload's cells keep their shape, they stay, and their attempts are superseded.
     """
@@ -149,16 +152,19 @@ def _with_new_ids(plan: HostPlanned, taken: Container[str]) -> HostPlanned:
 
 
 def _new_id(cell_id: str, taken: Container[str]) -> str:
-    """A cell's id follows from its point, and so may be that of the cell which it replaces."""
+    """Return an id that is not taken. An id follows from its point, so it may be that of the cell being replaced."""
     while cell_id in taken:
         cell_id = short_hash(cell_id)
     return cell_id
 
 
-def _of_tests_that_are_gone(
+def _cells_of_vanished_tests(
     cells: Sequence[Cell], inventories: Iterable[Inventory], suites: Mapping[str, Suite]
 ) -> Iterator[str]:
-    """Such as the cell of a file that could not be collected, and whose tests now can be."""
+    """Yield the ids of cells whose test is no longer collected.
+
+    An example is the cell that stood for a file that could not be collected, and whose tests now can be.
+    """
     tests = {
         (device, point_key(point)): each.tests
         for inventory in inventories
@@ -172,19 +178,22 @@ def _of_tests_that_are_gone(
 
 
 def _may_change_cells(history: History, record: RunExtended) -> bool:
-    """A new firmware axis gives cells their labels, and a reflash begins new ones."""
+    """Return whether the record changes existing cells: a new firmware axis labels them, and a reflash adds more."""
     gains_axis = record.experiment.axes.keys() - history.created.experiment.axes.keys()
     return bool(gains_axis) or any(history.devices[d].firmware != version for d, version in record.firmware.items())
 
 
 def _joined(axis: str, old: Experiment, new: Experiment) -> tuple[str, ...]:
-    """Along an axis with a direction, a value in the wrong place would be inferred wrongly."""
+    """Return the old and new values of an axis, joined in order.
+
+    If the axis has a direction and the order is unclear, raise InputError: a misplaced value would be inferred wrongly.
+    """
     before, given = old.axes[axis], new.axes[axis]
     directed = axis in new.fails_when and axis != "grid"
     if directed and goes_by_size(axis, before):
         if not goes_by_size(axis, given):
             raise InputError(f"the run can't be extended: `{axis}` goes by size, so each value must be a number.")
-        spellings = {parse_quantity(text): text for text in before}  # 6.0 is the run's 6
+        spellings = {parse_quantity(text): text for text in before}  # so that a new 6.0 is taken for the run's 6
         given = tuple(text if text in before else spellings.get(parse_quantity(text), text) for text in given)
         directed = False
     if set(given) >= set(before):
@@ -201,7 +210,7 @@ def _joined(axis: str, old: Experiment, new: Experiment) -> tuple[str, ...]:
 
 
 def _merged(*orders: Sequence[str]) -> tuple[str, ...] | None:
-    """The one order that keeps them all, if there is just one."""
+    """Return the order that agrees with all these orders, or None unless there is exactly one."""
     steps = {pair for order in orders for pair in itertools.pairwise(order)}
     sorter = graphlib.TopologicalSorter[str]({value: () for order in orders for value in order})
     for earlier, later in steps:
@@ -240,7 +249,9 @@ def _changes_of_meaning(old: Experiment, new: Experiment) -> Iterator[str]:
         before, after = content_of(old.firmware[label]), content_of(new.firmware[label])
         yield from _differences(f"firmware {label}", before | {"bundle": before["bundle"] or after["bundle"]}, after)
     for name in (name for name in old.lab.hosts if name in new.lab.hosts):
-        yield from _differences(f"host {name}", _of_host(old.lab.hosts[name]), _of_host(new.lab.hosts[name]))
+        yield from _differences(
+            f"host {name}", _host_settings(old.lab.hosts[name]), _host_settings(new.lab.hosts[name])
+        )
         listed = {device.id: content_of(device) for device in new.lab.hosts[name].devices}
         for device in (device for device in old.lab.hosts[name].devices if device.id in listed):
             yield from _differences(f"device {device.id}", content_of(device), listed[device.id])
@@ -251,7 +262,7 @@ def _differences(whose: str, before: Mapping[str, Any], after: Mapping[str, Any]
     return (f"`{_KEYS.get(key, key)}` of {whose} differs" for key in keys)
 
 
-def _of_host(host: Host) -> dict[str, Any]:
-    """How a host is reached, checked and reset is no part of a cell."""
+def _host_settings(host: Host) -> dict[str, Any]:
+    """Return the host's settings that affect what its cells mean. How it is reached, checked and reset does not."""
     stack = content_of(host.stack)
     return {"backend": host.backend, "options": host.options, **{key: stack[key] for key in ("python", "wrap", "env")}}

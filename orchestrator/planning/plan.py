@@ -31,10 +31,13 @@ class Planner:
         self.experiment = experiment
         self.inventories = list(planned)
         self._selection = None if selection is None else Selection.of(selection, experiment)
-        self._matrices: dict[tuple[int, ...], tuple[Matrix, object]] = {}  # by the identities of a device's tests
+        self._matrices: dict[tuple[int, ...], tuple[Matrix, object]] = {}  # keyed by the id() of a device's tests
 
     def admit(self, inventories: Sequence[Inventory]) -> None:
-        """Before any of them is expanded: raises InputError for a clash of ids, or a matrix that is too large."""
+        """Add these hosts, before their cells are expanded.
+
+        Raises InputError if ids clash or the matrix is too large.
+        """
         devices = [device for inventory in (*self.inventories, *inventories) for device in inventory.devices]
         owners: dict[str, str] = {}
         for device in devices:
@@ -65,7 +68,7 @@ class Planner:
             raise InputError(f"each attempt is to follow a reset, and host {host} has none. Give its `commands.reset`.")
 
     def cells(self, inventory: Inventory) -> Iterator[Cell]:
-        """Each device's own, and then the host's jobs. A job leaves out the devices that `exclude` or `-k` does."""
+        """Yield each device's cells, and then the host's jobs, without devices that `exclude` or `-k` leaves out."""
         selection = self._selection
         yield from filter(selection.matches if selection else None, self._all_cells(inventory))
         for parts in self._parts([inventory], "host"):
@@ -73,7 +76,7 @@ class Planner:
                 yield self._job(chosen)
 
     def further_jobs(self, inventories: Sequence[Inventory], *, across_hosts: bool = True) -> Iterator[Cell]:
-        """Those of pairs, and of the whole lab once every host is known. Each round of pairs follows the one before."""
+        """Yield the jobs of pairs, round by round, and those of the whole lab once every host is known."""
         order = list(self.experiment.lab.hosts)
         inventories = sorted(inventories, key=lambda each: order.index(each.host))
         for inventory in inventories:
@@ -85,7 +88,7 @@ class Planner:
                 yield self._job(chosen, LAB)
 
     def _parts(self, inventories: Sequence[Inventory], per: str) -> list[list[Cell]]:
-        """For each point and repeat of such jobs, a cell for each device that is to take part."""
+        """Return, for each point and repeat of the workloads with this `per`, a cell for each device taking part."""
         names = {name for name, workload in self.experiment.workloads.items() if workload.per == per}
         jobs: dict[tuple[str, int], list[Cell]] = defaultdict(list)
         for part in (part for each in (inventories if names else ()) for part in self._all_cells(each, jobs=True)):
@@ -122,7 +125,7 @@ class Planner:
     def _job(self, parts: Sequence[Cell], name: str | None = None) -> Cell:
         job = joined(parts, name)
         workload = self.experiment.workloads[job.workload]
-        has_one_rank = not parts[1:] and {**workload.params, **job.point}.get("ranks_per_device", "1") == "1"
+        has_one_rank = len(parts) == 1 and {**workload.params, **job.point}.get("ranks_per_device", "1") == "1"
         is_alone = has_one_rank and workload.builtin == all_reduce.NAME
         return replace(job, unsupported=job.unsupported or "all_reduce needs two devices") if is_alone else job
 
@@ -133,8 +136,8 @@ class Planner:
         return JobsPlanned.of(cell for cell in cells if cell.key not in without)
 
     def plan(self, inventory: Inventory, without: Container[object] = ()) -> HostPlanned:
-        """`without` are the keys of the cells that the run has already."""
-        points: dict[int, tuple[int, dict[str, str]]] = {}  # by identity: cells share their points
+        """Return the host's plan. `without` holds the keys of the cells that the run already has."""
+        points: dict[int, tuple[int, dict[str, str]]] = {}  # keyed by id(), since cells share their points
         own: dict[str, list[PlannedCell]] = defaultdict(list)
         jobs: dict[tuple[str, ...], list[PlannedCell]] = defaultdict(list)
         for cell in (cell for cell in self.cells(inventory) if not (without and cell.key in without)):
@@ -150,7 +153,7 @@ class Planner:
         )
 
     def flashes(self, plan: HostPlanned, assumed: str | None) -> list[str]:
-        """The labels that the host would be given, in order."""
+        """Return the labels that the host would be flashed with, in order."""
         experiment, host = self.experiment, plan.inventory.host
         label_of = {d.id: running_label(experiment.firmware, d.firmware, assumed) for d in plan.inventory.devices}
         running = set(label_of.values())
@@ -164,7 +167,7 @@ class Planner:
         return labels
 
     def check_flashes(self, plan: HostPlanned, assumed: str | None, document: Document) -> None:
-        """With --flash, a flash that could never be made is found now, not in the night."""
+        """Raise InputError if a flash could never be made, so that this shows now and not hours into the run."""
         host = plan.inventory.host
         for label in self.flashes(plan, assumed):
             device, command = plan.inventory.devices[0], self.experiment.stack(host, label).commands.flash
@@ -177,7 +180,7 @@ class Planner:
                 raise document.error(("matrix", "firmware"), message)
 
     def check_names(self, document: Document) -> None:
-        """That the lab has the boards, hosts and devices that the experiment names."""
+        """Raise InputError unless the lab has the boards, hosts and devices that the experiment names."""
         experiment = self.experiment
         devices = [device for inventory in self.inventories for device in inventory.devices]
         missing = [sentence for inventory in self.inventories for sentence in inventory.missing]
@@ -199,7 +202,7 @@ class Planner:
         self._check_tests(document)
 
     def _check_tests(self, document: Document) -> None:
-        """That each suite has a test, each of its axes a value, and `exclude` no typo among them."""
+        """Raise InputError if a suite has no test, one of its axes has no value, or `exclude` names no such value."""
         experiment = self.experiment.with_collected(c for inventory in self.inventories for c in inventory.collected)
         for name, suite in experiment.suites.items():
             own = [each for each in experiment.collected if each.workload == name]
@@ -207,7 +210,7 @@ class Planner:
             if own and not any(point["workload"] == name for point in experiment.points(own)):
                 why = "none of its tests has values that the matrix lists" if tests else "it selects no test"
                 raise document.error((*here, suite.kind), f"{why}. Check its paths and its filter.")
-            # An id that names no test is of a file that could not be collected, and that is the thing to mend first.
+            # An id that names no test belongs to a file that could not be collected, which is the thing to mend first.
             named = [test for test in tests if suite.kind == "gtest" or "::" in test]
             for axis in (axis for axis in suite.axes if named and not any(axis in tests[test] for test in named)):
                 raise document.error((*here, "axes", axis), f"the pattern is in no test's id, such as {named[0]}.")
@@ -218,7 +221,7 @@ class Planner:
                     raise document.error(("exclude", index, axis), message)
 
     def check_whole(self, plans: Sequence[HostPlanned], document: Document) -> None:
-        """Once every host has answered: `check_names`, and a plan with no cell."""
+        """Once every host has answered, run `check_names`, and raise InputError if the plan has no cell."""
         self.check_names(document)
         experiment = self.experiment
         devices = [device for inventory in self.inventories for device in inventory.devices]

@@ -10,7 +10,7 @@ from orchestrator.results.history import History
 
 
 def named_devices(history: History, names: Sequence[str]) -> list[str]:
-    """Those that the run has not seen replaced yet, so that a command can be given again."""
+    """Return the ids of the named devices, without those already replaced, so that a command can be repeated."""
     ids = {device.casefold(): device for device in history.devices}
     for name in (name for name in names if name.casefold() not in ids):
         raise InputError(f"--replaced {name}: the run has no such device. {suggest(name, history.devices)}")
@@ -27,7 +27,7 @@ def without_devices(experiment: Experiment, gone: Collection[str]) -> Experiment
 
 
 def replacements(history: History, old_ids: Sequence[str], found: Sequence[Inventory]) -> dict[str, str]:
-    """Raises InputError unless each old card has left its host, and a new one has come there."""
+    """Return the new card for each old one. Raises InputError unless the old one has left and a new one has come."""
     taken, by_host = {each.replaced_by for each in history.devices.values()}, {each.host: each for each in found}
     new_for: dict[str, str] = {}
     for device in (device for each in found for device in each.devices):
