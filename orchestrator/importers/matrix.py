@@ -20,21 +20,21 @@ from orchestrator.model.errors import InputError
 from orchestrator.model.experiment import GROSS_GAP, Better
 from orchestrator.model.words import listing, number, one_line
 
-# Judgements from published outputs of sound hosts, whose latencies differ by half from one GPU to the next.
+# Chosen from published outputs of healthy hosts, whose latencies differ by half from one GPU to the next.
 LATENCY_SHARES = {"suspect": 0.5, "slow": 0.8}
 THROUGH_HOST_SHARES = {"suspect": 0.25, "slow": 0.4}
 _DISABLED = "_p2p_disabled"
-_HALF = re.compile(r"\b(Read|Write)[12]\b")  # of a copy both ways. nvbandwidth prints their total next
+_HALF = re.compile(r"\b(Read|Write)[12]\b")  # one half of a two-way copy. nvbandwidth prints the total next
 _TO_HOST = re.compile(r"CPU\(row\) (->|<-) ")
 _FAILURE = re.compile(r"^.*(?:\bERROR\b|CUDA_ERROR_|Cuda failure|Invalid value when checking).*", re.MULTILINE)
 
 
 def read_matrices(path: Path, text: str, matrices: Sequence[Matrix], decimal: Decimal | None) -> PairFile:
     matrices = list(filter(_holds_speeds, matrices))
-    square = [each for each in matrices if each.rows[1:]]
+    square = [each for each in matrices if len(each.rows) > 1]
     direct = [each for each in square if "P2P=Disabled" not in each.title] or square
-    # Copies of all GPUs at once share what the host has, and share it unevenly.
-    rows = [each for each in matrices if not each.rows[1:]]
+    # Copies to all GPUs at once share the host's bandwidth unevenly, so tests of one GPU at a time are preferred.
+    rows = [each for each in matrices if len(each.rows) <= 1]
     alone = [each for each in rows if _TO_HOST.search(each.title) and "all" not in each.test.split("_")]
     alone = alone if alone or square else rows
     if not direct and not alone:
@@ -54,7 +54,10 @@ def read_matrices(path: Path, text: str, matrices: Sequence[Matrix], decimal: De
 
 
 def is_of_pairs(path: Path, matrix: Matrix, decimal: Decimal | None) -> bool:
-    """Four runs on four devices are square too. But a member with itself is empty, or nothing like a link."""
+    """Return whether a square table is a matrix of pairs, and not, say, four runs on four devices.
+
+    In a matrix of pairs, the diagonal is empty or very unlike the other values.
+    """
     if matrix.is_tools:
         return True
     values = _values(path, matrix, decimal)
@@ -67,7 +70,7 @@ def is_of_pairs(path: Path, matrix: Matrix, decimal: Decimal | None) -> bool:
 
 
 def _holds_speeds(matrix: Matrix) -> bool:
-    """Not which pairs can reach each other, nor how long the CPU takes to ask for a copy."""
+    """Return False for a matrix of connectivity, of the CPU's time to ask for a copy, or of half a two-way copy."""
     if all(text in ("0", "1") for _, cells in matrix.rows for text in cells):
         return False
     return not (matrix.is_tools and (matrix.corner == "CPU" or _HALF.search(matrix.title)))
@@ -78,7 +81,9 @@ def _metric(matrix: Matrix) -> str:
     if "P2P=" in title:
         kind = "latency" if "Latency" in title else "bidirectional" if "Bidirectional" in title else "unidirectional"
         unit = "_us" if kind == "latency" else "_gb_per_s"
-        return kind + "_read" * ("Reads" in title) + unit + _DISABLED * ("P2P=Disabled" in title)
+        reads = "_read" if "Reads" in title else ""
+        disabled = _DISABLED if "P2P=Disabled" in title else ""
+        return kind + reads + unit + disabled
     if matrix.is_tools and matrix.test:
         return matrix.test
     for arrow, word in (("<->", "with"), ("->", "to"), ("<-", "from")):
@@ -122,7 +127,7 @@ def _pair_set(path: Path, matrix: Matrix, decimal: Decimal | None) -> PairSet:
 
 
 def _numbered(sets: list[PairSet]) -> list[PairSet]:
-    """Matrices of one title may be of several hosts, so each is ranked alone."""
+    """Number the sets that share a metric. They may come from different hosts, so each is ranked separately."""
     seen: Counter[str] = Counter()
     every = Counter(each.metric for each in sets)
     numbered = []
@@ -140,7 +145,7 @@ def _unmeasured(found: PairSet) -> list[str]:
 
 
 def _slower_than_without(found: PairSet, others: Sequence[PairSet]) -> list[str]:
-    """No pair stands out where all are slow, but the tool's own output may still show it."""
+    """Return a note if copies are far slower with P2P than without. If all pairs are slow, nothing else shows it."""
     for other in others:
         if other.metric == found.metric + _DISABLED and found.better == "higher" and found.pairs and other.pairs:
             on, off = (statistics.median(pair.value for pair in each.pairs) for each in (found, other))

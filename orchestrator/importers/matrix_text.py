@@ -1,4 +1,4 @@
-"""The matrices in a text: as p2pBandwidthLatencyTest and nvbandwidth print them, or as people save them."""
+"""Finds matrices in a text, as p2pBandwidthLatencyTest and nvbandwidth print them or as people save them."""
 
 import csv
 import io
@@ -25,18 +25,18 @@ _NO_ROW = re.compile(r"[\s,;|:-]*|\s*```.*")
 
 @dataclass(frozen=True)
 class Matrix:
-    line: int  # of its header
+    line: int  # the line number of its header
     title: str
-    test: str  # the one that nvbandwidth was running
+    test: str  # the test that nvbandwidth was running
     corner: str
     labels: list[str]
-    rows: list[Row]  # without their labels. There is one for each column, or just one
+    rows: list[Row]  # without their labels: as many as there are columns, or just one
     delimiter: str
-    is_tools: bool
+    is_tools: bool  # it was printed by one of those two tools
 
 
 def find_matrices(path: Path, text: str) -> Iterator[Matrix]:
-    """A tool's may be anywhere in its output. Any other must be square, with its rows named as its columns are."""
+    """Yield the matrices in the text. A tool's may be anywhere; any other must be square, with matching labels."""
     text = text.replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
     lines = [(n, line.rstrip()) for n, line in enumerate(io.StringIO(text, newline=None), 1)]
     lines = [(n, line) for n, line in lines if not _NO_ROW.fullmatch(line)]
@@ -73,7 +73,7 @@ def _matrix_at(
         header = [name.removeprefix("GPU") for name in header]
     while header and not header[-1]:
         header.pop()
-    first = _fields(lines[place + 1][1], delimiter)[:1] if lines[place + 1 : place + 2] else []
+    first = _fields(lines[place + 1][1], delimiter)[:1] if place + 1 < len(lines) else []
     has_corner = not (header[:1] == first or header[:2] == ["0", "1"])
     corner, labels = (header[0], header[1:]) if has_corner and header else ("", header)
     if len(labels) < 2 or len(set(labels)) < len(labels) or "" in labels:
@@ -112,5 +112,5 @@ def _matrix_at(
 
 
 def _is_closed(lines: list[tuple[int, str]], place: int, title: str) -> bool:
-    """Whether one row is all there is, and not what is left of a matrix that was cut short."""
+    """Return whether a matrix of one row is complete, and not the start of one that was cut short."""
     return "GPU(row)" not in title or any(text.startswith(("SUM", "&&&&")) for _, text in lines[place : place + 1])

@@ -1,4 +1,4 @@
-"""A column of numbers from a tool or a spreadsheet, whose decimal mark is a point or a comma. They may have units."""
+"""Parses a column of numbers from a tool or a spreadsheet, with a decimal point or comma, and perhaps units."""
 
 import math
 import re
@@ -32,9 +32,10 @@ class NumberError(ValueError):
 def parse_numbers(
     texts: Sequence[str], delimiter: str, decimal: Decimal | None = None, metrics: Sequence[str] | None = None
 ) -> list[float | None]:
-    """One decimal mark holds for the whole column, so 19,25 on one row settles 19,250 on another.
+    """Return the column's numbers, with None for each missing value.
 
-    `metrics` says of each text what it measures, where they differ in that.
+    One decimal mark holds for the whole column, so 19,25 on one row settles 19,250 on another.
+    `metrics` gives each text's metric, if the column holds several.
     """
     present = {index: text for index, text in enumerate(texts) if not MISSING.fullmatch(text)}
     units = dict.fromkeys(present, "")
@@ -61,14 +62,14 @@ def parse_numbers(
 
 
 def _unit_factors(units: dict[int, str], metrics: Sequence[str] | None) -> dict[int, float]:
-    """A metric's values stay in their unit. Where they have several, such as MB/s and GB/s, they take the smallest."""
+    """Return a factor for each value. Where a metric has several units (MB/s, GB/s), all become the smallest."""
     by_metric: dict[str, dict[int, str]] = defaultdict(dict)
     for index, unit in units.items() if any(units.values()) else ():
         by_metric[metrics[index].casefold() if metrics else ""][index] = unit
     factors: dict[int, float] = {}
     for own in by_metric.values():
         scales = {unit: unit_scale(unit) or 1.0 for unit in own.values()}
-        # Without its prefix. A bare number may stand beside 10.4k or 208 W, but not beside 1.1 GB/s.
+        # The units without their prefixes. A bare number may stand beside 10.4k or 208 W, but not beside 1.1 GB/s.
         bases = {unit: re.sub("^.i?", "", unit) if scale != 1 else unit for unit, scale in scales.items()}
         first = next((unit for unit in scales if unit), "")
         for index, unit in own.items():
@@ -81,11 +82,14 @@ def _unit_factors(units: dict[int, str], metrics: Sequence[str] | None) -> dict[
 
 
 def _folded(unit: str) -> str:
-    return unit[:1] + unit[1:].casefold() if unit[:1] in "bB" else unit.casefold()  # bits are no bytes
+    return unit[:1] + unit[1:].casefold() if unit[:1] in "bB" else unit.casefold()  # b is bits, and B is bytes
 
 
 def _customary_mark(present: dict[int, str], delimiter: str) -> Decimal:
-    """Every mark has three digits after it, so it could be either kind."""
+    """Guess the decimal mark from the delimiter, where every mark has three digits after it and could be either.
+
+    Raises NumberError where a wrong guess would be harmful.
+    """
     marked = {index: text for index, text in present.items() if "." in text or "," in text}
     custom: Decimal = "," if delimiter == ";" else "."
     # Among plain numbers, a wrong guess would make some devices a thousand times slower than the rest.

@@ -15,8 +15,8 @@ class PairSet:
     better: Better
     pairs: list[Pair]
     members: list[str]  # also those that have no value
-    setting: str = ""  # what sets it apart from others of its metric
-    shares: dict[str, float] = field(default_factory=dict)  # `slow` and `suspect`, where sound links scatter widely
+    setting: str = ""  # what distinguishes this set from others with the same metric
+    shares: dict[str, float] = field(default_factory=dict)  # overrides of `slow` and `suspect`, for noisy links
 
     @property
     def name(self) -> str:

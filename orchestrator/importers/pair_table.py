@@ -37,14 +37,14 @@ def _plain(name: str) -> str:
 
 
 def end_columns(header: Sequence[str]) -> list[int]:
-    """The places of a pair's two ends, or of one column that holds both."""
+    """Return the indices of the columns with a pair's two ends, or of the one column that holds both."""
     names = list(map(_plain, header))
 
     def place(word: str) -> int | None:
         spelling = re.compile(f"{word}{_NOUN.pattern}|{_NOUN.pattern}{word}")
         return next((place for place, name in enumerate(names) if name and spelling.fullmatch(name)), None)
 
-    # gpu1 and gpu2 beside gpu0 or gpu3 are a column for each device
+    # If gpu1 and gpu2 come with gpu0 or gpu3, they are columns of devices and not the two ends of a pair.
     numbered = sum(bool(_NOUN.fullmatch(name.rstrip("0123456789")) and name[-1:].isdigit()) for name in names)
     for one, other in _ENDS:
         a, b = place(one), place(other)
@@ -84,7 +84,7 @@ class PairReader:
         for column, (index, (_, fields)) in itertools.product(columns, enumerate(rows)):
             name = without_unit(self._header[column])
             if metric is not None and fields[metric]:
-                name = f"{fields[metric]} {name}" if columns[1:] else fields[metric]
+                name = f"{fields[metric]} {name}" if len(columns) > 1 else fields[metric]
             setting = " ".join(f"{self._header[place]}={fields[place]}" for place in settings)
             groups[column, name, setting].append(index)
         sets, complete = [], True
@@ -118,7 +118,7 @@ class PairReader:
             if SUMMARY.fullmatch(next(filter(None, fields))):
                 continue
             if any(fields[width:]) or len(fields) <= len(self._ends):
-                hint = "Quote a value that holds the delimiter." if fields[width:] else "Complete it or delete it."
+                hint = "Quote a value that holds the delimiter." if len(fields) > width else "Complete it or delete it."
                 raise self._error(number, f"{fields!r:.100} does not fit the header's {width} columns. {hint}")
             rows.append((number, fields + [""] * (width - len(fields))))
         if not 0 < len(rows) <= MAX_ROWS:
@@ -135,7 +135,7 @@ class PairReader:
         return next((place for name in names for place in places if self._names[place] == name), None)
 
     def _measurements(self, rows: list[Row], free: list[int]) -> list[int]:
-        """`value`, or the columns that are named as speeds or times, or the only one with numbers."""
+        """Return the columns to rank: `value`, or those named like speeds or times, or the only numeric one."""
         numeric = [place for place in free if any(re.match(r"[-+.]?\d", fields[place]) for _, fields in rows)]
         likely = [place for place in numeric if not _NO_MEASUREMENT.search(self._names[place])]
         columns = (

@@ -1,4 +1,4 @@
-"""Whether a file holds figures of devices or of pairs. It is read once, since it may be a pipe."""
+"""Reads a file as figures of either devices or pairs. The file is read only once, since it may be a pipe."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ from orchestrator.model.errors import InputError
 def read_source(
     path: Path, axes: Sequence[str] = (), decimal: Decimal | None = None, layout: Layout = Layout()
 ) -> Table | PairFile:
-    """What reads as a table of devices is one, unless it is plainly a tool's matrix."""
+    """Read the file as a table of devices unless it is plainly a tool's matrix. If that fails, read it as pairs."""
     data = read_bytes(path)
     text = "" if data.startswith(PARQUET) else decoded(path, data)
     if TOOL_MARK.search(text) and (matrices := [each for each in find_matrices(path, text) if each.is_tools]):

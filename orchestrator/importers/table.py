@@ -40,9 +40,9 @@ MAX_BYTES = 64 * 2**20
 MAX_ROWS = 1_000_000
 MAX_COLUMNS_NAMED = 30
 PARQUET = b"PAR1"
-_LOST_GPU = re.compile("Unable to determine the device handle")  # nvidia-smi, in place of that GPU's row
+_LOST_GPU = re.compile("Unable to determine the device handle")  # nvidia-smi prints this in place of a lost GPU's row
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
-UNIT = re.compile(r"(?<=[\d\s\[(])([^\W\d][\w/]*)[])]?$")  # of a value, or in brackets after a name
+UNIT = re.compile(r"(?<=[\d\s\[(])([^\W\d][\w/]*)[])]?$")  # the unit after a value, or in brackets after a name
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Table:
 def read_table(
     path: Path, axes: Sequence[str] = (), decimal: Decimal | None = None, layout: Layout = Layout()
 ) -> Table:
-    """`axes` names further columns that peers must share. Other columns are passed over, and named in a note."""
+    """Read a table of devices. `axes` names further columns that peers must share; a note lists unused columns."""
     return parse_table(path, read_bytes(path), axes, decimal, layout)
 
 
@@ -159,7 +159,7 @@ class _Reader:
         width, needed = len(self._header), max(*columns.values, columns.keys.get("device", 0))
         for number, fields in rows:
             if any(fields[width:]) or len(fields) <= needed:
-                hint = "Quote a value that holds the delimiter." if fields[width:] else "Complete it or delete it."
+                hint = "Quote a value that holds the delimiter." if len(fields) > width else "Complete it or delete it."
                 raise self._error(number, f"{fields!r:.100} does not fit the header's {width} columns. {hint}")
 
     def _without_summaries(self, rows: list[Row], columns: Columns) -> list[Row]:
@@ -174,13 +174,13 @@ class _Reader:
         return kept
 
     def _keys(self, rows: list[Row], columns: Columns) -> pd.DataFrame:
-        """The columns that say whose value a row holds, and of what. Its index is the row's place."""
+        """Return the columns that say which device and metric each row is about, indexed by the row's position."""
         frame = pd.DataFrame(index=range(len(rows)))
         for name, place in columns.keys.items():
             column = [fields[place] for _, fields in rows]
             if name != "device" and not any(column):
                 continue
-            if name == "host" and self._layout.dated:  # there it is no part of a device's name
+            if name == "host" and self._layout.dated:  # in a history, the host is not part of a device's name
                 column = [text or None for text in column]  # type: ignore[misc]
             elif "" in column and name not in NAMED_AXES:
                 raise self._error(rows[column.index("")][0], f"the {name} is empty. Fill it in on every row.")
@@ -219,10 +219,10 @@ class _Reader:
     ) -> pd.DataFrame:
         name, metrics = without_unit(self._header[place]), list(keys["metric"]) if "metric" in keys else None
         frame = keys.assign(value=self._numbers(rows, [place], decimal, metrics))
-        if metrics and columns.values[1:]:
+        if metrics and len(columns.values) > 1:
             return frame.assign(metric=frame["metric"] + f" {name}")
         return (
-            frame if metrics or (name.casefold() == "value" and not columns.values[1:]) else frame.assign(metric=name)
+            frame if metrics or (name.casefold() == "value" and len(columns.values) == 1) else frame.assign(metric=name)
         )
 
     def _numbers(
@@ -235,7 +235,7 @@ class _Reader:
             raise self._error(rows[error.index % len(rows)][0], str(error)) from None
 
     def _directions(self, frame: pd.DataFrame, rows: list[Row], columns: Columns) -> list[str]:
-        """For each row of the frame, by its metric's name, and by the first unit that any of its values has."""
+        """Return "higher" or "lower" for each row, from its metric's name and the first unit that the metric has."""
         names = list(frame["metric"]) if "metric" in frame else [UNNAMED_METRIC] * len(frame)
         texts = ((fields[place], self._header[place]) for place in columns.values for _, fields in rows)
         units = dict.fromkeys(names, "")
@@ -243,7 +243,7 @@ class _Reader:
             source = heading if heading.endswith(("]", ")")) else text if text[:1].isdigit() else ""
             units[name] = units[name] or (match[1] if (match := UNIT.search(source)) else "")
         better = {name: inferred_better(name, unit) for name, unit in units.items()}
-        # In a table, a temperature is there to be ranked.
+        # A temperature is inferred as "none", but whoever puts one in a table wants it ranked, with lower as better.
         if lower := [name for name in better if better[name] != "higher"]:
             self._notes.append(f"{self._path}: lower is taken to be better for {listing(lower)}.")
         return ["lower" if name in lower else "higher" for name in names]

@@ -17,7 +17,7 @@ _FACTS = {
     CORES_HELD: ("cores", "sms"),
     POWER_LIMIT: ("enforced.power.limit", "power.limit", "power_limit", "power_limit_w", "power limit"),
 }
-# A history's further columns. No axis has a dot in its name.
+# The extra columns of a dated table. No axis has a dot in its name, so none can clash.
 WHEN, CONDITIONS, TEMPERATURE = "history.when", "condition.", "temperature"
 _DATES, _TIMES = ("date", "day", "night"), ("time", "timestamp", "datetime")
 _CONDITIONS = {
@@ -25,7 +25,7 @@ _CONDITIONS = {
     "firmware": ("firmware", "vbios_version"),
     TEMPERATURE: ("temperature", "temperature_c", "temperature.gpu", "temp"),
 }
-# Of `nvidia-smi --query-gpu`. Its clocks alone say how fast a GPU runs, and which way is better.
+# The fields of `nvidia-smi --query-gpu`. Only its clocks show how fast a GPU runs, so those are ranked by default.
 _SMI_IDS = ("uuid", "index", "pci.bus_id", "serial")
 _SMI_SPEED = re.compile(r"clocks\.(current\.)?(sm|graphics|gr|memory|mem)")
 _SMI_FIELD = re.compile(r"\w+(\.\w+)+")
@@ -36,7 +36,7 @@ _NOT_A_DEVICE = re.compile(r"min|max|std|stdev|stddev|sd|units?|notes?|comments?
 
 
 class LayoutError(ValueError):
-    """The message follows the file's name."""
+    """The columns are not as needed. The message is written to follow the file's name."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Layout:
     dated: bool = False  # its rows are a history
 
     def fit(self, header: Sequence[str]) -> int:
-        """How many of its two needs a header meets: the devices, and the values."""
+        """Return how many of the two needed columns the header has: one for the devices, and one for the values."""
         names = [without_unit(name).casefold() for name in header]
         devices = _place(header, self.device or "device") is not None or (not self.device and _smi_id(names))
         values = all(_place(header, name) is not None for name in self.values or ["value"])
@@ -59,7 +59,7 @@ class Layout:
 
 @dataclass
 class Columns:
-    """Places in the header."""
+    """The index in the header of each column that is used."""
 
     keys: dict[str, int]  # host, device, board, metric, better and the axes
     values: list[int]
@@ -75,7 +75,7 @@ class Columns:
 
 
 def without_unit(name: str) -> str:
-    """nvidia-smi writes `power.draw [W]`."""
+    """Return a column's name without a unit in square brackets, as in nvidia-smi's `power.draw [W]`."""
     return re.sub(r"\s*\[[^\[\]]*\]$", "", name.strip())
 
 
@@ -114,7 +114,7 @@ def find_columns(header: Sequence[str], rows: Sequence[Sequence[str]], layout: L
         for place in of_devices
         if names[place] == "name" and all(row[place] for row in rows) and "board" not in keys
     ):
-        # A name that each device has to itself is no model's, unless nvidia-smi wrote it.
+        # If every device has a different name, it is not a model's name, unless nvidia-smi wrote the table.
         if any(map(_SMI_FIELD.fullmatch, names)) or len({row[place] for row in rows}) < len(_devices(keys, rows)):
             keys["board"] = place
             columns.notes.append(f"{header[place]!r} is taken as the board.")
@@ -122,7 +122,8 @@ def find_columns(header: Sequence[str], rows: Sequence[Sequence[str]], layout: L
 
 
 def _find_history(columns: Columns, header: Sequence[str], asked: Sequence[str]) -> None:
-    if "firmware" in columns.axes and "firmware" not in asked:  # another one is a change in the device
+    # New firmware is a change to follow, and not a new series.
+    if "firmware" in columns.axes and "firmware" not in asked:
         columns.axes.remove("firmware")
         del columns.keys["firmware"]
 
@@ -137,7 +138,7 @@ def _find_history(columns: Columns, header: Sequence[str], asked: Sequence[str])
 
 
 def _as_queried(name: str) -> str:
-    """nvidia-smi answers `clocks.sm` under the heading `clocks.current.sm`."""
+    """Return a heading as it is spelt in a query: nvidia-smi answers `clocks.sm` under `clocks.current.sm`."""
     short = {"clocks.current.": "clocks.", "clocks.memory": "clocks.mem", "clocks.graphics": "clocks.gr"}
     name = without_unit(name).casefold()
     for long, brief in short.items():
@@ -180,7 +181,7 @@ def _devices(keys: dict[str, int], rows: Sequence[Sequence[str]], *more: int) ->
 
 
 def _describes_devices(keys: dict[str, int], place: int, rows: Sequence[Sequence[str]]) -> bool:
-    """Each device has one value there."""
+    """Return whether each device has only one value in this column."""
     return len(_devices(keys, rows, place)) == len(_devices(keys, rows))
 
 
@@ -200,7 +201,7 @@ def _find_wide(columns: Columns, header: Sequence[str], rows: Sequence[Sequence[
         texts = [row[0] for row in rows if row[0]]
         worded = any(text[0].isalpha() and text.casefold() not in ("n/a", "na", "nan") for text in texts)
         # The first column labels the rows where it holds words, or is not named as the devices are.
-        if 0 not in devices or worded or (not numbered[0] and numbered[2:] and all(numbered[1:])):
+        if 0 not in devices or worded or (not numbered[0] and len(numbered) > 2 and all(numbered[1:])):
             devices = [place for place in devices if place]
             if texts and "metric" not in columns.keys and (names[0] or worded):  # a nameless 0, 1, 2 is an index
                 columns.keys["metric"] = 0

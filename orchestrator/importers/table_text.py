@@ -41,7 +41,7 @@ class Text:
 
 
 def split(path: Path, text: str, layout: Layout) -> Text:
-    """The header is the first line that has the columns, and it shows the delimiter."""
+    """Split the text into header and rows. The header is the first line that has the needed columns."""
     lines = io.StringIO(text, newline=None).readlines()
     if re.match(r'\s*\{\s*"', text):
         return _json_lines(path, lines)
@@ -59,7 +59,7 @@ def split(path: Path, text: str, layout: Layout) -> Text:
     if not filled:
         raise InputError(f"{path} is empty. {_NEEDS}")
     (needs_met, width), number, delimiter = max(found, key=lambda each: each[0])
-    # Where columns were named, the likeliest header goes on, to say which of them it lacks.
+    # If the user named columns, go on with the likeliest header, so that the error can say which one it lacks.
     if needs_met < 2 and not (width > 1 and (layout.device or layout.values)):
         likely = max(filled, key=lambda line: sum(word in line.casefold() for word in ("device", "value")))
         lacking = "a column for each device" if layout.wide else "`device` and `value`"
@@ -97,7 +97,7 @@ def _json_lines(path: Path, lines: list[str]) -> Text:
 
 
 def _aligned(path: Path, lines: list[str], header: int, layout: Layout) -> Text:
-    """With the kind of gap that gives the most rows the header's width. No other row can be read safely."""
+    """Read columns aligned by spaces, split at the gap that fits most rows. A row that doesn't fit is an error."""
     kept = {n: line.strip() for n, line in enumerate(lines[header:], header + 1) if not _NO_ROW.fullmatch(line.strip())}
 
     def misfits(gap: str) -> list[int]:
@@ -122,7 +122,7 @@ def _aligned(path: Path, lines: list[str], header: int, layout: Layout) -> Text:
 
 
 def _fit(lines: list[str], number: int, delimiter: str, layout: Layout) -> tuple[int, int]:
-    """How many of a header's two needs the line meets, and a width that ranks those that fall short."""
+    """Return how many of the two needed columns this line has as a header, and a width to break ties below two."""
     read = _cells if _is_markdown(lines, number, delimiter) else lambda line: _fields(line, delimiter)
     header = read(lines[number])
     if delimiter in _GAPS:  # any sentence has spaces, so a row of its width must follow
@@ -165,7 +165,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _markdown_rows(lines: list[str], header: int, notes: list[str]) -> Iterator[Row]:
-    """Text around the table is passed over, and so are tables with other columns."""
+    """Yield the rows of a Markdown table, skipping the text around it and any table with other columns."""
     ours = True
     for number in range(header + 1, len(lines)):
         if _is_markdown(lines, number, "|") and "|" in lines[number]:

@@ -18,7 +18,7 @@ _ADVICE = "Write times as 2026-03-31 or 2026-03-31 02:00, or number the days."
 
 
 def parse_times(texts: Sequence[str]) -> "pd.Series[float] | pd.Series[pd.Timestamp]":
-    """Numbers stay numbers. A time with no zone is taken as UTC."""
+    """Parse a column of times. Plain numbers stay numbers, and a time with no zone is taken as UTC."""
     distinct = list(dict.fromkeys(texts))
     if all(map(_NUMBER.fullmatch, distinct)) and not all(map(_EIGHT_DIGITS.fullmatch, distinct)):
         return pd.Series(texts).str.replace(",", ".").astype(float)
@@ -41,7 +41,7 @@ def parse_times(texts: Sequence[str]) -> "pd.Series[float] | pd.Series[pd.Timest
 
 
 def in_rounds(times: "pd.Series[pd.Timestamp]") -> "pd.Series[pd.Timestamp]":
-    """Rows that come in bursts, with longer pauses between, each take the time of their burst's first."""
+    """Where rows come in bursts with longer pauses between, give each row the time at which its burst began."""
     distinct = times.drop_duplicates().sort_values()
     gaps_s = distinct.diff().dt.total_seconds()
     for pause_s in _PAUSES_S:
