@@ -1,1 +1,1 @@
-"""Some machines' evidence as a zip, with nothing in it that names another machine."""
+"""Exports some machines' evidence as a zip, with nothing in it that names another machine."""

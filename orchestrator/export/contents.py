@@ -43,8 +43,8 @@ _ALWAYS = (
 
 @dataclass(frozen=True)
 class Written:
-    mode: int  # the most that a file may allow which holds all this
-    left_out: list[str]  # beside what always is
+    mode: int  # the widest permissions that a file with all this content may have
+    left_out: list[str]  # what was left out, besides what always is
     still_named: list[str]
 
 
@@ -87,7 +87,7 @@ def _redacted(part: Excerpt, redaction: Redaction, stage: Path) -> Excerpt:
 
 
 def _moved(run: Run, stage: Path) -> Run:
-    """Whatever a format reads from the run's folder, it now reads from the copies."""
+    """Return the run with its folder set to `stage`, so that reports read the redacted copies."""
     artifacts: dict[str, list[str]] = {}
     for row in records(run.attempts[["cell_id", "artifacts"]].dropna()):
         artifacts.setdefault(row["cell_id"], []).append(row["artifacts"])
@@ -115,13 +115,13 @@ def _copy_attempts(
 
 
 def _own_leads(attempt: Attempt, choice: Choice) -> list[str]:
-    """The devices whose guards ran the parts of an attempt on the chosen hosts."""
+    """Return the devices whose guards ran the attempt's parts on the chosen hosts."""
     leads = attempt.leads or [attempt.cell.members[0].id]
     return [each.id for each in attempt.cell.members if each.id in leads and each.host in choice.hosts]
 
 
 def _write_telemetry(run: Run, stage: Path, choice: Choice) -> None:
-    """A part at a time, since a week of them is gigabytes."""
+    """Copy the chosen telemetry one file at a time, since a week of it is gigabytes."""
     (stage / telemetry.FOLDER).mkdir()
     wanted = {"device": choice.devices, "cell_id": choice.cell_ids}
     for path in sorted((run.path / telemetry.FOLDER).glob("part-*.parquet")):
@@ -132,7 +132,10 @@ def _write_telemetry(run: Run, stage: Path, choice: Choice) -> None:
 
 
 def _repeat_files(run: Run, choice: Choice, redaction: Redaction) -> Iterator[tuple[str, str]]:
-    """With several hosts in its lab, a file would take them all for the machine on which it is run."""
+    """Yield the name and text of an experiment file for each workload.
+
+    The lab is included only if one host was chosen: a file would take several hosts all for the machine it runs on.
+    """
     cells = run.cells[run.cells["cell_id"].isin(choice.cell_ids - redaction.shared)].drop_duplicates("workload")
     for name, host in zip(cells["workload"], cells["host"], strict=True):
         alone = repeat.of_one_workload(run.experiment, name, host)

@@ -1,4 +1,4 @@
-"""For each fault, the cells that show it. A finding on speed names none itself, so they are found by its figures."""
+"""Finds the cells that show each fault. A finding on speed names none, so those are found from its figures."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ class Speed:
     reference_kind: str | None
     ratio: float | None
     verdict: str
-    peers: list[float]  # in order of size, which says nothing of whose each is
+    peers: list[float]  # sorted, so that the order does not reveal whose each is
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Fault:
 
 
 def speeds(whole: Findings, part: Excerpt) -> dict[int, Speed]:
-    """By their rows in `outliers`."""
+    """Return each speed of the chosen devices with its peers' speeds, keyed by its row in `outliers`."""
     if part.outliers.empty:
         return {}
     keyed, keys = peer_keys(whole.outliers, whole.axes)
@@ -67,13 +67,13 @@ def faults(whole: Findings, part: Excerpt, choice: Choice, measured: dict[int, S
         elif index:
             cell_ids = list(whole.basis.cells_measured(flagged.loc[index])["cell_id"])
         else:
-            cell_ids = list(each.cell_ids) or _that_ran(part.run.cells, each)
+            cell_ids = list(each.cell_ids) or _passed_cells(part.run.cells, each)
         found.append(Fault(each, [measured[at] for at in index], [i for i in cell_ids if i in choice.cell_ids]))
     return found
 
 
 def _is_a_fault(finding: Finding, part: Excerpt) -> bool:
-    """Not so a job's failure that is shown to be another machine's."""
+    """Return whether the finding is a fault of the exported machines. One blamed on another machine is not."""
     if finding.hosts and all(each.host not in finding.hosts for each in part.hosts):
         return False
     return finding.severity is Severity.FAIL or finding.kind in (*_REMARKS, *OF_FAILED_CELLS)
@@ -89,15 +89,15 @@ def _led_to(row: Row, finding: Finding, axes: list[str]) -> bool:
     return of_row(row, axes).text == finding.text
 
 
-def _that_ran(cells: pd.DataFrame, finding: Finding) -> list[str]:
-    """For a fault that any load may show, such as a narrow link."""
+def _passed_cells(cells: pd.DataFrame, finding: Finding) -> list[str]:
+    """Return the passed cells of the finding's machines, for a fault that any load may show, like a narrow link."""
     rows = by_member(cells[cells["status"] == Status.PASSED.value])
     own = rows["device"].isin(finding.devices) if finding.devices else rows["host"].isin(finding.hosts)
     return list(rows.loc[own, "cell_id"].unique())
 
 
 def with_measured_cells(part: Excerpt, found: list[Fault]) -> Excerpt:
-    """The page opens a drawer for each cell that a failure names, so a slow device gets its own."""
+    """Return the excerpt with each finding on speed naming its cells, so that the page has a drawer for each."""
     cell_ids = {each.finding.text: tuple(each.cell_ids) for each in found if each.finding.kind in _OF_SPEED}
 
     def named(findings: Iterable[Finding]) -> list[Finding]:

@@ -36,7 +36,7 @@ class Copies:
 
     def __init__(self, folder: Path, stage: Path, redaction: Redaction, with_unchecked: bool) -> None:
         self._folder, self._stage, self._redaction, self._with_unchecked = folder, stage, redaction, with_unchecked
-        self.mode = mode_for_copy(folder / JOURNAL, folder, stage.parent)  # the most that the zip may allow
+        self.mode = mode_for_copy(folder / JOURNAL, folder, stage.parent)  # the widest that the zip may have
         self.left_out: dict[str, list[str]] = defaultdict(list)  # by the reason
 
     def write(self, name: str, content: bytes) -> None:
@@ -44,14 +44,14 @@ class Copies:
         (self._stage / name).write_bytes(content)
 
     def log(self, sources: Iterable[str], name: str, remarks: Iterable[str] = ()) -> None:
-        """Every log that a table or the page names exists, if only to say why it is empty."""
+        """Write the redacted logs as one file. It is written even if empty, since a table or the page names it."""
         logs = (self._read(source) for source in sources)
         text = "".join(self._redaction.text(log.decode(errors="replace")) for log in logs if log)
         lines = [text.removesuffix("\n") or "--- no log", *(f"--- {remark}" for remark in remarks)]
         self.write(name, "".join(f"{line}\n" for line in lines).encode(errors="replace"))
 
     def folder(self, source: str, name: str, parts: Iterable[str]) -> None:
-        """`parts` are the folders in it that are to be copied."""
+        """Copy the subfolders `parts` of an attempt's folder, redacted."""
         (self._stage / name).mkdir(parents=True, exist_ok=True)
         for part in parts:
             for root, folders, files in os.walk(self._folder / source / part):
@@ -83,7 +83,7 @@ class Copies:
             return None
 
     def _checked(self, content: bytes) -> bytes | str:
-        """What may go out, or why nothing may."""
+        """Return the content as it may be exported, or else a text that says why it may not be."""
         if content.startswith(_GZIP) and (unpacked := _unpacked(content)) is not None:
             checked = self._checked(unpacked)
             return checked if isinstance(checked, str) else gzip.compress(checked, mtime=0)
@@ -92,7 +92,7 @@ class Copies:
             return CANNOT_SEARCH
         if b"\0" not in content and not is_packed:
             return self._redaction.text(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-        # To replace a name would move all that follows it in a dump. Without its zeros, UTF-16 can be searched too.
+        # Replacing a name would shift the rest of a binary file, so it is only searched. Dropping zeros covers UTF-16.
         content = self._redaction.secrets.hide_in_file(content)
         views = (each.decode("ascii", "replace") for each in (content, content.replace(b"\0", b"")))
         may_go = self._with_unchecked or all(self._redaction.text(view) == view for view in views)

@@ -33,13 +33,13 @@ _CONTENTS = """### What is here
 
 
 def readme(part: Excerpt, run: Run, faults: Sequence[Fault], left_out: Sequence[str], shared: Collection[str]) -> str:
-    """`run` has the trials too. `shared` are the jobs that need other machines."""
+    """Return the text of README.md. `run` includes the trials, and `shared` has the jobs that need other machines."""
     hosts = listing((each.host for each in part.hosts), 8)
     about = f"From the run {run.experiment.name} of {run.started_at:%Y-%m-%d %H:%M} UTC, by gridsoak {VERSION}."
     blocks = [f"## {as_text(hosts)}: {as_text(summary.headline(part))}"]
     blocks += map(as_text, (summary.simulated_notice(run), verdict_sentence(part), about))
     blocks += [section_to_markdown(_devices(part)), _CONTENTS, *_faults(run, faults[:MAX_FAULTS], shared)]
-    if faults[MAX_FAULTS:]:
+    if len(faults) > MAX_FAULTS:
         blocks.append(f"`findings.parquet` has {len(faults) - MAX_FAULTS:,} more faults.")
     blocks.append(section_to_markdown(Section("What was left out", left_out)))
     return "\n\n".join(block.strip() for block in blocks if block) + "\n"
@@ -83,7 +83,7 @@ def _faults(run: Run, faults: Sequence[Fault], shared: Collection[str]) -> Itera
 
 def _beside_its_peers(speed: Speed) -> str:
     figures = list(map(number, speed.peers))
-    peers = f"from {figures[0]} to {figures[-1]}" if figures[MAX_PEERS:] else "; ".join(figures)
+    peers = f"from {figures[0]} to {figures[-1]}" if len(figures) > MAX_PEERS else "; ".join(figures)
     own = f"{speed.device} gave {speed.metric} {number(speed.value)} at {speed.where}."
     return f"{own} Its peers gave {peers}." if figures else own
 

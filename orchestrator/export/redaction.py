@@ -34,7 +34,7 @@ _OWN_WORDS = {
 
 class Redaction:
     def __init__(self, history: History, run: Run, whole: Findings, choice: Choice, with_job_output: bool) -> None:
-        """`run` is the whole run, with its trials."""
+        """Prepare to redact for the chosen hosts. `run` must be the whole run, with its trials."""
         experiment, own = run.experiment, run.devices[run.devices["host"].isin(choice.hosts)]
         words = [*_OWN_WORDS, *experiment.axes, *experiment.workloads, *run.metrics["metric"].unique()]
         versions = [*experiment.firmware, *own["versions"].dropna(), *run.attempts["versions"].dropna().unique()]
@@ -42,8 +42,8 @@ class Redaction:
         self.names = OtherNames(history, choice.hosts, [*words, *own["board"].dropna()], versions)
         self.secrets = Secrets(experiment, os.environ)
         rows = by_member(run.cells[["cell_id", "device", "members"]])
-        # The jobs that other machines took part in. What those print may name them in ways that the run does not know.
-        # That goes for those that are not chosen too, since a machine's verdict has its reasons from all its cells.
+        # The jobs that other machines took part in. Their output may name those in ways that the run does not know.
+        # Jobs that were not chosen count too, since a machine's verdict quotes reasons from all its cells.
         is_own = rows["device"].isin(own["device"])
         self.shared = set(rows.loc[is_own, "cell_id"]) & set(rows.loc[~is_own, "cell_id"])
         self.unsaid = set() if with_job_output else self.shared
@@ -62,7 +62,7 @@ class Redaction:
         return self.names.hide(self.secrets.hide(text))
 
     def of(self, value: T) -> T:
-        """A copy of any of gridsoak's values. It goes through every field, so that a new one is not overlooked."""
+        """Return a redacted copy of any of gridsoak's values. It visits every field, so a new one is not overlooked."""
         hidden: T = self._hidden(value, "")
         return hidden
 
@@ -84,14 +84,14 @@ class Redaction:
             return type(value)(self._hidden(each, field) for each in value)
         if not is_dataclass(value) or isinstance(value, type):
             return value
-        if id(value) not in self._done:  # what was one object stays one, since a finding knows its matrix by that
+        if id(value) not in self._done:  # copy each object only once: a finding refers to its matrix by identity
             source = self._without_quotes(value) if isinstance(value, Finding) else value
             changes = {each.name: self._hidden(getattr(source, each.name), each.name) for each in fields(source)}
             self._done[id(value)] = value, replace(source, **changes)
         return self._done[id(value)][1]
 
     def _name(self, text: str) -> str:
-        """A password may be as plain as `test`, and the column of that name must keep it."""
+        """Redact a text, unless it is one of gridsoak's own words: a password `test` must not hide that column."""
         return text if text in _OWN_WORDS else self.text(text)
 
     def _without_quotes(self, finding: Finding) -> Finding:

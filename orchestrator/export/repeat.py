@@ -15,16 +15,20 @@ from orchestrator.spec.axes import names_read
 
 HEADING = "# One workload as it ran, for the machine itself. Put the programs that it names beside this file.\n"
 _PATTERNS = ("progress", "alive", "mismatch", "hung", "error", "success", "digest")
-_NAMING_OTHERS = ("link_hang_rate", "link_speed", "hangs_with")  # of a simulated device's flaws
+# The flaws of a simulated device that name other machines.
+_NAMING_OTHERS = ("link_hang_rate", "link_speed", "hangs_with")
 
 
 def file_of(workload: str) -> str:
-    """Each has its own, so that one can run without the programs of the others."""
+    """Return the path of a workload's file. Each has its own, so that it runs without the others' programs."""
     return f"repeat/{file_name(workload)}.yaml"
 
 
 def of_one_workload(experiment: Experiment, name: str, host: str) -> Experiment:
-    """With only the axes that bear on it. Firmware is none: it runs on whatever the devices have."""
+    """Return the experiment cut down to one workload, one host and the axes that the workload reads.
+
+    Firmware is dropped too, so it runs on whatever the devices have.
+    """
     workload, lab = experiment.workloads[name], Lab({host: experiment.lab.hosts[host]})
     alone = replace(experiment, workloads={name: workload}, lab=lab, firmware={})
     kept = {
@@ -56,7 +60,7 @@ def experiment_tree(alone: Experiment, secrets: Secrets, *, with_lab: bool) -> d
 
 
 def _host(host: Host, secrets: Secrets) -> dict[str, Any]:
-    """How work runs there. How the lab reaches, checks and resets it is the lab's own affair."""
+    """Return the host's settings for running work. How the lab reaches, checks and resets it stays private."""
     stack = host.stack
     return _given(
         backend=host.backend,
@@ -108,7 +112,7 @@ def _workload(workload: Workload, secrets: Secrets) -> dict[str, Any]:
 
 
 def _seconds(duration_s: float) -> str:
-    """Exactly, where `format_duration` rounds."""
+    """Format a duration in seconds to the microsecond, since `format_duration` would round it."""
     return f"{duration_s:f}".rstrip("0").rstrip(".") + "s"
 
 
@@ -144,7 +148,7 @@ def _given(**keys: Any) -> dict[str, Any]:
 
 
 def command(experiment: Experiment, cell: Row) -> str:
-    """Where the cell had company, it runs on all the devices that it finds."""
+    """Return the command that repeats a cell. If the cell ran with other devices, it runs on all that it finds."""
     alone = of_one_workload(experiment, cell["workload"], cell["host"])
     point = {axis: cell[axis] for axis in alone.axes if cell[axis]}
     terms = [f"{axis}={_quoted(value)}" for axis, value in point.items()]
