@@ -29,20 +29,20 @@ def plug_ins() -> dict[str, list[EntryPoint]]:
 
 
 def source_of(top_level_name: str) -> Path | None:
-    """A package's folder or a module's file, wherever an editable install has left it."""
+    """Return a package's folder or a module's file, wherever an editable install has left it."""
     spec = find_spec(top_level_name)
     found = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]), None)
     return Path(found) if found else None
 
 
 def backend_names() -> list[str]:
-    """In the order in which `auto` asks them: the CPU last, since every host has one."""
+    """Return the back ends' names in the order in which `auto` tries them: the CPU last, since every host has one."""
     return sorted(BUILT_IN | plug_ins(), key=lambda name: name == "cpu")
 
 
 @cache
 def backend_class(name: str) -> type[Backend]:
-    """A plug-in takes the place of a built-in of its name, so that a new built-in never breaks one."""
+    """Load a back end's class. A plug-in overrides a built-in of its name, so that a new built-in never breaks it."""
     if name not in backend_names():
         hint = suggest(name, [AUTO, *backend_names()])
         raise BackendError(f"{name!r} is not known. {hint} A plug-in must be installed beside gridsoak.")
@@ -65,7 +65,7 @@ def backend_class(name: str) -> type[Backend]:
 
 
 def candidates(name: str) -> Iterator[type[Backend]]:
-    """What a host with this `backend` may turn out to have. A plug-in that does not load is for that host to report."""
+    """Yield the classes that a host with this `backend` may use. For `auto`, the host reports broken plug-ins."""
     if name != AUTO:
         yield backend_class(name)
     for each in backend_names() if name == AUTO else ():

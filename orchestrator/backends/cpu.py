@@ -64,7 +64,8 @@ class CpuBackend(Backend):
 
     def check(self, device: Device) -> None:
         gone = sorted(set(_cpus(device)) - os.sched_getaffinity(0))
-        if offline := [cpu for cpu in gone if _is_offline(cpu)]:  # as one is taken after too many machine checks
+        # Linux takes a CPU offline after too many machine checks.
+        if offline := [cpu for cpu in gone if _is_offline(cpu)]:
             raise BackendError(f"CPU {offline[0]} is offline")
         if gone:
             raise SetupFault(f"CPU {gone[0]} is not allowed to this process")

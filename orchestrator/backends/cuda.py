@@ -25,11 +25,11 @@ from orchestrator.model.plural import count
 
 T = TypeVar("T")
 
-NVIDIA, DISPLAY_CLASS = 0x10DE, "0x03"  # on the PCI bus
+NVIDIA, DISPLAY_CLASS = 0x10DE, "0x03"  # NVIDIA's vendor id and device class on the PCI bus
 SETTLE_S = 3.0  # how long the driver may go on listing a process that has died
 FABRIC_WAIT_S = 30.0  # arbitrary. A check that fails is tried three more times, each with this wait
 HIDDEN_HOLDER_MIB = 1024  # arbitrary: far above an idle GPU, and below nearly any job
-OLDEST_CAPABILITY = (7, 0)  # that Triton compiles for
+OLDEST_CAPABILITY = (7, 0)  # the oldest that Triton compiles for
 FP8_CAPABILITY = (8, 9)
 HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 _BRANDS = frozenset({"nvidia", "geforce", "tesla", "quadro", "generation", "gpu"})
@@ -46,7 +46,7 @@ class CudaBackend(Backend):
     packages = ("torch", "triton")
     sample_period_s = 0.25  # so that a pulse of a second or two shows
     counts_errors = True
-    phrases = Phrases(  # nvidia-smi's. A program that has NVML open holds every GPU of its host
+    phrases = Phrases(  # what nvidia-smi prints. A program that has NVML open holds every GPU of its host
         reset_blocked=r"In use by another client|is currently in use by another process",
         reset_unsupported=r"GPU [\dA-Fa-f:.]+: Not Supported",
     )
@@ -59,10 +59,10 @@ class CudaBackend(Backend):
         self._kept_mib: dict[str, int] = {}  # what our own last attempt may have left in use
         self._lost: dict[str, str] = {}
         self._slices: dict[str, list[str]] = {}
-        self._own_addresses: set[str] = set()  # of the GPUs that it was asked about, which are thus nobody else's
+        self._own_addresses: set[str] = set()  # the GPUs that it was asked about, which are therefore ours
 
     def present(self) -> bool:
-        """A driver that is broken or missing must be reported, not answered with a clean run on the CPU."""
+        """Return whether the host has GPUs, even with a broken driver: that must not lead to a clean run on the CPU."""
         if visible_entries() == []:
             return False
         try:
@@ -123,7 +123,10 @@ class CudaBackend(Backend):
         return pci.on_bus(self._root, NVIDIA, DISPLAY_CLASS)
 
     def _unreachable_on_bus(self) -> list[pci.Function]:
-        """Where NVML shows none. A container that was given no GPU sees those of its host, with their driver."""
+        """Return the GPUs on the bus that count as unreachable, given that NVML lists none.
+
+        A container that was given no GPU still sees its host's, with their driver loaded. Those do not count.
+        """
         given = (self._root / "dev/nvidiactl").exists()
         return [function for function in self._on_bus() if function.driver != "nvidia" or given]
 
@@ -215,7 +218,7 @@ class CudaBackend(Backend):
 
     def pin(self, device: Device, params: Mapping[str, str]) -> Pin:
         self._just_used.add(device.id)
-        # Not as the pin's `cpus`, which would take cores from a user's programs too. A built-in may bind itself.
+        # The local CPUs are not the pin's `cpus`, which would also confine a user's programs. A built-in may use them.
         options = {"uuid": device.id, "local_cpus": pci.local_cpus(self._root, device.details.get("bdf", ""))}
         return Pin(
             env={"CUDA_VISIBLE_DEVICES": self._name_for_cuda(device)},
@@ -228,12 +231,12 @@ class CudaBackend(Backend):
         return replace(super().pin_all(devices, params), engine_options=options)
 
     def ratings(self, device: Device, params: Mapping[str, str]) -> dict[str, Rating]:
-        """As of now, since its power limit may have been changed during the run."""
+        """Return the ratings from a fresh reading, since the power limit may have been changed during the run."""
         gpu, capacity = self._ask("read", device, lambda handle: (nvml.describe(handle), nvml.capacity(handle)))
         return cuda_rating.ratings(gpu, capacity, params)
 
     def _kernel_cache(self, device: Device) -> Path:
-        """Each GPU's own: Triton's is in the home folder, where compiling at once fails on a network file system."""
+        """Return this GPU's own Triton cache. In the default one, compiling in parallel fails on a network disk."""
         folder = Path(self.scratch).parent  # beside the runs' folders, so that a later run finds its kernels built
         with contextlib.suppress(OSError):
             if os.statvfs(folder).f_flag & os.ST_NOEXEC:  # Triton loads the libraries that it builds from its cache
@@ -241,7 +244,10 @@ class CudaBackend(Backend):
         return folder / "triton" / file_name(device.id)
 
     def _name_for_cuda(self, device: Device) -> str:
-        """Given a GPU with MIG on, CUDA takes its first slice, which may be another job's."""
+        """Return the GPU's name for CUDA_VISIBLE_DEVICES.
+
+        With MIG on, that is our slice's name. Given the GPU's, CUDA takes the first slice, which may be another job's.
+        """
         if not ("mig" in device.details and any(entry.startswith("MIG-") for entry in visible_entries() or ())):
             return device.id
         if device.id not in self._slices:  # asked once: a reset is pinned too, when the GPU may no longer answer
@@ -252,11 +258,11 @@ class CudaBackend(Backend):
         # This is asked after each attempt and before each reset, which needs the GPU closed.
         if sensors := self._sensors.pop(device.id, None):
             nvml.ask(f"close {device.id}", sensors.close)
-        # A process id cannot tell our dead attempt from a foreign process, since a container numbers them
-        # otherwise. Time can: ours leaves the list.
+        # A pid can't tell our dead attempt from a foreign process, since a container numbers them differently. Waiting
+        # can, because ours soon leaves the list.
         just_used = device.id in self._just_used
         self._just_used.discard(device.id)
-        deadline_s = time.monotonic() + SETTLE_S * just_used
+        deadline_s = time.monotonic() + (SETTLE_S if just_used else 0)
         while True:
             holders = self._ask("list the processes on", device, partial(self._holders, device.id, just_used))
             if not holders or time.monotonic() >= deadline_s:
@@ -315,13 +321,13 @@ def _watches_xids(gpu: nvml.Gpu) -> bool:
 
 
 def full_grid(sms: int) -> Grid:
-    """The squarest grid of exactly that many cores."""
+    """Return the squarest grid of exactly that many cores."""
     y = next(side for side in range(math.isqrt(sms), 0, -1) if sms % side == 0)
     return Grid(sms // y, y)
 
 
 def board_of(name: str) -> str:
-    """A board's devices are ranked as peers, so parts of one chip that differ in speed are kept apart."""
+    """Return the board for a GPU's name. A board's devices are ranked as peers, so variants are kept apart."""
     plain = re.sub(r"\d+gb? hbm\w*", "", name.casefold())  # the usual H100 is named "H100 80GB HBM3"
     return "-".join(word for word in re.findall(r"[a-z0-9]+", plain) if word not in _BRANDS) or "gpu"
 
@@ -332,6 +338,7 @@ def _versions(gpu: nvml.Gpu) -> dict[str, str]:
 
 def _name_process(pid: int) -> str:
     with contextlib.suppress(OSError):
-        if os.readlink("/proc/self/ns/pid") == HOST_PID_NAMESPACE:  # or the number may be another's here
+        # In a container, the pid may belong to another process.
+        if os.readlink("/proc/self/ns/pid") == HOST_PID_NAMESPACE:
             return f"pid {pid} ({Path(f'/proc/{pid}/comm').read_text(errors='replace').strip()})"
     return f"pid {pid}"

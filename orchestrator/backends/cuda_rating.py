@@ -1,6 +1,6 @@
-"""What a GPU should give in each built-in, from what it says of itself, and the share that no healthy one falls under.
+"""The speed that a GPU should reach in each built-in, by its reported specifications, and the least healthy share.
 
-docs/gpu.md holds the bars against public figures.
+docs/gpu.md compares those shares with public figures.
 """
 
 import math
@@ -16,7 +16,7 @@ BITS = matmul.cuda_tiling.BITS
 
 
 class _Family(NamedTuple):
-    flop_per_clock: dict[str, int]  # of one SM, by `dtype`, on the units that our kernel uses
+    flop_per_clock: dict[str, int]  # for one SM, by `dtype`, on the units that our kernel uses
     least_share: float
 
 
@@ -24,7 +24,7 @@ def _rates(fp32: int, fp16: int, fp64: int, **more: int) -> dict[str, int]:
     return {"fp32": fp32, "fp16": fp16, "bf16": fp16, "fp64": fp64, **more}
 
 
-# The bar is lower where cards boost far less than their top clock, or where our kernel is not tuned.
+# The least share is lower where cards run far below their top clock, or where our kernel is not tuned.
 _GRAPHICS = _Family(_rates(256, 512, 4), 0.2)
 _FAMILIES = {
     (7, 0): _Family(_rates(128, 128, 64), 0.15),  # Triton uses no tensor cores before 8.0
@@ -36,13 +36,13 @@ _FAMILIES = {
     (10, 0): _Family(_rates(256, 8192, 128), 0.15),
     (12, 0): _GRAPHICS,
 }
-# No reading tells these from their families, so their names must.
+# No reading distinguishes these cards from the rest of their families, so they are recognised by name.
 _TWICE_THE_TENSOR_RATE = re.compile(r"\b(?:A2|A10|A16|A40|L4|L40S|RTX A\d+|RTX \d+ (?:SFF )?Ada|RTX PRO)\b")
 _CUT_DOWN = {r"\bH20\b": ("bf16", "fp16", "fp8", "fp64"), r"\bH800\b": ("fp64",), r"\bCMP\b": tuple(BITS)}
 _MAY_SIT_IN_ANY_SLOT = re.compile(r"GeForce|RTX|Quadro|TITAN|CMP", re.IGNORECASE)
 
 FULL_SPEED_W = 3.7  # for each SM. A card with less, such as a T4, is held far below its top clock
-LEAST_LOAD_S = 0.25  # in less, a card may not have left its idle clock
+LEAST_LOAD_S = 0.25  # under a shorter load, a card may not have left its idle clock
 LEAST_OF_MEMORY = 0.35
 LEAST_OF_LINK = 0.15  # a healthy cloud machine gives 23%, behind a switch with a narrow uplink
 LANE_GB_PER_S = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}  # by PCIe generation
@@ -50,7 +50,7 @@ LANE_GB_PER_S = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}  # by 
 
 def ratings(gpu: Gpu, capacity: Capacity, params: Mapping[str, str]) -> dict[str, Rating]:
     if params["builtin"] == "all_reduce":
-        return {}  # its speed is that of the paths, and of no one GPU
+        return {}  # its speed depends on the paths, and not on any one GPU
     if params["builtin"] == "link":
         return _of_link(gpu, capacity)
     if params["builtin"] == "memory":
@@ -83,7 +83,7 @@ def _of_matmul(gpu: Gpu, capacity: Capacity, settings: matmul.Settings, iteratio
 
 
 def _power_share(gpu: Gpu) -> float:
-    """A limit that someone has lowered is no fault of the card."""
+    """Return the power limit as a share of the default. A limit that someone has lowered is no fault of the card."""
     return (
         min(1.0, gpu.power_limit_w / gpu.default_power_limit_w)
         if gpu.power_limit_w and gpu.default_power_limit_w
@@ -92,7 +92,7 @@ def _power_share(gpu: Gpu) -> float:
 
 
 def _memory_gb_per_s(capacity: Capacity) -> float:
-    """Data moves on both edges of the clock that NVML gives."""
+    """Return the memory's peak bandwidth. Data moves on both edges of the clock that NVML reports."""
     return (capacity.bus_bits or 0) / 8 * 2 * (capacity.memory_clock_mhz or 0) / 1000
 
 

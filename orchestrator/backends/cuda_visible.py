@@ -1,4 +1,4 @@
-"""NVML ignores CUDA_VISIBLE_DEVICES, but whoever set it meant the other GPUs to be left alone."""
+"""Applies CUDA_VISIBLE_DEVICES, which NVML ignores: whoever set it meant the other GPUs to be left alone."""
 
 import os
 import re
@@ -18,13 +18,13 @@ def visible_entries() -> list[str] | None:
 
 
 def visible(listing: Listing) -> dict[int, Gpu | str]:
-    """By NVML's index."""
+    """Return the GPUs that CUDA_VISIBLE_DEVICES allows, by NVML's index."""
     found, entries = listing.answers, visible_entries()
     if entries is None or (found and set(entries) == set(map(str, range(len(found))))):
         return dict(zip(listing.indices, found, strict=True))
     gpus = {place: gpu for place, gpu in enumerate(found) if isinstance(gpu, Gpu)}
     silent = [place for place in range(len(found)) if place not in gpus]
-    # CUDA numbers the fastest first, which is the PCI order only among equals that all answer.
+    # CUDA numbers the fastest GPU first. That is the PCI order only if all are the same model, and all answer.
     alike = len({gpu.name for gpu in gpus.values()}) <= 1 or os.getenv("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     chosen: set[int] = set()
     if sliced := any(entry.startswith("MIG-") for entry in entries):
@@ -52,7 +52,7 @@ def visible(listing: Listing) -> dict[int, Gpu | str]:
 
 
 def named_slices(gpu: Gpu) -> list[str]:
-    """Those of its MIG slices that CUDA_VISIBLE_DEVICES names, which is how Slurm hands them to a job."""
+    """Return the GPU's MIG slices that CUDA_VISIBLE_DEVICES names, which is how Slurm hands them to a job."""
     return [entry for entry in visible_entries() or () if _is_slice(entry, gpu)]
 
 

@@ -45,7 +45,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Capacity:
-    """What a GPU is built for. None where it does not say."""
+    """A GPU's peak specifications. A field is None where the GPU does not report it."""
 
     clock_mhz: int | None
     memory_clock_mhz: int | None
@@ -58,12 +58,12 @@ class Capacity:
 @dataclass(frozen=True)
 class Listing:
     answers: list[Gpu | str]  # in PCI order. A GPU that does not answer leaves its error in its place
-    indices: list[int]  # NVML's, for each of those
+    indices: list[int]  # NVML's index for each of the answers
     forbidden: int  # further GPUs, which a batch system has given to someone else. CUDA does not number them
 
 
 def ask(what: str, question: Callable[[], T]) -> T:
-    """Run `question` with the library open, under a time limit. All other calls to it are made inside one.
+    """Run `question` with the library open, under a time limit. Every NVML call goes through here.
 
     The library is closed again afterwards, since a GPU that any process has open cannot be reset.
     """
@@ -93,12 +93,12 @@ def ask(what: str, question: Callable[[], T]) -> T:
 
 
 def _is_forbidden(error: Exception) -> bool:
-    """By the permissions of a device node, or by a cgroup."""
+    """Return whether the error is a refusal by a device node's permissions or by a cgroup."""
     return isinstance(error, pynvml.NVMLError_NoPermission | pynvml.NVMLError_OperatingSystem)
 
 
 def _is_wrong_version(error: Exception) -> bool:
-    """The library does not fit the loaded driver, as after an upgrade with no reboot, or is older than its bindings."""
+    """Return whether the library mismatches the loaded driver (an upgrade with no reboot), or is too old."""
     return isinstance(error, pynvml.NVMLError_LibRmVersionMismatch | pynvml.NVMLError_FunctionNotFound)
 
 
@@ -121,7 +121,7 @@ def list_gpus() -> Listing:
 
 
 def handle_of(uuid: str, bdf: str | None) -> Any:
-    """Not by UUID: that look-up may fail for every GPU of a host when one of them has left the bus."""
+    """Return the GPU's handle, by its address or a scan. NVML's look-up by UUID may fail if any GPU left the bus."""
     if bdf:
         with contextlib.suppress(
             pynvml.NVMLError_NotFound, pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound
@@ -184,14 +184,14 @@ def _slices(handle: Any) -> tuple[str, ...]:
 
 
 def _lanes_per_sm(major: int, minor: int) -> int:
-    """NVML counts FP32 lanes ("CUDA cores"). Only CUDA counts SMs, and starting it would open the GPU."""
+    """Return the FP32 lanes ("CUDA cores") of one SM. NVML counts only lanes, and asking CUDA would open the GPU."""
     if major == 3:
         return 192
     return 64 if major == 7 or (major, minor) in ((6, 0), (8, 0)) else 128
 
 
 def compute_pids(handle: Any) -> list[int]:
-    """As the host numbers them, which a container may not."""
+    """Return the pids of the GPU's compute processes, as the host numbers them. A container's may differ."""
     processes = if_supported("GetComputeRunningProcesses_v3", handle)
     if processes is None:
         processes = if_supported("GetComputeRunningProcesses_v2", handle)
@@ -199,7 +199,7 @@ def compute_pids(handle: Any) -> list[int]:
 
 
 def unexplained_memory_mib(handle: Any) -> int:
-    """Memory in use, where no display server is there to account for it."""
+    """Return the memory in use, or 0 if a display server is there to account for it."""
     if optional("GetGraphicsRunningProcesses_v3", handle):
         return 0
     # The first version of this call counts the driver's own reserve as used.
@@ -208,7 +208,10 @@ def unexplained_memory_mib(handle: Any) -> int:
 
 
 def is_numa_node(handle: Any) -> bool | None:
-    """Linux then manages its memory, and keeps some in use with no process. None where the driver can't tell."""
+    """Return whether the GPU is a NUMA node, or None if the driver can't tell.
+
+    Linux manages the memory of such a GPU, and keeps some of it in use without any process.
+    """
     try:
         return bool(pynvml.nvmlDeviceGetNumaNodeId(handle) >= 0)
     except pynvml.NVMLError_NotSupported:
@@ -222,13 +225,13 @@ def field(handle: Any, field_id: int) -> int | None:
 
 
 def fields(handle: Any, keys: Sequence[tuple[int, int]]) -> dict[tuple[int, int], int]:
-    """By field id and link, those that this GPU has."""
+    """Return the values of those fields that this GPU has, keyed by field id and link."""
     values = zip(keys, optional("GetFieldValues", handle, keys) or (), strict=False)
     return {key: value.value.uiVal for key, value in values if value.nvmlReturn == pynvml.NVML_SUCCESS}
 
 
 def if_supported(call: str, *arguments: object) -> Any:
-    """None where this GPU, driver, binding or user has no `nvmlDevice` call of that name. A GPU that fails raises."""
+    """Call `nvmlDevice<call>`, or return None if the GPU, driver, binding or user lacks it. Other errors raise."""
     function = getattr(pynvml, f"nvmlDevice{call}", None)
     try:
         return function(*arguments) if function else None
@@ -237,6 +240,7 @@ def if_supported(call: str, *arguments: object) -> Any:
 
 
 def optional(call: str, *arguments: object) -> Any:
+    """Call `nvmlDevice<call>` as `if_supported` does, but return None on any error."""
     try:
         return if_supported(call, *arguments)
     except pynvml.NVMLError:

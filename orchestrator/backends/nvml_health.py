@@ -1,4 +1,4 @@
-"""What NVIDIA's driver holds against a GPU that still answers. The limits are those of DCGM's diagnostic."""
+"""The faults that NVIDIA's driver reports of a GPU that still answers. The limits are DCGM's."""
 
 import ctypes
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def faults(handle: Any) -> Iterator[str]:
 
 
 def is_joining_fabric(handle: Any) -> bool:
-    """That is in order for a moment after a boot or a reset. CUDA does not start meanwhile."""
+    """Return whether the GPU is still joining its fabric, as is normal after a boot or a reset. CUDA must wait."""
     return bool((fabric := _fabric(handle)) and fabric.state == FABRIC_IN_PROGRESS)
 
 

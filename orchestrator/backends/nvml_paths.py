@@ -10,12 +10,12 @@ from orchestrator.backends import nvml
 from orchestrator.backends.base import BackendError
 
 SWITCH = "switch"  # in place of a PCI address
-# By NVML's nearest common ancestor. The first is that of two GPUs on one board.
+# Keyed by NVML's level of the nearest common ancestor. Level 0 means two GPUs on one board.
 _PCI_CLASSES = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
 
 
 def paths(gpus: Sequence[nvml.Gpu]) -> dict[str, dict[str, str]]:
-    """By one UUID and then the other, for the pairs of which NVML can say."""
+    """Return the class of path for each pair that NVML knows, keyed by one UUID and then by the other."""
     if len(gpus) > 1:
         with contextlib.suppress(BackendError):  # a GPU that is sick is for its health check to report
             return nvml.ask("read the paths between the GPUs", lambda: _paths(gpus))
@@ -38,7 +38,7 @@ def _paths(gpus: Sequence[nvml.Gpu]) -> dict[str, dict[str, str]]:
 
 
 def _far_ends(handle: Any) -> Counter[str]:
-    """How many of its NVLinks that are up lead to each."""
+    """Count the GPU's active NVLinks by their far end: a PCI address, or SWITCH."""
     ends: Counter[str] = Counter()
     for link in range(nvml.pynvml.NVML_NVLINK_MAX_LINKS):
         if not nvml.optional("GetNvLinkState", handle, link):

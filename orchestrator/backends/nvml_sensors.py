@@ -7,8 +7,8 @@ from typing import Any
 from orchestrator.backends import nvml
 from orchestrator.model.device import Sample
 
-XID_DRAIN_LIMIT_S = 1.0  # per reading, so that an endless storm of them cannot keep it from returning
-NVLINK_TIME_SHARE = 0.02  # it has dozens of counters
+XID_DRAIN_LIMIT_S = 1.0  # the limit per reading, so that an endless storm of Xids can't keep it from returning
+NVLINK_TIME_SHARE = 0.02  # the most time to spend on NVLink's dozens of counters
 IDLE = 0x001
 THROTTLE_REASONS = {
     0x002: "applications_clocks",
@@ -28,10 +28,13 @@ NVLINK_TOTAL_FIELDS = (38, 45, 52, 59)
 
 
 class Sensors:
-    """Keeps the library open until `close`, or Xid events would not be delivered."""
+    """Reads one GPU's sensors. It keeps the library open until `close`, or Xid events would not be delivered."""
 
     def __init__(self, handle: Any, totals: dict[str, int]) -> None:
-        """`totals` are the counters as last read. They outlive this object, so no error falls between two."""
+        """Start watching.
+
+        `totals` has the counters as last read, and outlives this object so that no error is missed.
+        """
         library = nvml.pynvml
         library.nvmlInit()
         self._handle = handle
@@ -50,7 +53,7 @@ class Sensors:
         return self._events is not None
 
     def read(self) -> Sample:
-        """A GPU that has fallen off the bus has nothing left but its Xid. Without one, this raises."""
+        """Return a sample. If the GPU has fallen off the bus, it holds only the Xid; without one, this raises."""
         library = nvml.pynvml
         if not (xids := self._new_xids()):
             nvml.if_supported("GetClockInfo", self._handle, library.NVML_CLOCK_SM)
@@ -58,9 +61,9 @@ class Sensors:
         power_mw = nvml.field(self._handle, POWER_INSTANT_FIELD) or self._get("PowerUsage")
         limit_mw = self._get("EnforcedPowerLimit")
         reasons = self._get("CurrentClocksEventReasons")
-        if reasons is None:  # its name before driver 535
+        if reasons is None:  # the call had another name before driver 535
             reasons = self._get("CurrentClocksThrottleReasons")
-        resting = (reasons or 0) & IDLE  # and so may its link be
+        resting = (reasons or 0) & IDLE  # an idle GPU may slow its link down, so that is not read
         corrected, uncorrected = (
             self._new(f"ecc {kind}", self._get("TotalEccErrors", kind, library.NVML_VOLATILE_ECC))
             for kind in (library.NVML_MEMORY_ERROR_TYPE_CORRECTED, library.NVML_MEMORY_ERROR_TYPE_UNCORRECTED)
@@ -95,7 +98,7 @@ class Sensors:
         if total is None:
             return None
         before, self._totals[counter] = self._totals.get(counter, total), total
-        return total - before if total >= before else total  # someone has cleared the counter
+        return total - before if total >= before else total  # a lower total means that it was cleared
 
     def _find_nvlink_fields(self) -> list[tuple[int, int]]:
         links = range(nvml.field(self._handle, NVLINK_COUNT_FIELD) or 0)

@@ -17,7 +17,7 @@ class Function:
 
 
 def on_bus(root: Path, vendor: int, class_prefix: str = "0x") -> list[Function]:
-    """In address order, without those that are kept for a virtual machine. A container sees all of its host's."""
+    """Return the vendor's cards in address order, except those kept for a VM. A container sees all of its host's."""
     found = []
     for folder in sorted(root.glob("sys/bus/pci/devices/*")):
         with contextlib.suppress(OSError, ValueError):
@@ -30,7 +30,7 @@ def on_bus(root: Path, vendor: int, class_prefix: str = "0x") -> list[Function]:
 
 
 def has_left_the_bus(root: Path, address: str) -> bool:
-    """Linux has removed the card, or still lists it while it no longer answers. False where that can't be told."""
+    """Return whether Linux has removed the card, or lists it though it no longer answers. False if unknown."""
     devices = root / "sys/bus/pci/devices"
     try:
         if not (devices / address).exists():
@@ -42,7 +42,7 @@ def has_left_the_bus(root: Path, address: str) -> bool:
 
 
 def local_cpus(root: Path, address: str) -> list[int]:
-    """Those of the socket that the card hangs on. Empty where Linux does not say."""
+    """Return the CPUs of the socket that the card is attached to, or none if Linux does not say."""
     try:
         spans = re.findall(r"(\d+)(?:-(\d+))?", (root / "sys/bus/pci/devices" / address / "local_cpulist").read_text())
     except OSError:

@@ -36,15 +36,15 @@ MAX_GRID = Grid(8, 8)
 DROOP_MV_PER_CORE = {"ff1": 2.0, "ff1_gelu": 1.99, "lm_head": 2.01}
 TFLOPS_PER_CORE = {"ff1": 2.9, "ff1_gelu": 1.6, "lm_head": 0.29}
 GB_PER_S = {"memory": 240.0, "link": 24.0}
-LEAST_SHARE = 0.45  # of those speeds, which are its rating
+LEAST_SHARE = 0.45  # the least healthy share of those speeds, which serve as the ratings
 MARGIN_SPREAD_MV = 0.8  # from chip to chip, either way
-E_FOLD_MV = 0.8  # the risk grows e-fold with each of these
+E_FOLD_MV = 0.8  # the risk of a hang grows e-fold with each such step of droop
 RISK_AT_MARGIN = 2e-3
-FIXED_FIRMWARE = "80.10.3"  # from here on the regulator is steadier, by:
-FIRMWARE_GAIN_MV = 0.8
+FIXED_FIRMWARE = "80.10.3"  # from this version on, the regulator is steadier
+FIRMWARE_GAIN_MV = 0.8  # the margin that the fixed firmware gains
 CLOCK_MHZ, SUPPLY_MV = 1000.0, 900.0  # where no axis sets them
 MV_PER_MHZ = 0.2  # the further supply that a faster clock needs
-LOAD_LINE_MV = REGRESSION_MV = 16.0  # of margin: eight cores' worth
+LOAD_LINE_MV = REGRESSION_MV = 16.0  # the margin that each costs: eight cores' worth
 
 
 class SimulatedBackend(ShellBackend):
@@ -95,7 +95,7 @@ class SimulatedBackend(ShellBackend):
             self._load = (0, 0.0)
             return Pin(env)
         flaws = self._flaws(device)
-        if workload == "all_reduce":  # `pin_all` has its model
+        if workload == "all_reduce":  # `pin_all` sets up this workload's model
             self._load = (1, flaws.speed)
             return Pin(env)
         speed = flaws.speed * self._random(device, "speed").uniform(0.99, 1.01)
@@ -141,7 +141,7 @@ class SimulatedBackend(ShellBackend):
         return {"tflops": Rating(TFLOPS_PER_CORE[workload] * int(params["cores"]) * device.chips * clock, LEAST_SHARE)}
 
     def _hang_rate(self, device: Device, params: Mapping[str, str]) -> float:
-        """The chance that any of the device's chips hangs in one iteration."""
+        """Return the chance that any of the device's chips hangs in one iteration."""
         flaws, workload = self._flaws(device), params["builtin"]
         droop_mv = DROOP_MV_PER_CORE[workload] * int(params["cores"])
         droop_mv += flaws.weak_on.get(workload, 0) + flaws.weak_on.get(f"{workload} {params['grid']}", 0)
@@ -212,7 +212,7 @@ class SimulatedBackend(ShellBackend):
         raise BackendError(f"{axis}={params[axis]} is no plain number above 0, which `options.{option}` needs")
 
     def _sag(self, option: str, params: Mapping[str, str], default: float) -> float:
-        """Only where all the host's devices take a point together."""
+        """Return the option's value if all the host's devices run the point together, and else the default."""
         with contextlib.suppress(ValueError):
             if 0 <= (value := float(self.host.options.get(option, default))) < math.inf:
                 return value if "host.full_load" in params else default

@@ -11,7 +11,7 @@ WITHIN_HOST_GB_PER_S, ACROSS_HOSTS_GB_PER_S = 200.0, 40.0
 def outcome(
     hosts: Iterable[Host], own: Sequence[str], params: Mapping[str, str], draw: random.Random
 ) -> dict[str, object]:
-    """For the part that has the devices `own`. A job uses the link between each two of its members."""
+    """Return the outcome for the part of a job on the devices `own`. A job uses the links between all its members."""
     members = {*params.get("members", "").split(","), *own}
     flaws = {each.id: each.flaws for host in hosts for each in host.devices if each.id in members}
     present = {*members, *params.get("hosts", "").split(",")}

@@ -11,5 +11,5 @@ __all__ = ["TenstorrentBackend", "read_cluster_desc"]
 
 
 def read_cluster_desc(path: Path, host: str) -> list[Device]:
-    """The devices of a UMD cluster descriptor. Needs no hardware."""
+    """Return the devices of a UMD cluster descriptor. This needs no hardware."""
     return devices_of(read_descriptor(path), host)

@@ -26,8 +26,8 @@ from orchestrator.model.device import Device, Sample, file_name
 from orchestrator.model.versions import compare_versions
 from orchestrator.workloads import ttnn_names
 
-TURN = "tenstorrent-turn"  # a further lease, of all the devices that must not run side by side
-HEARTBEAT_WAIT_S = 3.0  # it ticks at least twice a second
+TURN = "tenstorrent-turn"  # an extra lease, shared by all the devices that must not run side by side
+HEARTBEAT_WAIT_S = 3.0  # the firmware's heartbeat ticks at least twice a second
 _SET_PINNING = "Set `options.pinning` in the lab file: see Old stacks in docs/tenstorrent.md"
 
 
@@ -45,7 +45,7 @@ class TenstorrentBackend(Backend):
     _device_count = 0  # at the last discovery
     _running: str | None = None  # the firmware, as last read
     _cabled_after_all = False
-    _last_read: Sequence[Card] = ()  # by tt-smi
+    _last_read: Sequence[Card] = ()  # the cards as tt-smi last read them
     _runs_builtin = False  # as of the last attempt
 
     @cached_property
@@ -126,14 +126,14 @@ class TenstorrentBackend(Backend):
             raise SetupFault(f"{min(fakes)} is set, so ttnn would not run on the card. Unset it")
         self._runs_builtin = "builtin" in params
         doubt = self._doubt_of_pin(device, addresses)
-        if doubt and not self._runs_builtin:  # a built-in knows its own ttnn, and decides by that
+        if doubt and not self._runs_builtin:  # a built-in checks its own ttnn's version and decides itself
             raise SetupFault(doubt)
         chips = numbered_by_smi(target.cards, self._card_at(target.cards), self._last_read)
         notes = ttnn_names.chip_notes([chip.card for chip in chips.values()], "tt-smi")
         return replace(pin, engine_options=pin.engine_options | {"pin_doubt": doubt}, notes=notes)
 
     def pin_all(self, devices: Sequence[Device], params: Mapping[str, str]) -> Pin:
-        """With the first device's cache, logs and inspector."""
+        """Return the pin for a job's devices, which uses the first device's cache, logs and inspector."""
         cards = super().pin_all(devices, params).env["TT_VISIBLE_DEVICES"]
         first = self.pin(devices[0], params)
         return Pin(first.env | {"TT_VISIBLE_DEVICES": cards}, notes=first.notes if len(devices) == 1 else {})
@@ -219,7 +219,7 @@ class TenstorrentBackend(Backend):
 
     def check_bundle(self, bundle: str, reports: str) -> None:
         flash.check_bundle(bundle, reports)
-        # Said now, for once that firmware is written, it would stop every attempt.
+        # Refuse now, because once that firmware is written, no attempt could run.
         if self._device_count > 1 and self._options.pinning == "address" and needs_old_stack(reports):
             raise SetupFault(
                 f"firmware {reports} needs an old tt-smi, which cannot be pinned by address, and host "
@@ -261,7 +261,7 @@ class TenstorrentBackend(Backend):
         return [sample for sample in samples if sample != Sample(sample.chip)]
 
     def sample_idle(self, device: Device) -> list[Sample]:
-        """tt-smi reaches a remote chip through the ethernet cores, which a running workload has the use of."""
+        """Read the chips that sysfs misses, by tt-smi. It needs the ethernet cores, which a running workload holds."""
         cards = [] if device.simulated else cards_of(device)
         nodes = self._all_nodes(cards)
         # Under old firmware, the driver reads nothing even of a chip on PCIe.
@@ -286,7 +286,7 @@ class TenstorrentBackend(Backend):
         return {node.address: card.id for card in cards for node in self._nodes([card])}
 
     def _folder(self, device: Device) -> Path:
-        """Beside the runs' folders, so that a later run finds its kernels built."""
+        """Return the device's folder. It is beside the runs' folders, so that a later run finds its kernels built."""
         return Path(self.scratch).parent / "tenstorrent" / file_name(device.id)
 
     def _versions_at(self, nodes: Sequence[Node]) -> dict[Node, str | None]:
@@ -332,7 +332,7 @@ class TenstorrentBackend(Backend):
         return None
 
     def _nodes(self, cards: Sequence[Card]) -> list[Node]:
-        """By board id; by slot only for a chip that gives none, being hung or on old firmware."""
+        """Return the cards' nodes, by board id, or by slot for a chip that gives no id (hung, or on old firmware)."""
         ids = {card.id for card in cards}
         slots = {address for card in cards for address in card.addresses}
         return [
@@ -353,7 +353,10 @@ class TenstorrentBackend(Backend):
             raise SetupFault("the driver (tt-kmd) is not loaded, so no card can be asked. Load it")
 
     def _addresses(self, device: Device, cards: Sequence[Card], params: Mapping[str, str]) -> list[str]:
-        """Never empty. A lost card is no error for the lab's health and reset, which have no `params`."""
+        """Return the cards' PCI addresses, never none.
+
+        A lost card is an error for an attempt, but not for the lab's `health` and `reset`, which have no `params`.
+        """
         if device.simulated:
             return [address for card in cards for address in card.addresses]
         if params:

@@ -32,19 +32,19 @@ class Card:
     id: str  # the board id, as 16 lower-case hex digits; see `identified`
     board: str
     chips: int
-    addresses: tuple[str, ...] = ()  # of its chips on PCIe, sorted. An N300's remote chip has none
+    addresses: tuple[str, ...] = ()  # the PCIe addresses of its chips, sorted. An N300's remote chip has none
     nodes: tuple[int, ...] = ()  # N of /dev/tenstorrent/N, when it was read
     harvested: int | None = None  # rows (Wormhole) or columns (Blackhole) that its smallest chip lacks
     coordinates: tuple[tuple[int, ...], ...] = ()  # on the ethernet mesh, PCIe chips first
     firmwares: tuple[str | None, ...] = ()  # by chip
-    widths: tuple[int | None, ...] = ()  # the lanes of its PCIe links, as `addresses`
+    widths: tuple[int | None, ...] = ()  # the lanes of each PCIe link, in the order of `addresses`
     untrained: bool = False  # a chip's DRAM has failed its training
-    ethernet_links: int | None = None  # that are up, and lead to a chip of this host
-    remote_place: int | None = field(default=None, compare=False)  # of its remote chip among a snapshot's chips
+    ethernet_links: int | None = None  # how many links are up and lead to a chip of this host
+    remote_place: int | None = field(default=None, compare=False)  # its remote chip's index in the snapshot
 
     @property
     def identified(self) -> bool:
-        """False where the source has no board id, and `id` only says where the card sits."""
+        """Whether `id` is a real board id. Where the source has none, `id` only says where the card sits."""
         return serial(self.id) is not None
 
     @property
@@ -83,7 +83,7 @@ class Topology:
 
 
 def serial(text: str | None) -> str | None:
-    """A board id in its one spelling. A chip that has stopped answering reads as all ones or all zeros."""
+    """Return a board id in lower case, or None if invalid. A chip that does not answer gives all ones or zeros."""
     folded = (text or "").strip().lower()
     return folded if re.fullmatch(r"[0-9a-f]{16}", folded) and set(folded) not in ({"0"}, {"f"}) else None
 
@@ -97,14 +97,14 @@ def board_of_serial(board_id: str) -> str | None:
 
 
 def firmware_version(text: str | None) -> str | None:
-    """A bundle's version, or None for what stands in for one that could not be read."""
+    """Return a bundle's version, or None for a placeholder that means that it could not be read."""
     version = (text or "").strip()
     readable = re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,3}){2,3}", version)
     return version if readable and set(version.split(".")) not in ({"0"}, {"255"}) else None
 
 
 def plausible(sensor: str, text: object, per_unit: float = 1) -> float | None:
-    """None for what a chip reports in place of a reading: 0, 65535, all ones, 10000 V."""
+    """Return a reading, or None for what a chip reports in place of one: 0, 65535, all ones, 10000 V."""
     try:
         value = float(str(text)) / per_unit
     except ValueError:
@@ -113,11 +113,14 @@ def plausible(sensor: str, text: object, per_unit: float = 1) -> float | None:
 
 
 def release(version: str) -> tuple[int, ...]:
-    """In order of age: the numbering went from 80.18.1.0 to 18.2.0."""
+    """Return a key that sorts firmware versions by age. The numbering went from 80.18.1.0 to 18.2.0."""
     parts = tuple(int(part) for part in re.findall(r"[0-9]{1,9}", version))
     return parts[1:] if parts[:1] == (80,) else parts
 
 
 def needs_old_stack(version: str) -> bool:
-    """Of the stacks that accept firmware before 18.3, only ttnn 0.67.0 is known to take a PCI address for a pin."""
+    """Return whether the firmware is older than 18.3, and so needs old software.
+
+    Of the software that accepts such firmware, only ttnn 0.67.0 is known to take a PCI address for a pin.
+    """
     return release(version) < (18, 3)

@@ -1,4 +1,4 @@
-"""Compares cards with what they were at the run's start. A link that was always narrow is for its peers to show."""
+"""Compares cards with their state at the run's start. A link that was always narrow is found by its peers."""
 
 from collections.abc import Iterable, Iterator
 

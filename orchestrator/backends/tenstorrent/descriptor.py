@@ -9,7 +9,7 @@ from orchestrator.backends.base import BackendError
 from orchestrator.backends.tenstorrent.cards import ADDRESS, Card, Topology, board_of_serial, serial
 
 MAX_BYTES = 4 << 20  # a Galaxy's is 25 kB
-_ON_BOARD_CHANNELS = ("8", "9")  # of an N300's PCIe chip, wired to its remote chip
+_ON_BOARD_CHANNELS = ("8", "9")  # the channels of an N300's PCIe chip that are wired to its remote chip
 _MAX_HARVESTED = 9
 _NAMES_2024 = {"n150": "n150", "n300": "n300", "galaxy": "galaxy-wh", "p100": "p100", "p150a": "p150"}
 
@@ -66,7 +66,7 @@ def _topology(document: dict[str, Any]) -> Topology:
 
 
 def _merged(entries: list[dict[str, Any]]) -> dict[str, Any]:
-    """UMD writes some mappings as a list of mappings with one key each."""
+    """Merge a list of mappings with one key each, which is how UMD writes some mappings."""
     return {key: value for entry in entries for key, value in entry.items()}
 
 
@@ -80,7 +80,7 @@ def _name(board_id: str, board: str) -> tuple[str, str]:
 def _boards_2024(
     document: dict[str, Any], nodes: dict[str, int], cables: list[tuple[Any, Any]]
 ) -> dict[tuple[str, str], list[str]]:
-    """This form has only a type for each chip, so a remote chip is placed by its wiring."""
+    """Return each board's chips from a 2024 descriptor. It has no board ids, so remote chips go by their wiring."""
     ends = [*cables, *((far, near) for near, far in cables)]
     on_board = {
         far["chip"]: near["chip"] for near, far in ends if near["chan"] in _ON_BOARD_CHANNELS and near["chip"] in nodes

@@ -36,7 +36,7 @@ def read_topology(
     remembered = topology_cache.recall(nodes)
     cards = list(remembered.cards) if remembered else _from_sysfs(nodes)
     in_use = [card for card in cards if leased(card.id) or sysfs.holders(_nodes_of([card], nodes))]
-    # Once the cables are known, nothing is worth opening the cabled neighbour of a card in use.
+    # Once the cables are known, open no card while any is in use, since they may be cabled together.
     free = [] if in_use and (remembered or given) else [card for card in cards if card not in in_use]
     obstacle = "a card is in use" if in_use else None
     read: list[Card] = []
@@ -79,7 +79,7 @@ def read_topology(
 
 @contextlib.contextmanager
 def _fault_of_the_lab_file() -> Iterator[None]:
-    """What is wrong with `options.cluster_desc` says nothing of the cards."""
+    """Turn a BackendError into a SetupFault: a bad `options.cluster_desc` says nothing about the cards."""
     try:
         yield
     except BackendError as error:
@@ -123,7 +123,7 @@ def _cabled_as(source: Topology, cards: Sequence[Card], name: str) -> Topology:
 
 
 def _cabled_by_coordinates(cards: Sequence[Card], obstacle: str | None) -> Topology:
-    """tt-topology gives the chips of cabled cards a place each, and leaves any other card at the origin.
+    """Guess the cables from coordinates: tt-topology places cabled cards, and leaves any other at the origin.
 
     In doubt, cards count as cabled: that costs time, where the other mistake resets half of a mesh.
     """
@@ -139,7 +139,10 @@ def _cabled_by_coordinates(cards: Sequence[Card], obstacle: str | None) -> Topol
 
 
 def _partly_read(cards: Sequence[Card], cables: Topology | None, obstacle: str | None) -> Topology:
-    """A card that was read, and has no cable leading away, is known. Each of the others stands alone."""
+    """Return the topology when some cards could not be read.
+
+    A card that was read, and has no cable to an unread one, is known. Each of the others is taken to stand alone.
+    """
     known = {card.id for card in cables.cards} - set(cables.outward) if cables else set()
     unsure = [card.id for card in cards if card.id not in known]
     if len(unsure) == 1:  # there is nothing left for it to be cabled to

@@ -22,7 +22,10 @@ _LEFT_TO_THE_LAB = r"(?s:\A(?!.*FLASH SUCCESS)|FLASH SUCCESS(?!.*FLASH SUCCESS).
 
 
 def check_bundle(bundle: str, reports: str, boards: Iterable[str] = ()) -> None:
-    """tt-flash finds an image missing only after it has begun on the other cards."""
+    """Raise SetupFault unless the bundle is intact, is the version `reports`, and has an image for each board.
+
+    tt-flash itself finds that an image is missing only after it has begun on the other cards.
+    """
     try:
         with tarfile.open(bundle) as archive:
             names = archive.getnames()
@@ -47,7 +50,7 @@ def check_bundle(bundle: str, reports: str, boards: Iterable[str] = ()) -> None:
 
 
 def flash_argv(run: Runner, bundle: str, reports: str, running: Collection[str | None]) -> list[str]:
-    """`running` has each device's version, None where it cannot be read."""
+    """Return the tt-flash command. `running` has each device's version, or None where it cannot be read."""
     # Its help is asked rather than its version, which some builds give as a date.
     usage = ask_tool(run, "tt-flash", "flash", "--help")
     # Without --force, a version that is no newer is skipped, with FLASH SUCCESS and exit code 0.
@@ -60,9 +63,10 @@ def flash_argv(run: Runner, bundle: str, reports: str, running: Collection[str |
 
 
 def proof_of_reset(node: Node, card_id: str, own_command: bool) -> FlashProof:
-    """A card runs what was written only after a reset. tt-flash may leave that out, and still report success.
+    """Return the proof that tt-flash has reset this card, without which the new firmware does not run.
 
-    It does so where it doubts that the card's controller can take the reset, so gridsoak does not make one either.
+    tt-flash may skip the reset and still report success. It does so where it doubts that the card's controller can
+    take the reset, so gridsoak does not make one either.
     """
     signs = [_NODE_RESET.format(node=node.number), _GALAXY_RESET, *([_LEFT_TO_THE_LAB] if own_command else [])]
     return FlashProof(

@@ -19,12 +19,12 @@ def devices_of(topology: Topology, host: str) -> list[Device]:
 
 
 def cards_of(device: Device) -> list[Card]:
-    """The cards as they were when the run was planned. The `card` axis counts along this list."""
+    """Return the device's cards as they were when the run was planned. The `card` axis indexes this list."""
     return [Card(p.id, p.board, p.chips, p.addresses, widths=p.widths, ethernet_links=p.links) for p in device.parts]
 
 
 def _groups(topology: Topology) -> list[list[Card]]:
-    """By links alone. Coordinates say nothing: those of uncabled cards repeat."""
+    """Group the cards by their links. Coordinates are no guide, since those of uncabled cards repeat."""
     trays = [card.id for card in topology.cards if card.galaxy]
     group_of = {card.id: {card.id} for card in topology.cards}
     for near, far in (*topology.links, *((trays[0], tray) for tray in trays)):
@@ -73,7 +73,7 @@ def _board(cards: Sequence[Card]) -> str:
 
 
 def _id(cards: Sequence[Card], board: str, host: str) -> str:
-    # Different Galaxies report the same board id, so there, as where there is none, the host must count.
+    # Different Galaxies report the same board id. For those, and for cards with no id, the host's name is added.
     unique = all(card.identified and not card.galaxy for card in cards)
     if unique and len(cards) == 1:
         return cards[0].id

@@ -25,7 +25,7 @@ def mock_device(name: str, host: str) -> Device:
 
 
 def write_descriptor(name: str, folder: Path) -> Path:
-    """The wheel of ttnn has none."""
+    """Write a cluster descriptor for the mock device, since the wheel of ttnn has none, and return its path."""
     path = folder / f"mock-{name}.yaml"
     replace_file(path, json.dumps(descriptor(name)).encode())
     return path

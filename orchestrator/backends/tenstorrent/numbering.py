@@ -19,7 +19,10 @@ class Chip(NamedTuple):
 
 
 def numbered_by_smi(cards: Sequence[Card], card_at: Mapping[str, str], read: Sequence[Card]) -> dict[int, Chip]:
-    """Those on PCIe by address, then the remote ones as in `read`, a snapshot. Without one, their order is unknown."""
+    """Number the chips as tt-smi does: those on PCIe by address, then the remote ones as in the snapshot `read`.
+
+    If several remote chips are not all in the snapshot, their order is unknown and they are left out.
+    """
     remote = [card.id for card in cards if card.chips > len(card.addresses)]
     if len(remote) > 1:
         places = {card.id: card.remote_place for card in read if card.remote_place is not None}
@@ -29,7 +32,7 @@ def numbered_by_smi(cards: Sequence[Card], card_at: Mapping[str, str], read: Seq
 
 
 def numbered_by_ttnn(cards: Sequence[Card], card_at: Mapping[str, str], told: Path) -> dict[int, Chip] | None:
-    """`told` is the file in which a built-in has listed each chip's card. None unless it has exactly these chips."""
+    """Number the chips from `told`, where a built-in listed each chip's card. None unless it has just these chips."""
     try:
         card_ids = json.loads(told.read_bytes())
         if Counter(card_ids) != {card.id: card.chips for card in cards}:

@@ -18,7 +18,7 @@ def main(argv: list[str]) -> int:
     tty.setraw(theirs)
     program = subprocess.Popen(argv, stdout=theirs, stderr=theirs, close_fds=False)  # it keeps the leases too
     os.close(theirs)
-    with contextlib.suppress(OSError):  # which is how a terminal says that its last writer has gone
+    with contextlib.suppress(OSError):  # a terminal raises this once its last writer has gone
         while chunk := os.read(ours, 65536):
             os.write(1, chunk)
     code = program.wait()

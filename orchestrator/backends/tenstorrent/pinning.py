@@ -18,9 +18,9 @@ FIRST_INSPECTOR_PORT = 50052  # just above tt-metal's default, which a colleague
 
 @dataclass(frozen=True)
 class PinTarget:
-    cards: list[Card]  # those that the workload is shown
-    chips: int  # on those cards
-    chip: int | None  # as ttnn numbers them then: from 0, the PCIe chips first
+    cards: list[Card]  # the cards that the workload can see
+    chips: int  # how many chips those cards have
+    chip: int | None  # as ttnn numbers the visible chips: from 0, the PCIe chips first
 
     @classmethod
     def read(cls, device: Device, params: Mapping[str, str]) -> "PinTarget":
@@ -44,7 +44,7 @@ class PinTarget:
 
     @property
     def arch_yaml(self) -> str:
-        """For WH_ARCH_YAML, by which an old tt-metal chooses how to dispatch."""
+        """The value of WH_ARCH_YAML, by which an old tt-metal chooses how to dispatch."""
         return "wormhole_b0_80_arch_eth_dispatch.yaml" if self.ethernet_dispatch else "wormhole_b0_80_arch.yaml"
 
     @property
@@ -59,7 +59,7 @@ def inspector_port(addresses: Sequence[str]) -> int:
 
 
 def make_pin(target: PinTarget, addresses: Sequence[str], folder: Path, dev: Path, mock: str | None) -> Pin:
-    """`folder` is the device's own: processes that share a kernel cache corrupt it."""
+    """Return the pin for the target. `folder` must be the device's own, as a shared kernel cache gets corrupted."""
     env = {
         "TT_VISIBLE_DEVICES": ",".join(addresses),
         "TT_METAL_CACHE": str(folder / "cache"),
@@ -70,7 +70,7 @@ def make_pin(target: PinTarget, addresses: Sequence[str], folder: Path, dev: Pat
     try:
         folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()  # one that is there may be another user's, or read-only
+        tempfile.TemporaryFile(dir=folder).close()  # an existing folder may be another user's, or read-only
         if mock:
             env["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(write_descriptor(mock, folder))
             env |= {"TT_METAL_INSPECTOR_RPC": "0", "OMPI_MCA_btl": "self"}  # a mock needs no listener

@@ -20,9 +20,9 @@ class ResetMarkers:
 
     @contextlib.contextmanager
     def checking(self, nodes: Sequence[Node]) -> Iterator[None]:
-        """Around a reset. Raises BackendError for a chip that ignored it."""
+        """Wrap a reset, and raise BackendError afterwards if a chip ignored it."""
         for node in nodes:
-            # With its memory off, a chip has lost what the host had set, so its register shows nothing of the host.
+            # A chip whose memory is disabled has lost the host's settings, so its register proves nothing.
             if (self._sysfs.pci_command(node.address) or 0) & (_MEMORY_ENABLED | _MARKER) == _MEMORY_ENABLED:
                 self._usually_clear.add(node.address)
         yield

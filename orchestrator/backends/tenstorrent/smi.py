@@ -50,7 +50,7 @@ WHChipReset().full_lds_reset(pci_interfaces=nodes, reset_m3=True)
 
 
 class Smi:
-    """Made for each use, since each firmware label may put another tt-smi on the PATH."""
+    """Runs tt-smi. Make one for each use, since each firmware label may put another tt-smi on the PATH."""
 
     def __init__(self, run: Runner, sysfs: Sysfs, *, bwrap: bool) -> None:
         self._run, self._sysfs, self._bwrap = run, sysfs, bwrap
@@ -87,8 +87,9 @@ class Smi:
             return read_descriptor(path)
 
     def reset(self, nodes: Sequence[Node]) -> None:
-        """tt-smi drops an address or a rank that matches nothing, and with no target left resets every card.
+        """Reset these nodes and no others.
 
+        tt-smi drops an address or a rank that matches nothing, and with no target left resets every card.
         Node numbers are never dropped, so they are the targets; TT_VISIBLE_DEVICES bounds the reset as well,
         should a number have passed to another card in the meantime.
         """
@@ -139,7 +140,7 @@ class Smi:
 
 
 class UnconfinedSmi(Smi):
-    """For a caller that has the whole host to itself."""
+    """A tt-smi that may open every card, for a caller that has the whole host to itself."""
 
     def _confined(self, argv: list[str], nodes: Sequence[Node], limit_s: float) -> Completed:
         return super()._confined(argv, nodes if self.can_be_confined else self._sysfs.nodes(), limit_s)
@@ -150,7 +151,7 @@ def on_arm() -> bool:
 
 
 def ask_tool(run: Runner, *argv: str) -> str:
-    """For a tool's version or help. It opens no card for those, so no card can be why it fails."""
+    """Run a tool for its version or help. That opens no card, so any failure is a SetupFault."""
     try:
         return succeeded(" ".join(argv), run(list(argv), limit_s=LIMITS.command_s))
     except BackendError as error:
@@ -168,7 +169,7 @@ def _temporary_file(name: str) -> Iterator[Path]:
 
 
 def _interpreter(search_path: str | None) -> list[str]:
-    """tt-smi's own Python, which is the one sure to have tt_umd."""
+    """Return the command of tt-smi's own Python, which is the one sure to have tt_umd."""
     try:
         with open(shutil.which("tt-smi", path=search_path) or "", errors="replace") as script:
             first_line = script.readline(500)

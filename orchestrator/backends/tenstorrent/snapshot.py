@@ -22,7 +22,7 @@ def parse_snapshot(text: str) -> list[Card]:
 
 
 def read_sensors(text: str) -> dict[tuple[str, str | None], Sample]:
-    """By board id and PCI address, which a remote chip lacks."""
+    """Return each chip's sample, keyed by board id and PCI address. A remote chip's address is None."""
     with _reading(text):
         return {(card, _address(chip)): _sample(chip) for card, chips in _by_card(text).items() for chip in chips}
 
@@ -80,7 +80,10 @@ def _width(chip: dict[str, Any]) -> int | None:
 
 
 def _untrained(chip: dict[str, Any]) -> bool:
-    """An old tt-smi looks at a Wormhole's first channel alone, and misreads a Blackhole's later firmware."""
+    """Return whether a chip's DRAM has failed its training.
+
+    The raw status is read too: an old tt-smi sees only a Wormhole's first channel, and misreads newer Blackholes.
+    """
     words = chip.get("smbus_telem") or {}
     failed = chip["board_info"].get("dram_status") is False
     if not words.get("DDR_STATUS"):

@@ -66,7 +66,7 @@ class Node:
         return (_read(self.folder / "device/iommu_group/type") or "").startswith("DMA")
 
     def _hwmon(self, name: str) -> list[Path]:
-        """The driver has been seen to register a chip twice, with one entry dead."""
+        """Return all the hwmon files of this name: the driver may register a chip twice, with one entry dead."""
         with contextlib.suppress(OSError):
             return sorted(self.folder.glob(f"device/hwmon/hwmon*/{name}"))
         return []
@@ -82,7 +82,7 @@ class Sysfs:
         return _read(self.root / "sys/module/tenstorrent/version")
 
     def nodes(self) -> list[Node]:
-        """In address order, as UMD numbers them. A container's sysfs has every card, its dev only its own."""
+        """Return the nodes in address order, as UMD numbers them. In a container, only dev shows which are ours."""
         found = []
         for name in filter(str.isdecimal, _names(self.dev)):  # not the folder by-id
             with contextlib.suppress(OSError):  # it has left the bus
@@ -95,11 +95,11 @@ class Sysfs:
         return sorted(found, key=lambda node: node.address)
 
     def without_driver(self) -> list[str]:
-        """The addresses of the cards that are on the bus, and that tt-kmd has not taken."""
+        """Return the addresses of the cards that are on the bus, but that tt-kmd has not taken."""
         return [function.address for function in pci.on_bus(self.root, VENDOR) if not function.driver]
 
     def pci_command(self, address: str) -> int | None:
-        """The command register of a chip's PCI configuration, which any user may read. None if it does not answer."""
+        """Return a chip's PCI command register, which any user may read, or None if the chip does not answer."""
         try:
             with open(self.root / "sys/bus/pci/devices" / address / "config", "rb", buffering=0) as config:
                 vendor, _, command = struct.unpack("<3H", config.read(6))
@@ -108,7 +108,7 @@ class Sysfs:
         return int(command) if vendor == VENDOR else None
 
     def hugepage_fault(self) -> str | None:
-        """UMD only warns of it, and the workload then fails in words of its own."""
+        """Return what is wrong with the host's hugepages, or None. UMD only warns, and the workload fails obscurely."""
         needed = sum(not node.behind_iommu for node in self.nodes())
         if not needed or not (pages := self.root / "sys/kernel/mm/hugepages").is_dir():
             return None
@@ -121,7 +121,10 @@ class Sysfs:
         return None
 
     def holders(self, nodes: Sequence[Node]) -> list[str]:
-        """Any UMD on the host opens every node for an instant, whatever it is pinned to. A holder stays."""
+        """Return the processes that keep these nodes open.
+
+        It looks several times, because any UMD on the host opens every node for an instant, whatever it is pinned to.
+        """
         pids = self._pids(nodes)
         for _ in range(HOLDER_LOOKS):
             if pids:
@@ -143,7 +146,7 @@ class Sysfs:
         return pids
 
     def _openers(self, paths: set[str]) -> Iterable[str]:
-        """For a driver older than 2.5, which keeps no list. Only root can see other users' files."""
+        """Yield the pids that have these files open, for a driver before 2.5. Only root sees other users' processes."""
         for pid in filter(str.isdecimal, _names(self.root / "proc")):
             folder = self.root / "proc" / pid / "fd"
             for fd in _names(folder):
@@ -162,7 +165,7 @@ class Sysfs:
 
 
 def allowed(nodes: Sequence[Node], visible_devices: str | None) -> list[Node]:
-    """Those that a value of TT_VISIBLE_DEVICES leaves, read as UMD reads it: ranks, or parts of addresses."""
+    """Return the nodes that TT_VISIBLE_DEVICES allows. As in UMD, its entries are ranks or parts of addresses."""
     if visible_devices is None:
         return list(nodes)
     chosen = set()

@@ -25,12 +25,12 @@ _SETUP = re.compile(
     ),
     re.MULTILINE,
 )
-# Not why the tool failed: what UMD logs and then goes on, and the numbered frames of its backtrace.
+# Lines that don't explain a failure: UMD's routine log messages, and the numbered frames of its backtrace.
 _REMARK = re.compile(r"^(?:.*\| *(?:trace|debug|info|warning) *\|| *\d+\. ).*$", re.MULTILINE)
 
 
 def succeeded(what: str, completed: Completed) -> str:
-    """Returns the output. A failure is a SetupFault only where its words are known to mean one."""
+    """Return a tool's output, or raise if it failed. The error is a SetupFault only for known faults of set-up."""
     if not completed.code:
         return completed.output
     said = _REMARK.sub("", completed.output)

@@ -18,7 +18,7 @@ def remember(topology: Topology, nodes: Sequence[Node]) -> None:
 
 
 def recall(nodes: Sequence[Node]) -> Topology | None:
-    """Any user's latest reading of these slots, unless the driver shows that a card has been swapped."""
+    """Return any user's latest reading of these slots. None if there is none, or a card has since been swapped."""
     try:
         latest = max(state_root().glob(f"{_stem(nodes)}-*.json"), key=lambda path: path.stat().st_mtime_ns)
         kept = json.loads(latest.read_bytes())
