@@ -28,7 +28,7 @@ PARAMS |= {"cell_id": "0123456789abcdef", "attempt": "1", "repeat": "1", "iterat
 
 
 def make_backend(name: str, scratch: Path, **options: str) -> Backend:
-    """As the lab file's `backend: NAME` with these `options` makes it."""
+    """Make a back end as the lab file's `backend: NAME` with these `options` would."""
     return backends.make_backend(name, Host("lab", name, options=options), _run, str(scratch))
 
 
@@ -52,14 +52,17 @@ def _overrides(backend: Backend, method: str) -> bool:
 
 class BackendContract:
     def absent(self, device: Device) -> Device:
-        """One like this that the host does not have. Override it where more than the id finds a device."""
+        """Return a device like this one that the host lacks.
+
+        Override it if your back end finds devices by more than id.
+        """
         return replace(device, id=f"{device.id[:-4]}9999")
 
     def test_it_is_registered_under_its_name(self, backend: Backend) -> None:
         assert backends.backend_class(backend.name) is type(backend)
 
     def test_it_declares_nothing_that_gridsoak_would_ignore(self, backend: Backend) -> None:
-        """Such as a misspelt `reset_after_crash`. Begin the names of your own with an underscore."""
+        """Catch a misspelt attribute, such as of `reset_after_crash`. Begin your own names with an underscore."""
         public = {name for name in vars(type(backend)) if not name.startswith("_")}
         assert not (unknown := public - {"name", *dir(Backend)}), unknown
 

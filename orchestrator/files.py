@@ -8,12 +8,15 @@ from typing import BinaryIO, cast
 
 
 def state_root() -> Path:
-    """On local disk, and kept across a reboot: a note of an unfinished flash must outlive one."""
+    """Return the folder for a host's state.
+
+    It is on local disk and kept across a reboot, since a note of an unfinished flash must outlive one.
+    """
     return Path(os.environ.get("GRIDSOAK_STATE_DIR") or "/var/tmp")
 
 
 def make_state_root() -> None:
-    """Like /var/tmp, whatever the umask: every user of the host has to keep state in it."""
+    """Create the state folder like /var/tmp, whatever the umask, since every user of the host keeps state in it."""
     root = state_root()
     if not os.path.isdir(root):
         for folder in reversed(root.parents):
@@ -22,20 +25,20 @@ def make_state_root() -> None:
 
 
 def make_folder(folder: Path, mode: int) -> None:
-    """With exactly this mode. One that is there already stays as it is."""
+    """Create a folder with exactly this mode. An existing one is left as it is."""
     with contextlib.suppress(FileExistsError):
         folder.mkdir()
         folder.chmod(mode)
 
 
 def open_at_most(path: Path, how: str, mode: int, buffering: int = -1) -> BinaryIO:
-    """As `open` in binary, for writing. A new file gets no permission that `mode` or the umask lacks."""
+    """Open a binary file for writing, as `open` does. A new file gets the permissions `mode`, less the umask."""
     return cast(BinaryIO, open(path, how, buffering, opener=lambda name, flags: os.open(name, flags, mode)))
 
 
 @contextlib.contextmanager
 def replacing(path: Path, mode: int | None = None, *, sync: bool = False, at_most: int = 0o666) -> Iterator[BinaryIO]:
-    """A reader sees the old file or the new one, never half. With `sync`, that also holds after a power loss.
+    """Yield a file to write, which then replaces `path` atomically. With `sync`, that also survives a power loss.
 
     The file gets exactly `mode`. Without one it gets `at_most`, less the umask.
     """

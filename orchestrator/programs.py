@@ -18,14 +18,14 @@ SCRIPT_SUFFIXES = (".sh", ".py", ".pl")
 
 
 def program_files(argv: Sequence[str], cwd: str, search_path: str | None) -> Iterator[str]:
-    """A bare name is looked up in `search_path`, if that is given."""
+    """Yield the paths of the programs and scripts that a command runs. A bare name is sought in `search_path`."""
     main = [argv[index] for index in program_positions(argv)]
     for word in main:
         if word == argv[0] and "/" not in word:
             yield from filter(None, [search_path and shutil.which(word, path=search_path)])
         else:
             yield os.path.join(cwd, word)
-    # Such as the program behind `numactl` or `timeout`, or one that a shell script names.
+    # Also take scripts and executables among the arguments, such as the program behind `numactl` or `timeout`.
     for word in (word for text in argv[1:] for word in (re.split(r"[\s;&|()]+", text) if text in main else [text])):
         path = os.path.join(cwd, word)
         if word.endswith(SCRIPT_SUFFIXES) or ("/" in word and os.access(path, os.X_OK)):
@@ -33,7 +33,7 @@ def program_files(argv: Sequence[str], cwd: str, search_path: str | None) -> Ite
 
 
 def hashes(paths: Iterable[str]) -> dict[str, str]:
-    """The SHA-256 of each that is a plain file, by its path."""
+    """Return the SHA-256 of each path that is a plain file of at most MAX_HASHED_BYTES."""
     found = {}
     for path in map(os.path.normpath, paths):
         with contextlib.suppress(OSError, ValueError):
@@ -44,5 +44,9 @@ def hashes(paths: Iterable[str]) -> dict[str, str]:
 
 @lru_cache(256)
 def _sha256(path: str, *version: int) -> str:
+    """Return the file's hash.
+
+    `version` only serves as part of the cache's key, so that a changed file is read again.
+    """
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
