@@ -162,7 +162,7 @@ def extend(
 
     `replaced` are the ids of cards whose places new ones have taken.
     """
-    options = DriverOptions(**arguments)
+    options, folder = DriverOptions(**arguments), named_run(run)
 
     def grow(history: History) -> records.Record:
         paths = (Path(experiment) if experiment else None, Path(lab) if lab else None)
@@ -180,7 +180,7 @@ def extend(
             extension.planner.check_flashes(plan, options.assume_firmware, extension.document)
         return extension.record
 
-    return _go_on("extend", named_run(run), partial(_owed, options.select), options, observer, grow)
+    return _go_on("extend", folder, partial(_owed, options.select), options, observer, grow)
 
 
 def _owed(select: str | None, history: History) -> Agenda:

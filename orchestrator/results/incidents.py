@@ -89,7 +89,7 @@ def _out_of_service(history: History) -> Iterator[Finding]:
             text = f"{name} is {entry.cordon}. So {count(len(missed), 'cell')} did not run"
             yield replace(_about_cells(Kind.LEFT_OUT, text, missed), cell_ids=(), figures={"cordon": entry.cordon})
         elif name in planned and planned[name].cordon and history.created.experiment.jobs:
-            text = f"{name} was {planned[name].cordon}. So it is left out of its jobs until an `extend` finds it back in service"
+            text = f"{name} was {planned[name].cordon}. So its jobs run without it, until an `extend` finds it back"
             yield Finding(Kind.LEFT_OUT, text, host, (name,), figures={"cordon": planned[name].cordon})
         elif entry.cordon and entry.state.unchecked:
             text = f"{name} is {entry.cordon}. So it was not checked after its last attempt"
