@@ -8,12 +8,14 @@ from ruamel.yaml import YAML
 
 from orchestrator.api import examples
 from orchestrator.spec.schema import ExperimentFile, LabFile, json_schema
+from tests.report.reading import assert_is_brief
 
 
 def test_the_demo_shows_the_studys_pattern(lab):
     lab("init", "simulated-lab")
     said = lab("run", "simulated-lab.yaml", "--flash", "--out", "run", code=1).stdout
     assert "SIMULATED" in said
+    assert_is_brief(lab("status", "run").stdout)
     report = json.loads(lab("report", "run", "--format", "json").stdout)
     limits = {(each["board"], each["cores"], each["cores_excluding_lost"]) for each in report["safe_grids"]}
     assert limits == {("n150", 56, 56), ("n300", 40, 48), ("t3k", 48, 48)}

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from orchestrator.judge.basis import CLOSED, KNOWN
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.verdicts import FAIL, INCOMPLETE, PASS
+from orchestrator.model.errors import ExitCode
 from orchestrator.model.finding import Finding, Kind, Severity
 from orchestrator.model.plural import count
 from orchestrator.model.words import as_sentence, fitting, listing, natural
@@ -13,6 +15,7 @@ from orchestrator.report.sections import chance, claims, machines
 from orchestrator.report.sections.faults import Fault, common_failures, common_sentences, worst_faults
 from orchestrator.report.sections.gaps import gap_phrases
 from orchestrator.report.sections.section import sentence
+from orchestrator.results.cells import Closed
 
 MAX_CULPRITS = 8  # each is among its machines' reasons too
 MAX_FAULTS_WORDED = 3
@@ -31,12 +34,19 @@ class Answer:
 def answer(findings: Findings) -> Answer:
     found, experiment = claims.conclusions(findings), findings.run.experiment
     unsaid = (claims.Kind.VERDICT, *(_BESIDE_THE_POINT_OF_A_BISECTION if experiment.only_bisects else ()))
-    conditions = [sentence(each) for each in findings.of(Kind.CULPRIT)[:MAX_CULPRITS]]
+    conditions = _grounds(findings.of(Kind.CULPRIT)[:MAX_CULPRITS], is_named=not experiment.is_acceptance)
     conditions += [text for each in found if each.kind not in unsaid for text in each.sentences[each.leading :]]
     leading = chance.proofs_answer(findings.proofs) if len(findings.proofs) > 1 else []
     leading += [text for each in found for text in each.sentences[: each.leading]]
     sentences = dict.fromkeys(_headline(findings, leading))
     return Answer(" ".join(sentences), [each for each in dict.fromkeys(conditions) if each not in sentences], found)
+
+
+def _grounds(culprits: Sequence[Finding], *, is_named: bool) -> list[str]:
+    """A lone culprit that the headline names is not named again."""
+    if is_named and len(culprits) == 1 and not culprits[0].known:
+        return [sentence(culprits[0]).replace(f"{culprits[0].figures['subject']} at fault", "Shown", 1)]
+    return list(map(sentence, culprits))
 
 
 def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
@@ -45,6 +55,8 @@ def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
     if findings.cells.empty or 0 < rates.unsupported == rates.total:
         yield f"Nothing ran: {'every cell is unsupported' if rates.total else 'no cell was planned'}."
         return
+    if findings.exit_code is ExitCode.CLEAN:  # then a nightly job's reader needs nothing else
+        yield from _known(findings)
     yield from leading
     failures = _not_answered(findings) if leading else [each for each in findings if each.severity is Severity.FAIL]
     if not is_acceptance and (named := [each for each in failures if "subject" in each.figures]):
@@ -65,7 +77,9 @@ def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
         if len(common) == rates.failed > 0 and rates.passed and not (faults or gaps or rates.inferred_fail):
             yield "Everything else passed."
     yield from _suspects(findings)
-    yield from _known_and_chance(findings)
+    if by_chance := len(findings.of(Kind.BY_CHANCE)):
+        yield f"{count(by_chance, 'job')} failed by chance."
+    yield from _known(findings)
     yield from _incomplete(findings, gaps, by_host=not leading)
     if unjudged := machines.unjudged_speed(findings):
         yield as_sentence(unjudged)
@@ -163,13 +177,17 @@ def _suspects(findings: Findings) -> list[str]:
     return [each.sentence for each in faults]
 
 
-def _known_and_chance(findings: Findings) -> Iterator[str]:
-    new, by_chance = len(findings.new_failures), len(findings.of(Kind.BY_CHANCE))
-    if by_chance:
-        yield f"{count(by_chance, 'job')} failed by chance."
-    if known := findings.rates.failed - new - by_chance:
-        cells = count(known, "cell")
-        yield f"{new:,} failed anew, and {cells} as known." if new else f"No failure is new: {cells} failed as known."
+def _known(findings: Findings) -> Iterator[str]:
+    """A replaced card's failures are excused too, but nobody knew of them beforehand."""
+    excused = findings.failed_cells[
+        findings.failed_cells[KNOWN].notna() & (findings.failed_cells[CLOSED] != Closed.REPLACED)
+    ]
+    if len(excused):
+        new, cells = len(findings.new_failures), count(len(excused), "cell")
+        if findings.exit_code is ExitCode.FINDING or new:
+            yield f"{cells} also failed as known."
+        else:
+            yield f"No failure is new: {cells} failed as known."
 
 
 def _incomplete(findings: Findings, gaps: Sequence[Finding], *, by_host: bool) -> Iterator[str]:

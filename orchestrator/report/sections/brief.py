@@ -107,7 +107,7 @@ def _parts(findings: Findings) -> Iterator[Part]:
     if shmoo_axes(experiment):
         for place, section in zip(range(MAX_SHMOOS), drawn_shmoos(findings), strict=False):
             yield Part(Need.DETAIL if place else Need.ANSWER, section)
-    elif not experiment.only_bisects:
+    elif not (experiment.only_bisects or findings.culprits):  # a failed job marks its sound members too
         yield Part(Need.MAP, overview(findings, FOLD_ABOVE_DEVICES, gravest if experiment.search else tally))
         yield from (Part(Need.DETAIL, each) for each in summary.safe_sections(findings))
     yield Part(Need.ANSWER, chance.proof_section(findings))

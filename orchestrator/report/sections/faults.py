@@ -93,7 +93,13 @@ def _failure(findings: Findings, row: Row, axes: Sequence[str]) -> str:
     is_memory = findings.run.experiment.workloads[row["workload"]].builtin == "memory"
     if is_memory and (bit := _ONE_BIT.search(row["reason"] or "")):
         return f"reads memory bit {bit[1]} wrong"
-    return f"{_VERBS.get(row['status'], row['status'])} on {_name(row, axes)}"
+    return f"{_verb(row)} on {_name(row, axes)}"
+
+
+def _verb(row: Row) -> str:
+    """A test that fails an assertion has the status `mismatch`, whatever it asserted."""
+    status: str = row["status"]
+    return "failed" if status == Status.MISMATCH and row.get(TEST) else _VERBS.get(status, status)
 
 
 def _telling_axes(findings: Findings) -> list[str]:
@@ -132,14 +138,14 @@ def common_sentences(findings: Findings, failed: pd.DataFrame) -> Iterator[str]:
         return
     axes, devices = _telling_axes(findings), defaultdict(list)
     for row in records(failed[list(dict.fromkeys([*axes, "status", "device"]))]):
-        devices[_name(row, axes), row["status"]].append(row["device"])
+        devices[_name(row, axes), _verb(row)].append(row["device"])
     alike = defaultdict(list)
-    for (name, status), own in devices.items():
-        alike[status, tuple(sorted(set(own), key=natural))].append(name)
+    for (name, verb), own in devices.items():
+        alike[verb, tuple(sorted(set(own), key=natural))].append(name)
     groups, everyone = list(alike.items()), len(findings.run.found_devices)
-    for (status, where), names in groups[:MAX_COMMON_FAILURES]:
+    for (verb, where), names in groups[:MAX_COMMON_FAILURES]:
         several = f"{'all ' if len(where) == everyone else ''}{len(where):,} devices"
-        what = f"{_VERBS.get(status, status)} on {listing(where) if len(where) < 3 else several}."
+        what = f"{verb} on {listing(where) if len(where) < 3 else several}."
         yield fitting(f"{listing(names, 3)} {what}", f"{names[0]} and {len(names) - 1:,} more {what}")
     if more := sum(len(names) for _, names in groups[MAX_COMMON_FAILURES:]):
         yield f"{count(more, 'more test' if findings.run.experiment.suites else 'more point')} failed."

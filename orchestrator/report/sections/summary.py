@@ -23,6 +23,7 @@ from orchestrator.report.untested import UntestedWords
 from orchestrator.results.run import Run
 
 MAX_REASON = 240
+LEAST_CELLS_FOR_A_RATE = 10
 STILL_UNKNOWN = "Still unknown"
 FIRMWARE = (Kind.FLASH_FAILED, Kind.NOT_RESTORED, Kind.FIRMWARE)
 HARDWARE = (Kind.FELL_SICK, Kind.NARROW_LINK, Kind.SLOW_LINK, Kind.POWER_LIMIT)
@@ -44,7 +45,8 @@ def tally(findings: Findings) -> str:
     counts = ", ".join(f"{amount:,} {status}" for status, amount in rates.counts.items())
     text = f"Cells: {counts or 'none'}."
     # A search seeks failures out, so a share of its cells would mislead. So would one of a run that has barely begun.
-    if not rates.failed or findings.run.experiment.search or rates.without_verdict > rates.passed + rates.failed:
+    has_begun = rates.passed + rates.failed >= max(LEAST_CELLS_FOR_A_RATE, rates.without_verdict)
+    if not (rates.failed and has_begun) or findings.run.experiment.search:
         return text
     if rates.of_ran == rates.of_all:
         return f"{text} Pass rate: {percent(rates.of_all)}."
