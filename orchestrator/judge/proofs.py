@@ -34,7 +34,12 @@ class Proof:
 
     @property
     def name(self) -> str:
-        return point(self.samples.where, list(self.samples.where))
+        """ff1 8x7 on n300 (firmware 80.10.2)"""
+        where = self.samples.where
+        firmware = f" (firmware {where['firmware']})" if where.get("firmware") else ""
+        return (
+            f"{point(where, [key for key in where if key not in ('board', 'firmware')])} on {where['board']}{firmware}"
+        )
 
     @property
     def tally(self) -> Tally:

@@ -27,7 +27,7 @@ def test_a_green_night_on_github_and_then_a_red_one_on_gitlab(lab):
     own = {"GITHUB_ENV": "variables", "GITHUB_STEP_SUMMARY": "summary", "GITHUB_RUN_ID": "7", "GITHUB_RUN_ATTEMPT": "1"}
     for step in (step for step in github["jobs"]["nightly"]["steps"] if "run" in step):
         assert shell(step["run"], **own, **dict(line.split("=", 1) for line in lab.lines("variables"))) == 0
-    assert "known, and nothing new" in "".join(lab.lines("summary"))
+    assert "No failure is new" in "".join(lab.lines("summary"))
     reports = {path.name for path in (lab.folder / "reports").iterdir() if path.stat().st_size}
     assert reports == {"report.html", "junit.xml", "gridsoak.prom", "trend.html"}
 

@@ -38,7 +38,7 @@ def test_the_newest_comes_first_and_no_answer_is_stale(gridsoak):
     Path("runs/notes").mkdir()
     Path("runs/current").symlink_to("a-new")
     assert answers(gridsoak) == [("a-new", "finished", 1), ("z-old", "finished", 0)]
-    assert "sweep 2026-09-22 14:13 finished 1 1 of 1 cell failed" in " ".join(gridsoak("runs").split())
+    assert "sweep 2026-09-22 14:13 finished 1 ff1 hung on n300-0." in " ".join(gridsoak("runs").split())
     gridsoak("void", "latest", "-k", "ff1", "--reason", "bad cable")
     assert answers(gridsoak)[0] == ("a-new", "finished", 3)
     with contextlib.closing(Journal(new)) as journal:
@@ -77,7 +77,7 @@ def test_latest_is_the_newest_run_for_every_verb_unless_a_folder_has_that_name(g
         gridsoak("report", "latest")
     old, _ = ended("z-old", 0), ended("a-new", 1, passed(50), name="newer")
     assert "newer" in gridsoak("report", "latest", "--format", "md") and package.load("latest").run_id == "night1"
-    assert "50" in gridsoak("table", "latest", "--value", "tflops") and "passed" in gridsoak("wait", "latest")
+    assert "50" in gridsoak("table", "latest", "--value", "tflops") and "lab-1 passes" in gridsoak("wait", "latest")
     gridsoak("compare", old, "latest", code=1)
     gridsoak("outliers", "latest", "--baseline", old, code=1)
     gridsoak("outliers", old, "--baseline", "latest")

@@ -13,7 +13,7 @@ from orchestrator.model.errors import ExitCode
 from orchestrator.model.finding import Kind
 from orchestrator.model.plural import count
 from orchestrator.model.words import natural
-from orchestrator.report.sections import chance, slowness, summary
+from orchestrator.report.sections import chance, device_limits, slowness, summary
 from orchestrator.report.sections.answer import answer
 from orchestrator.report.sections.marks import gravest, tally
 from orchestrator.report.sections.overview import overview
@@ -110,6 +110,7 @@ def _parts(findings: Findings) -> Iterator[Part]:
     elif not (experiment.only_bisects or findings.culprits):  # a failed job marks its sound members too
         yield Part(Need.MAP, overview(findings, FOLD_ABOVE_DEVICES, gravest if experiment.search else tally))
         yield from (Part(Need.DETAIL, each) for each in summary.safe_sections(findings))
+    yield from (Part(Need.DETAIL, each) for each in device_limits.limit_sections(findings))
     yield Part(Need.ANSWER, chance.proof_section(findings))
     yield from (Part(Need.DETAIL, each) for each in summary.difference_sections(findings))
     yield from _machines_and_failures(findings)

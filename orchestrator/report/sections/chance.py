@@ -35,7 +35,7 @@ def proofs_answer(proofs: Sequence[Proof]) -> list[str]:
     return sentences
 
 
-def proof_sentences(proof: Proof) -> list[str]:
+def proof_sentences(proof: Proof, *, is_alone: bool) -> list[str]:
     """The verdict, and then what it rests on."""
     tally, target, bad = proof.tally, proof.target, proof.decision.bad
     devices = sum(len(share.devices) for share in proof.samples.shares.values())
@@ -43,7 +43,7 @@ def proof_sentences(proof: Proof) -> list[str]:
     seen = f"{failures} in {target.amount(tally.exposure)} on {count(devices, 'device')}"
     if errors := sum(share.errors for share in proof.samples.shares.values()):
         seen += f", beside {count(errors, 'attempt')} that gave no verdict"
-    evidence = f"{proof.name} had {seen}."
+    evidence = f"{'It' if is_alone else proof.name} had {seen}."
     if proof.verdict is Verdict.SHOWN:
         return [f"Shown at 95%: {proof.name} fails less often than {target}.", evidence]
     if proof.verdict is Verdict.UNDECIDED:

@@ -192,7 +192,7 @@ def _of_chance(findings: Findings) -> Iterator[Claim]:
     for proof in chance.worded_proofs(findings):
         cell_ids = [cell_id for share in proof.samples.shares.values() for cell_id in share.cell_ids]
         leading = 1 if len(findings.proofs) == 1 else 0  # several are summed up in the headline
-        sentences = chance.proof_sentences(proof)
+        sentences = chance.proof_sentences(proof, is_alone=bool(leading))
         yield Claim(Kind.PROOF, sentences, cell_ids, group=dict(proof.samples.where), leading=leading)
     for place, found in enumerate(findings.first_bad_builds):
         sentences = chance.first_bad_sentences(found, findings.first_bad_builds)
