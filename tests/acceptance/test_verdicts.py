@@ -154,5 +154,5 @@ def test_a_hosts_job_runs_without_the_device_that_is_excluded(lab):
     workloads = {"w": {"command": ["true"]}, "job": {"command": ["true"], "per": "host"}}
     hosts = {"a": shell_host("A1", "A2"), "b": shell_host("B1", "B2")}
     lab.experiment(hosts=hosts, workloads=workloads, exclude=[{"device": "B1", "workload": "job"}])
-    assert "- B1 never ran job (excluded)." in lab.run().stdout
+    assert "- Not tested: B1 never ran job (excluded)." in lab.run().stdout
     assert {name for name, verdict in verdicts(lab).items() if verdict != "pass"} == {"b", "B1"}
