@@ -95,7 +95,7 @@ def test_a_recipe(lab, heading, answer):
 
 def test_proving_a_fix(lab):
     said = " ".join(follow(lab, "chance", "Is it fixed?").split())
-    assert "A sound n300 takes" in said and "Refuted at 95%" in said and "Shown at 95%" in said
+    assert "A sound n300 takes" in said and "The target is missed" in said and "The target is met" in said
     assert re.search(r"B's failures are at least \S+ times rarer", said)
 
 

@@ -179,7 +179,7 @@ def test_resets_are_real_and_a_proof_that_is_cut_short_goes_on(lab):
     found = json.loads(lab("report", "run", "--format", "json").stdout)
     assert (found["proofs"][0]["verdict"], found["exit_code"]) == ("undecided", 3)
     lab.write("pause", "0")
-    assert "Shown at 95%" in lab("resume", "run").stdout
+    assert "The target is met" in lab("resume", "run").stdout
     assert lab.table("attempts").status.eq("crashed").sum() == 1
 
 

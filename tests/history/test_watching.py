@@ -98,7 +98,7 @@ def test_the_headline_names_a_quarantine(tmp_path):
     run = write_run(
         tmp_path, boards("b", 2), after=lambda cells: [records.DeviceQuarantined("b-1", "no answer", sick=True)]
     )
-    assert "1 device is in quarantine" in answer(assess(run)).headline
+    assert "fails (b-1: in quarantine)" in answer(assess(run)).headline
 
 
 @pytest.fixture

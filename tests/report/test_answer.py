@@ -62,7 +62,7 @@ def test_a_host_without_a_verdict_is_neither_accepted_nor_sent_back(tmp_path):
 
 def test_a_users_own_workload_sends_nothing_back(tmp_path):
     run = delivery(tmp_path, lambda cell: hung() if cell.device.id == "SN2-0" else passed(), 2, builtin=None)
-    assert headline(run) == "h2 (SN2-0: hung on memory) fails. h1 passes."
+    assert headline(run) == "h2 fails (SN2-0: hung on memory). h1 passes."
 
 
 def test_a_large_delivery_keeps_its_sentences_short(tmp_path):

@@ -138,7 +138,7 @@ def test_an_excluded_cell_is_named_and_its_grid_is_not(tmp_path: Path) -> None:
     assert "tested part of the lab is safe up to 48 cores" in text(run) and "n300-1 never ran lm_head 6x8" in text(run)
     assert [(each["cores"], each["grids"]) for each in report(run)["safe_grids"]] == [(48, ["8x6"])]
     assert "ok 1/2 out 1/2" in text(run)
-    assert "no gap" not in text(run, "html") and '<td class="out"' in text(run, "html")
+    assert "all of it passed" not in text(run, "html") and '<td class="out"' in text(run, "html")
     (entry,) = report(excluding("both", "6x8", "8x6"))["safe_grids"]
     assert (entry["cores"], entry["bound"]) == (40, "left_out")
 

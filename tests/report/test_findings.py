@@ -48,7 +48,7 @@ def test_the_study(study: Run) -> None:
 
     text = said(study)
     assert "N300 is safe up to 48 cores, except n300-7, which was lost on lm_head 6x8." in text
-    assert "The whole lab is safe up to 40 cores." in text
+    assert "Counting n300-7, the whole lab is safe up to 40 cores." in text
     assert "333 MHz (peers 1000)" in text
     assert f"gridsoak rerun '{study.path}' --status slow" in text
 

@@ -52,7 +52,7 @@ def as_code(lines: Iterable[str]) -> str:
 
 
 def _commands(steps: Sequence[tuple[str, str]]) -> str:
-    return "### Next\n\n" + as_code(f"{line}  # {purpose}" for line, purpose in steps) if steps else ""
+    return "### Next\n\n" + as_code(f"{line}  # {one_line(purpose)}" for line, purpose in steps) if steps else ""
 
 
 def to_markdown(run: Run, findings: Findings) -> str:

@@ -99,7 +99,7 @@ def _print_steps(console: Console, place: str, steps: Sequence[tuple[str, str]])
     _print_line(console, Text.assemble(("Results: ", "bold"), printable(place)))
     for line, purpose in steps:
         # Never wrapped, and the remark is a shell comment, so that the line can be pasted whole.
-        remark = f"  # {purpose}" if len(line) + len(purpose) + 6 <= console.width else ""
+        remark = f"  # {one_line(purpose)}"
         _print_line(console, Text.assemble("  ", (printable(line), "cyan"), (remark, "dim")))
 
 

@@ -35,7 +35,11 @@ def answer(findings: Findings) -> Answer:
     found, experiment = claims.conclusions(findings), findings.run.experiment
     unsaid = (claims.Kind.VERDICT, *(_BESIDE_THE_POINT_OF_A_BISECTION if experiment.only_bisects else ()))
     conditions = _grounds(findings.of(Kind.CULPRIT)[:MAX_CULPRITS], is_named=not experiment.is_acceptance)
-    conditions += [text for each in found if each.kind not in unsaid for text in each.sentences[each.leading :]]
+    conditions += chance.left_on_bad_firmware(findings)
+    for each in found:
+        # That a harder grid fails more often is what its limit has said.
+        is_plain = each.kind is claims.Kind.RATE and each.axis in experiment.searched_axes and each.axis != "firmware"
+        conditions += () if each.kind in unsaid or is_plain else each.sentences[each.leading :]
     leading = chance.proofs_answer(findings.proofs) if len(findings.proofs) > 1 else []
     leading += [text for each in found for text in each.sentences[: each.leading]]
     sentences = dict.fromkeys(_headline(findings, leading))
@@ -130,8 +134,11 @@ def _machines(findings: Findings, faults: Sequence[Fault]) -> Iterator[str]:
     yield from (each.sentence for each in by_host.pop(None, ()))
     passing, failing = _hosts(findings, PASS), {str(host): own for host, own in by_host.items()}
     if not findings.run.experiment.is_acceptance:
-        if failing:
-            yield fitting(*(f"{names} {'fail' if len(failing) > 1 else 'fails'}." for names in _with_faults(failing)))
+        if len(failing) == 1:
+            ((host, own),) = failing.items()
+            yield fitting(*(f"{host} fails ({_labels(own, most)})." for most in (2, 1, 0)))
+        elif failing:
+            yield fitting(*(f"{names} fail." for names in _with_faults(failing)))
         if passing:
             yield f"{_some_hosts(passing, findings)} {'pass' if len(passing) > 1 else 'passes'}."
         return
@@ -164,7 +171,7 @@ def _with_faults(failing: dict[str, list[Fault]]) -> Iterator[str]:
 def _labels(faults: Sequence[Fault], most: int) -> str:
     if len(faults) <= most:
         return "; ".join(each.label for each in faults)
-    return f"{len(faults)} faulty cards" if all(each.device for each in faults) else f"{len(faults)} faults"
+    return count(len(faults), "faulty card" if all(each.device for each in faults) else "fault")
 
 
 def _suspects(findings: Findings) -> list[str]:
@@ -172,9 +179,11 @@ def _suspects(findings: Findings) -> list[str]:
     slow = {name for each in findings.of(Kind.SLOW) for name in each.devices}
     found = (each for each in findings.of(Kind.SUSPECT) if each.severity is Severity.NOTE and not each.known)
     faults = worst_faults(findings, [each for each in found if slow.isdisjoint(each.devices)])
+    whole_hosts = {each.host for each in faults if not each.device}
+    faults = [each for each in faults if not (each.device and each.host in whole_hosts)]
     if len(faults) > 1:
-        return [f"{listing(each.device or each.host or 'a job' for each in faults)} may be slow."]
-    return [each.sentence for each in faults]
+        return [f"{listing(each.device or each.host or 'a job' for each in faults)} may be slow: measure them again."]
+    return [f"{each.sentence.removesuffix('.')}: measure it again." for each in faults]
 
 
 def _known(findings: Findings) -> Iterator[str]:

@@ -107,7 +107,10 @@ def _parts(findings: Findings) -> Iterator[Part]:
     if shmoo_axes(experiment):
         for place, section in zip(range(MAX_SHMOOS), drawn_shmoos(findings), strict=False):
             yield Part(Need.DETAIL if place else Need.ANSWER, section)
-    elif not (experiment.only_bisects or findings.culprits):  # a failed job marks its sound members too
+    elif experiment.only_bisects:
+        yield Part(Need.MAP, chance.builds_section(findings))
+    elif not (findings.culprits or (experiment.is_acceptance and findings.exit_code is ExitCode.FINDING)):
+        # Otherwise the map would mislead: it marks a failed job's sound members too, and can't mark a slow card.
         yield Part(Need.MAP, overview(findings, FOLD_ABOVE_DEVICES, gravest if experiment.search else tally))
         yield from (Part(Need.DETAIL, each) for each in summary.safe_sections(findings))
     yield from (Part(Need.DETAIL, each) for each in device_limits.limit_sections(findings))

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from orchestrator.analysis.change_point import CONFIDENCE
 from orchestrator.analysis.first_bad import FirstBadBuild, Line
 from orchestrator.analysis.sequential import Verdict
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.proofs import Proof
+from orchestrator.model.order import easiest_first
 from orchestrator.model.plural import count
 from orchestrator.model.words import as_shown, fitting, listing, one_line, point
 from orchestrator.report.sections.section import Section, TextTable
@@ -25,9 +27,9 @@ def proofs_answer(proofs: Sequence[Proof]) -> list[str]:
     """Several proofs in a sentence for each verdict."""
     target, sentences = proofs[0].target, []
     openings = (
-        f"The rate of {target} is refuted at 95%",
-        f"The rate of {target} is undecided",
-        f"The rate of {target} is shown at 95%",
+        f"The target of {target} is missed, at 95% confidence,",
+        f"The target of {target} is undecided",
+        f"The target of {target} is met, at 95% confidence,",
     )
     for verdict, opening in zip(_WORST_FIRST, openings, strict=True):
         if names := [each.name for each in proofs if each.verdict is verdict]:
@@ -45,14 +47,15 @@ def proof_sentences(proof: Proof, *, is_alone: bool) -> list[str]:
         seen += f", beside {count(errors, 'attempt')} that gave no verdict"
     evidence = f"{'It' if is_alone else proof.name} had {seen}."
     if proof.verdict is Verdict.SHOWN:
-        return [f"Shown at 95%: {proof.name} fails less often than {target}.", evidence]
+        return [f"The target is met, at 95% confidence: {proof.name} fails less often than {target}.", evidence]
     if proof.verdict is Verdict.UNDECIDED:
         is_short = proof.bound and (proof.crowds or proof.bound.length < target.length)
         bound = f" That shows only {proof.bound}." if is_short else ""
         return [f"Undecided: {target} is neither shown nor refuted for {proof.name}.", evidence + bound]
-    text = f"Refuted at 95%: {proof.name} fails more often than {target}"
+    text = f"The target is missed, at 95% confidence: {proof.name} fails more often than {target}"
     if len(bad) in (0, len(proof.samples.shares)):
-        return [f"{text}.", evidence]
+        seen_rate = replace(target, length=max(1, tally.exposure / max(1, tally.failures)))
+        return [f"{text}.", f"{evidence} That is about {seen_rate}."]
     own = sum(proof.samples.shares[name].tally.failures for name in bad)
     rest = "It is shown for the other devices." if proof.decision.cleared else "It is not shown for the others."
     return [
@@ -129,3 +132,32 @@ def no_regression_sentences(lines: Sequence[Line], axis: str) -> Iterator[tuple[
             yield [text, "Old and new fail alike.", f"{failures:,} of {count(attempts, 'attempt')} failed."], own
         else:
             yield [text, f"All {count(attempts, 'attempt')} passed. A fault in under 1 of 20 may not have shown."], own
+
+
+def builds_section(findings: Findings) -> Section:
+    """The builds that a bisection has tried, in their order."""
+    experiment, cells = findings.run.experiment, findings.cells
+    if not (experiment.only_bisects and (axis := experiment.build_axis)):
+        return Section("")
+    counts = cells[cells["attempts"] > 0].groupby(axis)[["failures", "attempts"]].sum().to_dict("index")
+    rows = [
+        [
+            as_shown(build),
+            "{failures:,} of {attempts:,}".format_map(counts[build]),
+            one_line(experiment.commits.get(build, ""), MAX_SUBJECT_CHARS),
+        ]
+        for build in easiest_first(experiment, axis)
+        if build in counts
+    ]
+    table = TextTable([axis, "attempts that failed", "subject"], rows).without_empty_columns()
+    return Section(f"What was tried, {len(rows):,} of {len(experiment.axes[axis]):,}", table=table)
+
+
+def left_on_bad_firmware(findings: Findings) -> Iterator[str]:
+    run = findings.run
+    for found in findings.first_bad_builds if run.experiment.build_axis == "firmware" and not run.driving else ():
+        labels = list(easiest_first(run.experiment, "firmware"))
+        bad = labels[labels.index(found.first_bad) :]
+        if left := [device for device in found.devices if run.running_labels.get(device) in bad]:
+            are = "are" if len(left) > 1 else "is"
+            yield f"{listing(left)} {are} left on bad firmware."

@@ -54,6 +54,13 @@ def resume_command(findings: Findings, folder: str) -> str:
 
 def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
     """Commands, each with what it is for."""
+    return [
+        (line, f"{purpose}, flashing firmware" if "--flash" in line.split() else purpose)
+        for line, purpose in _steps(findings, folder)
+    ]
+
+
+def _steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
     run, steps = findings.run, []
     cells = findings.cells[findings.cells[CLOSED].isna()]
     failed, stuck = findings.failed_cells, cells[cells["status"].isin(_STUCK)]
@@ -62,7 +69,12 @@ def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
         places = (run.locate(cell_id, folder) for cell_id in telling["cell_id"])
         return [(command("logs", where, "-k", cell_id), "read a log") for where, cell_id in places]
     if len(telling):
-        steps.append((command("logs", folder, "-k", *telling["cell_id"]), "read a log"))
+        steps.append(
+            (
+                command("logs", folder, "-k", *telling["cell_id"]),
+                f"read what went wrong on {listing(telling['device'])}",
+            )
+        )
     if run.driving:  # its driver would refuse a second one
         return [*steps, (command("status", folder, "--watch"), "follow the run")]
     failed = failed[failed[CLOSED].isna()]

@@ -72,7 +72,13 @@ def conditions(frontiers: Sequence[Frontier], lab: str, shown: Coverage | None) 
         and len(limits) <= MAX_CLAUSES
         and not row_axis(frontiers)
     ):
-        yield _whole_lab(frontiers, lab, shown)
+        lost = listing(cell["device"] for each in frontiers for cell in each.exceptions)
+        whole = _whole_lab(frontiers, lab, shown)
+        yield f"Counting {lost}, {whole[0].lower()}{whole[1:]}" if lost else whole
+    elif _is_uniform(frontiers, limits) and first.bound is Bound.FAILED and first.bound_level is not None:
+        yield f"The next that was tried, {level_words(first, first.bound_level)}, failed."
+    if row_axis(frontiers) and any(each.safe is not None for each in frontiers):
+        yield "These limits have no guard band."
     yield from not_covered(shown)
     firmware = list(dict.fromkeys(each.group.get("firmware") for each in frontiers))
     where = [f"at {first.group['grid']}"] if "grid" in _constant(frontiers) and first.group["grid"] else []

@@ -1,6 +1,7 @@
 """Each machine's verdict, in words."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from orchestrator.analysis.axes import Row
 from orchestrator.judge.findings import Findings
@@ -65,11 +66,22 @@ def verdict_sentence(findings: Findings) -> str:
     return f"Verdict: {'; '.join(parts)}{unjudged}." + (f" At fault: {failing}." if failing else "")
 
 
+def _deciding(host: Machine) -> Machine:
+    """For a host that fails: one failure of each card, and one of the host as a whole. Other sections have the rest."""
+    if host.verdict != FAIL:
+        return host
+    first: dict[tuple[str, ...], Finding] = {}
+    for each in sorted(host.findings, key=lambda each: each.kind is not Kind.FULL_LOAD):
+        if each.severity is Severity.FAIL:
+            first.setdefault(each.devices if len(each.devices) == 1 else (), each)
+    return replace(host, findings=list(first.values()))
+
+
 def verdict_section(findings: Findings) -> Section:
     hosts = sorted(findings.hosts, key=lambda each: (WORST_FIRST.index(each.verdict), natural(each.host)))
     verdicts: dict[str, list[str]] = defaultdict(list)
     for device in (each for each in findings.devices if not each.replaced_by):
         verdicts[device.host].append(device.verdict)
     rows = [[h.host, h.verdict, f"{verdicts[h.host].count(PASS)} of {len(verdicts[h.host])}"] for h in hosts]
-    points = [f"{host.host}: {reason}" for host in hosts for reason in reasons(host)]
+    points = [f"{host.host}: {reason}" for host in hosts for reason in reasons(_deciding(host))]
     return Section("Machines", points, TextTable(["host", "verdict", "devices that pass"], rows))

@@ -22,7 +22,7 @@ _MEANINGS = {
     "ok": "passed",
     "(ok)": "inferred to pass, not run in full",
     **{letter: str(status) for status, letter in LETTERS.items()},
-    "!": "it did not fail itself, but a failure names it",
+    "!": "it ran to its end, but showed a fault, such as an odd output",
     "(x)": "inferred to fail, not run in full",
     "?": "no verdict",
     "out": "left out, so not tested",

@@ -158,7 +158,7 @@ def safe_cards(frontiers: Sequence[Frontier], words: UntestedWords) -> list[Card
             )
         remark = f"safe on {listing(frontier.labels)}" if frontier.labels and frontier.axis == CORES else ""
         if frontier.exceptions and (lenient := frontier.safe_excluding_lost) is not None:
-            remark = f"{level_words(frontier, lenient)} except {lost_words(frontier)}"
+            figure, remark = level_words(frontier, lenient), f"except {lost_words(frontier)}. Counting that: {figure}"
         return figure, "; ".join(filter(None, [remark, shortfall_words(frontier), *words.some(left_out(frontier), 1)]))
 
     cards = [Card(who, *said) for who, said in merged(frontiers, say)]

@@ -50,6 +50,8 @@ def _cost(frontier: Frontier, costs: Sequence[Cost]) -> str:
     if not costs:
         return "-" if frontier.safe in (None, frontier.harshest) else "not measured"
     cost = costs[0]
+    if not round(100 * cost.share):
+        return "-"
     return f"{round(-100 * cost.share):+}% {cost.metric} vs {cost.against:.10g}"
 
 
@@ -84,10 +86,10 @@ def safe_section(frontiers: Sequence[Frontier], costs: Sequence[Sequence[Cost]])
     harshest = "largest grid" if axis == CORES else "harshest value"
     footnotes = {
         "* Setting aside cells that lost their device.": any(f.exceptions for f in frontiers),
-        "Clean: the fewest iterations that a workload passed at the limit. They bound the hang rate (95%).": any(
+        "Clean: the iterations of one workload at the limit, over all devices. They bound the hang rate (95%).": any(
             f.hang_rate_bound for f in frontiers
         ),
-        f"Cost: against the {harshest} that has a measurement.": any(costs),
+        f"Cost: against the {harshest} that has a measurement.": any(row[-1] != "-" for row in rows),
     }
     return Section(
         f"Safe {axis_noun(frontiers[0])}",

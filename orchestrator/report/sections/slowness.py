@@ -62,7 +62,7 @@ def speed_sentence(outliers: pd.DataFrame) -> str:
         return ""
     (hosts, found), unmeasured = culprits(outliers), unmeasured_metrics(outliers)
     if (outliers["verdict"] == Verdict.UNASSESSED.value).all():
-        return f"Speed is not assessed: no device has a peer, a baseline or a floor.{_shares_of_rating(outliers)}"
+        return f"Speed is not assessed: no device has a peer, a baseline or a floor.{_figures(outliers)}"
     parts, alone_in = [], ""
     if "workload" in outliers and outliers["workload"].nunique() > 1:
         alone_in = f" in {listing(outliers.loc[device_names(outliers).isin(found[Verdict.UNASSESSED]), 'workload'])}"
@@ -76,12 +76,23 @@ def speed_sentence(outliers: pd.DataFrame) -> str:
             parts.append(f"hosts {listing(names)} {many}" if names[1:] else f"host {names[0]} {one}")
         if devices := found[verdict]:
             parts.append(f"{listing(devices)} {one if len(devices) == 1 else many}")
-    if fine := len(found[Verdict.OK]):
+    # A host's job is ranked under the host's name, and is no further device.
+    is_job = outliers["device"].astype(object) == outliers["host"].astype(object)
+    if fine := len(set(found[Verdict.OK]) - set(outliers.loc[is_job, "device"]) or found[Verdict.OK]):
         on = f" on {listing(outliers.loc[outliers['value'].notna(), 'metric'])}" if unmeasured else ""
         parts.insert(len(parts) - bool(found[Verdict.UNASSESSED]), f"{count(fine, 'device')} ok{on}")
     if unmeasured:
         parts.append(f"{listing(unmeasured)} {'have' if unmeasured[1:] else 'has'} no value")
-    return f"Speed: {'; '.join(parts)}.{_shares_of_rating(outliers)}"
+    return f"Speed: {'; '.join(parts)}.{_figures(outliers)}"
+
+
+def _figures(outliers: pd.DataFrame) -> str:
+    """The speeds themselves, where each device has one figure of few metrics."""
+    if outliers["metric"].nunique() > MAX_RATED_METRICS or outliers.duplicated(["host", "device", "metric"]).any():
+        return _shares_of_rating(outliers)
+    ranges = outliers.groupby("metric", sort=False)["value"].agg(["min", "max"]).dropna()
+    figures = [f"{metric} {listing(map(number, ends), joint='to')}" for metric, *ends in ranges.itertuples()]
+    return (f" Measured: {', '.join(figures)}." if figures else "") + _shares_of_rating(outliers)
 
 
 def _shares_of_rating(outliers: pd.DataFrame) -> str:

@@ -44,6 +44,8 @@ def tally(findings: Findings) -> str:
         return "The one cell passed." if rates.total == 1 else f"All {count(rates.total, 'cell')} passed."
     counts = ", ".join(f"{amount:,} {status}" for status, amount in rates.counts.items())
     text = f"Cells: {counts or 'none'}."
+    if trials := sum(bool(each.round) for question in findings.run.questions for each in question.tries):
+        text += f" Isolation added {count(trials, 'trial')}."
     # A search seeks failures out, so a share of its cells would mislead. So would one of a run that has barely begun.
     has_begun = rates.passed + rates.failed >= max(LEAST_CELLS_FOR_A_RATE, rates.without_verdict)
     if not (rates.failed and has_begun) or findings.run.experiment.search:
@@ -166,7 +168,11 @@ def _by_reason(cells: pd.DataFrame) -> list[str]:
 
 def opening_sections(findings: Findings) -> list[Section]:
     """Before any map of the cells."""
-    return [] if findings.run.experiment.seeks_an_edge else [machines.verdict_section(findings)]
+    return (
+        [chance.builds_section(findings)]
+        if findings.run.experiment.seeks_an_edge
+        else [machines.verdict_section(findings)]
+    )
 
 
 def leading_sections(findings: Findings) -> list[Section]:

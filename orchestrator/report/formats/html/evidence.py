@@ -81,7 +81,7 @@ def evidence(findings: Findings) -> tuple[list[Row], dict[str, Lead]]:
                 "name": brief(summary.cell_name(row, axes)),
                 "about": about | {"device": list(members)},
                 "status": BLAMED if is_blamed else row["status"],
-                "outcome": summary.outcome(row) + (", but a failure names it" if is_blamed else ""),
+                "outcome": summary.outcome(row) + (", but showed a fault" if is_blamed else ""),
                 "attempts": [_attempt(run, each, logs.get(each["log"])) for each in listed[cell_id]],
                 "attempts_left_out": len(attempts[cell_id]) - len(listed[cell_id]),
                 # Only the drawer that the tile opens lists them all, or n repeats would take n * n links.

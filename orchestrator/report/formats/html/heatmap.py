@@ -110,7 +110,7 @@ def _tile(cells: Sequence[Row], leads: Sequence[Lead]) -> Tile:
     if killer := next((cell for cell in cells if cell["host_losses"] >= REPEATED_HOST_LOSS), None):
         return Tile("lost", "host\N{DAGGER}", killer["reason"])
     if any(cell["status"] == BLAMED for cell in cells):
-        return Tile("lost", "!", "It did not fail itself, but a failure names it")
+        return Tile("lost", "!", "It ran to its end, but showed a fault, such as an odd output")
     if guess := next((cell for cell in cells if cell["status"] == Status.INFERRED_FAIL), None):
         return Tile(guess["status"], "(x)", f"Inferred to fail: {guess['reason']}")
     if waiting := next((cell for cell in cells if cell["status"] in NO_VERDICT), None):

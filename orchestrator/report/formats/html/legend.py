@@ -18,7 +18,7 @@ _COLOURS = {
 _MARKS = {
     "\N{DAGGER}": ("(?<!host)\N{DAGGER}", "the device was lost"),
     "host\N{DAGGER}": ("host\N{DAGGER}", "its host died more than once"),
-    "!": ("!", "it did not fail itself, but a failure names it"),
+    "!": ("!", "it ran to its end, but showed a fault, such as an odd output"),
     "known": ("known", "a known failure"),
     "?": (r"\?", "no verdict"),
     "missing": ("missing", "the device was not found"),
