@@ -23,6 +23,7 @@ _UNCHANGED = 0.2  # the prior weight of the case that nothing changed
 _FEW_BUILDS, _FLAKY_RATE = 16, 0.1
 # Devices are pooled, unless the counts fit this many times better with one set apart. The bar grows with their number.
 _SURELY_ODD, _MAYBE_ODD = 100.0, 3.0
+_LEAST_LUCK = 1e-6  # a device is tried no further once its run of passes is this unlikely
 
 _PAIRS = [(g, b, _GOOD[g] * _BAD[b]) for g in _GOOD for b in _BAD if b >= _LEAST_RISE * g]
 _GOOD_RATES, _BAD_RATES, _PAIR_WEIGHTS = map(np.array, zip(*_PAIRS, strict=True))
@@ -99,6 +100,16 @@ class Group(NamedTuple):
     owners: tuple[str, ...]
     belief: Belief
     doubted: str | None = None  # a device that may yet prove to behave unlike the others
+    # Where the oldest build fails too, these devices have failed on later builds alone. A regression may hide there.
+    unconfirmed: tuple[str, ...] = ()
+
+    @property
+    def oldest_tried(self) -> int:
+        return int(self.belief.counts.any(axis=1).argmax())
+
+    @property
+    def is_alike(self) -> bool:
+        return not (self.doubted or self.unconfirmed)
 
 
 def alike(counts: Mapping[str, Counts]) -> list[Group]:
@@ -113,8 +124,23 @@ def alike(counts: Mapping[str, Counts]) -> list[Group]:
         odd = max(fits, key=fits.__getitem__)
         lead = fits[odd] - together.log_fit - np.log(len(tried))
         if lead < np.log(_SURELY_ODD):
-            return [Group(tuple(rest), together, odd if lead >= np.log(_MAYBE_ODD) else None), *apart]
+            group = Group(tuple(rest), together, odd if lead >= np.log(_MAYBE_ODD) else None)
+            return [group._replace(unconfirmed=_unconfirmed(group, rest)), *apart]
         apart.append(Group((odd,), Belief(rest.pop(odd))))
+
+
+def _unconfirmed(group: Group, counts: Mapping[str, Counts]) -> tuple[str, ...]:
+    """Return the devices that must still fail on the oldest build themselves, before "nothing changed" is believed.
+
+    One card that always fails would otherwise answer for the others. A card that keeps passing is set apart in time.
+    """
+    answer, oldest = group.belief.answer(), group.oldest_tried
+    if not (answer.is_sure and answer.first_bad == NO_CHANGE and group.belief.counts[oldest, 0]):
+        return ()
+    failures, passes = group.belief.counts.sum(axis=0)
+    pass_rate = (passes + 1) / (failures + passes + 2)
+    late = (owner for owner, own in counts.items() if own[:, 0].any() and not own[oldest, 0])
+    return tuple(owner for owner in late if pass_rate ** counts[owner][oldest, 1] > _LEAST_LUCK)
 
 
 def _logs(rates: Floats) -> Floats:

@@ -134,7 +134,7 @@ def _line(
     rows: pd.DataFrame, attempts: pd.DataFrame, group: Group, builds: Sequence[str], axis: str, where: Row
 ) -> Line:
     answer, counts, place, found = group.belief.answer(), group.belief.counts, rows[_PLACE], None
-    good, bad, is_sure = answer.last_good, answer.first_bad, answer.is_sure and not group.doubted
+    good, bad, is_sure = answer.last_good, answer.first_bad, answer.is_sure and group.is_alike
     has_passed = rows["status"].isin([Status.PASSED, Status.INFERRED_PASS, Status.FLAKY])
     if bad != NO_CHANGE and counts[bad:, 0].any() and (has_passed & (place < bad)).any():
         failed = rows[(rows[_FAILURES] > 0) & (place >= bad)]

@@ -20,7 +20,8 @@ class UntestedWords:
         self._causes = _CAUSES | ({Why.NOT_SELECTED: "in none of the runs"} if run.folders else {})
         boards = self._axes.get("board")
         self._boards: dict[str, set[str]] = defaultdict(set)
-        for row in records(run.found_devices[["device", "board"]]):
+        present = run.found_devices[run.found_devices["replaced_by"].isna()]
+        for row in records(present[["device", "board"]]):
             if boards is None or row["board"] in boards:
                 self._boards[row["board"]].add(row["device"])
         self._devices = set[str]().union(*self._boards.values())

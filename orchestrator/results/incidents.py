@@ -81,7 +81,8 @@ def _out_of_service(history: History) -> Iterator[Finding]:
         host = (entry.device.host,)
         if entry.replaced_by:
             text, faults = f"{name} was replaced by {entry.replaced_by}", entry.faults_when_replaced
-            text += f". It had failed: {'; '.join(faults)}" if faults else ""
+            text += "".join(f". It had failed: {fault}" for fault in faults[:1])
+            text += "".join(f". Also: {fault}" for fault in faults[1:])
             yield Finding(Kind.REPLACED, text, host, (name,), unexcused=Severity.FAIL if faults else None)
             continue
         cells = (each for track in history.tracks.of(name) for each in track.cells) if entry.cordon else ()

@@ -29,6 +29,7 @@ BUILD_COST, FLASH_COST = 2.0, 10.0
 FREE_FLASHES, FLASH_WEAR = 5, 1.5  # each further flash costs this much more, so that no card is flashed to and fro
 LEAST_GAIN = 0.02  # builds with less than this share of the best build's gain are not worth running
 NO_GAIN = 1e-6  # below this, the remaining doubt lies among builds that no device can run
+MOST_LEAD_ATTEMPTS = 20  # a device that is this far ahead of twice its peers' count waits for them
 MAX_ATTEMPTS = 3000  # the limit for one line under one driver
 
 
@@ -81,8 +82,16 @@ class Lines:
         if answer.is_sure and not speaks_for_all:
             ends = {known[0], known[-1]}
             return {entry: 1.0 for entry in entries if self.place(entry) in ends and not is_tried[self.place(entry)]}
+        if group.unconfirmed and not group.doubted:
+            oldest = (entry for entry in entries if self.place(entry) == group.oldest_tried)
+            return {entry: 1.0 for entry in oldest if entry.cell.owner in group.unconfirmed}
         if len(known) > 1 and (group.doubted or not answer.is_sure):
             gains = self._gains(group, answer, entries)
+            if group.doubted and answer.is_sure:  # it takes attempts on both sides to tell devices apart
+                made = {owner: counts[owner].sum() for owner in group.owners}
+                others = sum(made.values()) - made[group.doubted]
+                most = MOST_LEAD_ATTEMPTS + 2 * min(made[group.doubted], others)
+                entries = [entry for entry in entries if made[entry.cell.owner] < most]
             least = max(LEAST_GAIN * gains[places].max(), NO_GAIN)
             return {entry: gain for entry in entries if (gain := gains[self.place(entry)]) >= least}
         if answer.first_bad != NO_CHANGE and len(known) > 1:
@@ -209,7 +218,7 @@ class BuildInferences:
 
     def _inferred(self, entry: CellHistory, group: Group, answer: Answer, batch: Batch) -> Inferred | None:
         place, names = self._lines.place(entry), self._names
-        if not answer.is_sure or group.doubted or place not in answer.builds or self._history.why_unbuilt(entry):
+        if not (answer.is_sure and group.is_alike) or place not in answer.builds or self._history.why_unbuilt(entry):
             return None
         if answer.first_bad != NO_CHANGE:
             why = f"follows from the bisection: {names[answer.last_good]} is good, and {names[answer.first_bad]} is bad"

@@ -92,3 +92,20 @@ def test_any_ordered_axis_of_words():
 @pytest.mark.parametrize("broken", ["c0", "c63"])
 def test_it_ends_soon_where_an_end_does_not_build_and_all_else_fails(broken):
     assert len(Played(bisecting(), regression(0, 0, 1, 0), broken={broken}).of(Launch)) < 40
+
+
+@pytest.mark.parametrize("builds", [4, 16])
+@pytest.mark.parametrize("always_fails", ["h0d0", "h0d1"])
+@pytest.mark.parametrize("rate", [1, 0.6])
+def test_a_card_that_fails_on_every_build_does_not_answer_for_its_one_peer(builds, always_fails, rate):
+    def chance_of(order):
+        return rate if order.device == always_fails else float(COMMITS.index(order.point["commit"]) >= 2)
+
+    frozen = experiment([2], {"commit": COMMITS[:builds]}, fails_when={"commit": "high"}, search="true")
+    answers = [first_bad(Played(frozen, by_attempt(chance_of, seed))) for seed in range(100, 104)]
+    assert all(answers) and answers.count(["c2"]) >= (4 if rate == 1 else 3)
+
+
+def test_cards_that_all_fail_on_every_build_are_no_regression():
+    findings = Played(bisecting([4]), regression(0, 0, 0.3, 3)).findings
+    assert "Old and new fail alike" in answer(findings).headline and not findings.of(Kind.UNDECIDED)

@@ -26,7 +26,7 @@ def test_the_page_status_and_wait_follow_a_run(lab):
     report = lab.run_folder / "report.html"
     assert 'http-equiv="refresh"' in report.read_text()
     waiting = subprocess.Popen([*GRIDSOAK, "wait", lab.run_folder], stdout=subprocess.DEVNULL)
-    wait_for(lambda: "2 of 4 cells passed" in report.read_text())
+    wait_for(lambda: "Cells: 2 passed, 2 not_run." in report.read_text())
     assert 'http-equiv="refresh"' in report.read_text()
     now = json.loads(lab("status", "run", "--json").stdout)
     assert (now["state"], now["exit_code"], now["counts"]) == ("running", None, {"passed": 2, "not_run": 2})

@@ -136,3 +136,21 @@ def test_any_run_has_a_brief_summary_whose_headline_tells_of_its_exit_code(tmp_p
         assert json.loads(render(run, findings, "json"))["conclusion"].startswith(said.headline)
         if findings.exit_code == 3:
             assert re.search("incomplete|Nothing ran", said.headline)
+
+
+def test_a_limit_that_one_card_sets_is_not_blamed_on_its_board(tmp_path):
+    def script(cell):
+        return hung() if cores(cell) > (0 if cell.device.id == "n300-1" else 48) else passed()
+
+    assert headline(write_run(tmp_path, boards("n300", 3), script, {"grid": ["8x5", "8x6", "8x7"]})) == (
+        "N300 is safe on no grid. n300-1 sets that limit: other N300 devices are safe up to 48 cores."
+    )
+
+
+def test_a_part_of_a_run_says_that_its_machine_fails_elsewhere(verb, tmp_path):
+    write_run(
+        tmp_path, boards("b", 2), lambda c: hung() if c.workload == "bad" else passed(), {"workload": ["a", "bad"]}
+    )
+    assert verb("report", tmp_path, "-k", "workload=a").stdout.startswith(
+        "All that is shown here passed. lab-1 fails in another part of the run."
+    )

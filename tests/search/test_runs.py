@@ -75,7 +75,7 @@ def test_a_search_of_grids_then_a_contradiction_then_a_void(lab):
 
 def test_a_search_that_meets_no_failure_exits_0(lab):
     lab.experiment(matrix={"grid": ["1x1", "2x2", "3x3"]}, workloads={"burn": BURN}, search=True)
-    assert "1 of 3 cells passed, 2 more by inference and none failed." in lab.run().stdout
+    assert "Cells: 1 passed, 2 inferred_pass." in lab.run().stdout
 
 
 def test_a_shmoo_as_tables_and_in_the_reports(lab):
@@ -106,7 +106,7 @@ def test_a_shmoo_as_tables_and_in_the_reports(lab):
         each["mv"]: (each["limit"], each["inferred"]) for each in report(lab)["frontiers"] if each["axis"] == "mhz"
     }
     assert limits == {str(mv): ((mv - 720) // 20, False) for mv in range(800, 901, 20)}
-    assert "| C 7 2/2 | (x) | (x) | (x) | 8 |" in lab("report", "run", "--format", "md").stdout
+    assert "| C | x | x | x | 8 |" in lab("report", "run", "--format", "md").stdout
     page = (lab.run_folder / "report.html").read_text()
     assert page.count("<summary>Shmoo of") == 3 and page.count('<th class="row-limit">8</th>') == 3
 
@@ -185,7 +185,8 @@ def test_the_conclusion_of_a_shmoo_with_an_unsafe_row_gives_the_span_of_its_limi
     matrix = SHMOO["matrix"] | {"mv": {"from": 900, "to": 720, "step": 20}}
     lab.experiment(hosts={"h": shell_host("A1")}, **SHMOO | {"matrix": matrix})
     lab.run(code=1)
-    said = "it is safe up to mhz=1 at mv=740, up to mhz=9 at mv=900, and has no safe mhz shown at 1 of the 10"
+    assert report(lab)["conclusion"].startswith("1 MHz needs 740 mV, and 9 MHz needs 900 mV. Nothing above 9 MHz is")
+    said = "740 mV is safe up to 1 MHz, and 900 mV is safe up to 9 MHz. Nothing below 740 mV is safe."
     assert any(said in claim["text"] for claim in report(lab)["claims"])
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from orchestrator.judge.basis import CLOSED, KNOWN
+from orchestrator.judge.excerpt import Excerpt
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.verdicts import FAIL, INCOMPLETE, PASS
 from orchestrator.model.errors import ExitCode
@@ -43,7 +44,16 @@ def answer(findings: Findings) -> Answer:
     leading = chance.proofs_answer(findings.proofs) if len(findings.proofs) > 1 else []
     leading += [text for each in found for text in each.sentences[: each.leading]]
     sentences = dict.fromkeys(_headline(findings, leading))
-    return Answer(" ".join(sentences), [each for each in dict.fromkeys(conditions) if each not in sentences], found)
+    return Answer(
+        " ".join(sentences) or _tally_alone(findings),
+        [each for each in dict.fromkeys(conditions) if each not in sentences],
+        found,
+    )
+
+
+def _tally_alone(findings: Findings) -> str:
+    """For a part of a run that holds no machine's answer."""
+    return f"{findings.rates.passed:,} of {count(findings.rates.total, 'cell')} passed."
 
 
 def _grounds(culprits: Sequence[Finding], *, is_named: bool) -> list[str]:
@@ -76,10 +86,12 @@ def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
     yield from common_sentences(findings, common)
     if leading:
         yield from _each_fault(faults)
-    else:
-        yield from _machines(findings, faults)
+    elif not (findings.devices and all(each.replaced_by for each in findings.devices)):
+        yield from _machines(findings, faults, has_common=not common.empty)
+        yield from _failing_elsewhere(findings, [each for each in findings if each.severity is Severity.FAIL])
         if len(common) == rates.failed > 0 and rates.passed and not (faults or gaps or rates.inferred_fail):
             yield "Everything else passed."
+    yield from _replacements(findings)
     yield from _suspects(findings)
     if by_chance := len(findings.of(Kind.BY_CHANCE)):
         yield f"{count(by_chance, 'job')} failed by chance."
@@ -126,7 +138,7 @@ def _each_fault(faults: Sequence[Fault]) -> list[str]:
     return [f"{listing(each.device or each.host or 'a job' for each in faults)} have faults of their own."]
 
 
-def _machines(findings: Findings, faults: Sequence[Fault]) -> Iterator[str]:
+def _machines(findings: Findings, faults: Sequence[Fault], *, has_common: bool) -> Iterator[str]:
     """Accept h1 and h2. Send back h3 (SN32: 10% slow). Only the built-in tests can tell that a machine must go back."""
     by_host = defaultdict(list)
     for each in faults:
@@ -146,8 +158,26 @@ def _machines(findings: Findings, faults: Sequence[Fault]) -> Iterator[str]:
         yield f"Accept {_some_hosts(passing, findings, 'all')}."
     if failing:
         yield fitting(*(f"Send back {names}." for names in _with_faults(failing)))
-    if others := [host for host in _hosts(findings, FAIL) if host not in failing]:
+    if has_common and (others := [host for host in _hosts(findings, FAIL) if host not in failing]):
         yield f"Do not accept {listing(others, MAX_HOSTS_NAMED)} until that is explained."
+
+
+def _failing_elsewhere(findings: Findings, failures: Sequence[Finding]) -> Iterator[str]:
+    """A part of a run has its machines' whole verdicts, which may rest on cells that are not shown."""
+    named = {host for each in failures for host in each.hosts}
+    if isinstance(findings, Excerpt) and (hosts := [host for host in _hosts(findings, FAIL) if host not in named]):
+        if findings.rates.passed == findings.rates.total:
+            yield "All that is shown here passed."
+        yield f"{listing(hosts, MAX_HOSTS_NAMED)} {'fail' if len(hosts) > 1 else 'fails'} in another part of the run."
+
+
+def _replacements(findings: Findings) -> Iterator[str]:
+    gone = [each for each in findings.devices if each.replaced_by]
+    if len(gone) > 1:
+        yield f"{listing(each.device for each in gone)} were replaced."
+    elif gone:
+        what = "failed, and was" if gone[0].verdict == FAIL else "was"
+        yield f"{gone[0].device} {what} replaced by {gone[0].replaced_by}."
 
 
 def _hosts(findings: Findings, verdict: str) -> list[str]:
@@ -210,9 +240,9 @@ def _incomplete(findings: Findings, gaps: Sequence[Finding], *, by_host: bool) -
     why = gap_phrases(findings, gaps or (findings.of(Kind.LEFT_OUT) if hosts else ()))
     if findings.run.driving:
         opening = "The run is still going"
-    elif hosts:
+    elif hosts and all(set(hosts).issuperset(each.hosts) for each in gaps if each.kind is Kind.NO_VERDICT):
         opening = f"{_some_hosts(hosts, findings)} {'are' if len(hosts) > 1 else 'is'} incomplete"
-    elif why:
+    elif why or hosts:
         opening = "The run is incomplete"
     else:
         return

@@ -142,6 +142,7 @@ def _machines_and_failures(findings: Findings) -> Iterator[Part]:
         Remark(name, f"{name} failed {count(len(rows), 'cell')} that its peers pass.") for name, rows in lone.items()
     ]
     remarks = _by_machine([faults, failures, counts, slow], summary.note_remarks(findings))
+    remarks = [own for own in remarks if own[0].about not in findings.basis.replaced]  # "Out of service" has those
     shown, title = remarks[:MAX_POINTS], "Devices to look at"
     if experiment.is_acceptance:
         shown.sort(key=lambda own: natural(own[0].about))

@@ -82,7 +82,9 @@ def conclusions(findings: Findings) -> list[Claim]:
     if folders := findings.run.folders:
         pooled = f"This takes {count(len(folders), 'run')} together, and counts each one's cells as repeats."
         claims += [Claim(Kind.POOLED, [text]) for text in (pooled, *findings.run.notes[-MAX_NOTES:])]
-    if text := slowness.speed_sentence(findings.outliers):
+    if text := slowness.speed_sentence(
+        findings.outliers[~findings.outliers["device"].isin(list(findings.basis.replaced))]
+    ):
         claims.append(Claim(Kind.SPEED, [text], sorted(set[str]().union(*map(findings.flagged_cells, FLAGGED)))))
     if isinstance(findings, Excerpt):
         claims.append(

@@ -18,15 +18,15 @@ from orchestrator.model.words import fitting, listing, natural, one_line, point
 
 MAX_COMMON_FAILURES = 3
 MAX_NAME_CHARS = 100
-# A machine with several faults is described by the first of them here: a cause comes before its effects.
+# A machine with several faults is described by the first of them here: the gravest, or the cause of the others.
 _FAULTS = {
     Kind.CULPRIT: "makes jobs fail",
-    Kind.NARROW_LINK: "has a narrow PCIe link",
     Kind.FULL_LOAD: "fails under full load",
     Kind.KILLED_HOST: "keeps going down under load",
     Kind.REFUTED: "fails too often",
     Kind.FAILED_CELL: "failed",
     Kind.ODD_OUTPUT: "computes other results than its peers",
+    Kind.NARROW_LINK: "has a narrow PCIe link",
     Kind.FELL_SICK: "fell sick",
     Kind.UNHEALTHY: "is in quarantine",
     Kind.SLOW: "is slow",

@@ -46,11 +46,14 @@ def answer(frontiers: Sequence[Frontier], lab: str, shown: Coverage | None) -> l
     if not first.directed and any(each.bound is Bound.NO_DIRECTION for each in frontiers):
         return [f"The results show no direction in which {first.axis} gets harder.", *_each_group(limits)[:2]]
     if _is_uniform(frontiers, limits):
-        return [_whole_lab(frontiers, lab, shown)]
+        return [_whole_lab(frontiers, lab, shown), *_set_by_few(frontiers)]
     if (rows := row_axis(frontiers)) and (first.axis != CORES or len(limits) > MAX_CLAUSES):
-        return _shmoo(frontiers, rows)
+        rows_set = [device for each in frontiers for device in _setters(each)]
+        verb = "sets" if len(set(rows_set)) == 1 else "set"
+        odd = [f"{listing(rows_set)} {verb} some of these limits, where peers go further."] if rows_set else []
+        return [*_shmoo(frontiers, rows), *odd]
     if len(limits) <= MAX_CLAUSES:
-        return _each_group(limits)
+        return [*_each_group(limits), *_set_by_few(frontiers)]
     sentences = [_whole_lab(frontiers, lab, shown)]
     if (best := _best(frontiers)) and best.safe is not None and best.safe != strict:
         sentences.append(
@@ -181,6 +184,32 @@ def _each_group(limits: Sequence[tuple[str, _Limit]]) -> list[str]:
     return [f"{text}." for text in (*sentences, *(in_full(limit) for limit in alike if not limit.short))]
 
 
+def _setters(frontier: Frontier) -> list[str]:
+    """The devices that fail just past the limit, if at least as many of their peers are safe further."""
+    if frontier.bound is not Bound.FAILED or frontier.exceptions:
+        return []
+    at_limit = [device for device, level in frontier.by_device.items() if level == frontier.safe]
+    failing = [device for device in at_limit if frontier.device_bounds[device] is Bound.FAILED]
+    return failing if 2 * len(at_limit) <= len(frontier.by_device) else []
+
+
+def _set_by_few(frontiers: Sequence[Frontier]) -> list[str]:
+    """A limit that one bad card sets would otherwise read as that of its whole board."""
+    by_devices = defaultdict(list)
+    for each in frontiers:
+        if devices := _setters(each):
+            by_devices[tuple(devices)].append(each)
+    sentences = []
+    for names, own in list(by_devices.items())[:MAX_LIMITS_IN_A_SENTENCE]:
+        first = own[0]
+        further = [n for each in own for n in each.by_device.values() if n is not None and n != each.safe]
+        if further:
+            peers = f"other {_who(str(first.group['board']))} devices are safe"
+            words = limit_words(first, (min if first.upward else max)(further))
+            sentences.append(f"{listing(names)} {'set' if len(names) > 1 else 'sets'} that limit: {peers} {words}.")
+    return sentences
+
+
 def _best(frontiers: Sequence[Frontier]) -> Frontier | None:
     limited = (each for each in frontiers if each.safe is not None)
     return max(limited, key=lambda each: (each.safe or 0) * (1 if each.upward else -1), default=None)
@@ -228,7 +257,7 @@ def _need(frontiers: Sequence[Frontier], limit: float) -> str:
     """A row needs its limit only where the next level has failed."""
     first, at_limit = frontiers[0], [each for each in frontiers if each.safe == limit]
     inference = " by inference" if any(each.inferred for each in at_limit) else ""
-    if not first.upward and any(each.bound is Bound.FAILED for each in at_limit):
+    if not first.upward and any(each.obstacle and each.obstacle.failed for each in at_limit):
         return f"needs {level_words(first, limit)}{inference}"
     return f"is safe {limit_words(first, limit)}{inference}"
 
@@ -248,11 +277,17 @@ def _rows(values: Sequence[str], rows: str) -> str:
     return listing(value_words(rows, value) for value in values)
 
 
+def _passed_beyond(frontier: Frontier) -> str:
+    if frontier.axis == CORES:
+        return listing(frontier.passed_beyond)
+    return listing(value_words(frontier.axis, value) for value in frontier.passed_beyond)
+
+
 def _caveats(frontiers: Sequence[Frontier]) -> Iterator[str]:
     if frontiers[0].directed:
         # Where a lost device is named as an exception, the answer has said what passed on the others.
-        for who, labels in merged(frontiers, lambda each: "" if each.exceptions else listing(each.passed_beyond))[:2]:
-            yield f"Beyond the limit, {labels} also passed on every {who} that ran it."
+        for who, labels in merged(frontiers, lambda each: "" if each.exceptions else _passed_beyond(each))[:2]:
+            yield f"Beyond the limit, {labels} also passed wherever {_who(who)} ran it."
     if untested := [device for frontier in frontiers for device in frontier.devices_untested]:
         yield f"{listing(untested)} did not run at the limit for {'their' if len(set(untested)) > 1 else 'its'} board."
     limited = [frontier for frontier in frontiers if frontier.safe is not None]

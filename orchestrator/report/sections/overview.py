@@ -47,7 +47,11 @@ def overview(findings: Findings, fold_above: int = FOLD_ABOVE, mark: Callable[[C
     missing = records(devices_found[devices_found["health"] == MISSING]) if columns else []
     rows[:0] = [[row["device"], row["board"] or "-", *[MISSING] * len(columns)] for row in missing]
     notes = legend(entry for row in rows for entry in row[2:])
-    return Section(f"Devices by {across}", table=TextTable(["device", "board", *columns], rows), footnote=notes)
+    return Section(
+        f"Devices by {across}",
+        table=TextTable(["device", "board", *(column or "no grid" for column in columns)], rows),
+        footnote=notes,
+    )
 
 
 def apart(findings: Findings) -> Iterator[Section]:
