@@ -1,5 +1,6 @@
 """What must hold of a story's reports, worked out from its planted faults and its file alone."""
 
+import html
 import itertools
 import json
 import re
@@ -14,6 +15,7 @@ from orchestrator.report.sections import claims
 from orchestrator.report.sections.commands import next_steps
 from orchestrator.report.sections.machines import machine_record
 from orchestrator.results.run import open_run
+from tests.report.reading import long_sentences
 from tests.truth.story import Story
 
 MAX_ADVICE = 3
@@ -288,6 +290,17 @@ def _only_what_passed_is_safe(story, run, report):
             assert not _shows(story, fault, point), f"{row['cell_id']} is called safe, and would fail"
 
 
+def _headline_tells_the_exit_code(headline, report):
+    assert not long_sentences(headline), headline
+    if report["exit_code"] == 3:
+        assert re.search("incomplete|Nothing ran|ndecided", headline), headline
+    if report["exit_code"] == 0:
+        assert "The run is incomplete" not in headline and "Send back" not in headline, headline
+    if said := re.search(r"(?:^|\. )([\w, ]+) pass(?:es)?\.", headline):
+        passing = {each["host"] for each in report["hosts"] if each["verdict"] == "pass"}
+        assert set(re.split(", | and ", said[1])) == passing, headline
+
+
 def _formats_agree(story, findings, report, every_format):
     run, code = findings.run, report["exit_code"]
     severities = {each["severity"] for each in report["findings"]}
@@ -312,5 +325,7 @@ def _formats_agree(story, findings, report, every_format):
         assert report["conclusion"].startswith(status["headline"])
         assert findings.table()["severity"].to_pylist() == [each["severity"] for each in report["findings"]]
         texts = [" ".join(render(run, findings, each).split()) for each in ("text", "md", "html")]
-        assert all(status["headline"].partition(". ")[0] in text for text in texts)
+        opening = status["headline"].partition(". ")[0]
+        assert all(opening in html.unescape(text).replace("\\", "").replace("\u200b", "") for text in texts)
+        _headline_tells_the_exit_code(status["headline"], report)
         assert f'<header class="{findings.exit_code.name.lower()}"' in texts[-1]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from orchestrator.judge.basis import CLOSED, KNOWN
 from orchestrator.judge.excerpt import Excerpt
 from orchestrator.judge.findings import Findings
+from orchestrator.judge.safe.frontier import Bound
 from orchestrator.judge.verdicts import FAIL, INCOMPLETE, PASS
 from orchestrator.model.errors import ExitCode
 from orchestrator.model.finding import Finding, Kind, Severity
@@ -103,10 +104,11 @@ def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
 
 def _not_answered(findings: Findings) -> list[Finding]:
     """The failures that a limit, a proof or a bisection does not account for."""
-    experiment = findings.run.experiment
-    accounts_for_all = experiment.prove or experiment.only_bisects
-    frontiers = (each for own in findings.frontiers[findings.told] for each in own)
+    frontiers = (each for own in findings.frontiers[findings.told] for each in own if each.bound is Bound.FAILED)
     placed = {cell.cell_id for each in frontiers for cell in each.cells if cell.failed}
+    lines = findings.basis.bisected if findings.run.experiment.only_bisects else ()
+    placed.update(*(line.cell_ids for line in lines if line.first_bad or line.unchanged))
+    accounts_for_all = findings.run.experiment.prove
     return [
         each
         for each in findings
