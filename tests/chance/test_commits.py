@@ -28,7 +28,8 @@ def files_of(folder):
 
 
 def test_a_flaky_regression_is_found_past_two_broken_commits_a_kill_and_a_branch_that_moves(lab):
-    commits = make_repository(lab.folder / "project", 24, dict.fromkeys(range(15, 24), 40), broken=(12, 13))
+    # The search always begins at 17. Where it goes next depends on which device ends first.
+    commits = make_repository(lab.folder / "project", 24, dict.fromkeys(range(15, 24), 40), broken=(12, 17))
     lab.write("build.sh", BUILD)
     lab.experiment(
         hosts={"bench": shell_host("A1", "A2")},

@@ -103,7 +103,7 @@ def test_the_check_after_a_hardware_error_keeps_the_next_cell_off_the_gpu(lab, g
 
 def test_a_gpu_that_falls_sick_in_silence_is_found_before_it_is_released(lab, gpus):
     gpus(then={"sram_exceeded": 1})
-    assert "1 device fell sick" in lab.run(code=1).stdout
+    assert ": fell sick)." in lab.run(code=1).stdout
     assert {(device, "SRAM" in message) for device, message in red_cases(lab)} == {("GPU-b", True)}
 
 

@@ -247,7 +247,8 @@ def test_escape_closes_a_drawer_and_the_reader_is_where_they_were(tab, pages):
     scrolled = tab.ask("scrollY")
     tab.press_escape()
     tab.until("document.activeElement.matches('#failures a')")
-    assert not tab.each("aside") and tab.ask("scrollY") == scrolled > 0
+    assert not tab.each("aside") and scrolled > 0
+    assert tab.ask("scrollY") == pytest.approx(scrolled, abs=1)  # Firefox rounds a fraction of a pixel
 
 
 def assert_no_dead_link(tab: Tab) -> list[str]:

@@ -241,7 +241,7 @@ def _incomplete(findings: Findings, gaps: Sequence[Finding], *, by_host: bool) -
         ]
     why = gap_phrases(findings, gaps or (findings.of(Kind.LEFT_OUT) if hosts else ()))
     if findings.run.driving:
-        opening = "The run is still going"
+        opening = "The run is not finished"
     elif hosts and all(set(hosts).issuperset(each.hosts) for each in gaps if each.kind is Kind.NO_VERDICT):
         opening = f"{_some_hosts(hosts, findings)} {'are' if len(hosts) > 1 else 'is'} incomplete"
     elif why or hosts:
