@@ -23,7 +23,7 @@ test-cluster: .venv/installed-dev
 
 # Over an hour on two cores, which should be otherwise idle. GNU parallel is compared where it is installed.
 bench: .venv/installed-bench
-	status=0; for name in latency overhead encryption scale report week trend catalogue search together suites isolate chance truth gpu gpu_memory gpu_all_reduce chaos; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	status=0; for name in latency overhead encryption scale report week trend catalogue search together suites isolate chance truth gpu gpu_attempt gpu_memory gpu_all_reduce chaos; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -42,7 +42,7 @@ class CudaBackend(Backend):
     engine = "cuda"
     further_builtins = ("memory", "link", "all_reduce")
     engine_needs = ("torch", "numpy")
-    preload = ("torch", "orchestrator.workloads.matmul.cuda", "orchestrator.workloads.matmul.cuda_kernel")
+    preload = ("torch", "orchestrator.workloads.matmul.cuda", "orchestrator.workloads.matmul.cuda_preload")
     packages = ("torch", "triton")
     sample_period_s = 0.25  # so that a pulse of a second or two shows
     counts_errors = True

@@ -1,6 +1,8 @@
 """The Triton kernel on a real GPU."""
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -105,6 +107,14 @@ def test_an_output_that_was_not_written_again_is_found(checked):
     assert checked.changed_chips() == [0]
 
 
+@pytest.mark.parametrize("wrong", [torch.nan, torch.inf, -3.0])
+def test_one_wrong_element_of_the_first_output_fails_the_reference_check(wrong):
+    engine = CudaMatmul(Settings("ff1", 9, 2), "bf16")
+    engine.run(1)
+    engine.output[600, 2100] += wrong
+    assert not engine.reference_errors()[0] <= engine.tolerance
+
+
 def test_tf32_does_not_pass_for_fp32(monkeypatch):
     if torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("this GPU has no tf32")
@@ -139,3 +149,17 @@ def test_no_other_gpu_is_taken_for_the_pinned_one():
         open_engine(Settings("ff1", 1, 1), {"uuid": "GPU-0000"}, RecordingJob()),
     ):
         pass
+
+
+def test_triton_has_all_that_is_preloaded_and_a_fork_can_still_use_the_gpu():
+    script = """
+import os, pkgutil, torch
+from orchestrator.workloads.matmul import cuda_preload
+assert all(map(pkgutil.resolve_name, cuda_preload.TO_LOAD))
+assert all(pkgutil.resolve_name(name).cache_info().currsize for name in cuda_preload.TO_CALL)
+if not os.fork():
+    print(int(torch.ones(1, device="cuda")), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"

@@ -1,10 +1,13 @@
 """The CPU engine, and the checks that it shares with the GPU's, against planted wrong outputs."""
 
+import hashlib
+
 import pytest
 import torch
 
 from tests.workloads.recording import RecordingJob
 from workloads import matmul
+from workloads.matmul import tensors
 from workloads.matmul.cpu import CpuMatmul
 from workloads.matmul.settings import DTYPES, Settings
 
@@ -69,3 +72,12 @@ def test_the_lowest_bit_of_a_later_output_is_found_and_placed(dtype, capsys):
     engine.output[3, 70:71].view(torch.uint8)[0] ^= 1
     assert engine.changed_chips() == [0]
     assert capsys.readouterr().out.startswith("changed elements: 1; [3, 70] is ")
+
+
+def test_the_digest_is_that_of_the_whole_first_output_though_it_is_read_in_parts(monkeypatch):
+    monkeypatch.setattr(tensors, "HASHED_BYTES", 1000)
+    engine = CpuMatmul(Settings("ff1", 2, 2), "fp32")
+    engine.run(1)
+    whole = hashlib.sha256(engine.output.numpy().tobytes()).hexdigest()
+    engine.reference_errors()
+    assert engine.digest()[0] == whole[:32]

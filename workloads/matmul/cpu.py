@@ -31,7 +31,7 @@ class CpuMatmul(TorchMatmul):
         """Every CPU is the board `cpu`, but the order of a sum follows its model and its threads."""
         with open("/proc/cpuinfo") as lines:
             model = sorted({line.strip() for line in lines if line.startswith(("model", "CPU part", "cache size"))})
-        return self.first_hash(), f"{model} {torch.backends.cpu.get_cpu_capability()} {torch.get_num_threads()}"
+        return self.first_hash, f"{model} {torch.backends.cpu.get_cpu_capability()} {torch.get_num_threads()}"
 
 
 @contextmanager

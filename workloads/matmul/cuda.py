@@ -84,7 +84,7 @@ class CudaMatmul(TorchMatmul):
     def digest(self) -> tuple[str, str]:
         """torch's random inputs depend on the number of SMs."""
         gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
-        return self.first_hash(), f"{gpu.name} {gpu.multi_processor_count} {self.tiling}"
+        return self.first_hash, f"{gpu.name} {gpu.multi_processor_count} {self.tiling}"
 
     def piece_s(self) -> float:
         return PIECE_S
@@ -95,7 +95,7 @@ class CudaMatmul(TorchMatmul):
 
     def reference_errors(self) -> list[float]:
         # A core that never ran has left its block unwritten, and that is a mismatch.
-        ran, sms = int((self._sm_ids != NONE).sum()), len(self.sm_ids())
+        ran, sms = sum(sm != NONE for sm in self._sm_ids.tolist()), len(self.sm_ids())
         if sms < ran:
             raise SetupError(f"{ran} cores shared {sms} SMs, so the grid did not run. Is MPS limiting it?")
         self._first_checksums.copy_(self._checksums)

@@ -1,6 +1,9 @@
 """Inputs and checks of the engines that keep their matrices in torch tensors."""
 
 import hashlib
+import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -18,6 +21,7 @@ DTYPES = {
 # For the worst element: a few times what rounding gives. tf32 in place of fp32 would be ten times over.
 TOLERANCES = {"bf16": 2e-2, "fp16": 3e-3, "fp32": 1e-4, "fp64": 1e-12, "fp8": 5e-2}
 REFERENCE_COLUMNS = 2048  # at a time, so that the copies in fp64 stay small
+HASHED_BYTES = 2**22  # at a time, since a copy to fresh memory takes as long as the hash
 SEED = 1234
 
 
@@ -41,6 +45,7 @@ class TorchMatmul(Engine):
         self.weights = normal(shape.k, shape.n, shape.k**-0.5 / share)
         self.output = torch.full((shape.m, shape.n), torch.nan, dtype=wide, device=device)
         self._first = torch.empty_like(self.output)
+        self.first_hash = ""  # known after `reference_errors`
 
     def reference_errors(self) -> list[float]:
         """The worst element's error, as a share of its own size plus the typical size.
@@ -48,18 +53,25 @@ class TorchMatmul(Engine):
         A norm over the whole output would hide one wrong tile among thousands.
         """
         self._first.copy_(self.output)
-        # Summed backwards, so that fp64, which has nothing more precise, is not compared with itself.
-        activations = self.activations.double().flip(1)
-        worst = []
+        with ThreadPoolExecutor() as pool:  # most of each step is work for the CPU
+            hashing = pool.submit(_hash, self._first)
+            # This loads the comparison's code before it is timed, and poisons the output.
+            comparing = pool.submit(self.changed_chips)
+            worst = torch.tensor(list(self._worst_errors()), dtype=torch.float64).max()  # unlike `max`, it keeps NaN
+        comparing.result()
+        self.first_hash = hashing.result()
+        return [float(worst)]
+
+    def _worst_errors(self) -> Iterator[float]:
+        """Yield each slice's worst error. Few kinds of operation are used, as a GPU takes 10 to 30 ms to load each."""
+        activations = _for_reference(self.activations, summed_along=1)
         for left in range(0, self.shape.n, REFERENCE_COLUMNS):
             columns = slice(left, left + REFERENCE_COLUMNS)
-            reference = activations @ self.weights[:, columns].double().flip(0)
+            reference = activations @ _for_reference(self.weights[:, columns], summed_along=0)
             if self.gelu:
                 reference = torch.nn.functional.gelu(reference, approximate="tanh")
-            scale = reference.abs() + reference.square().mean().sqrt()
-            worst.append(((self._first[:, columns] - reference).abs() / scale).max())
-        self.changed_chips()  # loads the comparison's code before it is timed, and poisons the output
-        return [float(torch.stack(worst).max())]
+            typical = math.sqrt(float(reference.flatten() @ reference.flatten()) / reference.numel())
+            yield float(((self._first[:, columns] - reference).abs() / (reference.abs() + typical)).max())
 
     def changed_chips(self) -> list[int]:
         # As integers, since NaN equals nothing and -0.0 equals 0.0. Wide ones make the fewest comparisons.
@@ -69,9 +81,6 @@ class TorchMatmul(Engine):
         self.output.fill_(torch.nan)  # so that the next check sees an element that was not written
         return [] if same else [0]
 
-    def first_hash(self) -> str:
-        return hashlib.sha256(self._first.view(torch.uint8).cpu().numpy().data).hexdigest()[:32]
-
     def _log_change(self) -> None:
         """Put in the log where the output differs: one flipped bit and a lost tile are different faults."""
         bits = {2: torch.int16, 4: torch.int32, 8: torch.int64}[self.output.element_size()]
@@ -80,3 +89,15 @@ class TorchMatmul(Engine):
         now, first = float(self.output[row, column]), float(self._first[row, column])
         count = int(changed.count_nonzero())
         print(f"changed elements: {count}; [{row}, {column}] is {now!r} and was {first!r}", flush=True)
+
+
+def _for_reference(matrix: torch.Tensor, summed_along: int) -> torch.Tensor:
+    """Widen a matrix to fp64. One that is fp64 already is summed backwards, or it would be compared with itself."""
+    return matrix.flip(summed_along) if matrix.dtype == torch.float64 else matrix.double()
+
+
+def _hash(output: torch.Tensor) -> str:
+    sha256 = hashlib.sha256()
+    for part in output.view(torch.uint8).flatten().split(HASHED_BYTES):  # type: ignore[no-untyped-call]
+        sha256.update(part.cpu().numpy().data)
+    return sha256.hexdigest()[:32]
