@@ -22,8 +22,10 @@ from orchestrator.model.orders import Acquire, Discard, Flash, NoteQuarantine, O
 
 ACTOR_START_LIMIT_S = 300  # many actors on few cores start one after another
 TIDY_LIMIT_S = 3
-# A call costs the hub a millisecond, so a long attempt is asked less often. An answer or a failure still comes at once.
+# A call costs the hub a millisecond, so a long attempt is asked less often, and one with no news seldom.
+# An answer or a failure still comes at once.
 AGE_SHARE, MAX_WAIT_S = 0.1, 10.0
+QUIET_SHARE = 0.1  # of `timeouts.silence`. A guard that is cut off meanwhile notices that so much later
 
 
 class Relay:
@@ -73,7 +75,9 @@ class Relay:
         began_s, longest_s = time.monotonic(), min(MAX_WAIT_S, self._silence_s / 3)
         while True:
             wait_s = max(POLL_S, min(longest_s, AGE_SHARE * (time.monotonic() - began_s)))
-            events, message = self._exchange(message, wait_s), None
+            # A Stop that came before there was an actor has woken none.
+            quiet_s = min(MAX_WAIT_S, QUIET_SHARE * self._silence_s) if self._orders.empty() else 0
+            events, message = self._exchange(message, wait_s, quiet_s), None
             for event in events:
                 if isinstance(event, CycleNow):
                     assert isinstance(order, PowerCycle) and self._assignment.device
@@ -94,10 +98,10 @@ class Relay:
             assignment = replace(assignment, address=address_of(place))
         self._call(actor.open.remote(assignment, place.environ), ACTOR_START_LIMIT_S)
 
-    def _exchange(self, order: Order | None, wait_s: float) -> list[Event]:
+    def _exchange(self, order: Order | None, wait_s: float, quiet_s: float = 0) -> list[Event]:
         if self._actor is None:
             raise HostDown("its actor is gone", host_lost=False)  # before this order came, so not for its sake
-        reference = self._actor[0].exchange.remote(pickle.dumps((order, wait_s)))
+        reference = self._actor[0].exchange.remote(pickle.dumps((order, wait_s, quiet_s)))
         events: list[Event] = pickle.loads(self._call(reference, PATIENCE * self._silence_s, wait_s))
         return events
 

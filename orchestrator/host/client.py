@@ -42,11 +42,16 @@ class GuardClient:
             raise GuardDied(f"the guard did not start under {sys.executable}") from None
         self._wake_fd = os.eventfd(0)
         self._failure: Outcome | None = None
+        self._done: int | None = None  # as the running attempt has last reported it
 
-    def exchange(self, order: Order | TakeInventory | None, wait_s: float = POLL_S) -> list[Event]:
-        """Send the order, or else a poll. Return what arrives in `wait_s`, or up to an answer, a failure or `wake`."""
+    def exchange(self, order: Order | TakeInventory | None, wait_s: float = POLL_S, quiet_s: float = 0) -> list[Event]:
+        """Send the order, or else a poll. Return what arrives in `wait_s`, or up to an answer, a failure or `wake`.
+
+        While nothing arrives that the driver does not know yet, it waits for as long as `quiet_s`.
+        """
         events: list[Event] = []
-        deadline, next_poll = time.monotonic() + wait_s, 0.0
+        began, next_poll = time.monotonic(), 0.0
+        deadline = began + max(wait_s, quiet_s)
         try:
             while not events or self._can_wait(events[-1]):
                 if events and isinstance(events[-1], WentOn):  # quick tests are passed on some at a time
@@ -58,7 +63,9 @@ class GuardClient:
                 left_s = max(0, min(deadline, next_poll) - now)
                 ready = select.select([self._connection.fileno(), self._wake_fd], [], [], left_s)[0]
                 if self._connection.fileno() in ready:
-                    _add(events, self._connection.recv())
+                    _add(events, event := self._connection.recv())
+                    if self._is_news(event):
+                        deadline = min(deadline, began + wait_s)
                     if isinstance(events[-1], WentOn) and time.monotonic() >= deadline:
                         break
                 elif ready:
@@ -76,6 +83,10 @@ class GuardClient:
     def wake(self) -> None:
         """From another thread."""
         os.eventfd_write(self._wake_fd, 1)
+
+    def _is_news(self, event: Event) -> bool:
+        before, self._done = self._done, event.done if isinstance(event, Progress) else None
+        return not isinstance(event, Progress) or bool(event.done != before or event.log_tail or event.samples)
 
     def _can_wait(self, event: Event) -> bool:
         if not isinstance(event, Progress):

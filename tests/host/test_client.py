@@ -4,6 +4,7 @@ import os
 import select
 import threading
 import time
+from dataclasses import replace
 from multiprocessing.connection import Pipe
 
 import pytest
@@ -20,6 +21,7 @@ HOUR_S = 3600
 def ends():
     actor = client.GuardClient.__new__(client.GuardClient)
     (actor._connection, guard), actor._wake_fd, actor._failure = Pipe(), os.eventfd(0), None
+    actor._done = None
     yield actor, guard
     actor.close()
     guard.close()
@@ -34,6 +36,16 @@ def test_progress_becomes_one_event_and_a_failure_ends_the_wait_once(ends):
     guard.send(Progress("d", "c", 1, 9, hang))
     guard.send("the answer")
     assert actor.exchange(None, HOUR_S)[1:] == ["the answer"]
+
+
+@pytest.mark.parametrize("news", [{"done": 6}, {"log_tail": "tail"}, {"samples": ("a",)}], ids=str)
+def test_progress_that_says_nothing_new_is_held_back_until_there_is_news(ends, news):
+    actor, guard = ends
+    guard.send(known := Progress("d", "c", 1, 5))
+    assert actor.exchange(None, 0, HOUR_S) == [known]
+    guard.send(known)
+    threading.Timer(0.1, guard.send, [replace(known, **news)]).start()
+    assert actor.exchange(None, 0, HOUR_S) == [replace(known, **news)]
 
 
 def test_a_stop_does_not_wait_for_a_long_poll(ends):
