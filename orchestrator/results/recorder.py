@@ -1,6 +1,7 @@
 """All that a driver writes: the journal and logs at once, and the tables and the page behind them in threads."""
 
 import errno
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -22,6 +23,9 @@ SYNC_PERIOD_S = 0.5
 TABLES_PERIOD_S = 3.0
 TABLES_SHARE = 0.02  # of the driver's time at most, however large the run grows
 TELEMETRY_SHARE, MAX_TELEMETRY_PERIOD_S = 0.001, 30.0
+# While a thread builds a table or the page, the driver's loop waits this long for Python's lock after every system
+# call. It makes a dozen between two cells of a device, so Python's own 5 ms would leave that device idle for 60 ms.
+SWITCH_INTERVAL_S = 0.0001
 FAULT_LOG = "logs/gridsoak.log"
 MAX_DEVICE_LOG_BYTES = 16 * 1024**2
 _OF_A_NAME = (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
@@ -42,6 +46,8 @@ class Recorder:
     def __enter__(self) -> "Recorder":
         with writing(self.folder):
             self._page.begin()
+        self._switch_interval_s = sys.getswitchinterval()
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
         for thread in self._threads:
             thread.start()
         return self
@@ -50,6 +56,7 @@ class Recorder:
         self._closing.set()
         for thread in self._threads:
             thread.join()
+        sys.setswitchinterval(self._switch_interval_s)
         if not isinstance(error, ResultsError):
             self._journal.sync()
             self._changed &= error is not None  # a driver that ends well writes the last tables with its report
