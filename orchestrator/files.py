@@ -31,7 +31,7 @@ def make_folder(folder: Path, mode: int) -> None:
         folder.chmod(mode)
 
 
-def open_at_most(path: Path, how: str, mode: int, buffering: int = -1) -> BinaryIO:
+def open_at_most(path: Path | str, how: str, mode: int, buffering: int = -1) -> BinaryIO:
     """Open a binary file for writing, as `open` does. A new file gets the permissions `mode`, less the umask."""
     return cast(BinaryIO, open(path, how, buffering, opener=lambda name, flags: os.open(name, flags, mode)))
 

@@ -16,6 +16,7 @@ SETTINGS = {
     "RAY_worker_oom_score_adjustment": "0",
     "RAY_memory_monitor_refresh_ms": "0",  # it would kill an actor for a workload's memory
     "RAY_task_events_report_interval_ms": "0",  # for a dashboard, and a cost on every call
+    "RAY_enable_timeline": "0",  # likewise
     "RAY_enable_metrics_collection": "0",
     "RAY_event_stats": "0",
     "RAY_enable_worker_prestart": "0",

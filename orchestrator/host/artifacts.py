@@ -29,9 +29,10 @@ class OutFolder:
         return f"{self._path}/{cell_id}-{attempt}"
 
     def clear(self) -> None:
-        if os.path.lexists(self._path):
-            with contextlib.suppress(RecursionError):
-                shutil.rmtree(self._path, ignore_errors=True)
+        if not os.path.lexists(self._path):
+            return
+        with contextlib.suppress(RecursionError):
+            shutil.rmtree(self._path, ignore_errors=True)
         if os.path.lexists(self._path):
             # It is too deep, is read-only, or holds a container's files. Its name is freed whatever else happens.
             with contextlib.suppress(OSError):

@@ -93,7 +93,8 @@ class HostContext:
 
     def heading(self, program: Program) -> str:
         """The line that stands above a program's output in a log."""
-        self.secrets.learn((), program.env)
+        # The guard's own variables were searched for secrets when it started.
+        self.secrets.learn((), dict(program.env.items() - self.environ.items()))
         return f"$ {self.secrets.command_line(program.argv)}\n"
 
     def values(self, device: Device | None, params: Mapping[str, str], texts: Sequence[str]) -> dict[str, str]:

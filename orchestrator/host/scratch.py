@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +74,8 @@ class Scratch:
         """One outcome a device is enough: the driver journals each before it launches the next."""
         content = json.dumps([outcome, log], default=_fields).encode()
         with contextlib.suppress(OSError):  # a full disk must not stop the answer that is about to be sent
-            self.path.mkdir(exist_ok=True)
+            if not os.path.isdir(self.path):
+                self.path.mkdir(exist_ok=True)
             if outcome.status not in (Status.PASSED, Status.UNSUPPORTED):
                 replace_file(self._kept(device), content, 0o600, sync=True)
                 return
@@ -146,11 +147,16 @@ class Scratch:
             self.path.rmdir()
 
     def _before(self, device: str) -> Path:
-        return self.path / f"{file_name(device)}.outcomes"
+        return _path_in(self.path, device, "outcomes")
 
     def _kept(self, device: str) -> Path:
-        return self.path / f"{file_name(device)}.outcome"
+        return _path_in(self.path, device, "outcome")
+
+
+@cache  # every attempt needs these, and pathlib takes longer to make a path than the kernel to look it up
+def _path_in(folder: Path, device: str, suffix: str) -> Path:
+    return folder / f"{file_name(device)}.{suffix}"
 
 
 def _fields(instance: Any) -> dict[str, Any]:
-    return {field.name: getattr(instance, field.name) for field in fields(instance)}
+    return {name: getattr(instance, name) for name in instance.__dataclass_fields__}

@@ -86,13 +86,13 @@ def narrow(folder: Path, mode: int) -> None:
 
 
 def _mode_of(folder: Path) -> int:
-    return (folder / JOURNAL).stat().st_mode & 0o666 | _OWNER
+    return os.stat(f"{folder}/{JOURNAL}").st_mode & 0o666 | _OWNER
 
 
 def open_in(folder: Path, name: str, how: str, at_most: int = 0o666) -> BinaryIO:
     """Opens a file of the run for writing, and makes the folders above it."""
     mode = _make_parents(folder, name)
-    return open_at_most(folder / name, how, with_entry(mode) & at_most | _OWNER)
+    return open_at_most(f"{folder}/{name}", how, with_entry(mode) & at_most | _OWNER)
 
 
 @contextlib.contextmanager
@@ -110,7 +110,7 @@ def replace_in(folder: Path, name: str, content: bytes) -> None:
 def _make_parents(folder: Path, name: str) -> int:
     """Returns the mode for the file itself."""
     mode = _mode_of(folder)
-    if not os.path.isdir(os.path.dirname(folder / name)):
+    if not os.path.isdir(os.path.dirname(f"{folder}/{name}")):
         for parent in reversed(Path(name).parents[:-1]):
             (folder / parent).mkdir(with_entry(mode), exist_ok=True)
     return mode

@@ -235,8 +235,9 @@ class Supervisor:
         code = self._exit_code(process)
         if cut is None or cut[0] is Status.PASSED:
             self._read_results()
-        self._sections.append(self._sampler.stop(failed=self._judge(cut, code)[0] in FAILURES))
-        verdict = self._judge(cut, code)  # now with the errors of the last moment
+        by_process = self._judge_process(cut, code)
+        self._sections.append(self._sampler.stop(failed=self._sampler.events.apply_to(*by_process)[0] in FAILURES))
+        verdict = self._sampler.events.apply_to(*by_process)  # now with the errors of the last moment
         outcome = self._outcome(verdict, code, hung or stuck or self._left_running(verdict[0], code))
         if verdict[0] is Status.ERROR and never_opened(self._workload, self._parser, self._watchdog):
             outcome = replace(outcome, unopened=True)
@@ -419,7 +420,8 @@ class Supervisor:
             process.pump(deadline - CLOCK.now_s())
         return self._channel.terminated
 
-    def _judge(self, cut: StatusAndReason | None, code: int | None) -> StatusAndReason:
+    def _judge_process(self, cut: StatusAndReason | None, code: int | None) -> StatusAndReason:
+        """Judge by the process's output and exit alone. The caller applies the errors that the device has logged."""
         if (
             self._parser.hang
             and self._workload.shows_life
@@ -440,7 +442,7 @@ class Supervisor:
             status, reason = Status.ERROR, f"{self._setup_fault}; {reason}"
         if status is Status.INTERRUPTED:
             reason = self._why_interrupted()
-        return self._sampler.events.apply_to(status, reason)
+        return status, reason
 
     def _demands(self) -> Workload:
         """A job's closing line and its digest are asked of its first part alone."""
@@ -453,7 +455,8 @@ class Supervisor:
 
     def _keep_failure(self, cut: StatusAndReason | None) -> None:
         """The verdict is certain. Store it and send it now, in case the host dies before the attempt is over."""
-        self._failure = self._outcome(self._judge(cut, None), None, needs_reset=True)
+        verdict = self._sampler.events.apply_to(*self._judge_process(cut, None))
+        self._failure = self._outcome(verdict, None, needs_reset=True)
         self._owe_reset(True, sync=True)
         self._keep(self._failure)
         self._channel.send(self._progress())

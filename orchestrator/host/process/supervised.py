@@ -35,7 +35,7 @@ class Process:
         self._channel, self._on_text = channel, on_text
         self._lines = Lines()
         self._memory = MemoryKills(CLOCK.now_s())
-        self._others = set(tree.children(os.getpid()))  # here before it, so not its own
+        self._others = set(tree.own_children())  # here before it, so not its own
         self._child: subprocess.Popen[bytes] | None = None
         self._template: Template | None = None
         self._stop_fd: int | None = None
@@ -172,7 +172,7 @@ class Process:
         return bool(chunks)
 
     def _at_work(self) -> Iterator[int]:
-        own = set(tree.children(os.getpid())) - self._others - Template.pids
+        own = set(tree.own_children()) - self._others - Template.pids
         return filter(tree.is_living, tree.with_descendants([*own, *([self._template.pid] if self._template else [])]))
 
     def _living(self) -> list[int]:
@@ -189,7 +189,7 @@ class Process:
         """Returns the guard's living children that belong to this process."""
         reaped = True
         while reaped:  # look again: the children of one that has died have become ours
-            ours = set(tree.children(os.getpid())) - self._others - Template.pids
+            ours = set(tree.own_children()) - self._others - Template.pids
             main = self._child.pid if self._child else None
             living = [pid for pid in ours if pid == main or not self._reap(pid)]
             reaped = len(living) < len(ours)

@@ -28,6 +28,15 @@ def children(pid: int) -> list[int]:
     return found
 
 
+def own_children() -> list[int]:
+    """Return the caller's children, dead ones too. Usually it has none, which `waitid` tells sooner than /proc."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []
+    return children(os.getpid())
+
+
 def with_descendants(pids: Iterable[int]) -> list[int]:
     found = list(pids)
     for pid in found:
