@@ -20,7 +20,7 @@ def main() -> None:
 
         _, attempts = sweep(write_experiment(folder, {"command": ["sleep", "1"]}, DEVICES, 20))
         share = busy_share(attempts, 1)
-        report("device busy, on 1 s cells", f"{share:.2%}", "99% at least", share >= 0.99)
+        report("device busy, on 1 s cells", f"{share:.2%}", "99.5% at least", share >= 0.995)
 
         workload = {"command": ["sh", "-c", HANG], "progress": r"Iteration (\d+)"}
         _, attempts = sweep(write_experiment(folder, workload, 1, 11, timeouts={"stall": STALL_S}), code=1)

@@ -29,7 +29,8 @@ class Row:
     seconds_for: Callable[[Path, int], float]
     cells: tuple[int, int]
     limit_ms: float | None = None
-    rival: str | None = None  # the row that it must not be slower than
+    rival: str | None = None  # the row that it is measured against,
+    limit_ratio: float = 1.0  # and the most of that row's time that it may take
 
 
 def ours(workload: dict[str, object], folder: Path, cells: int) -> float:
@@ -68,7 +69,13 @@ def reframe(folder: Path, cells: int) -> float:
 
 
 ROWS = [
-    Row("gridsoak, `true`", partial(ours, {"command": [TRUE]}), (200, 4200), rival="GNU parallel, `true`"),
+    Row(
+        "gridsoak, `true`",
+        partial(ours, {"command": [TRUE]}),
+        (200, 4200),
+        rival="GNU parallel, `true`",
+        limit_ratio=0.75,
+    ),
     Row("GNU parallel, `true`", partial(parallel, [TRUE]), (200, 4200)),
     Row(
         "gridsoak, `python -c pass`",
@@ -104,7 +111,7 @@ def main(*words: str) -> None:
         figure = f"{cell_ms:.2f} ms ({min(values):.2f} to {max(values):.2f})"
         if row.rival in median_ms:
             ratio = cell_ms / median_ms[row.rival]
-            report(row.name, figure, f"{ratio:.2f} x parallel's; 1.0 at most", ratio <= 1)
+            report(row.name, figure, f"{ratio:.2f} x parallel's; {row.limit_ratio} at most", ratio <= row.limit_ratio)
         elif row.limit_ms:
             report(row.name, figure, f"{row.limit_ms} ms at most", cell_ms <= row.limit_ms)
         else:

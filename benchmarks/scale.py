@@ -85,7 +85,7 @@ def actors() -> None:
     all_up_s = attempts.groupby("device").start.min().max()
     share = busy_share(attempts[(attempts.start > all_up_s) & (attempts.status == "passed")], 1)
     report(f"{count} real actors: all at work after", f"{all_up_s:.0f} s")
-    report("  least busy device, on 1 s cells", f"{share:.2%}")
+    report("  least busy device, on 1 s cells", f"{share:.2%}", "97% at least", share >= 0.97)
     report("  memory of an actor with its guard", f"{memory_mb:.0f} MB")
     report("  share of a core: the driver, and its hub", " and ".join(f"{load:.1%}" for load in loads))
 
