@@ -33,7 +33,7 @@ class Exhaustive:
         )
 
     def ahead(self, track: Track) -> Iterator[tuple[Step, float]]:
-        owed = (entry for queue in self._queues_of(track).values() for entry in queue if self._owes(entry))
+        owed = (entry for queue in self._queues_of(track).values() for entry in queue)
         return ((Step(entry.cell), 1 / len(entry.pool.entries) if entry.pool else 1) for entry in owed)
 
     def _head(self, queue: deque[CellHistory]) -> Step | None:

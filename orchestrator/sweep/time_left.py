@@ -63,12 +63,12 @@ class TimeLeft:
         """The time of the device that has the most to do. Work that keeps others waiting counts for them too."""
         lengths = _Lengths(self._experiment, self._seen, running.values())
         busy_s: dict[str, float] = defaultdict(float)
-        is_whole = True
+        is_whole, has_turns = True, self._experiment.together_axis
 
         def add(device: str, cell: Cell, guess: Guess, times: float) -> None:
             nonlocal is_whole
             is_whole = is_whole and guess.is_whole
-            is_alone = self._experiment.company(cell.point) is Company.ALONE
+            is_alone = has_turns and self._experiment.company(cell.point) is Company.ALONE
             for held in neighbours[device] if is_alone else (member.id for member in cell.members):
                 busy_s[held] += guess.seconds * times
 
@@ -90,6 +90,7 @@ class _Lengths:
         self, experiment: Experiment, seen: Mapping[_Kind, Mapping[_Point, _Mean]], running: Iterable[Running]
     ) -> None:
         self._workloads = experiment.workloads
+        self._known: dict[tuple[int, bool], Guess] = {}
         self._seconds = {kind: {point: mean.seconds for point, mean in own.items()} for kind, own in seen.items()}
         for each in (each for each in running if each.share):
             own = self._seconds.setdefault((each.step.cell.workload, each.step.short), {})
@@ -97,6 +98,10 @@ class _Lengths:
         self._elsewhere = {kind: self._at_other_points(kind, own) for kind, own in self._seconds.items()}
 
     def of(self, step: Step) -> Guess:
+        key = id(step.cell.point), step.short  # devices share their points, and a run may have a million cells
+        return self._known.get(key) or self._known.setdefault(key, self._of(step))
+
+    def _of(self, step: Step) -> Guess:
         cell = step.cell
         kind = cell.workload, step.short
         if (seconds := self._seconds.get(kind, {}).get(_point(cell))) is not None:

@@ -111,7 +111,7 @@ def test_an_axis_may_have_any_new_name(verb, tmp_path, axis):
     runs = write_nights(tmp_path, 2, script, axes={axis: ["a", "b"], **GRIDS})
     assert set(gridsoak.load(runs[1]).cells[axis]) == {"a", "b"}
     assert "Cells: 30 passed, 2 hung." in verb("report", *runs, "--format", "html").stdout
-    assert "Cells: 30 passed, 2 hung." in verb("report", *runs, "--format", "json").stdout
+    assert json.loads(verb("report", *runs, "--format", "json").stdout)["counts"] == {"passed": 30, "hung": 2}
     assert verb("table", *runs, "--rows", axis, "--cols", "grid", "--format", "csv").stdout.startswith(
         f"{axis},8x7,8x8\na,ok,H"
     )
