@@ -69,10 +69,10 @@ def _values(run: Run, key: str) -> set[str | None]:
     return {row[key] for row in records(run.cells[[key]].drop_duplicates())} if key in run.cells else {None}
 
 
-def _headline(comparison: Comparison) -> str:
+def _headline(comparison: Comparison) -> list[str]:
     if not comparison.shared:
-        return "The runs share no cells, so nothing was compared."
-    return f"{_plain_answer(comparison)} {_counts(comparison)}"
+        return ["The runs share no cells, so nothing was compared."]
+    return [_plain_answer(comparison), _counts(comparison)]
 
 
 def _plain_answer(comparison: Comparison) -> str:
@@ -132,7 +132,7 @@ def comparison_json(comparison: Comparison) -> str:
     counts = comparison.cells["change"].value_counts()
     return dumps(
         {
-            "conclusion": _headline(comparison),
+            "conclusion": " ".join(_headline(comparison)),
             "notes": _all_notes(comparison),
             "rate_change": comparison.rate_change,
             "rate_changes": comparison.rate_changes,
@@ -187,7 +187,8 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
         for row in records(comparison.versions)
     ]
     style = terminal.HEADLINE_STYLES[comparison.exit_code]
-    terminal.print_paragraph(console, _headline(comparison), style)
+    for sentence in _headline(comparison):
+        terminal.print_paragraph(console, sentence, style)
     for note in _all_notes(comparison):
         terminal.print_paragraph(console, note)
     undecided = (
