@@ -16,16 +16,16 @@ from orchestrator.model.secrecy import Secrets
 
 MAX_BYTES, MAX_FILES, MAX_PATH_BYTES, MAX_DEPTH = 64 * 2**20, 1000, 1000, 64
 MAX_NAMED = 100
-_MOVED = ".moved"  # ends the name of the empty file that stands for a folder which was moved aside
+_MOVED = ".moved"  # suffix of the empty file that marks a folder as moved aside
 
 
 class OutFolder:
     def __init__(self, path: Path, aside: Path, host: str) -> None:
-        self._path = path  # one device's. It holds the folder of its last attempt
+        self._path = path  # belongs to one device, and holds the folder of its last attempt
         self._aside, self._host = aside, host
 
     def path(self, cell_id: str, attempt: int) -> str:
-        """It is made by whoever first uses it: most cells are too short to pay for one."""
+        """Return an attempt's folder without creating it: most cells never use it, and are too short to pay for it."""
         return f"{self._path}/{cell_id}-{attempt}"
 
     def clear(self) -> None:
@@ -42,7 +42,10 @@ class OutFolder:
                 _run("rm", "-rf", trash)
 
     def collect(self, secrets: Secrets, *, passed: bool = False) -> Artifacts | None:
-        """It may be asked again, by a later driver. `passed` says that the attempt is known to have passed."""
+        """Return the files that the last attempt wrote, if any. A later driver may collect them again.
+
+        `passed` says that the attempt is known to have passed.
+        """
         for path in self._path.glob("?" * 16 + "-[0-9]*") if os.path.isdir(self._path) else ():
             name = path.name.removesuffix(_MOVED)
             folder = path if name == path.name else self._aside / name
@@ -83,7 +86,7 @@ def _run(*argv: str | Path) -> "subprocess.CompletedProcess[bytes]":
 
 
 def _list(folder: Path) -> tuple[dict[str, int], list[str]]:
-    """The size of each plain file, by its relative path, and a line on each other thing."""
+    """Return the size of each plain file by its relative path, and a line of text on each entry that is left out."""
     sizes: dict[str, int] = {}
     left_out: list[str] = []
     unread = [""]
@@ -107,7 +110,10 @@ def _list(folder: Path) -> tuple[dict[str, int], list[str]]:
 
 
 def _read_into(found: Artifacts, folder: Path, sizes: dict[str, int], secrets: Secrets) -> list[str]:
-    """Small files come first: one dump must not crowd out the rest. Returns a line on each that is left out."""
+    """Read the files into `found`, and return a line of text on each one that is left out.
+
+    Small files are read first, so that one large dump can't crowd out the rest.
+    """
     left_out, room_bytes = [], MAX_BYTES
     for name in sorted(sizes, key=sizes.__getitem__):
         if sizes[name] > room_bytes or len(found.files) == MAX_FILES:
@@ -127,7 +133,7 @@ def _read_into(found: Artifacts, folder: Path, sizes: dict[str, int], secrets: S
 
 
 def _readers_mode(folder: Path, name: str) -> int:
-    """The file's permissions, less those of anyone who could not enter the folders that the workload put it in."""
+    """Return the file's permissions, less those of anyone who can't enter the folders that the workload put it in."""
     mode = (folder / name).stat().st_mode
     for parent in Path(name).parents[:-1]:
         may_enter = (folder / parent).stat().st_mode & 0o111

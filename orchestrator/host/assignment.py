@@ -17,18 +17,18 @@ class Assignment:
     device: Device | None = None  # None for a guard that only lists the host's devices
     inventory: Inventory | None = None
     spared: frozenset[str] = frozenset()  # devices that were handed over, which must not be opened
-    address: str = "127.0.0.1"  # at which the run's other hosts reach this one
-    collects: bool = False  # its inventory is to have the suites' tests,
-    selection: str | None = None  # as far as this `-k` may select them
-    cordon_change: CordonChange | None = None  # to make while its inventory is taken
+    address: str = "127.0.0.1"  # the address at which the run's other hosts reach this one
+    collects: bool = False  # whether the inventory should list the suites' tests
+    selection: str | None = None  # the `-k` expression, which limits where tests are collected
+    cordon_change: CordonChange | None = None  # a cordon to set or lift while the inventory is taken
     secrets: dict[str, str] = field(default_factory=dict, repr=False)  # variables for every program, by name
 
 
 @dataclass(frozen=True)
 class TakeInventory:
-    """Answered by InventoryTaken or Unreachable."""
+    """Asks the guard to list its host's devices. The answer is InventoryTaken or Unreachable."""
 
 
 @dataclass(frozen=True)
 class Poll:
-    """The driver is alive, and asks for the running attempt's progress."""
+    """Tells the guard that the driver is alive, and asks for the running attempt's progress."""

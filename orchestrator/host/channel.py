@@ -47,7 +47,7 @@ class Channel:
         return self.silent or self.terminated or self.closed_at is not None
 
     def next_order(self) -> Order | TakeInventory | None:
-        """None once nobody is left to give orders."""
+        """Wait for the next order and return it. Return None once nobody is left to give orders."""
         while not self._orders and not self.abandoned:
             self.wait([], MAX_WAIT_S)
         return None if self.abandoned else self._orders.popleft()
@@ -59,14 +59,14 @@ class Channel:
             self._close()
 
     def wait(self, fds: Sequence[int], timeout_s: float) -> list[int]:
-        """Those of `fds` that can be read. Returns early on a signal or a message."""
+        """Wait until any of `fds` can be read, and return those that can. Return early on a signal or a message."""
         now_s = CLOCK.now_s()
         own = [self._wake_fd] if self.closed_at else [self._wake_fd, self._connection.fileno()]
         ready = select.select([*fds, *own], [], [], max(0, min(timeout_s, MAX_WAIT_S)))[0]
         if self._wake_fd in ready:
             with contextlib.suppress(BlockingIOError):
                 os.read(self._wake_fd, 4096)
-        if own[1:] and own[1] in ready:
+        if len(own) > 1 and own[1] in ready:
             self._receive()
         elif not self.closed_at and now_s - self._heard_at > self._silence_s:
             self.silent = True

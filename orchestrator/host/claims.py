@@ -16,7 +16,7 @@ _NAME_BITS, _RUN_BITS = 38, 24  # together they fit a file offset
 
 
 class Claims:
-    """One run's view of the claims on a folder. Those made through this very object are never reported by it."""
+    """One run's view of the claims on a folder. An object never reports the claims that it has made itself."""
 
     def __init__(self, folder: Path, run_id: str = "") -> None:
         self.fd = os.open(folder, os.O_RDONLY)
@@ -26,7 +26,10 @@ class Claims:
         os.close(self.fd)
 
     def make(self, name: str) -> None:
-        """It never fails, so look for a rival afterwards. Of two that race, at least one then sees the other."""
+        """Claim a name.
+
+        This never fails, so look for a rival afterwards: of two that race, at least one sees the other.
+        """
         _lock(self.fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _first_byte(name) + self._run, 1)
 
     def by_anyone(self, name: str) -> bool:
@@ -42,7 +45,7 @@ class Claims:
 
 
 def unlock(fd: int) -> None:
-    """Ends the `flock` or the claims of a descriptor, also for the children that have inherited it."""
+    """End a descriptor's `flock` or claims, also for the children that have inherited it."""
     fcntl.flock(fd, fcntl.LOCK_UN)
     _lock(fd, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, 0, 0)
 

@@ -42,7 +42,7 @@ class GuardClient:
             raise GuardDied(f"the guard did not start under {sys.executable}") from None
         self._wake_fd = os.eventfd(0)
         self._failure: Outcome | None = None
-        self._done: int | None = None  # as the running attempt has last reported it
+        self._done: int | None = None  # the count that the running attempt last reported
 
     def exchange(self, order: Order | TakeInventory | None, wait_s: float = POLL_S, quiet_s: float = 0) -> list[Event]:
         """Send the order, or else a poll. Return what arrives in `wait_s`, or up to an answer, a failure or `wake`.
@@ -81,7 +81,7 @@ class GuardClient:
         return events
 
     def wake(self) -> None:
-        """From another thread."""
+        """Make `exchange` return early. Call this from another thread."""
         os.eventfd_write(self._wake_fd, 1)
 
     def _is_news(self, event: Event) -> bool:
@@ -101,7 +101,7 @@ class GuardClient:
 
 
 def _add(events: list[Event], event: Event) -> None:
-    """Reports of progress become one, since each costs the driver something."""
+    """Append an event. Successive progress reports are merged, since each costs the driver some work."""
     if events and isinstance(event, Progress) and isinstance(last := events[-1], Progress):
         events[-1] = replace(event, log_tail=event.log_tail or last.log_tail, samples=last.samples + event.samples)
     else:

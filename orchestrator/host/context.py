@@ -69,14 +69,14 @@ class HostContext:
 
     @property
     def devices(self) -> list[Device]:
-        """All that the run has on this host."""
+        """Return all the devices that the run has on this host."""
         return list(self.assignment.inventory.devices) if self.assignment.inventory else []
 
     def members(self, ids: Collection[str]) -> list[Device]:
         return [device for device in self.devices if device.id in ids]
 
     def cordoned(self) -> dict[str, str]:
-        """In words, by each of the run's devices on this host that is."""
+        """Return a description of the cordon on each of the run's devices on this host that has one."""
         return {device: str(cordon) for device, cordon in self.cordons.on(self.devices).items()}
 
     def note_activity(self, text: str | None) -> None:
@@ -84,7 +84,7 @@ class HostContext:
             self.lease.note_activity(text and self.secrets.hide(text))
 
     def take_log(self) -> str:
-        """What the programs run since the last call have printed."""
+        """Return what programs have printed since the last call, and start a new log."""
         log, self._log = self._log, BoundedLog()
         return plain_text(log.text())
 
@@ -92,13 +92,13 @@ class HostContext:
         self._log.add(text)
 
     def heading(self, program: Program) -> str:
-        """The line that stands above a program's output in a log."""
+        """Return the line that stands above a program's output in a log."""
         # The guard's own variables were searched for secrets when it started.
         self.secrets.learn((), dict(program.env.items() - self.environ.items()))
         return f"$ {self.secrets.command_line(program.argv)}\n"
 
     def values(self, device: Device | None, params: Mapping[str, str], texts: Sequence[str]) -> dict[str, str]:
-        """For the placeholders in `texts`. The back end is asked only where they use one of its own."""
+        """Return the values for the placeholders in `texts`. The back end is asked only if they use one of its own."""
         values = {"host": self.host.name, **({"firmware": self.label} if self.label else {})}
         if device:
             values |= {"device": device.id, "board": device.board, "chips": str(device.chips)}
@@ -118,7 +118,7 @@ class HostContext:
         return [program, *arguments]
 
     def python_argv(self, values: Mapping[str, str]) -> list[str]:
-        """Runs the workloads package, under the stack's Python. Without its `wrap`."""
+        """Return the command that runs the workloads package under the stack's Python, without the stack's `wrap`."""
         python = self.stack.python
         return [*(self.argv(python, values) if python else [sys.executable]), WORKLOADS_MAIN]
 
@@ -145,7 +145,7 @@ class HostContext:
 
     @contextlib.contextmanager
     def protecting(self) -> Iterator[None]:
-        """The programs that are run meanwhile finish, whoever dies: half a reset may be worse than none."""
+        """Make programs that run in this block finish even if the guard dies: half a reset may be worse than none."""
         self._protecting = True
         try:
             yield
@@ -153,9 +153,9 @@ class HostContext:
             self._protecting = False
 
     def run(self, program: Program, limit_s: float, *, leave_children: bool = False, urgent: bool = True) -> Completed:
-        """Raises BackendError where it passes its limit, and SetupFault where it can't start or lacks disk or memory.
+        """Run a program, and return its exit code and output. A stop never cuts an `urgent` program short.
 
-        A stop never cuts an `urgent` program short.
+        Raise BackendError if it passes its limit, and SetupFault if it can't start or lacks disk space or memory.
         """
         self._log.add(self.heading(program))
         if self._protecting:
@@ -171,7 +171,10 @@ class HostContext:
         return Completed(code, output)
 
     def run_for_output(self, program: Program, limit_s: float, max_chars: int) -> tuple[int | None, str]:
-        """With its marked lines as they are, and for no log. The code is None where it did not end by itself."""
+        """Run a program without logging it, and return its exit code and its output, with the marked lines intact.
+
+        The code is None if the program did not end by itself.
+        """
         code, output, _ = self._run_watched(program, limit_s, False, False, max_chars)
         return code, output
 

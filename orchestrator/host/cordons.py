@@ -15,8 +15,8 @@ from orchestrator.model.device import Device, file_name
 from orchestrator.model.experiment import Host, Lab
 from orchestrator.model.service import Cordon, CordonChange
 
-_WHOLE_MACHINE = "whole machine"  # in the place of a card. It also covers cards that are lost, or that come later
-_OF_A_HOST = "host {}"  # likewise, where a lab file's host has only some of its machine's cards
+_WHOLE_MACHINE = "whole machine"  # stands in for a card's name, and also covers cards that are lost or added later
+_OF_A_HOST = "host {}"  # does the same for a lab file's host that has only some of its machine's cards
 _SUFFIX = ".cordon"
 
 
@@ -24,13 +24,13 @@ _SUFFIX = ".cordon"
 class _Note:
     path: Path
     card: str
-    device: str | None  # as the person knew it
+    device: str | None  # the device's id when the cordon was set
     simulated: bool
     cordon: Cordon
 
 
 class Cordons:
-    """As one host of a lab file sees them. A model of a card and a real one never bind each other."""
+    """The cordons as one host of a lab file sees them. Those on simulated cards and on real ones are kept apart."""
 
     def __init__(self, lab: Lab, host: Host) -> None:
         self._host, self._simulated, self._folder = host, host.backend == "simulated", shared_folder()
@@ -40,7 +40,7 @@ class Cordons:
         self._of_other_hosts |= {_OF_A_HOST.format(each.name.casefold()) for each in others}
 
     def on(self, devices: Iterable[Device]) -> dict[str, Cordon]:
-        """By device. It is asked several times a second, and there is seldom any."""
+        """Return the cordon of each device that has one. This runs several times a second, and seldom finds any."""
         by_card = {note.card: note.cordon for note in self._notes()}
         if not by_card:
             return {}
@@ -48,7 +48,10 @@ class Cordons:
         return {device: cordon for device, cordon in found if cordon}
 
     def in_the_way(self) -> str | None:
-        """Of what disturbs the whole machine. That includes a card which this run can't see, or was not told of."""
+        """Return why a cordon forbids anything that disturbs the whole machine, or None if none does.
+
+        A cordon counts even on a card that this run can't see, or was not told of.
+        """
         note = next((note for note in self._notes() if (note.device or note.card) not in self._of_other_hosts), None)
         if not note:
             return None
@@ -56,7 +59,7 @@ class Cordons:
         return f"it would disturb {note.device or 'this host'}, which is {note.cordon} (`{lifting}` lifts that)"
 
     def change(self, change: CordonChange, devices: Iterable[Device]) -> list[str]:
-        """Returns the devices that it applied to. Raises OSError."""
+        """Set or lift a cordon, and return the devices that it applied to. Raise OSError if a note can't be changed."""
         name, devices = change.name.casefold(), list(devices)
         is_host = name == self._host.name.casefold()
         cards = [
@@ -76,7 +79,7 @@ class Cordons:
         return list(dict.fromkeys(d.id for d, _ in cards)) or ([self._host.name] if is_host else [])
 
     def _lift(self, name: str, cards: set[str], owns_machine: bool) -> list[str]:
-        """A card may have been taken out of its host since, so its note goes by name too."""
+        """Remove cordons, and return their devices. A name matches too, since a card may have left its host since."""
         lifted = []
         for note in self._notes():
             if owns_machine or note.card in cards or name == (note.device or "").casefold():

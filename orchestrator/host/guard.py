@@ -196,7 +196,7 @@ def main() -> None:
     if os.fork():
         os._exit(0)
     os.setsid()
-    restore_default_signals(for_a_python=True)  # for the programs that it starts
+    restore_default_signals(for_a_python=True)  # the programs that the guard starts inherit these
     tree.adopt_orphans()
     connection: Connection[object, object] = Connection(int(sys.argv[1]))
     os.set_inheritable(connection.fileno(), False)

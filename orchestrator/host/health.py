@@ -21,7 +21,7 @@ class DeviceHealth:
     def __init__(self, context: HostContext, device: Device) -> None:
         self._context, self._device = context, device
         self._software: dict[str | None, dict[str, str]] = {}  # by firmware label
-        self._fault: str | None = None  # after the last reset
+        self._fault: str | None = None  # the fault that remained after the last reset
 
     def check(self) -> Checked:
         context = self._context
@@ -55,7 +55,7 @@ class DeviceHealth:
         return Checked(device.id, None, firmware, firmware_error, versions, log=context.take_log())
 
     def reset(self, *, harder: bool = False) -> Checked:
-        """An exit code of 0 proves nothing, so the check that follows decides."""
+        """Reset the device, and check it. The check decides, since a reset's exit code of 0 proves nothing."""
         context, commands = self._context, self._context.stack.commands
         context.owe_reset(self._device, True, sync=True)
         try:
@@ -81,12 +81,15 @@ class DeviceHealth:
             return Checked(self._device.id, fault, reset=True, log=context.take_log())
         checked = self._check()
         self._fault, context.known_clean = checked.fault, True
-        if tried and checked.fault is None:  # else it stays owed, to a run that has a way
+        if tried and checked.fault is None:  # else the reset stays owed, for a run that is able to make it
             context.owe_reset(self._device, False)
         return replace(checked, reset=tried)
 
     def _check_if_turned_down(self, output: str) -> Checked | None:
-        """A reset that was never begun says nothing against the device, so one that passes its check goes on."""
+        """If the output says that the reset was blocked or is unsupported, check the device. Otherwise return None.
+
+        A reset that never began says nothing against the device, so a device that passes its check goes on.
+        """
         phrases = self._context.backend.phrases
         blocked, unsupported = (p and re.search(p, output) for p in (phrases.reset_blocked, phrases.reset_unsupported))
         if not (said := blocked or unsupported):
@@ -98,7 +101,10 @@ class DeviceHealth:
         return replace(checked, fault=fault, reset=not blocked, reset_blocked=bool(blocked))
 
     def identify_firmware(self) -> str | None:
-        """Before the label is known. Old firmware may answer only to the tools of its own stack."""
+        """Read the firmware version while the label is still unknown.
+
+        Each label's stack is tried in turn, since old firmware may answer only to its own tools.
+        """
         context = self._context
         stacks = {label: firmware.stack for label, firmware in context.experiment.firmware.items()}
         for label in [None, *(label for label, stack in stacks.items() if stack.commands.firmware or stack.env)]:
@@ -121,7 +127,7 @@ class DeviceHealth:
         raise BackendError(f"`firmware` printed {repr(said) if said else 'nothing'}")
 
     def _software_versions(self) -> dict[str, str]:
-        """Of the Python that runs the workloads, which may not be this one."""
+        """Return the versions of Python and its packages, as seen by the Python that runs the workloads."""
         context, device = self._context, self._device
         required = {c.subject for workload in context.experiment.workloads.values() for c in workload.requires}
         wanted = (required - {"driver", "firmware", *device.versions}) | set(context.backend.packages)

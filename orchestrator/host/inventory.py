@@ -74,7 +74,7 @@ def split_by_only(host: Host, found: list[Device]) -> tuple[list[Device], list[D
 
 
 def _as_it_is(context: HostContext, device: Device, usage: Usage) -> Device:
-    """Its firmware is read only where nobody else has it."""
+    """Return the device with its cordon, its holder or its firmware. Firmware is read only if the device is free."""
     device = replace(device, firmware=known_version(device.firmware))
     if usage.cordon:
         return replace(device, cordon=str(usage.cordon))

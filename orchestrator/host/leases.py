@@ -21,15 +21,15 @@ from orchestrator.model.device import file_name
 from orchestrator.model.untrusted import plain_text
 
 _OWED, _NOT_OWED = b"1", b"0"
-# A lease begins with its holder in words. At these places follow its owner, and the tool that it runs under protection.
+# A lease file begins with its holder in words. Its owner, and any protected tool that it runs, are at these offsets.
 OWNER_AT, TOOL_AT = 512, 1024
-_ACTIVITY_AT, _ACTIVITY_BYTES = 8, 3072  # in the state
+_ACTIVITY_AT, _ACTIVITY_BYTES = 8, 3072  # the offset and size of the activity note in the state file
 _ANY_CARD, _WHOLE_MACHINE = "any card", "whole machine"  # names of claims, beside those of the files
 _UNNAMED = "a gridsoak run whose lease file was removed"
 
 
 class Held(Exception):
-    """The message names the holder."""
+    """Raised when someone else has the device. The message names the holder."""
 
     def __init__(self, holder: str, run_id: str = "") -> None:
         super().__init__(holder)
@@ -39,7 +39,7 @@ class Held(Exception):
 @dataclass(frozen=True)
 class Owner:
     run_id: str = ""
-    mark: int = 0  # on the processes that its guard starts
+    mark: int = 0  # the mark on the processes that its guard starts
     whole_machine: bool = False  # it disturbs every card, also those that its lab file does not list
 
 
@@ -51,19 +51,19 @@ def shared_folder() -> Path:
 
 
 def holder(lock: str, folder: Path | None = None) -> str | None:
-    """Who has this card's lease, if anyone has."""
+    """Return who has this card's lease, or None if nobody has."""
     return _holder(_path(folder or shared_folder(), lock))
 
 
 def activity(lock: str, folder: Path) -> bytes:
-    """As its holder has last noted it."""
+    """Return the note of what the card is doing, as its holder last wrote it."""
     with contextlib.suppress(OSError):
         return _state_path(_path(folder, lock)).read_bytes()[_ACTIVITY_AT:].rstrip(b"\0")
     return b""
 
 
 class Lease:
-    """All of the locks, or none. `clear` deals with what a dead owner has left."""
+    """Takes all of the locks, or none. `clear` deals with what a dead owner has left running."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Lease:
             self.fds.append(self._claims.fd)
             for lock in sorted(set(locks)):
                 self._states[lock] = self._take(_path(folder, lock), who)
-            # Each takes its locks before it checks for a clash, so of two that race, at least one sees the other.
+            # Each run takes its locks before it checks for a clash, so of two that race, at least one sees the other.
             self._claims.make(_ANY_CARD)
             if owner.whole_machine:
                 self._claims.make(_WHOLE_MACHINE)
@@ -107,7 +107,7 @@ class Lease:
                     os.fdatasync(self._states[lock])
 
     def note_activity(self, text: str | None) -> None:
-        """For `gridsoak devices`: the cell that begins now, or None for none."""
+        """Record the cell that begins now, for `gridsoak devices` to show. None says that no cell is running."""
         note = json.dumps([text[: _ACTIVITY_BYTES // 16], time.time()]).encode() if text else b""
         with contextlib.suppress(OSError):
             for state in self._states.values():
@@ -158,7 +158,7 @@ class Lease:
         return Held(_read_holder(fd), self._owner.run_id if ours else _read_owner(fd).run_id)
 
     def _clear_if_dead(self, path: Path, state: int, fd: int) -> bool:
-        """Whether the lease has no living guard. Raises Held while something of a dead one's is at work."""
+        """Return whether the lease has no living guard. Raise Held while a process of a dead guard is still running."""
         if self._guards_claims.by_anyone(_state_path(path).name) or not _try_lock(state):
             return False
         if (owner := _read_owner(fd)).mark and (left := self._clear(owner, fd)):
@@ -166,7 +166,11 @@ class Lease:
         return True
 
     def _require_no_clash(self) -> None:
-        """One run's hosts may share a machine, and are told apart by their cards. Nothing is known of another run's."""
+        """Raise Held if another run has a lease here, and either run disturbs the whole machine.
+
+        The hosts of one run may share a machine, as their cards tell them apart. Nothing is known of another run's
+        hosts.
+        """
         owner = self._owner
         for path in self._folder.glob("*.lease"):
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as lease:
@@ -183,7 +187,7 @@ class Lease:
 
 
 def make_lease_folder(folder: Path) -> None:
-    """Open to all users, and not sticky: any of them may have to clear the note of a failed flash."""
+    """Create the folder, open to all users and not sticky: any user may have to clear the note of a failed flash."""
     make_state_root()
     folder.parent.mkdir(parents=True, exist_ok=True)
     make_folder(folder, 0o777)

@@ -1,4 +1,4 @@
-"""A state folder that is mounted noexec. A shipped program would fail there, as if the device had."""
+"""Detects a state folder that is mounted noexec. A shipped program would fail there, as if the device had failed."""
 
 import os
 import re
@@ -24,7 +24,7 @@ def refusal(context: HostContext) -> str | None:
 
 
 def warning(context: HostContext) -> str | None:
-    """What a command builds before it runs it can't be known."""
+    """Warn of a noexec folder if a command starts in it, since it may build a program there and then run it."""
     workloads = context.experiment.workloads.values()
     if not (_is_noexec(context) and any(each.command and each.cwd.shipped for each in workloads)):
         return None
@@ -38,7 +38,10 @@ def _is_noexec(context: HostContext) -> bool:
 
 
 def _programs(context: HostContext) -> list[str]:
-    """Any shipped file that can be run may be, by a script or a wrapper, unless it is known to have another use."""
+    """Return the shipped files that may have to be executed.
+
+    A script or a wrapper could run any executable file, so all count unless they are known to have another use.
+    """
     experiment = context.experiment
     stacks = [context.host.stack, *(each.stack for each in experiment.firmware.values())]
     commands = [experiment.before, experiment.after, *(each.command for each in experiment.workloads.values())]

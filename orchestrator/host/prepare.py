@@ -76,7 +76,7 @@ def _once(context: HostContext, order: Prepare, note: TextIO) -> Prepared:
     if answer.failure or answer.was_stopped:
         _remove(context, str(folder))
     if not answer.was_stopped:
-        with contextlib.suppress(BackendError):  # a crash of the host must not leave a note on files that are not there
+        with contextlib.suppress(BackendError):  # so that the note can't survive a crash that the files don't
             context.run_tool(["sync", "--file-system", str(context.scratch.prepared)], limit_s=context.timeouts.reset_s)
         note.write(failed + context.secrets.hide(answer.failure) if answer.failure else PREPARED_WHOLE)
     context.take_log()
@@ -106,7 +106,7 @@ def _run(context: HostContext, order: Prepare, folder: str) -> Prepared:
 
 
 def _program(context: HostContext, order: Prepare, folder: str) -> Program:
-    """It is the host's, so it is pinned to no device, and gets only those variables that need no cell."""
+    """Build the `prepare` program. It serves the whole host, so it has no pin and no variables that need a cell."""
     experiment, values = context.experiment, {**order.values, "host": context.host.name, PREPARED: folder}
     assert experiment.prepare
     own = {name: fill(text, values) for name, text in experiment.env.items() if values.keys() >= set(names_in([text]))}

@@ -29,7 +29,7 @@ class Scratch:
         self.files_root = str(self.path / "files")
         self.prepared = self._private / "prepared" / self.path.name  # it has a folder for each run of `prepare`
         self._aside, self._host = self._private / "kept" / run_id, host
-        self._kept_before = 0  # of the one device that a guard has
+        self._kept_before = 0  # how many earlier outcomes are kept for this guard's device
 
     def create(self) -> None:
         make_state_root()
@@ -48,7 +48,7 @@ class Scratch:
 
     @contextlib.contextmanager
     def in_use(self, kind: int = fcntl.LOCK_SH) -> Iterator[int]:
-        """The shipped files stay for as long as any process has this descriptor."""
+        """Yield a locked descriptor. The shipped files are not removed for as long as any process has it."""
         self.create()
         fd = os.open(self.path, os.O_RDONLY)
         try:
@@ -58,7 +58,7 @@ class Scratch:
             os.close(fd)
 
     def remove(self, shipped: Iterable[str]) -> None:
-        """What a workload wrote beside those files is its user's, and stays. So does all while a flash may read it."""
+        """Remove the shipped files, unless a flash may be reading them. What a workload wrote beside them stays."""
         with contextlib.suppress(OSError, RecursionError), self.in_use(fcntl.LOCK_EX | fcntl.LOCK_NB):
             self._remove(shipped)
 
@@ -71,7 +71,10 @@ class Scratch:
                 os.rmdir(folder)
 
     def keep(self, device: str, outcome: Outcome, log: str) -> None:
-        """One outcome a device is enough: the driver journals each before it launches the next."""
+        """Save a device's latest outcome and log.
+
+        One is enough: the driver journals each before it launches the next.
+        """
         content = json.dumps([outcome, log], default=_fields).encode()
         with contextlib.suppress(OSError):  # a full disk must not stop the answer that is about to be sent
             if not os.path.isdir(self.path):
@@ -79,12 +82,12 @@ class Scratch:
             if outcome.status not in (Status.PASSED, Status.UNSUPPORTED):
                 replace_file(self._kept(device), content, 0o600, sync=True)
                 return
-            # In place, which is much the cheaper. A pass that is torn is merely run again.
+            # Write a pass in place, which is much cheaper. If a crash tears the file, the cell is merely run again.
             with open(os.open(self._kept(device), os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file:
                 file.truncate(file.write(content))
 
     def keep_for_longer(self, device: str) -> None:
-        """The guard goes on to a further test before the driver has this outcome."""
+        """Set the saved outcome aside, because the guard goes on to a further test before the driver has it."""
         with contextlib.suppress(OSError):
             if not self._kept_before:
                 self._before(device).mkdir(exist_ok=True)
@@ -142,7 +145,7 @@ class Scratch:
         self.tidy()
 
     def tidy(self) -> None:
-        """Removes the folder if it is empty."""
+        """Remove the run's folder if it is empty."""
         with contextlib.suppress(OSError):
             self.path.rmdir()
 

@@ -16,9 +16,9 @@ class SlurmError(Exception):
 class Share:
     """What a job has on one node."""
 
-    component: int | None  # of a heterogeneous job
+    component: int | None  # the component's number, in a heterogeneous job
     cpus: int
-    resources: dict[str, dict[str, int]]  # Slurm's generic ones, as in {"gpu": {"gpu:h100": 2}}
+    resources: dict[str, dict[str, int]]  # Slurm's generic resources, as in {"gpu": {"gpu:h100": 2}}
     oversubscribed: bool  # other jobs may be given the same CPUs
 
 
@@ -27,13 +27,16 @@ def job_id() -> str | None:
 
 
 def of_each_component(variable: str) -> list[str]:
-    """In a heterogeneous job, the plain variable speaks of one component alone."""
+    """Return a variable's value for each component of the job.
+
+    In a heterogeneous job, the plain one covers only one.
+    """
     values = [value for name, value in sorted(os.environ.items()) if re.fullmatch(rf"{variable}_HET_GROUP_\d+", name)]
     return values or [value for value in [os.getenv(variable)] if value]
 
 
 def share_of(node: str) -> Share | None:
-    """None where the job does not have that node, or has it no longer."""
+    """Return what the job has on a node, or None if it does not have that node or has it no longer."""
     for job in of_each_component("SLURM_JOB_ID"):
         # Slurm adds the job's other components, or the other tasks of its array.
         for record in re.split(r"(?m)^(?=JobId=)", ask("scontrol", "--details", "show", "job", job)):
@@ -45,9 +48,10 @@ def share_of(node: str) -> Share | None:
 
 
 def why_node_is_shared(node: str | None = None) -> str | None:
-    """None outside a job, and where Slurm confirms that the job has the node to itself. By default, of this machine.
+    """Return why other jobs may be using a node, which is this machine by default.
 
-    The job's variables can't show that: they know neither the cores that a site holds back, nor other jobs.
+    Return None outside a job, or if Slurm confirms that the job has the node to itself. The job's variables can't show
+    that: they know neither the cores that a site holds back, nor other jobs.
     """
     if not (job := job_id()):
         return None
@@ -71,7 +75,7 @@ def why_node_is_shared(node: str | None = None) -> str | None:
 
 
 def ask(*argv: str) -> str:
-    """Runs one of Slurm's tools, without the variables by which a user gives it filters of their own."""
+    """Run one of Slurm's tools and return its output. Variables that hold a user's own filters are left out."""
     environ = {name: text for name, text in os.environ.items() if not name.startswith(("SQUEUE_", "SINFO_"))}
     try:
         done = subprocess.run(
@@ -88,7 +92,7 @@ def ask(*argv: str) -> str:
 
 
 def _share(record: str, on_node: str) -> Share:
-    """`on_node` reads like `CPU_IDs=0-3,8 Mem=200 GRES=gpu:h100:2(IDX:0,2),bandwidth(CNT:4)`."""
+    """Parse a job's share. `on_node` reads like `CPU_IDs=0-3,8 Mem=200 GRES=gpu:h100:2(IDX:0,2),bandwidth(CNT:4)`."""
     spans = re.findall(r"(\d+)(?:-(\d+))?", _field(on_node, "CPU_IDs"))
     resources: dict[str, dict[str, int]] = {}
     for resource, detail in re.findall(r"([^,(]+)\(([^)]*)\)", _field(on_node, "GRES")):

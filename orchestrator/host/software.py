@@ -26,7 +26,10 @@ class SoftwareTrials:
         self._loaded: dict[str, str | None] = {}  # by program: most labels share their software
 
     def require_usable(self, label: str) -> None:
-        """Raises SetupFault. The label that a host is to be left on needs to run nothing."""
+        """Raise SetupFault if the label's software does not work.
+
+        The `restore` label is exempt, as it need run nothing.
+        """
         context = self._context
         for each in context.experiment.axes.get("firmware", ()):
             if each not in self._faults:
@@ -57,7 +60,10 @@ class SoftwareTrials:
         return faults[0] if faults and all(faults) else None
 
     def _faults_of_workloads(self) -> Iterator[str | None]:
-        """One for each workload that the label is to run here. Where it can't be tried, it counts as sound."""
+        """Yield the fault, or None, of each workload that the label is to run here.
+
+        One that can't be tried gives None.
+        """
         context, experiment = self._context, self._context.experiment
         for name, workload in experiment.workloads.items():
             point = {"firmware": context.label or "", "workload": name, "host": context.host.name}
@@ -98,7 +104,7 @@ class SoftwareTrials:
         return None if said == ["loaded"] else "".join(said) or f"its Python ended early: {last_line(output)}"
 
     def _missing(self, command: Command, env: dict[str, str], cwd: str | None = None) -> str | None:
-        """Of its words, as far as they are known without a cell."""
+        """Return why a command can't start, judging only by the leading arguments that are known without a cell."""
         context = self._context
         known = tuple(itertools.takewhile(lambda word: set(names_in([word])) <= {"firmware"}, command.argv))
         if not known:

@@ -34,7 +34,7 @@ def driver_warnings() -> list[str]:
 
 
 def logout_warning(*, remote: bool) -> str | None:
-    """For this process, and so for all that it starts: `setsid` does not leave a cgroup."""
+    """Return a warning if a logout would end this process and all that it starts. `setsid` does not leave a cgroup."""
     if not _is_running():
         return None
     cgroups = Path("/proc/self/cgroup").read_text()
@@ -72,7 +72,7 @@ def _is_running() -> bool:
 
 
 def _ask(*argv: str) -> str:
-    """No answer gives no warning."""
+    """Return a command's output, or an empty text if it can't be run, so that no warning follows."""
     try:
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LIMIT_S)
     except (OSError, subprocess.TimeoutExpired):
@@ -88,16 +88,19 @@ def _user_name(uid: int) -> str:
 
 
 def _kills_sessions_of(user: str) -> bool:
-    """By the rule of logind.conf(5). The running logind knows its drop-ins and its compiled default."""
+    """Return whether logind kills this user's processes at logout, by the rule of logind.conf(5).
+
+    The running logind is asked, since it knows its drop-ins and its compiled default.
+    """
     answer = _ask("busctl", "get-property", *_LOGIND, "KillUserProcesses", "KillOnlyUsers", "KillExcludeUsers")
     if len(lines := answer.splitlines()) != 3:
         return False
-    only, excluded = (shlex.split(line)[2:] for line in lines[1:])  # as 2 "ann" "bob"
+    only, excluded = (shlex.split(line)[2:] for line in lines[1:])  # each line reads like: as 2 "ann" "bob"
     return user not in (excluded or ["root"]) and (user in only if only else lines[0] == "b true")
 
 
 def _rules() -> list[_Rule]:
-    """In the order in which they count. systemd itself leaves out the files that are overridden or masked."""
+    """Return the tmpfiles rules in order of priority. systemd itself leaves out overridden and masked files."""
     rules, file = [], ""
     for line in _ask("systemd-tmpfiles", "--cat-config").splitlines():
         if re.fullmatch(r"# /\S+/tmpfiles\.d/\S+\.conf", line):
@@ -110,7 +113,10 @@ def _rules() -> list[_Rule]:
 
 
 def _ageing(folder: Path, rules: list[_Rule]) -> _Rule | None:
-    """Cleaning goes down from a folder with an age, and stops at a mount and at any path with a line of its own."""
+    """Return the rule by which systemd removes old files from this folder, if there is one.
+
+    Cleaning goes down from a folder with an age, and stops at a mount and at any path with a line of its own.
+    """
     for each in (folder, *folder.parents):
         own = [rule for rule in rules if rule.names(each)]
         made = [rule for rule in own if rule.kind in "dDvqQC"][:1]  # a second for one path is ignored

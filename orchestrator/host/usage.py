@@ -27,7 +27,7 @@ def usage_of(context: HostContext, device: Device) -> Usage:
 
 
 def note_quarantine(context: HostContext, device: Device, reason: str) -> None:
-    with contextlib.suppress(OSError):  # it binds nobody, so a full disk may cost it
+    with contextlib.suppress(OSError):  # the note is only for information, so it may be lost on a full disk
         if context.backend.shared:
             make_lease_folder(context.lease_folder)
             note = [f"{context.secrets.hide(reason)} (run {context.assignment.run_folder})", time.time()]

@@ -26,7 +26,7 @@ _PER_HOST = {"host", "bundle", "firmware"}
 
 
 def flash(context: HostContext, device: Device, label: str) -> Flashed:
-    """Raises Held, or BackendError for a refusal. Nothing has been written then."""
+    """Flash the host with a label. Raise Held, or BackendError for a refusal: in both cases nothing was written."""
     if job := slurm_job.job_id():  # a time limit, a preemption or scancel ends all that a job has started
         raise BackendError(f"the end of Slurm job {job} could cut it short. Flash by hand, and resume in a new job")
     with _whole_host(context, "a flash by run") as (devices, lease, notes), context.scratch.in_use() as files_fd:
@@ -61,7 +61,7 @@ def flash(context: HostContext, device: Device, label: str) -> Flashed:
 def reset(context: HostContext, device: Device, *, harder: bool = False) -> Checked:
     with _whole_host(context, "a reset by run"):
         checked = DeviceHealth(context, device).reset(harder=harder)
-    if checked.reset_blocked:  # every device rests, so the program is none of ours
+    if checked.reset_blocked:  # we hold every lease, so the program that blocks it is not one of ours
         raise SetupFault(checked.fault)
     return checked
 
@@ -120,7 +120,7 @@ def _whole_host(context: HostContext, purpose: str) -> Iterator[tuple[list[Devic
         hidden = inventory.hidden_by
     if hidden:
         raise BackendError(f"it would disturb the devices that {hidden} hides")
-    # Found afresh, for a card that was added since the run began; and as frozen, for one that has dropped out.
+    # Use the devices found now, in case a card was added, and those of the inventory, in case one has dropped out.
     try:
         found = context.backend.discover()
     except BackendError:

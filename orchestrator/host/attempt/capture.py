@@ -1,4 +1,4 @@
-"""The number and the chip that a pattern's match holds."""
+"""Reads the number and the chip from a match of a user's pattern."""
 
 import re
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from orchestrator.model.quantity import parse_quantity, unit_scale
 
 CHIP = "chip"
 _CONTEXT_CHARS = 40  # how far from a capture the rest of its number is sought
-# Not a part of a version, an address, a hexadecimal id or a list of numbers.
+# Matches a complete number, but not a piece of a version, an address, a hexadecimal id or a list of numbers.
 _WHOLE_NUMBER = re.compile(
     r"(?:(?<![^\s=(\[])-)?(?<![\d.])(?:(?<!\d,)\d{1,3}(?:,\d{3})+(?!,\d)|\d+(?:_\d{3})*|(?<!\w)(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+(?![a-f]))?"
     r"(?:[kKMGT](?![\w/]))?(?!\.?\d)"
@@ -19,11 +19,11 @@ _UNIT_AFTER = re.compile(r"( ?)([^\W\d][\w/]*)")
 class Capture(NamedTuple):
     text: str
     value: float | None  # None: the text is no number
-    unit: str = ""  # inside the capture. The value is scaled by it already
+    unit: str = ""  # a unit inside the capture, by which `value` is already scaled
     cut_from: str | None = None  # the number as printed, where the capture has only a part of it
-    total: float | None = None  # where it is printed as 3/10, 3 of 10 or 30%
-    scale: float = 1.0  # of a unit that follows the match. The value is not scaled by it
-    word_after: str = ""  # which may be its unit
+    total: float | None = None  # the total, if the number is printed as 3/10, 3 of 10 or 30%
+    scale: float = 1.0  # the factor of a unit that follows the match. `value` is not scaled by it
+    word_after: str = ""  # the word that follows the number, which may be its unit
 
 
 def chip_of(match: re.Match[str]) -> str | None:
@@ -35,7 +35,10 @@ def chip_number(chip: str | None) -> int | None:
 
 
 def read_capture(match: re.Match[str]) -> tuple[Capture, str | None]:
-    """From the first group that matched, and the chip. A pattern's only group is its number, whatever its name."""
+    """Return the number in the first group that matched, and the text of the `chip` group.
+
+    If the pattern has only one group, that group is the number, even if it is named `chip`.
+    """
     pattern, line = match.re, match.string
     chip_group = pattern.groupindex.get(CHIP) if pattern.groups > 1 else None
     chip = chip_of(match) if chip_group else None
@@ -43,7 +46,8 @@ def read_capture(match: re.Match[str]) -> tuple[Capture, str | None]:
     text = match[group] if group else ""
     if not group or not (quantity := parse_quantity(text)):
         return Capture(text, None), chip
-    # What the pattern spells out around the group was left out on purpose. Only an open end can cut a number.
+    # Text that the pattern spells out around the group was left out on purpose. So a number can only be cut short where
+    # the group is at an end of the match.
     start, end = match.span(group)
     low = max(0, start - _CONTEXT_CHARS) if start == match.start() else start
     high = end + _CONTEXT_CHARS if end == match.end() and not quantity.unit else end
@@ -55,7 +59,7 @@ def read_capture(match: re.Match[str]) -> tuple[Capture, str | None]:
         if inside and len(printed) > len(text) and (whole := parse_quantity(printed)):
             quantity, cut_from, end = whole, printed, low + number.end()
     scale = 1.0
-    if end < high and not quantity.unit and (after := _UNIT_AFTER.match(line, end, high)) and after[2][1:]:
+    if end < high and not quantity.unit and (after := _UNIT_AFTER.match(line, end, high)) and len(after[2]) > 1:
         scale = unit_scale(after[2]) or 1.0
         if scale != 1 and not after[1]:
             cut_from = (cut_from or text) + after[2]

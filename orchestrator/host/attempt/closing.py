@@ -1,4 +1,4 @@
-"""The end of a `duration`: the program is told to end, gets time for its closing check, and is judged by its answer."""
+"""Ends a program when its `duration` is over, gives it time for its closing check, and judges how it ends."""
 
 import re
 import signal
@@ -17,7 +17,8 @@ from orchestrator.workloads import units
 
 LEAST_CLOSING_S, CLOSING_SHARE = 30.0, 0.1  # of the duration
 PASS_ON_S = 2.0  # for a program to pass the signal on, and for a pipe's reader to pass the last lines on
-# What the guard's own signal comes to, directly or by ending the reader of a pipe. fio exits with 128 on any signal.
+# Exit codes that the guard's own SIGTERM causes, directly or by ending the reader of a pipe. fio exits with 128 on any
+# signal.
 _OWN_CODES = {0, 128, *(code for n in (signal.SIGTERM, signal.SIGPIPE) for code in (-n, 128 + n, 256 - n))}
 _COUNTS_ERRORS = re.compile(
     r"(?<![\w.:=-])[1-9][\d,]* errors?\b(?! ?[:=])|(?<![a-z] )\berrors[:=] *[1-9]", re.IGNORECASE
@@ -39,7 +40,7 @@ def close(
             text = f"it had not ended {waited} after its duration, so its closing check may be unfinished"
             return Status.TIMED_OUT, f"{text}. Raise `timeouts.grace`"
         process.pump(0.02)
-    # A shell dies of the signal at once, and leaves the answer to the program that it had started.
+    # A shell dies of the signal at once, so the exit code that matters is that of the program which it started.
     codes = [process.code or 0, *(code for pid, code in process.orphan_codes.items() if pid in telling.handlers)]
     process.pump(0)
     answer = parser.log.text()[printed_before - parser.log.length :] if parser.log.length > printed_before else ""
@@ -59,21 +60,21 @@ def close(
 class _Telling:
     """Sends SIGTERM down a process tree from its top.
 
-    A program whose workers were killed under it would report a failure, and one whose `tee` was could report nothing.
+    A program would report a failure if its workers were killed first, and could report nothing if its `tee` was.
     """
 
     def __init__(self, process: Process, pass_on_s: float) -> None:
-        self.handlers: set[int] = set()  # those that had a handler for the signal
+        self.handlers: set[int] = set()  # the processes that had a handler for the signal
         self.awaits_answer = False
         self._process, self._pass_on_s = process, pass_on_s
         self._began_s = CLOCK.now_s()
         self._at_work = set(tree.with_descendants(process.tops()))  # any later process is a part of the closing check
         self._told: set[int] = set()
-        self._deaf: set[int] = set()  # those that ignore the signal, and so have no closing check
-        self._fed_at_s: dict[int, float] = {}  # by the reader of a pipe, when its writer was last seen
+        self._deaf: set[int] = set()  # processes that ignore the signal, and so have no closing check
+        self._fed_at_s: dict[int, float] = {}  # for each reader of a pipe, when its writer was last seen
 
     def goes_on(self) -> bool:
-        """Tells those whose turn it is. False once there is nothing more to wait for."""
+        """Signal the processes whose turn has come, and return whether there is anything left to wait for."""
         now_s, tops = CLOCK.now_s(), self._process.tops()
         living = tree.with_descendants(tops)
         self._fed_at_s |= dict.fromkeys(tree.fed_by_one_another(living), now_s)
@@ -89,7 +90,7 @@ class _Telling:
         return self.awaits_answer or not is_late or any(self._may_end(pid, now_s) for pid in untold)
 
     def _may_end(self, pid: int, now_s: float) -> bool:
-        """A reader whose writer has gone has yet to pass the last lines on."""
+        """Return whether this process reads a pipe whose writer has gone, and so may still pass the last lines on."""
         return self._fed_at_s.get(pid, now_s) < now_s
 
     def _tell(self, pid: int) -> None:

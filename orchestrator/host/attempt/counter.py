@@ -6,7 +6,7 @@ from orchestrator.model.untrusted import MAX_COUNT
 
 
 class Counter:
-    """It may count up or down, and may start afresh for each phase of its program."""
+    """Follows a counter that may count up or down, and may start afresh for each phase of its program."""
 
     def __init__(self) -> None:
         self.left_zero = False
@@ -18,9 +18,9 @@ class Counter:
         self._downward = 0  # evidence of a countdown: falls, less a penalty for each rise
         self._fallen = 0.0
         self._afresh = False  # its last value began a new phase
-        self._phase: float | None = None  # the length of the one before
+        self._phase: float | None = None  # the length of the previous phase
         self._wound_up = False  # its last rise looked like a countdown's new start
-        self._peak = self._earlier = 0.0  # of this phase, and the sum of those before it
+        self._peak = self._earlier = 0.0  # the peak of this phase, and the sum of the earlier phases' peaks
         self._doubted: float | None = None  # the peak before a new start that no later value has confirmed
 
     @property
@@ -29,7 +29,7 @@ class Counter:
 
     @property
     def even(self) -> bool:
-        """False where it ends in a phase of another length, whose steps may be other work."""
+        """Return False if the last phase differs in length from the one before, as its steps may then be other work."""
         return self._phase in (None, self._peak)
 
     @property
@@ -49,7 +49,7 @@ class Counter:
         return self._downward > 0 and self._last == 0
 
     def saw(self, value: float) -> bool:
-        """Whether that is an advance."""
+        """Take in the counter's next value, and return whether it is an advance."""
         last, self._last = self._last, value
         if value == last:
             return False

@@ -8,7 +8,7 @@ MAX_CHARS = 128
 
 
 class Digests:
-    """Past the first few, it keeps a running hash at every further 1%, so that attempts of any length compare."""
+    """Keeps the first digests, and then a running hash at every further 1%, so that attempts of any length compare."""
 
     def __init__(self) -> None:
         self.scope = ""

@@ -1,4 +1,4 @@
-"""A tool's JSON, YAML or JUnit as plain mappings and lists. It may stand among other lines of output."""
+"""Parses a tool's JSON, YAML or JUnit into plain mappings and lists, even among other lines of output."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ _SOUND = ("passed", "skipped")
 
 
 def parse(kind: str, text: str) -> Any:
-    """Raises ValueError."""
+    """Return the documents in `text`, which is in the format `kind`. Raise ValueError if they can't be parsed."""
     try:
         return {"json": _json, "yaml": _yaml, "junit": _junit}[kind](text)
     except RecursionError:
@@ -19,7 +19,7 @@ def parse(kind: str, text: str) -> Any:
 
 
 def _json(text: str) -> list[Any]:
-    """Every value that begins a line, so also one for each line. A value that is cut short is an error."""
+    """Return every JSON value that begins a line, so JSON Lines works too. A value that is cut short is an error."""
     found, end, decoder = [], 0, json.JSONDecoder()
     for start in re.finditer(r"^[ \t]*(?=\{\s*\"|\[\s*\{)", text, re.MULTILINE):
         if start.end() >= end:
@@ -40,7 +40,7 @@ def _yaml(text: str) -> list[Any]:
 
 
 def _junit(text: str) -> list[dict[str, Any]]:
-    """A record for each test case: its attributes and properties, and its `test`, `status` and `reason`."""
+    """Return a record for each test case, with its attributes, its properties, `test`, `status` and `reason`."""
     if not (whole := re.search(r"<(testsuites?)\b(?:.*</\1>|[^<]*/>)", text, re.DOTALL)):
         return []
     try:

@@ -11,7 +11,10 @@ LOOPBACK = "127.0.0.1"
 
 
 def free_port(ports: tuple[int, int] | None = None) -> int:
-    """From the end of the lab's `ports`, where a firewall may let no others through. Ray takes the first of those."""
+    """Return a free port. If the lab gives `ports`, stay within them, since a firewall may block all others.
+
+    The search starts at the end of that range.
+    """
     for port in range(ports[1], ports[0] - 1, -1) if ports else [0]:
         with contextlib.suppress(OSError), socket.socket() as probe:
             probe.bind(("", port))

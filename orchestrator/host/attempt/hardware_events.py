@@ -13,8 +13,9 @@ LINK_READINGS = 8  # the best of this many last readings counts, since a link ma
 
 class HardwareEvents:
     def __init__(self) -> None:
-        self.failed_check: str | None = None  # where its error counters could not be read, and a check showed why
-        self.faulty_members: set[str | None] = set()  # as samples name them
+        # The fault that a health check found, after the error counters could not be read.
+        self.failed_check: str | None = None
+        self.faulty_members: set[str | None] = set()  # by `Sample.member`, where None is the guard's own device
         self._uncorrected = 0
         self._xids: frozenset[int] = frozenset()
         self._links: dict[int | None, deque[tuple[int, int]]] = {}
@@ -43,7 +44,7 @@ class HardwareEvents:
         return "; ".join(filter(None, (logged, self.failed_check)))
 
     def apply_to(self, status: Status, reason: str | None) -> tuple[Status, str | None]:
-        """A hardware error fails an attempt, whatever its program made of it."""
+        """Add the logged events to a status and its reason. A hardware error fails the attempt, however it ended."""
         if not self.faulty:
             return status, "; ".join(filter(None, (reason, self.describe()))) or None
         return status if status in FAILURES else Status.CRASHED, "; ".join(filter(None, (self.describe(), reason)))

@@ -27,7 +27,7 @@ from orchestrator.programs import hashes, program_files
 
 
 def what_to_load(context: HostContext, workload: Workload) -> dict[str, object]:
-    """The part of a job's request that names its code."""
+    """Return the part of a job's request that names its code."""
     # A host's own Python need not have a plug-in installed, so it is told where the engine's package lies.
     backend = context.backend
     package = (backend.engine or "").partition(".")[0] if backend.name in plug_ins() else None
@@ -42,7 +42,7 @@ def what_to_load(context: HostContext, workload: Workload) -> dict[str, object]:
 
 
 class Launcher:
-    """What the attempts on one device share."""
+    """Holds what the attempts on one device share: the template process, the sampler and the `{out}` folder."""
 
     def __init__(self, context: HostContext, device: Device) -> None:
         self.context, self.device = context, device
@@ -83,8 +83,8 @@ class Invocation:
                 | params
             )
         self.params = self.context.values(self._device, params, ())
-        self.notes: dict[str, str] = {}  # the back end's, once the workload has been started
-        self.ratings: dict[str, Rating] = {}  # likewise
+        self.notes: dict[str, str] = {}  # the back end's notes, set when the workload is started
+        self.ratings: dict[str, Rating] = {}  # also set when the workload is started
         self._engine_options: dict[str, object] = {}
 
     def _params_of(self, order: Launch) -> dict[str, str]:
@@ -93,32 +93,35 @@ class Invocation:
         return self.workload.params_of(order.point, **counts, **folder)
 
     def process_key(self, order: Launch | None = None) -> object:
-        """Tests can share a process where this is the same. `order` is a later one of the same suite."""
+        """Return a key that is equal for tests which can share a process.
+
+        The key is for this invocation's own order, or for `order`, which is a later one of the same suite.
+        """
         order = order or self.order
         params = self._params_of(order) | {"out": f"{order.cell_id}-{order.attempt}"}
         point = without(order.point, self.workload.suite.own_axes if self.workload.suite else ())
         return point, order.members, [params.get(name) for name in names_in(self._texts())]
 
     def listing_key(self) -> object:
-        """A suite has the same tests wherever this is the same, on devices of one board."""
+        """Return a key that is equal wherever a suite has the same tests, on devices of one board."""
         texts, stack = self._texts(), self.context.stack
         values = self._values(*texts, out="", master_port="")
         return self.workload.name, repr((stack.python, stack.wrap)), *(fill(text, values) for text in texts)
 
     def _texts(self) -> list[str]:
-        """Those that its command line and its environment are made of."""
+        """Return the texts that make up the command line and the environment, with their placeholders unfilled."""
         context, commands = self.context, (self.context.stack.wrap, self.workload.command)
         env = context.experiment.attempt_env(context.host.name, context.label, self.workload)
         return [*(word for command in commands if command for word in command.argv), *env, *env.values()]
 
     def names_for_tool(self, text: str) -> list[str]:
-        """What a text with placeholders comes to on each of its devices."""
+        """Return `text` with its placeholders filled in, once for each of the attempt's devices."""
         params = without(self.params, ("device", "board", "chips"))
         return [fill(text, self.context.values(device, params, [text])) for device in self.devices]
 
     @property
     def asked(self) -> Asked:
-        is_on_one_chip = self.params.keys() & {"chip", "card"}  # an axis holds it there
+        is_on_one_chip = self.params.keys() & {"chip", "card"}  # such an axis picks a part of the device
         return Asked(self.order.iterations, 1 if is_on_one_chip else sum(device.chips for device in self.devices))
 
     def hook(self, command: Command, **more: str) -> Program:
@@ -126,7 +129,7 @@ class Invocation:
         return self._program(argv, self.context.root + command.folder)[0]
 
     def program(self) -> tuple[Program, int]:
-        """The workload's own, and how many of its words are the `wrap`."""
+        """Return the workload's program, and how many of its leading arguments belong to the `wrap`."""
         context, workload, wrap = self.context, self.workload, self.context.stack.wrap
         prefix = context.argv(wrap, self._values(*wrap.argv)) if wrap else []
         if workload.command:
@@ -168,7 +171,10 @@ class Invocation:
         return self.context.working_folder(self.workload)
 
     def program_hashes(self) -> dict[str, str]:
-        """Of the files that the workload runs, by their paths on the driver's machine where they were shipped."""
+        """Return the hash of each file that the workload runs.
+
+        A shipped file goes by its path on the driver's machine.
+        """
         context, workload = self.context, self.workload
         files = [workload.file.on(context.root)] if workload.file else []
         if workload.suite and workload.suite.kind == "pytest":  # the plug-in names each test's own file
@@ -183,13 +189,13 @@ class Invocation:
             )
             argv = context.argv(command, self._values(*command.argv))
             files += program_files(argv, self._working_folder(), path)
-        # What `prepare` has made is a part of the definition. A second build of it need not have the same bytes.
+        # What `prepare` has built is left out: its command defines it, and a second build need not have the same bytes.
         made = self._launcher.out.path(self.order.cell_id, self.order.attempt), str(context.scratch.prepared)
         own = (file for file in files if not file.startswith(made))
         return {file.removeprefix(context.root): sha256 for file, sha256 in hashes(own).items()}
 
     def folders_on_state_disk(self) -> list[str]:
-        """Where gridsoak has the workload write: `{out}`, and the copy of its folder on a remote host."""
+        """Return the folders that gridsoak has the workload write to: `{out}`, and a shipped working folder."""
         out, cwd = self._launcher.out.path(self.order.cell_id, self.order.attempt), self.workload.cwd
         return [out, cwd.on(self.context.root)] if self.context.root and cwd.shipped else [out]
 
@@ -206,20 +212,17 @@ class Invocation:
 
     @property
     def _load(self) -> dict[str, str]:
-        """For a back end that models its host's supply."""
+        """Return a parameter that says when all of the host's devices are loaded, for a back end that models power."""
         return {"host.full_load": "true"} if self.order.meeting_size == len(self.context.devices) > 1 else {}
 
     def _program(self, argv: list[str], cwd: str) -> tuple[Program, Pin]:
-        """With the cell's environment and pin."""
+        """Build the program with the cell's environment, pinned to its devices. Return it and the pin."""
         context = self.context
         texts = context.experiment.attempt_env(context.host.name, context.label, self.workload)
         values = self._values(*texts.values())
-        suite = self.workload.suite  # whose process is pinned alike for all its tests
-        params = (
-            without(self.params, (*suite.own_axes, *GRID_PLACEHOLDERS * ("grid" in suite.axes)))
-            if suite
-            else self.params
-        )
+        suite = self.workload.suite  # a suite's process is pinned in the same way for all its tests
+        grid_names = GRID_PLACEHOLDERS if suite and "grid" in suite.axes else ()
+        params = without(self.params, (*suite.own_axes, *grid_names)) if suite else self.params
         if self.workload.is_job:
             pin = context.backend.pin_all(self.devices, params)
         else:
@@ -232,10 +235,11 @@ class Invocation:
         out = {"out": self._out_folder()} if "out" in names_in(texts) and "out" not in more else {}
         # A cell may lack an axis that only some tests have.
         axes = [axis for suite in self.context.experiment.suites.values() for axis in suite.own_axes]
-        blanks = dict.fromkeys((*axes, *GRID_PLACEHOLDERS * ("grid" in axes)), "")
+        grid_names = GRID_PLACEHOLDERS if "grid" in axes else ()
+        blanks = dict.fromkeys((*axes, *grid_names), "")
         params = blanks | {"devices": self._device.id} | out | self.params | more
         each = [self.context.values(device, params, texts) for device in self.devices]
-        # A host's job gets a back end's own, such as `{uuid}`, for all its devices.
+        # For a job, a back end's placeholder such as `{uuid}` lists the values of all its devices on this host.
         return each[0] | {n: ",".join(v.get(n, "") for v in each) for n in names_in(texts) if n not in params}
 
     def _out_folder(self) -> str:
@@ -247,9 +251,9 @@ class Invocation:
 
 
 def _with_pytest_output(program: Program) -> Program:
-    """pytest holds a test's output back until that has ended, so a sound test would seem to hang.
+    """Turn off pytest's capturing, which holds output back until a test ends and makes a sound test seem hung.
 
-    The variable reaches a pytest that a script starts, and the flag one that is in a container.
+    The variable reaches a pytest that a script starts, and the flag reaches one that is in a container.
     """
     argv, words = program.argv, pytest_words(program.argv)
     options = f"--capture=no {program.env.get('PYTEST_ADDOPTS', '')}".strip()

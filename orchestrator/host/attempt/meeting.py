@@ -1,4 +1,4 @@
-"""Where the guards of one host agree on an instant. They share a folder and a clock, and need no driver for it."""
+"""Lets the guards of one host agree on when to start. They share a folder and a clock, and need no driver for it."""
 
 import contextlib
 import hashlib
@@ -22,14 +22,17 @@ class Meeting:
         )
 
     def attend(self, limit_s: float, wait: Callable[[float], bool]) -> float:
-        """Returns the instant, which has passed for one that comes late. `wait` says whether to go on waiting."""
+        """Wait for the other members, and return the agreed start time, which is past for a member that comes late.
+
+        `wait` pauses for the given seconds, and returns whether to go on waiting.
+        """
         self._folder.mkdir(parents=True, exist_ok=True)
         (self._folder / f"{self._name}.ready").touch()
         ends_s = time.monotonic() + limit_s
         while not os.path.lexists(call := self._folder / "instant"):
             ready = self._marked("ready")
             if len(ready | self._marked("gone")) >= self._members or time.monotonic() >= ends_s:
-                with contextlib.suppress(FileExistsError):  # a link is made whole, and by one member alone
+                with contextlib.suppress(FileExistsError):  # creating a link is atomic, so only one member succeeds
                     call.symlink_to(f"{time.time() + LEAD_S} {' '.join(ready)}")
             elif not wait(POLL_S):
                 return time.time()
@@ -38,7 +41,7 @@ class Meeting:
         return float(instant)
 
     def leave(self) -> None:
-        """Nobody waits for an attempt that has ended. The last to go clears up."""
+        """Mark this member as gone, so that nobody waits for it. The last member to go removes the folder."""
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             (self._folder / f"{self._name}.gone").touch()

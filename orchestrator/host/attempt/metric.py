@@ -16,7 +16,7 @@ from orchestrator.model.untrusted import measured
 MAX_CHIPS = 1000
 MAX_MATCHES_KEPT = 100_000  # for a median, over all chips
 MIN_MISSES = 3
-# tqdm turns its unit over where a step takes more than a second: just when the device is slow.
+# tqdm switches from it/s to s/it once a step takes more than a second, which is just when the device is slow.
 _RATE, _PERIOD = "it/s", "s/it"
 _MAX_STEM_CHARS = 200
 
@@ -26,7 +26,7 @@ class PatternMetric:
         assert rule.pattern
         self.name, self.key, self._rule = name, f"metrics.{name}", rule
         self.problems: dict[Problem, str] = {}  # with the first text that showed each
-        self.alike: re.Pattern[str] | None = None  # lines that begin as the first match's did
+        self.alike: re.Pattern[str] | None = None  # matches lines that begin like the first matching line
         units = [unit for unit in (_RATE, _PERIOD) if unit in rule.pattern]
         self._unit = units[0] if len(units) == 1 else None
         text = rule.pattern.replace(self._unit, f"(?:{_RATE}|{_PERIOD})") if self._unit else rule.pattern
@@ -44,7 +44,10 @@ class PatternMetric:
         return bool(self._series)
 
     def read(self, line: str, matches: Sequence[re.Match[str]], at_s: float, advanced: bool | None) -> None:
-        """`advanced` is None for a line that is no sign of life, and False for one whose counter stands still."""
+        """Take in one line, and the pattern's matches in it.
+
+        `advanced` is None if the line is no sign of life, and False if its counter stands still.
+        """
         for match in matches:
             self._add(match, at_s, stale=advanced is False)
             self.alike = self.alike or _alike(match)
@@ -100,7 +103,10 @@ class PatternMetric:
             series.add(value, at_s)
 
     def _with_its_comma(self, value: float, capture: Capture) -> float:
-        """A program that prints 0,987 means 1.012 by 1,012, also where that came first."""
+        """Return the value, corrected if the program turns out to use a decimal comma.
+
+        A program that prints 0,987 means 1.012 by 1,012. Values that came before that was known are corrected too.
+        """
         comma = comma_of(capture.text)
         if self._comma == "decimal":
             return value / 1000 if comma == "either" else value

@@ -41,16 +41,16 @@ class OutputParser:
         self.mismatch: str | None = None
         self.mismatch_at: int | None = None
         self.error: str | None = None  # the first line that the `error` pattern matched
-        self.said_hung: str | None = None  # likewise for `hung`
+        self.said_hung: str | None = None  # the first line that the `hung` pattern matched
         self.succeeded = False
         self.printed_at_s: float | None = None
         self.longest_silence_s = 0.0  # between two outputs
-        self.ready = False  # a job is warm, and waits for its host's others
+        self.ready = False  # a job has warmed up, and waits for the other devices of its host
         self.hang: str | None = None  # the line in which the runtime gave up waiting for the device
         self.worked_since_hang = False
-        self.unopened: str | None = None  # the line in which it could not open the device
+        self.unopened: str | None = None  # the line in which the runtime could not open the device
         self.faulty_chips: set[int] = set()
-        self.standing_still: set[int] = set()  # the ranks of a job for which its others wait
+        self.standing_still: set[int] = set()  # the chips whose ranks keep the rest of a job waiting
         self.digests = Digests()
         self.notes: dict[str, str] = {}
         self.job_state: tuple[str, ...] = ()  # of a job: loading, began, finished, stopped, crashed or error
@@ -64,13 +64,14 @@ class OutputParser:
         self._before: list[PatternMetric] = []
         self._reported: dict[tuple[str, int | None, Better], Series] = {}
         self._estimates: dict[str, float] = {}  # used only for a metric that is never reported
-        self._speeds: dict[str, Series] = {}  # a built-in's, piece by piece
+        self._speeds: dict[str, Series] = {}  # a built-in's speeds, with one value for each piece
         self._iterations = workload.iterations
         self._counter_scale: float | None = None
         self._counts = Series(MAX_ROWS_PER_SERIES)
         self._problems: dict[tuple[str, Problem], str] = {}
         self._lines_unmatched = 0  # since `progress` or `alive` last matched
-        self._peeked = (0, "", 0)  # the log's length then, the unfinished line, and the signs of life in it
+        # As of the last `peek`: the log's length, the unfinished line, and the signs of life in that line.
+        self._peeked = (0, "", 0)
         self._paused_before_s = CLOCK.paused_s
         self._began_s = CLOCK.now_s()
 
@@ -80,12 +81,12 @@ class OutputParser:
 
     @property
     def too_slow_pattern(self) -> str | None:
-        """The key of a pattern that the verdict needs, and that was too slow to apply."""
+        """Return the key of a pattern that the verdict needs and that was too slow to apply, if there is one."""
         return next((key for key in _KEYS if key in self._patterns and self._patterns[key].given_up), None)
 
     @property
     def last_words(self) -> str:
-        """The end of its output, as far as no sign of life has followed that."""
+        """Return the last lines of the output, but none from before the last sign of life."""
         since_life = self._lines_unmatched if self._patterns.keys() & {"progress", "alive"} else LAST_LINES
         return last_lines(self.log.text(), min(LAST_LINES, since_life))
 
@@ -98,7 +99,7 @@ class OutputParser:
         return self._problems.get((key, problem))
 
     def feed(self, text: str) -> None:
-        """Whole lines."""
+        """Read more output, which must consist of whole lines."""
         printed, *messages = text.split(job.MARK)
         self._read_printed(printed)
         for rest in messages:
@@ -110,7 +111,7 @@ class OutputParser:
             self._read_printed(printed)
 
     def read_before(self, text: str) -> None:
-        """What `before` printed. It gives the metrics that the workload itself does not."""
+        """Read the output of `before`. It supplies any metrics that the workload itself does not give."""
         self._before = self._pattern_metrics()
         for metric in self._before:
             for matches in metric.pattern.scan(text).values():
@@ -118,7 +119,10 @@ class OutputParser:
         self._began_s = CLOCK.now_s()
 
     def peek(self, unfinished_line: str) -> None:
-        """A program that begins each line with a carriage return leaves its latest counter unfinished."""
+        """Look for signs of life in a line that has not ended yet.
+
+        A program that begins each line with a carriage return leaves its latest counter in such a line.
+        """
         length, before, signs = self._peeked if self._peeked[0] == self.log.length else (self.log.length, "", 0)
         if unfinished_line == before:
             return
@@ -132,7 +136,10 @@ class OutputParser:
         self._peeked = (length, unfinished_line, len(found.get("alive", ())))
 
     def add_property(self, name: str, value: float | None, text: str) -> None:
-        """That a test has recorded. A number is ranked only where its name is a speed's, or the file lists it."""
+        """Add a property that a test has recorded, as a metric if it is a number and otherwise as a note.
+
+        A number is ranked only if its name is that of a speed, or if the experiment file lists it.
+        """
         name = plain_text(name)
         if value is None or (value := measured(value)) is None:
             self._read_message("note", name, plain_text(text))
@@ -140,7 +147,7 @@ class OutputParser:
             self._read_message("metric", name, value, None, None if is_speed(name) or name in self._rules else "none")
 
     def ignore_errors(self) -> None:
-        """A program that is being killed may complain of that."""
+        """Stop looking for errors and hangs, since a program that is being killed may complain of that."""
         for key in ("hung", "error", *_PHRASES):
             self._patterns.pop(key, None)
 
@@ -161,7 +168,7 @@ class OutputParser:
         return tuple(found)
 
     def traces(self) -> tuple[Trace, ...]:
-        """Of each speed that came again and again. Where none did, of the counter's pace."""
+        """Return the time series of each repeated metric. If there is none, return that of the counter's pace."""
         found = [each for metric in self._metrics for each in metric.traces()]
         for (name, chip, better), series in self._reported.items():
             found.append(series.trace(name, chip, self._rule_for(name, better).better))
@@ -190,12 +197,12 @@ class OutputParser:
         return tuple(PatternProblem(*key, text.strip()[:MAX_EXAMPLE_CHARS]) for key, text in found.items())
 
     def _rule_for(self, name: str, reported: Better) -> MetricRule:
-        """Of a metric that a job reports. The file's word goes before the job's."""
+        """Return the rule for a metric that a job reports. The experiment file's `better` overrides the job's."""
         rule = self._rules.get(name, MetricRule(is_inferred=True))
         return replace(rule, better=reported) if rule.is_inferred else rule
 
     def _note_output(self, text: str) -> None:
-        if text.strip() not in ("", "Terminated"):  # as a shell says of a program that the guard has ended
+        if text.strip() not in ("", "Terminated"):  # a shell prints "Terminated" when the guard ends its program
             now_s = CLOCK.now_s()
             self.longest_silence_s = max(self.longest_silence_s, now_s - (self.printed_at_s or now_s))
             self.printed_at_s = now_s
@@ -214,7 +221,7 @@ class OutputParser:
         if not text:
             return
         text = plain_text(text)
-        if (self.log.length, text.strip()) != (self._peeked[0], self._peeked[1].strip()):  # else it was noted then
+        if (self.log.length, text.strip()) != (self._peeked[0], self._peeked[1].strip()):  # else `peek` has noted it
             self._note_output(text)
         self.log.add(text)
         if self.runner_lines:
@@ -238,7 +245,7 @@ class OutputParser:
             self._blame(chip := chip_number(chip_of(match)))
             self.said_hung = self.said_hung or _of_chip(_quote(match), chip)
         if errors := found.get("error") or ("mismatch" in found and said_no_space(line) and found["mismatch"]):
-            self.error = self.error or _quote(errors[0])  # so its figures mean nothing, a count of errors least of all
+            self.error = self.error or _quote(errors[0])  # the figures in such a line mean nothing
             return
         for match in found.get("mismatch", ()):
             if (chip := chip_number(text := chip_of(match))) is None and text:
@@ -251,7 +258,7 @@ class OutputParser:
             metric.read(line, found.get(metric.key, ()), CLOCK.now_s() - self._began_s, advanced)
 
     def _read_life(self, found: _Found) -> bool | None:
-        """Whether the line is a sign of life. None where neither pattern matches it."""
+        """Return whether the line is a sign of life, or None if neither `progress` nor `alive` matches it."""
         advanced = None
         for match in found.get("progress", ()):
             capture, chip = read_capture(match)
@@ -333,14 +340,14 @@ class OutputParser:
 
 
 def _checked_part(part: object) -> object:
-    """Of a job's message. What is no measurement becomes None, which no message takes as a value."""
+    """Clean one part of a job's message. A float that is no valid measurement becomes None, and is not recorded."""
     if isinstance(part, str):
         return plain_text(part[: job.MAX_TEXT])
     return measured(part) if isinstance(part, float) else part
 
 
 def _quote(match: re.Match[str]) -> str:
-    """The line, or as much of a long one as leads up to the match and follows it."""
+    """Quote the line that holds the match. Of a long line, quote only the text around the match."""
     before, rest = (
         re.sub(r"\s+", " ", text) for text in (match.string[: match.start()], match.string[match.start() :])
     )

@@ -1,4 +1,4 @@
-"""A user's pattern, on output of any kind. A regular expression can take for ever, and the watchdog must not wait."""
+"""Applies a user's pattern within a time limit, since a regular expression could hold up the watchdog for ever."""
 
 import contextlib
 import re
@@ -22,7 +22,7 @@ def _give_up(*_: object) -> None:
 
 @contextlib.contextmanager
 def _within(limit_s: float) -> Iterator[None]:
-    """The `re` module looks for signals as it backtracks."""
+    """Raise _TooSlow after this much processor time. That works because `re` checks for signals as it backtracks."""
     signal.signal(signal.SIGVTALRM, _give_up)
     signal.setitimer(signal.ITIMER_VIRTUAL, limit_s)
     try:
@@ -38,7 +38,11 @@ class Pattern:
         self._in_windows = False
 
     def scan(self, text: str) -> Matches:
-        """A pattern that is slow on long lines goes on in short windows. One that is slow even so is given up."""
+        """Return the matches by line number.
+
+        A pattern that is slow on long lines is applied to short windows from then on. If it is still slow, it is given
+        up.
+        """
         while not self.given_up:
             try:
                 with _within(WINDOWS_LIMIT_S if self._in_windows else WHOLE_LINES_LIMIT_S):
@@ -59,7 +63,7 @@ class Pattern:
         start = 0
         while start < len(line):
             end = start + 2 * WINDOW_CHARS
-            # One that touches the window's end may be cut short, and the next window has it whole.
+            # A match that touches the window's end may be cut short, and the next window has it whole.
             matches = [m for m in self._regex.finditer(line, start, end) if m.end() < end or end >= len(line)]
             found += matches
             start = len(line) if end >= len(line) else max([start + WINDOW_CHARS, *(m.end() for m in matches)])

@@ -9,7 +9,7 @@ from collections import Counter
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILURES, Status
 
-# A test may leave its last line unfinished, so these need not begin one.
+# A test may leave its last line unfinished, so these patterns can match in the middle of a line.
 GTEST_LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,]+\.[^\s,]+)")
 _GTEST_END = re.compile(r"\[==========\] (\d+) tests? from \d+ test (?:suite|case)s? ran")
 _GTEST_COUNT = re.compile(r"\[ +(PASSED|FAILED|SKIPPED) +\] (\d+) tests?[.,]")
@@ -22,7 +22,7 @@ _PYTEST_MISUSE_CODES = (2, 3, 4, 5)  # it could not collect, failed itself, was 
 
 class RunnerLines:
     def __init__(self) -> None:
-        self.open_test: str | None = None  # that googletest has begun and not ended
+        self.open_test: str | None = None  # a test that googletest has begun and not ended
         self._counts: Counter[str] = Counter()
         self._has_summary = self._is_pytest = self._names_each_test = False
 
@@ -45,7 +45,7 @@ class RunnerLines:
             self._counts.update({word.removesuffix("s"): int(n) for n, word in re.findall(r"(\d+) (\w+)", summary)})
 
     def amend(self, status: Status, reason: str | None, code: int | None) -> tuple[Status, str | None]:
-        """`code` is None where the command was told to end."""
+        """Correct a status and its reason by what the runner printed. `code` is None if the guard ended the command."""
         counts = self._counts
         if self.open_test and status in (*FAILURES, Status.TIMED_OUT):
             return status, f"in {self.open_test}: {reason}"
@@ -59,7 +59,7 @@ class RunnerLines:
         return self._after_exit_code_0() if self._has_summary else (status, reason)
 
     def _after_exit_code_0(self) -> tuple[Status, str | None]:
-        """A pipe may have lost the runner's own exit code."""
+        """Judge by the runner's summary, since a pipe may have hidden the runner's own exit code."""
         counts = self._counts
         if counts["failed"]:
             return Status.MISMATCH, f"exit code 0, but its output says that {count(counts['failed'], 'test')} failed"

@@ -12,8 +12,8 @@ from orchestrator.backends.base import Backend, BackendError, SetupFault, within
 from orchestrator.host.attempt.hardware_events import HardwareEvents
 from orchestrator.model.device import Device, Sample
 
-MAX_WAITING = 10_000  # for a driver that has gone silent
-COUNTERS_LIMIT_S = 30.0  # it may have to wake the device
+MAX_WAITING = 10_000  # samples that are kept while the driver is silent
+COUNTERS_LIMIT_S = 30.0  # a reading may have to wake the device
 LAST_SAMPLE_LIMIT_S = 2.0
 
 
@@ -25,18 +25,21 @@ class Sampler:
         self._samples: deque[tuple[float, Sample]] = deque(maxlen=MAX_WAITING)
         self._fault = ""
         self._running = threading.Event()
-        self._turn = threading.Lock()  # so that no reading is under way once the attempt has had its last
+        self._turn = threading.Lock()  # ensures that no reading is under way after the attempt's last one
         if type(backend).sample is not Backend.sample:
             threading.Thread(target=self._run, daemon=True).start()
 
     def clear(self, members: Sequence[Device]) -> None:
-        """For an attempt on these devices."""
+        """Forget earlier samples and events, and get ready for an attempt on these devices."""
         self._members = members
         self._samples.clear()
         self.events = HardwareEvents()
 
     def read_counters(self, *, failed: bool = False) -> None:
-        """Of a back end that counts errors. An idle device's sample is kept only for an error or after a failure."""
+        """Read the error counters, if the back end has any. If they can't be read, check the devices' health.
+
+        The device is idle, so its sample is kept only if it shows an error or follows a failure.
+        """
         if not self._backend.counts_errors or self.events.failed_check:
             return
         if not self._read_within(COUNTERS_LIMIT_S, lambda sample: failed or sample.has_errors):
@@ -49,7 +52,7 @@ class Sampler:
                 self.events.faulty_members.add(self._name(device))
 
     def take_events(self) -> HardwareEvents:
-        """Those so far. Later ones are kept apart from them."""
+        """Return the hardware events so far, and start a new collection."""
         events, self.events = self.events, HardwareEvents()
         return events
 
@@ -57,7 +60,7 @@ class Sampler:
         self._running.set()
 
     def stop(self, *, failed: bool) -> str:
-        """Returns the traceback of a fault in the back end, if there was one."""
+        """Stop sampling, and return the traceback of a fault in the back end, if there was one."""
         self._running.clear()
         self.read_counters(failed=failed)
         if failed and not self._backend.counts_errors:
@@ -93,8 +96,8 @@ class Sampler:
         return False
 
     def _read(self, keep: Callable[[Sample], bool]) -> bool:
-        """Whether the devices answered."""
-        events = self.events  # a reading that comes late is not the next attempt's
+        """Take one reading of each device, and return whether they all answered."""
+        events = self.events  # a late reading must not count for the next attempt
         have_answered = True
         for device in self._members:
             try:

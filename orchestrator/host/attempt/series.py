@@ -20,7 +20,7 @@ STEEP_LOSS = 0.25
 
 
 class Series:
-    """Any number of values in bounded memory: past `limit`, every second one is dropped."""
+    """Holds any number of values in bounded memory: past `limit`, every second one is dropped."""
 
     def __init__(self, limit: int) -> None:
         self.values: list[float] = []
@@ -58,7 +58,7 @@ class Series:
     def trace(self, metric: str, chip: int | None, better: Better) -> Trace | None:
         first = next((place for place, value in enumerate(self.values) if value), len(self.values))
         values, times_s = self.values[first:], self.times_s[first:]
-        is_count = better == "lower" and counts_errors(metric)  # which may well add up as it goes
+        is_count = better == "lower" and counts_errors(metric)  # a count of errors may well rise as it goes
         if better == "none" or is_count or len(values) < MIN_POINTS:
             return None
         timed, sign = self.span_s >= MIN_TIMED_S, -1 if better == "lower" else 1
@@ -67,7 +67,7 @@ class Series:
             count = max(1, round(share * len(values)))
             if not timed:
                 return count
-            # A device that has slowed gives few values for its time.
+            # A device that has slowed gives few values for its time, so choose the late values by their age too.
             ages_s = [times_s[-1] - at_s for at_s in times_s[len(values) // 2 :]]
             return max(min(count, sum(a <= share * self.span_s for a in ages_s)), sum(a <= at_least_s for a in ages_s))
 
@@ -76,7 +76,7 @@ class Series:
             merits = [sign * v for v in values[:first_count]], [sign * v for v in values[-max(2, last_count) :]]
             return early, late, sign * (early - late) > least_loss * abs(early) and _dropped(*merits)
 
-        # A whole half, so that a boost at the start is not taken for the device's speed.
+        # The early speed is that of a whole half, so that a boost at the start is not taken for the device's speed.
         half = len(values) // 2
         usual = (half, last(LATE_SHARE, MIN_LATE_S))
         # No power cap explains a steep loss, so that is also sought where it began earlier or later.
@@ -87,9 +87,9 @@ class Series:
 
 
 def pace_trace(counts: Series) -> Trace | None:
-    """From a counter's values. Steps are pooled, since lines may come in bursts.
+    """Return the trace of a counter's pace. Steps are pooled, since lines may come in bursts.
 
-    A pace also shows the program's own pauses, so only a steep loss counts.
+    A pace also shows the program's own pauses, so only a steep loss counts as a drop.
     """
     if counts.span_s < MIN_CLOCKED_S:
         return None
@@ -103,7 +103,7 @@ def pace_trace(counts: Series) -> Trace | None:
 
 
 def _dropped(early: Sequence[float], late: Sequence[float]) -> bool:
-    """Whether the late values lie clearly below the early ones: not by scatter, a rhythm or one odd value."""
+    """Return whether the late values lie below the early ones by more than scatter, a rhythm or one odd value."""
     usual = statistics.median(early)
     gap = usual - statistics.median(late)
     scatter = 1.48 * statistics.median(abs(value - usual) for value in early)  # a standard deviation, robustly

@@ -10,7 +10,7 @@ from orchestrator.model.cell import Problem
 from orchestrator.model.experiment import Workload
 from orchestrator.workloads import units
 
-# Judgements. A program with a timer of its own may end a little early, and few print their very last step.
+# These shares are our own choice. A program with a timer may end a little early, and few print their last step.
 LEAST_OF_DURATION, LEAST_OF_COUNT = 0.8, 0.9
 
 
@@ -22,7 +22,10 @@ class Asked(NamedTuple):
 def shortfalls(
     workload: Workload, asked: Asked, parser: OutputParser, watchdog: Watchdog, ended_s: float | None
 ) -> Iterator[str]:
-    """Each goes on from "it ended well, but". `ended_s` is when it did so by itself, and None where it was told to."""
+    """Yield each way in which the attempt fell short, as words that can follow "it ended well, but".
+
+    `ended_s` is when the program ended by itself, or None if the guard ended it.
+    """
     yield from _unmatched(workload, parser, watchdog)
     for name, chip in watchdog.by_chip.items():
         counter = "the counter" if name is None else f"the counter of chip {name}"
@@ -61,7 +64,10 @@ def _unmatched(workload: Workload, parser: OutputParser, watchdog: Watchdog) -> 
 
 
 def _never_moved(workload: Workload, asked: Asked, chip: Chip) -> bool:
-    """A count that is printed once may be a closing summary, unless it is the first step of many."""
+    """Return whether the counter was stuck at one value.
+
+    A count that is printed only once may be a closing summary. It counts as stuck only if it is the first step of many.
+    """
     assert chip.counter
     if chip.counter.has_moved or chip.finished or chip.counter.value == asked.iterations:
         return False
@@ -83,7 +89,7 @@ def _chips_left_behind(asked: Asked, watchdog: Watchdog) -> Iterator[str]:
     for name, chip in chips.items():
         if not chip.counter or chip.finished or chip.done + chip.counter.longest_step >= LEAST_OF_COUNT * furthest:
             continue
-        # One that is merely slower keeps its own rhythm to the end. That is a matter of speed.
+        # A chip that is merely slower keeps reporting until the end. That is a matter of speed, and no shortfall.
         stood_still = watchdog.signs - chip.last_sign > 2 * chip.longest_wait
         had_last_turn = all(each.advanced_s[-1] < chip.first_s for each in chips.values() if each is not chip)
         if stood_still or had_last_turn:
@@ -96,7 +102,10 @@ def _chips_left_behind(asked: Asked, watchdog: Watchdog) -> Iterator[str]:
 
 
 def _silence(workload: Workload, parser: OutputParser, watchdog: Watchdog) -> Iterator[str]:
-    """With no pattern, any output is a sign of life. A program that hangs may well keep its processor busy."""
+    """Yield a shortfall if a program with no pattern printed nothing, or fell silent long before its end.
+
+    Output is its only sign of life, since a program that hangs may well keep its processor busy.
+    """
     assert workload.duration_s
     advice = "Make it print as it works, and give a `progress` or `alive` pattern"
     if parser.printed_at_s is None:

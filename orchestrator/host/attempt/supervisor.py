@@ -41,12 +41,13 @@ from orchestrator.model.untrusted import checked, plain_text, without_escapes
 from orchestrator.model.words import point
 from orchestrator.workloads import units
 
-# A dead driver's attempt gets this long to finish its piece. One that is killed after standing still for
-# as long may have left the device stuck.
+# When the driver dies, its attempt gets this long to finish its piece. An attempt that is killed after standing still
+# for this long may have left the device stuck.
 STUCK_S = 5.0
 _SHUTDOWN_CODES = (-signal.SIGTERM, -signal.SIGKILL, -signal.SIGHUP)
 _SHUTDOWN_WAIT_S = 0.25
-# A program may answer SIGTERM with exit 0. These shares of its time are spent on waiting for the guard's own signal.
+# A program may answer a shutdown's SIGTERM with exit code 0. So after that code, the guard waits for this share of the
+# attempt's time to see whether it gets the signal too.
 _WAIT_SHARE, _WAIT_SHARE_IF_SHORT = 0.001, 0.1
 _TAIL_CHARS = 4096
 _LAST_WORDS_CHARS = 600
@@ -67,17 +68,17 @@ class Supervisor:
         limits = replace(workload.timeouts, start_s=math.inf) if self._may_be_silent else workload.timeouts
         self._watchdog = Watchdog(limits, counts=workload.shows_life, duration_s=workload.duration_s)
         self._parser = OutputParser(workload, self._watchdog, self._context.backend.phrases)
-        self._sections: list[str | BoundedLog] = []  # of the log, the workload's own output among them
+        self._sections: list[str | BoundedLog] = []  # the parts of the log, including the workload's own output
         self._failure: Outcome | None = None
-        self._setup_fault: str | None = None  # that explains its crash or its hang
+        self._setup_fault: str | None = None  # a fault of the host's set-up that explains a crash or a hang
         self._process: Process | None = None
-        self._ended_s: float | None = None  # when it ended, unless it was told to
+        self._ended_s: float | None = None  # when the process ended, unless the guard ended it
         self._program: dict[str, str] = {}
         self._results: ToolResults | None = None
         self._whole_output = BoundedLog(MAX_RESULTS_CHARS // 2)  # kept only where the results are in it
         self._stop_asked_s: float | None = None
         self._pieces_since_stop = 0
-        self._tail_sent = (0, 0.0)  # the log's length then, and when
+        self._tail_sent = (0, 0.0)  # the log's length when its tail was last sent, and the time of that
 
     def run(self) -> Ended:
         self._context.note_activity(point(self._order.point, list(self._order.point)))
@@ -106,7 +107,7 @@ class Supervisor:
                 self._channel.on_poll = None
                 return Ended(self._device.id, outcome, self._log(outcome))
             self._program = self.invocation.program_hashes()
-            if experiment.before:  # what that builds anew is a part of the definition, and no program of its own
+            if experiment.before:  # a file that `before` rebuilds is not tracked as a program
                 self._hook("before", experiment.before)
                 self._program = dict(self._program.items() & self.invocation.program_hashes().items())
             outcome = self._supervise()
@@ -127,7 +128,7 @@ class Supervisor:
                 self._sampler.read_counters()
                 status, reason = self._sampler.events.apply_to(outcome.status, outcome.reason)
                 outcome = replace(outcome, status=status, reason=reason)
-        lasting_pid = self._lasting_pid()  # that has the device open, so that nothing else can ask it
+        lasting_pid = self._lasting_pid()  # a suite's process keeps the device open, so nothing else can query it
         if hooks:
             hooks.disown(lasting_pid or 0)
             context.end(hooks, self._workload.timeouts.grace_s)
@@ -151,7 +152,7 @@ class Supervisor:
         return Ended(self._device.id, outcome, log, holder, context.unkillable, self._channel.abandoned, artifacts)
 
     def _keep(self, outcome: Outcome) -> str:
-        """On this host's disk, in case the driver never hears of it. Returns the log."""
+        """Save the outcome on this host's disk, in case the driver never hears of it. Return the log."""
         secrets = self._context.secrets
         log = secrets.hide(self._log(outcome))
         self._context.scratch.keep(self._device.id, secrets.hide_in(outcome), log)
@@ -250,13 +251,17 @@ class Supervisor:
         return bool(self._channel.stop and self._channel.stop.reason in (JOB_IS_OVER, LINGERED))
 
     def _blame_what_stood_still(self, process: Process) -> None:
-        """When one rank stops, all wait. Only the job itself, or a process stopped by a signal, tells which."""
+        """Blame the chips that hold a job up.
+
+        When one rank stops, all wait. Only the job's own messages, or a process that a signal has stopped, tell which
+        it was.
+        """
         self._parser.faulty_chips |= self._parser.standing_still
         if self._order.gathering and not self._parser.standing_still and process.is_stopped():
             self._parser.faulty_chips.update(range(sum(device.chips for device in self.invocation.devices)))
 
     def _chips_with_hardware_errors(self) -> Iterator[int]:
-        """Of a job: the first chip of each member that logged one."""
+        """Yield the first chip of each member of a job that logged a hardware error."""
         first = 0
         for device in self.invocation.devices if self._order.members else ():
             if (None if device.id == self._device.id else device.id) in self._sampler.events.faulty_members:
@@ -277,7 +282,7 @@ class Supervisor:
             self._parser.peek(process.unfinished_line)
 
     def _is_over(self, process: Process) -> bool:
-        """Although its process goes on."""
+        """Return whether the attempt is over although its process goes on, as a test of a suite can be."""
         return False
 
     def _own_limit(self) -> StatusAndReason | None:
@@ -293,7 +298,7 @@ class Supervisor:
         return None
 
     def _ending(self, cut: StatusAndReason | None, code: int | None) -> StatusAndReason | None:
-        """What goes in the place of its exit code, if anything does."""
+        """Return the status and reason that take the place of the exit code, or None to judge by that code."""
         return cut
 
     def _read_results(self) -> None:
@@ -310,7 +315,7 @@ class Supervisor:
         self._parser.faulty_chips |= results.faulty_chips
 
     def _left_running(self, status: Status, code: int | None) -> bool:
-        """Whether the workload may have died without closing the device, or has reported it stuck."""
+        """Return whether the workload may have died without closing the device, or has reported it stuck."""
         if self._parser.hang or self._parser.unopened:
             return True
         loaded = bool(self._workload.command) or self._parser.job_loaded
@@ -319,7 +324,7 @@ class Supervisor:
         return self._context.backend.reset_after_crash and code != 0 and began
 
     def _watch(self, process: Process) -> StatusAndReason | None:
-        """Until the process ends, or until there is a reason to end it, which is returned."""
+        """Watch until the process ends or must be ended. Return the status and reason, or None to judge by its exit."""
         watchdog = self._watchdog
         while True:
             advanced_s = watchdog.advanced_at_s
@@ -357,7 +362,7 @@ class Supervisor:
                 return ending
 
     def _after_its_own_watchdog(self, process: Process) -> StatusAndReason:
-        """The program gets a moment to say what it knows."""
+        """Give a program that has reported a hang a moment to print what it knows, and return that hang."""
         self._keep_failure(None)
         deadline_s = CLOCK.now_s() + self._workload.timeouts.grace_s
         while process.code is None and CLOCK.now_s() < deadline_s and not self._must_stop_now():
@@ -393,7 +398,7 @@ class Supervisor:
         return advanced if self._workload.command else self._ignores_stop(process, advanced)
 
     def _ignores_stop(self, process: Process, advanced: bool) -> bool:
-        """Asks a job to stop. It does so by itself, unless a wrap has kept the request from it."""
+        """Ask a job to stop, and return whether it has ignored that for too long, as when a wrap blocks the request."""
         if self._stop_asked_s is None:
             self._stop_asked_s = CLOCK.now_s()
             process.ask_to_stop()
@@ -401,7 +406,7 @@ class Supervisor:
         return advanced and self._pieces_since_stop > 2 and CLOCK.now_s() - self._stop_asked_s >= STUCK_S
 
     def _ended_unasked(self, process: Process) -> StatusAndReason | None:
-        """For a process that exited by itself: the verdict, where its exit code would mislead."""
+        """Return the verdict on a process that exited by itself, or None if its exit code can be trusted."""
         if self._host_is_going_down(process):
             return Status.INTERRUPTED, None
         if process.orphaned:
@@ -410,8 +415,12 @@ class Supervisor:
         return (Status.PASSED, None) if served else None
 
     def _host_is_going_down(self, process: Process) -> bool:
-        """It signals every process, in any order. That is no crash of the workload, and no pass either."""
-        done, wait_s = self._watchdog.done, _SHUTDOWN_WAIT_S * (process.code in _SHUTDOWN_CODES)
+        """Return whether the host is shutting down, which is neither a crash of the workload nor a pass.
+
+        A shutdown signals every process in any order, so this waits briefly for the guard's own signal.
+        """
+        done = self._watchdog.done
+        wait_s = _SHUTDOWN_WAIT_S if process.code in _SHUTDOWN_CODES else 0.0
         if process.code == 0 and (ran_s := time.time() - self._started_at) > _SHUTDOWN_WAIT_S:
             short = done is not None and done < self._order.iterations - 1
             wait_s = min(_SHUTDOWN_WAIT_S, ran_s * (_WAIT_SHARE_IF_SHORT if short else _WAIT_SHARE))
@@ -427,7 +436,7 @@ class Supervisor:
             and self._workload.shows_life
             and not (self._context.known_clean or has_begun(self._workload, self._watchdog))
         ):
-            # It may have been stuck before this attempt.
+            # The device may have been stuck before this attempt.
             self._parser.unopened, self._parser.hang = self._parser.hang, None
         status, reason = judge(self._workload, self._parser, self._watchdog, self._ending(cut, code), code)
         if self._results:
@@ -445,7 +454,10 @@ class Supervisor:
         return status, reason
 
     def _demands(self) -> Workload:
-        """A job's closing line and its digest are asked of its first part alone."""
+        """Return the workload to check the output against.
+
+        Only a job's first part must print `success` and `digest`.
+        """
         return replace(self._workload, success=None, digest=None) if self._may_be_silent else self._workload
 
     def _why_interrupted(self) -> str:
@@ -454,7 +466,7 @@ class Supervisor:
         return (channel.stop.reason or "stopped on request") if channel.stop else cause
 
     def _keep_failure(self, cut: StatusAndReason | None) -> None:
-        """The verdict is certain. Store it and send it now, in case the host dies before the attempt is over."""
+        """Store and send a failure as soon as it is certain, in case the host dies before the attempt is over."""
         verdict = self._sampler.events.apply_to(*self._judge_process(cut, None))
         self._failure = self._outcome(verdict, None, needs_reset=True)
         self._owe_reset(True, sync=True)
@@ -466,7 +478,7 @@ class Supervisor:
         parser, done, now_s, last_s = self._parser, self._watchdog.done, CLOCK.now_s(), self._watchdog.advanced_at_s
         last_progress_at = last_s and time.time() - (now_s - last_s)
         worked_s = self._watchdog.worked_s(None if status is Status.HUNG else self._ended_s or now_s)
-        if self._failure and self._failure.status is Status.HUNG:  # whatever it printed while it was being killed
+        if self._failure and self._failure.status is Status.HUNG:  # ignore what it printed while it was being killed
             done, last_progress_at = self._failure.iterations_done, self._failure.last_progress_at
         began = has_shown_work(self._workload, parser, self._watchdog, status)
         blames_device = bool(parser.hang or parser.said_hung or self._sampler.events.faulty)
@@ -517,7 +529,7 @@ class Supervisor:
         return Progress(self._device.id, order.cell_id, order.attempt, self._watchdog.done, self._failure)
 
     def _heed_a_cordon(self) -> bool:
-        """It stops the attempt at its next piece, as a request from the driver would."""
+        """Return whether a device is cordoned. If so, stop the attempt at its next piece, as the driver would."""
         for device, cordon in self._context.cordons.on(self.invocation.devices).items():
             self._channel.stop = self._channel.stop or Stop(self._device.id, reason=f"{device} was {cordon}")
             return True

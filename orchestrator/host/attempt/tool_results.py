@@ -60,7 +60,10 @@ class ToolResults:
             self._problem = f"its results can't be read as {self._rule.format}: {one_line(error, MAX_TEXT_CHARS)}"
 
     def amend(self, status: Status, reason: str | None, code: int | None) -> StatusAndReason:
-        """Results say more than an exit code does, and less than a hang, a signal or a pattern."""
+        """Correct a status by the results.
+
+        They override an exit code, but not a hang, a signal or a pattern's match.
+        """
         is_by_its_code = status is Status.PASSED or (status in (Status.CRASHED, Status.ERROR) and (code or 0) > 0)
         if is_by_its_code and (failed := self._having(Status.MISMATCH)):
             return Status.MISMATCH, failed
@@ -123,7 +126,8 @@ class ToolResults:
         if name and place is None:
             raise ValueError(f"they name the device {name!r}, which is none of {listing(self._places)}")
         device = None if place is None else self._devices[place].id
-        chip = None if place is None or not self._devices[1:] else sum(each.chips for each in self._devices[:place])
+        has_several = len(self._devices) > 1
+        chip = sum(each.chips for each in self._devices[:place]) if place is not None and has_several else None
         status = Status.PASSED
         if any(key in own for key in rule.status):
             word, reason = _text(own, rule.status), _text(own, rule.reason) or None
@@ -148,7 +152,7 @@ def _text(record: Mapping[str, Any], keys: Sequence[str]) -> str:
 
 
 def _texts(value: Any, depth: int = 3) -> list[str]:
-    """Of a list of messages, the words without the codes that stand beside them."""
+    """Return the texts in a value. From a list of messages, take the words and leave out the numeric codes."""
     if not isinstance(value, dict | list):
         return [str(value)]
     inner = list(value.values() if isinstance(value, dict) else value)[:20] if depth else []

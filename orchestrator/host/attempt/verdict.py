@@ -1,4 +1,4 @@
-"""From how an attempt ended to its status."""
+"""Decides an attempt's status from the way in which it ended."""
 
 import signal
 from collections.abc import Sequence
@@ -25,9 +25,13 @@ StatusAndReason = tuple[Status, str | None]
 def judge(
     workload: Workload, parser: OutputParser, watchdog: Watchdog, cut: StatusAndReason | None, code: int | None
 ) -> StatusAndReason:
-    """`cut` is why the guard ended the process. If it is None, the process ended by itself with `code`."""
+    """Return the attempt's status and its reason.
+
+    `cut` is why the guard ended the process. If it is None, the process ended by itself with `code`.
+    """
     stalled = cut[1] if cut and cut[0] is Status.HUNG else None
-    # A program may get over a timeout. One that failed may only have printed its counters late, as pytest does.
+    # A program may recover from a timeout of its runtime. If it then fails, the timeout still counts: its counters may
+    # only have been printed late, as under pytest.
     gave_up = parser.said_hung or (parser.hang if not parser.worked_since_hang or (code and not cut) else None)
     then = f"; then {gave_up or stalled}" if gave_up or stalled else ""
     if parser.mismatch:
@@ -45,7 +49,10 @@ def judge(
 
 
 def has_shown_work(workload: Workload, parser: OutputParser, watchdog: Watchdog, status: Status) -> bool | None:
-    """False where a workload gave no sign of life, and its failure may thus be one of the set-up."""
+    """Return whether the workload showed that it had begun its work, or None if nothing can tell.
+
+    After False, a failure may be one of the set-up and not of the device.
+    """
     if (
         has_begun(workload, watchdog)
         or parser.has_results
@@ -58,18 +65,22 @@ def has_shown_work(workload: Workload, parser: OutputParser, watchdog: Watchdog,
 def setup_fault(
     workload: Workload, parser: OutputParser, watchdog: Watchdog, process: Process, folders: Sequence[str]
 ) -> str | None:
-    """What of the host's set-up would explain a crash or a hang. It writes to `folders`, if they exist."""
+    """Return the fault of the host's set-up that would explain a crash or a hang, if there is one.
+
+    `folders` are those that the workload writes to. They need not exist.
+    """
     if parser.hang or parser.said_hung:  # the runtime itself blames the device
         return None
     if workload.builtin and not parser.job_loaded:
         return "its engine was still being imported"
     killed_s = process.killed_for_memory_at_s
-    worked_on_s = (watchdog.advanced_at_s or 0) - (killed_s or 0)  # one that has worked on for long has got over it
+    worked_on_s = (watchdog.advanced_at_s or 0) - (killed_s or 0)  # a program that worked on has survived it
     if killed_s is not None and worked_on_s <= workload.timeouts.stall_s + LOOK_PERIOD_S:
         return KILLED_FOR_MEMORY
-    # A hang or a fault in memory is no way to report a cause, and a dump may have filled the disk after the crash.
+    # Only a program that gave up by itself can have reported why. After a hang or a memory fault, its output is no
+    # guide, and a dump may have filled the disk after the crash.
     gave_up = process.code is not None and (0 < process.code < 128 or process.code == -signal.SIGBUS)
-    if not (gave_up or process.code in (-signal.SIGABRT, 128 + signal.SIGABRT)):  # as C++ ends on an exception
+    if not (gave_up or process.code in (-signal.SIGABRT, 128 + signal.SIGABRT)):  # C++ aborts on an exception
         return None
     if workload.command and watchdog.advanced_at_s is None and said_could_not_run(last_line(parser.last_words)):
         return "it could not start"
@@ -78,12 +89,12 @@ def setup_fault(
 
 
 def has_begun(workload: Workload, watchdog: Watchdog) -> bool:
-    """Where there is a counter, that decides: `alive` may also match what a program prints as it starts."""
+    """Return whether the work has begun. A counter decides if there is one, as `alive` may match start-up output."""
     return (watchdog.done if workload.progress else watchdog.advanced_at_s) is not None
 
 
 def never_opened(workload: Workload, parser: OutputParser, watchdog: Watchdog) -> bool:
-    """Whether the device was stuck before the workload began. The cell is then not to blame."""
+    """Return whether the device was stuck before the workload began. The cell is then not to blame."""
     if not parser.unopened or parser.mismatch or parser.said_hung or parser.succeeded or has_begun(workload, watchdog):
         return False
     return not parser.hang or parser.job_state[:1] == ("error",)

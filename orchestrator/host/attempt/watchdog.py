@@ -20,13 +20,13 @@ class Chip:
     """What has been seen of one chip, or of the whole device."""
 
     counter: Counter | None = None
-    first_s: float = math.inf  # of its signs of life
+    first_s: float = math.inf  # the time of its first sign of life
     finished: bool = False
-    total: float | None = None  # that was printed with its latest count
+    total: float | None = None  # the total that was printed with its latest count
     times_printed: int = 0
-    # Signs of life are numbered through all chips. Lines may come in bursts, so that says more than their times do.
+    # Signs of life are numbered across all chips. Lines may come in bursts, so the numbers say more than the times.
     last_sign: int = 0
-    longest_wait: int = 0  # for one of its own, in signs
+    longest_wait: int = 0  # the longest gap between two of its own signs, counted in signs of any chip
     advanced_s: deque[float] = field(default_factory=lambda: deque(maxlen=STEPS_NAMED + 1))
 
     @property
@@ -36,7 +36,7 @@ class Chip:
 
 class Watchdog:
     def __init__(self, timeouts: Timeouts, *, counts: bool, duration_s: float | None = None) -> None:
-        """`counts` is False for a command with neither `progress` nor `alive`, which has no `start` and `stall`."""
+        """`counts` is False for a command with neither `progress` nor `alive`. `start` and `stall` then don't apply."""
         self.advanced_at_s: float | None = None
         self._timeouts, self._counts, self._duration_s = timeouts, counts, duration_s
         self._began_s = self._ends_s = math.inf
@@ -45,7 +45,7 @@ class Watchdog:
 
     @property
     def done(self) -> int | None:
-        """A device has done what its slowest chip has."""
+        """Return the count of the slowest chip, or None if no counter has been seen."""
         return min((chip.done for chip in self.by_chip.values() if chip.counter), default=None)
 
     @property
@@ -61,7 +61,7 @@ class Watchdog:
         self.start_duration(now_s)
 
     def excuse(self, waited_s: float) -> None:
-        """A wait for other devices is not held against this one."""
+        """Extend the limits by the time spent waiting for other devices, which is not this device's fault."""
         self._began_s += waited_s
         if self.advanced_at_s is not None:
             self.advanced_at_s += waited_s
@@ -72,7 +72,7 @@ class Watchdog:
     def saw(
         self, counter: float, now_s: float, chip: str | None = None, *, last: bool = False, total: float | None = None
     ) -> bool:
-        """Whether that is an advance. `last` says that it is as far as this counter has to go."""
+        """Take in a counter's value, and return whether it is an advance. `last` says that it is the final value."""
         entry = self._chip(chip)
         entry.counter, entry.total = entry.counter or Counter(), total
         if advanced := entry.counter.saw(counter):
@@ -90,21 +90,27 @@ class Watchdog:
         entry.last_sign = self.signs
 
     def printed_by(self, chip: str | None) -> None:
-        """A whole line had its counter. An unfinished one may be read several times."""
+        """Count a whole line that had this chip's counter.
+
+        Unfinished lines don't count: they may be read repeatedly.
+        """
         self._chip(chip).times_printed += 1
 
     def deadline_s(self) -> float:
         return min(self._progress_deadline_s(), self._total_deadline_s())
 
     def wait_s(self, now_s: float) -> float:
-        """The time until the next deadline."""
+        """Return the time until the next deadline."""
         return min(self.deadline_s(), math.inf if self.due(now_s) else self._ends_s) - now_s
 
     def share_served(self, now_s: float) -> float:
         return 1 - (self._ends_s - now_s) / self._duration_s if self._duration_s else 1.0
 
     def worked_s(self, ended_s: float | None) -> float:
-        """Without its start-up, where its signs of life show that. With no `ended_s` it counts to the last of them."""
+        """Return how long the workload worked, without its start-up where the signs of life show that.
+
+        With no `ended_s`, count up to the last sign of life.
+        """
         last_s = self.advanced_at_s
         if (until_s := ended_s or last_s) is None:
             return 0.0
@@ -118,7 +124,7 @@ class Watchdog:
         return now_s >= self._ends_s
 
     def served(self, now_s: float) -> bool:
-        """Alive for its whole duration. Only a sign of life after that time shows it, from every chip."""
+        """Return whether the workload was alive for its whole duration, as later signs of life from every chip show."""
         if not (self._counts and self.due(now_s)):
             return self.due(now_s)
         if self.advanced_at_s is None or self.advanced_at_s < self._ends_s:
@@ -128,7 +134,7 @@ class Watchdog:
         return waited_out or all(self.by_chip[name].advanced_s[-1] >= self._ends_s for name in self.chips)
 
     def left_behind(self) -> list[str]:
-        """The chips that have stood still while another went on, and have not finished."""
+        """Return the unfinished chips that have stood still while another went on."""
         chips = {name: self.by_chip[name] for name in self.chips}
         going = [chip for chip in chips.values() if len(chip.advanced_s) > 1]
         went_on_s = max((chip.advanced_s[-2] for chip in going), default=-math.inf)
@@ -193,6 +199,9 @@ class Watchdog:
 
 
 def _has_had_its_turn(chip: Chip, going: list[Chip]) -> bool:
-    """For a program that tests chips in turn: the active ones began after this one stopped, and are no further."""
+    """Return whether the chip is merely done, in a program that tests chips in turn.
+
+    That is so if the active chips began after this one stopped, and have got no further than it did.
+    """
     since_s = chip.advanced_s[-1]
     return all(each.first_s > since_s and each.done <= chip.done for each in going if each.advanced_s[-2] > since_s)

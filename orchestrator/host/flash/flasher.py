@@ -1,7 +1,8 @@
-"""The process that runs a flash, a reset or a power cycle. It needs nobody alive, and the tool does not need it.
+"""The process that runs a flash, a reset or a power cycle. It survives its guard, and the tool survives it.
 
-Each tool has a session of its own, holds the leases itself, and prints to a file in memory, which no death closes and
-no full disk fails. A ledger says how far the work has come, so the guard can start another flasher in this one's place.
+Each tool has a session of its own and holds the leases itself. It prints to a file in memory, so neither another
+process's death nor a full disk can break its output. A ledger says how far the work has come, so the guard can start
+another flasher in this one's place.
 
 That is all that protects a tool. It must not be made to ignore signals: tt-flash ends its own workers with SIGTERM, and
 would wait for them for ever, with the firmware written and the cards not yet reset.
@@ -45,12 +46,16 @@ class Ledger:
         os.write(self.fd, json.dumps(entry).encode() + b"\n")
 
     def read(self) -> dict[str, Any]:
-        """Later entries replace earlier ones."""
+        """Return all entries as one mapping, in which later entries replace earlier ones."""
         lines = os.pread(self.fd, os.fstat(self.fd).st_size, 0).splitlines()
         return {key: value for line in lines for key, value in json.loads(line).items()}
 
     def await_tool(self, nap: Callable[[float], object]) -> None:
-        """For its parent. Its end is noted before it is reaped, so that whoever adopts it can still learn the code."""
+        """Wait for the tool to end or pass its limit, and note which. Only the tool's parent can call this.
+
+        The end is noted before the tool is reaped, so if this process dies, whoever adopts the tool still learns the
+        code.
+        """
         state = self.read()
         deadline_s = CLOCK.now_s() + (state["limit_s"] or float("inf"))
         while not (found := os.waitid(os.P_PID, state["pid"], os.WEXITED | os.WNOHANG | os.WNOWAIT)):
@@ -104,23 +109,27 @@ def _flash(ledger: Ledger, task: dict[str, Any]) -> None:
 
 
 def _lacking_proofs(task: dict[str, Any]) -> list[dict[str, Any]]:
-    """Looked for here, and not by the guard: no death may leave a flash noted as good that has not been checked."""
+    """Return the proofs of a flash that the tool's output lacks.
+
+    The flasher checks them and not the guard, so that no death can leave an unchecked flash noted as good.
+    """
     fd = task["output_fd"]
     output = plain_text(os.pread(fd, os.fstat(fd).st_size, 0).decode(errors="replace"))
     return [proof for proof in task.get("proofs", ()) if not re.search(proof["pattern"], output)]
 
 
 def _run_programs(ledger: Ledger) -> Ending:
-    """Those that have not run yet, until one fails. Returns how the last ended."""
+    """Run the programs that have not run yet, until one fails. Return how the last one ended."""
     while True:
         task = ledger.read()
         endings = task["endings"]
         if endings and (endings[-1] != 0 or len(endings) == len(task["programs"])):
             return endings[-1]  # type: ignore[no-any-return]
         program = task["programs"][len(endings)]
-        os.write(task["output_fd"], f"$ {' '.join(program['argv'])}\n".encode(errors="replace") * bool(task["flash"]))
+        if task["flash"]:
+            os.write(task["output_fd"], f"$ {' '.join(program['argv'])}\n".encode(errors="replace"))
         try:
-            # The child notes itself, so no tool runs that the ledger does not know.
+            # The child writes its own id into the ledger, so no tool ever runs unrecorded.
             tool = subprocess.Popen(
                 program["argv"],
                 env=program["env"],
@@ -141,14 +150,14 @@ def _run_programs(ledger: Ledger) -> Ending:
 
 
 def _become_tool(ledger: Ledger, task: dict[str, Any]) -> None:
-    """In the child, once it has its own session."""
+    """Restore the default signals, and record the tool's id. This runs in the child, once it has its own session."""
     restore_default_signals()
     ledger.add(pid=os.getpid())
     note_tool(task["held_fds"], task["limit_s"], (os.getpid(), os.getppid()))
 
 
 def _end_leftovers(grace_s: float) -> None:
-    """A reset past its limit, and what one has left running: either would keep the leases."""
+    """End a reset that has passed its limit, and anything that a reset has left running: both would keep the leases."""
 
     def left() -> list[int]:
         return [pid for pid in tree.with_descendants(tree.children(os.getpid())) if tree.is_living(pid)]

@@ -11,7 +11,7 @@ from orchestrator.host.process.program import restore_default_signals
 
 @contextlib.contextmanager
 def shutdown_held_off(tool_pid: int) -> Iterator[None]:
-    """The lock lasts as long as the tool, also if the caller dies. A host that can't give one is flashed without."""
+    """Block shutdown for as long as the tool lives, even if the caller dies. If the host can't, go on without."""
     lock = ["systemd-inhibit", "--what=shutdown:sleep", "--who=gridsoak", "--why=A firmware flash is running"]
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):

@@ -16,14 +16,17 @@ _FLASH_BY_HAND = "Flash it by hand and check it"
 
 
 class FlashNotes:
-    """Read and written only under the leases of `locks`."""
+    """The flash notes of some cards. Read and write them only while holding the leases of `locks`."""
 
     def __init__(self, folder: Path, locks: Iterable[str]) -> None:
         self._folder, self._locks = folder, sorted(set(locks))
         self._pending = folder / f"{file_name(self._locks[0])}.unfinished-flash"
 
     def blocked(self) -> str | None:
-        """A running flash holds the leases, so a note that is found under them is of one that went wrong."""
+        """Return why a failed flash blocks these cards, or None if nothing does.
+
+        A running flash holds the leases, so any note that their holder finds is from a flash that went wrong.
+        """
         for path in sorted(self._folder.glob("*.unfinished-flash")):
             advice = _FLASH_BY_HAND
             try:

@@ -22,15 +22,15 @@ FLASHERS = 5  # one after another, each in a dead one's place
 
 @dataclass(frozen=True)
 class Finished:
-    ending: Ending  # of the last program that ran
+    ending: Ending  # how the last program that ran ended
     output: str
     refusal: str | None  # why nothing ran
-    version_decides: bool  # a flash is noted as not loaded, which reading back its version would disprove
+    version_decides: bool  # the flash is noted as failed, but reading back the right version would clear that
 
 
 @dataclass(frozen=True)
 class SilenceAlarm:
-    """`announce` gets the tool's process id and the seconds of its silence, after each `period_s` of that."""
+    """Calls `announce` with the tool's process id and the seconds of silence, after each `period_s` of silence."""
 
     period_s: float
     announce: Callable[[int, float], None]
@@ -60,7 +60,7 @@ def run_protected(
     alarm: SilenceAlarm | None = None,
     **task: Any,
 ) -> Finished:
-    """No signal and no stop, whatever becomes of the driver: what is cut short here can ruin a card."""
+    """Run the programs in a flasher, where no signal or stop reaches them: cutting them short can ruin a card."""
     with _memory_file() as ledger_fd, _memory_file() as output_fd:
         ledger = Ledger(ledger_fd)
         listed = [{"argv": list(p.argv), "env": dict(p.env), "cwd": p.cwd} for p in programs]
@@ -73,21 +73,24 @@ def run_protected(
             if ledger.read()["pid"]:  # the flasher has died, and its tool is this process's child now
                 ledger.await_tool(waiter.wait)
             if (state := ledger.read())["done"]:
-                note_tool(held_fds if state["limit_s"] else (), 0)  # after a flash they may be another's already
+                note_tool(held_fds if state["limit_s"] else (), 0)  # after a flash, someone else may hold the leases
                 ending = [None, *state["endings"]][-1]
                 return Finished(ending, _text(output_fd), state["refusal"], state.get("version_decides", False))
     raise RuntimeError(f"{FLASHERS} flasher processes died in a row")
 
 
 def _run_flasher(waiter: _Waiter, ledger_fd: int, more_fds: Sequence[int]) -> None:
-    """Until it has ended, and any child that it had just forked has noted itself. Both hold the pipe until then."""
+    """Run a flasher, and wait until it has ended and any child that it had just forked is in the ledger.
+
+    Both hold the pipe open until then.
+    """
     argv, (ended, held) = [*python_argv("orchestrator.host.flash.flasher"), str(ledger_fd)], os.pipe()
     with open(ended, "rb"):
         with open(held, "wb"):
             fds = [ledger_fd, held, *more_fds]
             flasher = subprocess.Popen(argv, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
         while not waiter.wait(MAX_WAIT_S, [ended]):
-            flasher.send_signal(signal.SIGCONT)  # should it have been stopped
+            flasher.send_signal(signal.SIGCONT)  # in case a signal has stopped it
         flasher.wait()
 
 

@@ -1,7 +1,7 @@
-"""What a dead guard has left on a card, as the next holder of its lease finds it.
+"""Clears what a dead guard has left on a card, when the next holder of the lease finds it.
 
-A flash or reset that is still going is waited for. All else that is provably that guard's is ended: what has its mark,
-and what holds its lock.
+A flash or reset that is still going is waited for. Every other process that provably belongs to that guard is ended:
+those that have its mark, and those that hold its lock.
 """
 
 import contextlib
@@ -20,7 +20,10 @@ _NOTE_BYTES = 256
 
 
 def note_tool(lease_fds: Iterable[int], limit_s: float | None, pids: Iterable[int] = ()) -> None:
-    """Nothing that holds these leases is ended for this long. The lock alone would not show a tool: ssh closes it."""
+    """Note a protected tool in these leases, so that nothing which holds them is ended within `limit_s`.
+
+    The note has the tool's process ids, since the lock alone would not show it: ssh closes inherited descriptors.
+    """
     processes = [(pid, tree.started_at(pid)) for pid in pids]
     note = json.dumps([processes, None if limit_s is None else time.monotonic() + limit_s]).encode()
     for fd in lease_fds:
@@ -29,10 +32,10 @@ def note_tool(lease_fds: Iterable[int], limit_s: float | None, pids: Iterable[in
 
 
 def clear(owner: Owner, lease_fd: int) -> list[int]:
-    """Returns the processes that the card must still wait for."""
+    """End what a dead owner has left, and return the processes that the card must still wait for."""
     try:
         processes, deadline_s = json.loads(os.pread(lease_fd, _NOTE_BYTES, TOOL_AT))
-    except ValueError:  # none, or torn by a power loss
+    except ValueError:  # there is no note, or a power loss has torn it
         processes, deadline_s = [], 0.0
     survivors = end_marked(owner.mark)
     at_work = [pid for pid, started_at in processes if tree.is_living(pid) and tree.started_at(pid) == started_at]
@@ -48,7 +51,7 @@ def _lock_holders(lease_fd: int) -> list[int]:
     for pid in tree.living():
         with contextlib.suppress(OSError):
             for fd in os.listdir(f"/proc/{pid}/fd"):
-                # By its name first: to stat another process's file may block, as on a dead NFS mount.
+                # Check the name first: to stat another process's file may block, as on a dead NFS mount.
                 with contextlib.suppress(OSError):
                     path = f"/proc/{pid}/fd/{fd}"
                     if os.readlink(path).endswith(".lease") and os.path.samestat(os.stat(path), lease):

@@ -22,9 +22,9 @@ _LIMIT = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
 
 @contextlib.contextmanager
 def marking() -> Iterator[None]:
-    """For the processes that are started meanwhile."""
+    """Put this guard's mark on the processes that are started in this block."""
     soft, hard = resource.getrlimit(_RLIMIT_LOCKS)
-    if hard == resource.RLIM_INFINITY:  # else an administrator has set one, and the guard's session has to do
+    if hard == resource.RLIM_INFINITY:  # else an administrator has set a limit, so no mark can be set
         resource.setrlimit(_RLIMIT_LOCKS, (OWN, hard))
     try:
         yield
@@ -33,7 +33,7 @@ def marking() -> Iterator[None]:
 
 
 def end_marked(mark: int) -> list[int]:
-    """Returns those that live on: another user's, or stuck in a driver."""
+    """Kill the processes that have this mark. Return the survivors, which are another user's or stuck in a driver."""
     deadline = time.monotonic() + END_LIMIT_S
     while (pids := [pid for pid in tree.living() if _mark_of(pid) == mark]) and time.monotonic() < deadline:
         tree.signal_all(pids, signal.SIGKILL)

@@ -11,12 +11,12 @@ _OVERLAP_CHARS = 4096
 
 
 class Lines:
-    """Bytes in, whole lines out. A carriage return ends a line, and colour codes are dropped."""
+    """Turns bytes into whole lines. A carriage return ends a line, and colour codes are dropped."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self.partial = ""
-        self.uncut: BoundedLog | None = None  # where it is given, this gets the text with its long lines whole
+        self.uncut: BoundedLog | None = None  # if set, this log also gets the text, with its long lines whole
 
     def feed(self, data: bytes) -> str:
         new = self._decoder.decode(data).replace("\r\n", "\n").replace("\r", "\n")

@@ -22,7 +22,7 @@ class Program:
     cpus: tuple[int, ...] = ()
 
     def missing(self) -> str | None:
-        """Why it could not start, as far as its files show: the program, and the script that a shell is given."""
+        """Return why the program can't start, if it or the script that it is to run is missing."""
         if not shutil.which(self.argv[0], path=self.env.get("PATH", os.defpath)):
             return f"command not found, or not executable: {self.argv[0]}"
         script = script_file(self.argv)
@@ -30,7 +30,7 @@ class Program:
 
     def start(self, stdin: int, stdout: int, *more_fds: int) -> "subprocess.Popen[bytes]":
         allowed = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, self.cpus or allowed)  # a child starts with the calling thread's
+        os.sched_setaffinity(0, self.cpus or allowed)  # a child inherits the calling thread's affinity
         try:
             with marking():
                 return subprocess.Popen(
@@ -48,9 +48,9 @@ class Program:
 
 
 def restore_default_signals(*, for_a_python: bool = False) -> None:
-    """A signal that is ignored or blocked stays so in every descendant, whether nohup, Ray or gridsoak began that.
+    """Reset all signals, since descendants inherit any that nohup, Ray or gridsoak has ignored or blocked.
 
-    A Python that goes on ignores two of them, and `subprocess` restores those in its children.
+    `for_a_python` leaves SIGPIPE and SIGXFSZ ignored, as Python expects. `subprocess` restores them in its children.
     """
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         ignored = for_a_python and number in (signal.SIGPIPE, signal.SIGXFSZ)
@@ -59,7 +59,7 @@ def restore_default_signals(*, for_a_python: bool = False) -> None:
 
 
 def python_argv(module: str) -> list[str]:
-    """Runs a module of this very copy of gridsoak, and leaves no PYTHONPATH for a workload to inherit."""
+    """Return a command that runs a module of this copy of gridsoak, with no PYTHONPATH for a workload to inherit."""
     root = str(Path(__file__).parents[3])
     code = f"import sys; sys.path.insert(0, {root!r}); from {module} import main; main()"
     return [sys.executable, "-P", "-c", code]

@@ -1,4 +1,4 @@
-"""Tells a program that its host let down from one that its device did: a missing tool, a full disk, or no memory."""
+"""Recognises failures that the host caused and not the device: a missing tool, a full disk, or lack of memory."""
 
 import contextlib
 import os
@@ -13,13 +13,13 @@ KILLED_FOR_MEMORY = "the host ran out of memory, and the kernel killed one of it
 FULL_BYTES = 256 * 1024  # a file system refuses writes somewhat before its last block
 LOOK_PERIOD_S = 0.2
 _LAST_CHARS = 4000  # a program that fails says why at its end
-LAST_LINES = 5  # what it printed before those, it may have got over
+LAST_LINES = 5  # a program may have recovered from what it printed before these
 _NO_SPACE = re.compile(r"^.*(?:No space left on device|Disk quota exceeded).*", re.MULTILINE)
 # What shells, sudo, Python and the loader print where another exit code hides theirs, as at the end of a pipe.
 _COULD_NOT_RUN = re.compile(
     r"^(?:.*: (?:line )?\d+: .+: not found"
     r"|.*command not found.*"
-    r"|\S*sh: 0: (?:cannot|Can't) open .*"  # its own script. At any other line, a card's file may be what is gone
+    r"|\S*sh: 0: (?:cannot|Can't) open .*"  # its own script. At another line, a card's file may be missing
     r"|.*: can't open file .*"
     r"|.*: No module named .*"
     r"|(?:ModuleNotFound|Import)Error: .*"
@@ -28,7 +28,7 @@ _COULD_NOT_RUN = re.compile(
     r"|.*(?:Permission denied|Insufficient Permissions).*)$",
     re.MULTILINE,
 )
-# What a program prints for a mistake in its own command line or script. On some devices alone, it may be their fault.
+# What a program prints for a mistake in its command line or script. If only some devices show it, they may be at fault.
 _MISTAKE = re.compile(
     r"^\s*usage:|--help\b|syntax ?error|No such file or directory|^(?:Name|Indentation|Attribute|Type|Key)Error\b"
     r"|\b(?:unrecogni[sz]ed|unknown|invalid|illegal|bad|missing) (?:\w+ )?(?:option|flag|command|choice|parameter)"
@@ -43,7 +43,7 @@ def sounds_like_a_mistake(output: str) -> bool:
 
 
 def could_not_run(code: int, output: str) -> bool:
-    """Whether a tool that exited with `code` may never have got as far as its device."""
+    """Return whether a tool that exited with `code` may never have got as far as its device."""
     return code in NOT_STARTED_CODES or bool(code and said_could_not_run(output))
 
 
@@ -73,7 +73,7 @@ def disk_is_full(folder: str) -> bool:
 class MemoryKills:
     """Notices when the kernel kills one of a program's processes for want of memory.
 
-    The kernel only counts such kills. One is taken for the program's where the count rose between two looks, and a
+    The kernel only counts such kills. A kill is taken to be this program's if the count rose between two looks, and a
     process of the program ended between the same two. So another job's kill excuses no failure.
     """
 
@@ -83,7 +83,7 @@ class MemoryKills:
         self._pids: set[int] = set()
 
     def look(self, now_s: float, living: Callable[[], Iterable[int]], *, ended: bool = False) -> None:
-        """`ended` says that the program itself has just ended."""
+        """Check for a new kill, if a check is due. `ended` says that the program itself has just ended."""
         if not ended and now_s - self._looked_s < LOOK_PERIOD_S:
             return
         pids, count = set(living()), _count_kills()
@@ -113,7 +113,10 @@ def _count_kills() -> int:
 
 @cache
 def _counter_files() -> list[str]:
-    """The machine's count, and that of this cgroup in either version, since a container may show only its own."""
+    """Return the files that count such kills, for the machine and for this cgroup.
+
+    A container may show only its own count.
+    """
     found = ["/proc/vmstat"]
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():

@@ -26,16 +26,16 @@ _ORPHAN_CODES_KEPT = 1000
 
 
 class Process:
-    """Its output is a pseudo-terminal, so that no line waits in a buffer of the program's."""
+    """A process whose output goes to a pseudo-terminal, so that the program does not hold lines back in a buffer."""
 
     def __init__(self, channel: Channel, on_text: Callable[[str], None]) -> None:
         self.code: int | None = None
         self.orphaned = False  # its template died, so `code` is the template's
-        self.orphan_codes: dict[int, int] = {}  # by process id, of the last that outlived their parents and failed
+        self.orphan_codes: dict[int, int] = {}  # by process id, for the latest orphaned descendants that failed
         self._channel, self._on_text = channel, on_text
         self._lines = Lines()
         self._memory = MemoryKills(CLOCK.now_s())
-        self._others = set(tree.own_children())  # here before it, so not its own
+        self._others = set(tree.own_children())  # the guard's earlier children, which are no part of this tree
         self._child: subprocess.Popen[bytes] | None = None
         self._template: Template | None = None
         self._stop_fd: int | None = None
@@ -51,7 +51,7 @@ class Process:
 
     @property
     def killed_for_memory_at_s(self) -> float | None:
-        """When the kernel last killed one of its processes for want of memory."""
+        """Return when the kernel last killed one of its processes for want of memory."""
         return self._memory.killed_at_s
 
     def start(self, program: Program, *, stoppable: bool = False) -> None:
@@ -81,7 +81,7 @@ class Process:
         self.tell("stop")
 
     def tell(self, word: str) -> None:
-        """A job, on its standard input."""
+        """Send one line to the process's standard input, if it was started as stoppable."""
         if self._stop_fd is not None:
             with contextlib.suppress(BrokenPipeError):
                 os.write(self._stop_fd, f"{word}\n".encode())
@@ -95,7 +95,7 @@ class Process:
                 os.dup2(nowhere.fileno(), self._stop_fd, inheritable=False)  # the number stays ours to close
 
     def disown(self, pid: int) -> None:
-        """A child of the guard's that began later, and is none of this process's own."""
+        """Exclude a later child of the guard from this process's tree, so that it is not ended with it."""
         self._others.add(pid)
 
     @property
@@ -103,7 +103,7 @@ class Process:
         return self._lines.partial
 
     def pump(self, timeout_s: float) -> bool:
-        """Wait for output, for the process's end or for a message from the driver. Says whether output came."""
+        """Wait for output, for the process's end or for a message from the driver. Return whether output came."""
         was_running = self.code is None
         forked = self._template if was_running else None
         ready = self._channel.wait([*self._output_fds, *([forked.fileno()] if forked else [])], timeout_s)
@@ -146,7 +146,7 @@ class Process:
         return living
 
     def is_stopped(self) -> bool:
-        """Whether a signal has stopped any of its processes."""
+        """Return whether a signal has stopped any of its processes."""
         return any(map(tree.is_stopped, self._living()))
 
     def _drop_template(self) -> None:
@@ -179,14 +179,14 @@ class Process:
         return tree.with_descendants(self.tops())
 
     def tops(self) -> list[int]:
-        """The process itself, and those of its descendants whose parents have ended."""
+        """Return the roots of the tree: the process itself, and those of its descendants whose parents have ended."""
         if self._child:
             self.code = self._child.poll()
         forked = tree.children(self._template.pid) if self._template and self.code is None else []
         return [*self._reap_orphans(), *forked]
 
     def _reap_orphans(self) -> list[int]:
-        """Returns the guard's living children that belong to this process."""
+        """Reap the orphans that have ended, and return the guard's living children that belong to this process."""
         reaped = True
         while reaped:  # look again: the children of one that has died have become ours
             ours = set(tree.own_children()) - self._others - Template.pids
@@ -205,7 +205,7 @@ class Process:
 
 
 def is_signal(code: int) -> bool:
-    """A shell or a container passes a fault in memory, an abort or a kill on as 128 more than its number."""
+    """Return whether an exit code means death by a signal. A shell or a container reports that as 128 + its number."""
     return code < 0 or code - 128 in (signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGKILL, signal.SIGSEGV)
 
 

@@ -14,7 +14,10 @@ class Template:
     pids: ClassVar[set[int]] = set()  # they are the guard's children, but belong to no attempt
 
     def __init__(self, program: Program, preload: tuple[str, ...]) -> None:
-        """`program` runs the workloads package. Modules read the environment as they load, hence `serves`."""
+        """Start the template. `program` runs the workloads package.
+
+        Modules read the environment as they load, so a template `serves` only the program that it was started with.
+        """
         self.child_pid: int | None = None
         self.closed = False
         self._key = (program, preload)
@@ -36,7 +39,7 @@ class Template:
         socket.send_fds(self._socket, [request.encode()], [stdin, stdout])
 
     def receive(self) -> int | None:
-        """Read one message: the child's exit code, if that is what it was."""
+        """Read one message from the template. Return the child's exit code, or None if the message was its id."""
         try:
             message = self._socket.recv(64)
         except ConnectionError:
@@ -50,7 +53,7 @@ class Template:
         return int(message)
 
     def wake(self) -> None:
-        """Were it stopped, a job that has long finished would seem to hang."""
+        """Continue the template if a signal has stopped it, or a job that has long finished would seem to hang."""
         self._process.send_signal(signal.SIGCONT)
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """A descendant that daemonises becomes this process's child, not init's, so it can still be found."""
+    """Make orphaned descendants, such as daemons, children of this process and not of init, so they can be found."""
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "prctl(PR_SET_CHILD_SUBREAPER)")
 
@@ -63,14 +63,14 @@ def is_stopped(pid: int) -> bool:
 
 
 def has_in_mask(pid: int, mask: str, number: signal.Signals) -> bool:
-    """`mask` is one of a process's sets of signals, such as SigIgn for those that it ignores."""
+    """Return whether a signal is in one of a process's masks, such as SigIgn for the signals that it ignores."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as file:
         return any(line.startswith(mask) and int(line.split()[1], 16) >> (number - 1) & 1 for line in file)
     return False
 
 
 def fed_by_one_another(pids: Sequence[int]) -> list[int]:
-    """Those whose input is a pipe from the output of another."""
+    """Return the processes whose standard input is a pipe from the output of one of `pids`."""
     outputs = {_pipe(pid, 1) for pid in pids} - {None}
     return [pid for pid in pids if _pipe(pid, 0) in outputs] if outputs else []
 
@@ -82,7 +82,7 @@ def _pipe(pid: int, fd: int) -> str | None:
 
 
 def _stat(pid: int) -> list[bytes]:
-    """The fields from the state on; none for a process that has gone."""
+    """Return the fields of /proc/PID/stat from the state on, or no fields if the process has gone."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
         return file.read().rpartition(b")")[2].split()
     return []
@@ -93,12 +93,12 @@ def is_living(pid: int) -> bool:
 
 
 def started_at(pid: int) -> int | None:
-    """In ticks since boot. With its id, that names one process for good."""
+    """Return a process's start time in ticks since boot. Together with its id, that identifies it for good."""
     return int(stat[19]) if (stat := _stat(pid)) else None
 
 
 def living() -> list[int]:
-    """Every process but the caller."""
+    """Return every living process but the caller."""
     return [
         pid for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))) if pid != os.getpid() and is_living(pid)
     ]

@@ -32,17 +32,17 @@ _Point = dict[str, str]
 
 
 class NotCollected(BackendError):
-    """No device could do it just now. A SetupFault is the user's to mend."""
+    """Raised when no device could list the tests just now. A fault that the user must mend is a SetupFault instead."""
 
 
 class _Wanted(NamedTuple):
     device: Device
     point: _Point
-    chance: float  # that `-k` selects a cell there
+    chance: float  # the chance that `-k` selects a cell at this device and point
 
 
 def collect(context: HostContext, devices: Sequence[Device]) -> tuple[Collected, ...]:
-    """Once for each board and distinct command line. Raises SetupFault or NotCollected."""
+    """List the suites' tests, once for each board and distinct command line. Raise SetupFault or NotCollected."""
     alike: dict[object, list[_Wanted]] = defaultdict(list)
     for wanted in _wanted(context, devices):
         invocation = _invocation(context, wanted)
@@ -59,7 +59,7 @@ def collect(context: HostContext, devices: Sequence[Device]) -> tuple[Collected,
 
 
 def _wanted(context: HostContext, devices: Sequence[Device]) -> Iterator[_Wanted]:
-    """No device is opened that `exclude` or `-k` keeps out of a suite."""
+    """Yield each device and point whose tests are needed, so that none is opened that `exclude` or `-k` rules out."""
     experiment, expression = context.experiment, context.assignment.selection
     selection, suites = Selection.of(expression, experiment) if expression else None, experiment.suites
     points = [point for point in experiment.matrix_points() if point["workload"] in suites]
@@ -84,7 +84,7 @@ def _invocation(context: HostContext, wanted: _Wanted) -> Invocation:
 
 
 def _list_on_any(context: HostContext, group: Sequence[_Wanted]) -> Listing:
-    """On the first device that is free. One that hangs or crashes over it is reset, and another try is made."""
+    """List the tests on the first device that is free. After a hang or a crash, reset it and try once more."""
     name, channel = group[0].point["workload"], context.channel
     candidates = list(
         {
@@ -158,7 +158,7 @@ def _list(context: HostContext, invocation: Invocation) -> Listing:
 
 
 def _reset(context: HostContext, devices: Sequence[Device]) -> None:
-    """A reset that takes a whole host is left owed, for a run to make."""
+    """Reset the devices after a failed listing. A reset that takes the whole host is left owed, for a run to make."""
     for device in devices if context.host.reset_scope == "device" and not context.channel.abandoned else ():
         with contextlib.suppress(BackendError):
             if not (context.unkillable or context.foreign_holder(device)):

@@ -17,7 +17,7 @@ from orchestrator.model.untrusted import plain_text
 from orchestrator.model.words import one_line
 
 REASON_LINES, MAX_REASON_CHARS = 8, 1000
-# With these it would hide a test's lines, end early, or run other tests than it is asked for.
+# These flags are removed: with them googletest would hide a test's lines, end early, or run other tests than we ask.
 _OURS = ("brief", "fail_fast", "print_time", "color", "output", "repeat", "shuffle", "total_shards", "shard_index")
 _LISTED_SUITE = re.compile(r"([^\s.]+\.)(?:  # TypeParam = .*)?")
 _LISTED_TEST = re.compile(r"  ([^\s.#]+)(?:  # GetParam\(\) = .*)?")
@@ -40,7 +40,7 @@ class Gtest(Runner):
         self._test = ""
         self._message: list[str] | None = None  # the lines so far of a failure or a skip
         self._message_is_failure = self._has_result = self._is_last = False
-        self._suite = ""  # that has been begun last. Before the first, the program's own set-up is at work
+        self._suite = ""  # the suite that began last. It is empty during the program's own set-up
         self._broken_suites: dict[str, str] = {}  # why their set-up failed. googletest then skips all their tests
         self._has_failure = False
 
@@ -72,7 +72,10 @@ class Gtest(Runner):
         self._test, self._has_result, self._is_last = order.point[TEST], False, next_test is None
 
     def read(self, said: Said, parser: OutputParser) -> None:
-        """A test lasts until the next begins or its suite has been torn down, so that a hang there is its own."""
+        """Read the current test's output.
+
+        A test lasts until the next begins or its suite has been torn down, so a hang in between counts against it.
+        """
         while self.unread:
             lines = self.unread.popleft().splitlines(keepends=True)
             was_over = said.is_over
@@ -88,7 +91,7 @@ class Gtest(Runner):
             self._end_message(said)
 
     def _take(self, line: str, said: Said) -> bool:
-        """False for the first line that is the next test's."""
+        """Take in one line. Return False, and leave the line unused, if it belongs to the next test."""
         found = GTEST_LINE.search(line)
         is_failure, is_skip = _FAILURE.search(line), _SKIP.search(line)
         if found or is_failure or is_skip or line.startswith(("[---", "[===")):

@@ -93,7 +93,10 @@ def _read_message(message: Any, said: Said, parser: OutputParser) -> None:
 
 
 def _parts(text: str) -> Iterator[tuple[str, Any]]:
-    """What was printed, each piece with the message that follows it. A message may begin in the middle of a line."""
+    """Yield each piece of printed text with the message that follows it.
+
+    A message may begin in the middle of a line.
+    """
     printed, *marked = text.split(MARK)
     for rest in marked:
         line, _, after = rest.partition("\n")

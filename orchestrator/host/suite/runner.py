@@ -14,7 +14,7 @@ from orchestrator.host.process.supervised import Process
 from orchestrator.model.orders import Launch
 from orchestrator.model.status import Status
 
-# The first of the worst counts: a failed assertion stays one, whatever then happens in the teardown.
+# A test's status is the first of its worst: a failed assertion stands, whatever then happens in the teardown.
 _GRAVITY = {Status.PASSED: 0, Status.UNSUPPORTED: 1, Status.ERROR: 2}
 
 
@@ -28,11 +28,11 @@ class Said:
     status: Status | None = None
     reason: str | None = None
     expected: str | None = None  # the reason of its xfail
-    limit_s: float | None = None  # of its timeout mark
+    limit_s: float | None = None  # the limit of its timeout mark
     deadline_s: float | None = None
-    late_error: str | None = None  # of a fixture that ended after the last test
+    late_error: str | None = None  # the error of a fixture that ended after the last test
     own_file: str | None = None
-    files: list[str] = field(default_factory=list)  # that hold the suite's tests, said once by each process
+    files: list[str] = field(default_factory=list)  # the files that hold the suite's tests, named once by each process
 
     def add(self, status: Status, reason: str | None = None, expected: str | None = None) -> None:
         gravity = _GRAVITY.get(status, 3 if expected else 4)
@@ -55,15 +55,15 @@ class Runner(ABC):
     @staticmethod
     @abstractmethod
     def program(invocation: Invocation, tests: Sequence[str] | None) -> Program:
-        """That runs these tests, in this order, or with None lists them all."""
+        """Return the program that runs these tests in this order, or that lists all tests if `tests` is None."""
 
     @staticmethod
     @abstractmethod
     def listing(output: str, code: int) -> Listing | None:
-        """None where the output is no whole list."""
+        """Return the tests that the output lists, or None if it is not a whole list."""
 
     def ended_badly(self, code: int) -> bool:
-        """By more than its tests' own outcomes explain, as after a closing check of the device."""
+        """Return whether the exit code is worse than the tests' outcomes explain, as after a failed closing check."""
         return code != 0
 
     @abstractmethod
@@ -71,4 +71,4 @@ class Runner(ABC):
 
     @abstractmethod
     def read(self, said: Said, parser: OutputParser) -> None:
-        """Takes in what is unread, as far as it is of the test that has been begun."""
+        """Read the unread output into `said` and `parser`, as far as it belongs to the current test."""

@@ -11,7 +11,7 @@ from orchestrator.model.events import Ended, WentOn
 from orchestrator.model.orders import Launch
 from orchestrator.model.status import Status
 
-# Asking the driver takes some milliseconds, which is as long as many tests do. It is asked once in this time.
+# Asking the driver takes some milliseconds, which is as long as many tests take. So it is asked only this often.
 UNASKED_S = 1.0
 
 
@@ -32,14 +32,17 @@ class SuiteSession:
             order, then = then[0], then[1:]
 
     def make_way(self, order: Launch) -> Ended | None:
-        """Ends the process before other work. Where that goes wrong, the order is answered without an attempt."""
+        """End the shared process before other work.
+
+        If that goes wrong, return the order's answer, without an attempt.
+        """
         if not (fault := self.close()):
             return None
         outcome = Outcome(order.cell_id, order.attempt, Status.ERROR, f"before it began: {fault}", needs_reset=True)
         return Ended(self._device.id, replace(outcome, found_sick=fault), self._context.take_log())
 
     def close(self) -> str | None:
-        """As `SharedProcess.close`."""
+        """End the shared process, if there is one. Return what went wrong that may be the device's doing."""
         shared, self._shared = self._shared, None
         return shared.close() if shared else None
 
@@ -57,14 +60,14 @@ class SuiteSession:
         if not self._shared:
             return ended
         self._shared.leaves_reset_owed |= outcome.needs_reset
-        # One fixture that fails is its test's business. A second may mean a stuck device, so that is checked, once.
+        # One failed fixture concerns only its test. A second in a row may mean a stuck device, so check that once.
         is_trouble = self._errors_in_a_row == 2 or (outcome.status is Status.CRASHED and not outcome.expected_to_fail)
         return replace(ended, suite_goes_on=outcome.said_by_test and not is_trouble)
 
     def _goes_on(self, ended: Ended, ask_at_s: float) -> bool:
         if not self._shared or ended.outcome.needs_reset:
             return False
-        if not self._shared.waits:  # it has done so already
+        if not self._shared.waits:  # such a process has already gone on to the next test
             return True
         channel = self._context.channel
         is_plain = ended.suite_goes_on and ended.outcome.status in (Status.PASSED, Status.UNSUPPORTED)

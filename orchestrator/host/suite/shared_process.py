@@ -30,10 +30,10 @@ class SharedProcess:
         self.context, self.workload, self.devices = invocation.context, invocation.workload, invocation.devices
         assert self.workload.suite
         self.waits = self.workload.suite.waits
-        self.files: dict[str, str] = {}  # as they were when it imported them
-        self.leaves_reset_owed = False  # however well it ends
+        self.files: dict[str, str] = {}  # the hashes of the test files, as they were when it imported them
+        self.leaves_reset_owed = False  # a reset stays owed, however well the process ends
         self._key, self._has_run = invocation.process_key(), set[str]()
-        self._tests = [invocation.order.point[TEST]]  # all that it will run, where it does not wait
+        self._tests = [invocation.order.point[TEST]]  # for a process that does not wait, all the tests that it will run
         if not self.waits and not (self.context.experiment.before or self.context.experiment.after):
             self._tests += _in_its_own_order(invocation, then)
         kind = RUNNERS[self.workload.suite.kind]
@@ -47,7 +47,10 @@ class SharedProcess:
             raise BackendError(cannot_start(self.program, error)) from None
 
     def serves(self, invocation: Invocation) -> bool:
-        """No test runs twice in one process, since a second run would meet what the first has left in its objects."""
+        """Return whether this process can run the invocation's test.
+
+        No test runs twice in one process, since a second run would meet the state that the first has left.
+        """
         test = invocation.order.point.get(TEST)
         if not self.waits:
             return test == self.next_test
@@ -56,7 +59,7 @@ class SharedProcess:
 
     @property
     def next_test(self) -> str | None:
-        """To which a process that does not wait goes on by itself."""
+        """Return the test that the process goes on to by itself, or None if it waits for orders or has no more."""
         return None if self.waits else next(iter(self._tests[len(self._has_run) :][:1]), None)
 
     def begin(self, order: Launch, next_test: str | None) -> None:
@@ -67,7 +70,10 @@ class SharedProcess:
         self.files = {path.removeprefix(self.context.root): sha256 for path, sha256 in hashes(paths).items()}
 
     def close(self) -> str | None:
-        """Lets it end its fixtures, outside any attempt. Returns what went wrong that may be the device's doing."""
+        """Let the process end its fixtures, outside any attempt.
+
+        Return what went wrong that may be the device's doing.
+        """
         channel, process, limits = self.context.channel, self.process, self.workload.timeouts
         said, began_s = Said(began=True, is_over=True), CLOCK.now_s()
         parser = OutputParser(self.workload, Watchdog(limits, counts=False))
@@ -96,7 +102,10 @@ class SharedProcess:
 
 
 def _in_its_own_order(invocation: Invocation, then: Sequence[Launch]) -> list[str]:
-    """As many of the tests as one googletest process can run, which keeps to the order in which it lists them."""
+    """Return as many of the next tests as one googletest process can run.
+
+    It runs tests only in the order of its list.
+    """
     inventory, lead = invocation.context.assignment.inventory, invocation.order
     listed = (each.tests for each in (inventory.collected if inventory else ()) if lead.device in each.devices)
     tests = next((each for each in listed if lead.point[TEST] in each), {})

@@ -1,4 +1,4 @@
-"""One test as one attempt. The process may be there before it, and stay after it."""
+"""Runs one test as one attempt. The test's process may exist before the attempt, and stay after it."""
 
 import math
 import os
@@ -24,13 +24,13 @@ from orchestrator.workloads import units
 class TestSupervisor(Supervisor):
     def __init__(self, launcher: Launcher, order: Launch, then: Sequence[Launch]) -> None:
         super().__init__(launcher, order)
-        self.shared: SharedProcess | None = None  # given where one serves this test, and None again once that has ended
+        self.shared: SharedProcess | None = None  # the process that runs this test, while there is one
         self._then, self._said = then, Said()
         self._has_pattern = bool(self._workload.progress or self._workload.alive)
         self._start_by_s = CLOCK.now_s() + self._workload.timeouts.start_s
         self._runner: Runner | None = None
         self._files: dict[str, str] = {}
-        self._log_length_at_start = 0  # what comes before that is of its process's imports
+        self._log_length_at_start = 0  # earlier output comes from the process's imports
         self._is_closing = self._was_stopped_first = False
 
     def _start(self) -> Process:
@@ -44,7 +44,7 @@ class TestSupervisor(Supervisor):
         if not (is_new and shared.waits):
             self._ask_for_the_test()
         if is_new:
-            self.shared = None  # should it fail to start
+            self.shared = None  # in case it fails to start
             shared.start()
             self.shared = shared
         self._start_by_s, self._files = CLOCK.now_s() + self._workload.timeouts.start_s, shared.files
@@ -77,7 +77,10 @@ class TestSupervisor(Supervisor):
             self._keep_failure(None)
 
     def _is_over(self, process: Process) -> bool:
-        """The last test of a process lasts until that has ended, since only then is the device closed."""
+        """Return whether the test is over.
+
+        A process's last test lasts until it exits, as only that closes the device.
+        """
         assert self.shared
         if not self._said.is_over:
             return False
@@ -101,7 +104,7 @@ class TestSupervisor(Supervisor):
         return None
 
     def _exit_code(self, process: Process) -> int | None:
-        """A googletest process may have ended some tests later."""
+        """Return the exit code, or None if it is not this test's: a googletest process may end some tests later."""
         return None if self._said.is_over and not self._is_closing and self.shared else process.code
 
     def _end(self, process: Process, cut: StatusAndReason | None) -> None:
@@ -113,7 +116,10 @@ class TestSupervisor(Supervisor):
         super()._end(process, cut)
 
     def _may_run_on(self) -> bool:
-        """Nothing can check the device between two tests of a googletest process, so trouble has to end that."""
+        """Return whether a googletest process may go on.
+
+        Trouble ends it, as nothing can check the device between tests.
+        """
         self._sampler.read_counters()
         is_troubled = self._parser.hang or self._parser.unopened or self._sampler.events.faulty
         return not is_troubled and self._said.status is not Status.CRASHED
