@@ -16,7 +16,7 @@ class DeviceActor:
         self._guard = GuardClient(assignment, _without_ray(environ))
 
     def exchange(self, arguments: bytes) -> bytes:
-        """`GuardClient.exchange`, pickled both ways: Ray passes bytes on at a fraction of the cost of objects."""
+        """Call `GuardClient.exchange`, pickled both ways: Ray passes bytes on at a fraction of the cost of objects."""
         return pickle.dumps(self._guard.exchange(*pickle.loads(arguments)))
 
     def wake(self) -> None:
@@ -36,7 +36,7 @@ class DeviceActor:
 
 
 def _without_ray(environ: dict[str, str] | None) -> dict[str, str]:
-    """A workload that prints its environment must not put the cluster's token in a log."""
-    if environ is None:  # a joined cluster's node: all that is known is what Ray gave this process
+    """Return the environment without Ray's variables, so that no workload can print the cluster's token into a log."""
+    if environ is None:  # on a joined cluster's node, only the environment that Ray gave this process is known
         environ = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     return {name: value for name, value in environ.items() if not name.startswith("RAY_")}

@@ -34,16 +34,16 @@ MAX_LOG_CHARS = 20_000
 class Cluster:
     def __init__(self, settings: ClusterSettings) -> None:
         self._settings = settings
-        self.connecting: set[str] = set()  # hosts
+        self.connecting: set[str] = set()  # the hosts that have not answered yet
         self._standing: list[Enroll | Spare] = []  # what a new hub must be told again
         self._woken_s = time.monotonic()
-        self._unanswered: set[str] = set()  # devices
+        self._unanswered: set[str] = set()  # the devices whose last order has no answer yet
         self._failed_starts = 0
         self._ready: Ready | None = None
         self._start()
 
     def wait_until_ready(self) -> Ready:
-        """For a joined cluster, whose refusal is bad input: nothing has run yet."""
+        """Wait until the hub has joined an existing cluster. A refusal is an InputError, since nothing has run yet."""
         try:
             message = self._connection.recv() if self._connection.poll(START_LIMIT_S) else None
         except (EOFError, OSError):
@@ -98,7 +98,7 @@ class Cluster:
         self._post(Tidy())
 
     def close(self) -> None:
-        """At the end of its input the hub removes all that it started, as it does should the driver die."""
+        """Close the hub's input and wait for it. The hub then removes all that it started, as when the driver dies."""
         self._connection.close()
         self._wake()
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -129,7 +129,7 @@ class Cluster:
             self._connection.send(message)
 
     def _wake(self) -> None:
-        """A hub or head that a signal has stopped would hold the run up for good."""
+        """Send SIGCONT to the hub and Ray's head, which would hold the run up for good if a signal had stopped them."""
         self._woken_s = time.monotonic()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._hub.pid, signal.SIGCONT)

@@ -1,4 +1,4 @@
-"""First contact with a lab's hosts, side by side."""
+"""Makes first contact with a lab's hosts, all at the same time."""
 
 import contextlib
 import queue
@@ -18,8 +18,8 @@ from orchestrator.host.client import take_inventory
 from orchestrator.model.errors import InputError
 from orchestrator.model.events import InventoryTaken, Unreachable
 
-# Hosts that answer in this time are checked before anything runs. Ray takes about as long to start, so one
-# that does not answer delays nobody; it is checked when it does.
+# Hosts that answer in this time are checked before anything runs. Ray takes about as long to start, so the wait delays
+# nobody. A slower host is checked when it answers.
 GREETING_WINDOW_S = 3.0
 MAX_LOCAL_INVENTORIES = 8
 STRAGGLERS_S, GIVE_UP_S = 4.0, 60.0  # after the last host that answered
@@ -31,7 +31,7 @@ Notice = Callable[[str], None]
 @dataclass(frozen=True)
 class Contact:
     cluster: Cluster
-    found: list[Found]  # of the hosts that are this machine
+    found: list[Found]  # the answers of the hosts that are this machine
     remote: list[str]  # the others, to which the cluster has yet to connect
 
 
@@ -84,7 +84,7 @@ def refuse_bad_input(found: Sequence[Found]) -> None:
 
 
 def as_they_answer(settings: ClusterSettings, cluster: Cluster | None, hosts: Sequence[str]) -> Iterator[list[Found]]:
-    """The hosts in batches, so that one that is slow or dead holds up no other. One that never answers is given up."""
+    """Yield the hosts' answers in batches, so that a slow or dead host holds up no other. A silent one is given up."""
     local: queue.SimpleQueue[Found] = queue.SimpleQueue()
     for host in hosts:
         if cluster and settings.is_remote(host):
@@ -112,7 +112,7 @@ def host_of(found: Found) -> str:
 
 
 def lab_inventories(settings: ClusterSettings, cluster: Cluster | None) -> list[Found]:
-    """Every host, waited for. `cluster` is needed only where one is remote."""
+    """Wait for every host's answer, and return them all. `cluster` is needed only if a host is remote."""
     hosts = list(settings.experiment.lab.hosts)
     found = local_inventories(settings, hosts, partial(print, file=sys.stderr))
     for host in hosts:

@@ -43,7 +43,7 @@ def _actor_class() -> Any:
 
 
 def new_actor(place: Place) -> Any:
-    """Its second thread is for `wake`."""
+    """Start an actor at this place. It has a second thread, so that `wake` can interrupt `exchange`."""
     strategy = NodeAffinitySchedulingStrategy(place.node_id, soft=False)
     return (
         _actor_class()
@@ -53,7 +53,10 @@ def new_actor(place: Place) -> Any:
 
 
 def call(reference: Any, place: Place, limit_s: float, due_s: float = 0) -> Any:
-    """Counts its own waits, not the clock, so that a driver's machine that slept loses no host."""
+    """Wait for the result of an actor's call, or raise HostDown.
+
+    The limit counts the waits and not the clock, so that no host is lost because the driver's machine slept.
+    """
     for turn in range(max(1, round(limit_s / 0.5))):
         try:
             return ray.get(reference, timeout=0.5 + (0 if turn else due_s))
@@ -71,7 +74,7 @@ def call(reference: Any, place: Place, limit_s: float, due_s: float = 0) -> Any:
 
 
 def node_names(node: dict[str, Any]) -> list[str]:
-    """What a lab file may call a joined cluster's node. The first is its name where no lab file does."""
+    """Return the names that a lab file may give a joined cluster's node. The first is used if there is no lab file."""
     hostname = node["NodeManagerHostname"]
     label = node.get("Labels", {}).get("host")
     return [*filter(None, [label]), hostname.partition(".")[0], hostname, node["NodeManagerAddress"]]
@@ -113,7 +116,7 @@ class RayHost:
         return self._inventory
 
     def bring_up(self, *, collects: bool = False) -> Place:
-        """The host's node, started again and given the experiment's files if it was lost."""
+        """Return the host's node. If it was lost, start it again and send it the experiment's files."""
         if not self.remote:
             return Place(ray.get_runtime_context().get_node_id(), self._settings.environ)
         with self._lock:

@@ -41,7 +41,7 @@ class Hub:
         self._authority: Authority | None = None
         self._hosts: dict[str, RayHost] = {}
         self._relays: dict[str, Relay] = {}
-        self._workers: dict[str, session.Session] = {}  # each host's latest
+        self._workers: dict[str, session.Session] = {}  # the latest worker of each host
         self._spared: set[str] = set()
         self._early: list[object] | None = []  # messages that came while Ray was starting
         self._dispatching = threading.Lock()
@@ -158,7 +158,7 @@ class Hub:
             session.close_all(list(self._workers.values()))
         finally:
             kill_session(os.getpid())
-            if not reason:  # else the driver lives, and reads them before it removes the folder
+            if not reason:  # else the driver is alive, and reads the log before it removes the folder
                 shutil.rmtree(self._temp, ignore_errors=True)
             os._exit(0)
 

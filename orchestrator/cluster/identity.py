@@ -13,7 +13,7 @@ from orchestrator.model.release import VERSION
 
 MARK = "gridsoak-answers: "  # a login may print anything before it
 PACKAGES = ("gridsoak", "orchestrator", "workloads")
-PLUG_IN = "the back end "  # before its name, in an identity
+PLUG_IN = "the back end "  # prefixes the name of a plug-in back end in an identity
 ROOT = Path(__file__).parents[2]
 
 
@@ -31,7 +31,7 @@ def plug_in_source(entry: metadata.EntryPoint) -> Path | None:
 
 @cache
 def identity(backend: str = AUTO) -> dict[str, str]:
-    """For a host with this `backend`."""
+    """Return the versions that must match between the driver and a host with this `backend`."""
     found = {
         "Python": "{}.{}".format(*sys.version_info),
         "Ray": next((package.version for package in metadata.distributions(name="ray")), "none"),
@@ -45,7 +45,7 @@ def identity(backend: str = AUTO) -> dict[str, str]:
 
 
 def _version(number: str, files: list[Path]) -> str:
-    """Two checkouts can differ under one number."""
+    """Return the version number with a hash of the files, since two checkouts can differ under one number."""
     return f"{number} ({hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()[:8]})"
 
 

@@ -27,26 +27,26 @@ from orchestrator.model.untrusted import plain_text
 
 HOST_NEEDS = ("ray", "nvidia-ml-py", "ruamel.yaml")
 _UNUSED = ("ray/jars/", "ray/dashboard/client/", "ray/cpp/")
-_BEGUN = "gridsoak-begins"  # what comes before it is a banner's or an rc file's
+_BEGUN = "gridsoak-begins"  # any output before this word comes from a banner or an rc file
 _BEGIN = f"echo {_BEGUN}; echo {_BEGUN} >&2"
 _NOT_FOUND = 127
 _LINES_SHOWN = 8
 _OTHER_PYTHON = "or name another with `setup_python`."
-# For a Python of any age.
+# This must run on a Python of any age.
 _PROBE = f'import os, sys; print({receiver.ANSWER!r} + \'["%d.%d", "%s"]\' % (sys.version_info[:2] + os.uname()[4:]))'
 
 Done = subprocess.CompletedProcess[str]
 
 
 def install(host: Host, *, torch: bool) -> str:
-    """Returns what was done. Raises HostDown."""
+    """Install gridsoak on a host, and return a sentence on what is there now. Raise HostDown on failure."""
     login = Ssh(host)
     python = _base_python(login)
     entries = plug_ins_for(host.backend)
     needed = [*HOST_NEEDS, *(entry.dist.name for entry in entries if entry.dist)]
     if torch and not host.stack.python:
         needed += [name for kind in candidates(host.backend) for name in kind.engine_needs]
-    # These go by their content, which may change under one version.
+    # These files are compared by their content, which may change under one version number.
     sources = {str(path.relative_to(ROOT)): path for path in own_files()}
     trees = [source for entry in entries if (source := plug_in_source(entry))]
     for tree in trees:
@@ -64,7 +64,7 @@ def install(host: Host, *, torch: bool) -> str:
 
 
 def _base_python(login: Ssh) -> str:
-    """For a script, once it has proved to suit the driver's packages."""
+    """Return the shell word for the host's Python, after checking that it suits the driver's packages."""
     ours, named = identity()["Python"], login.host.setup_python
     python = f'"$(command -v python{ours} || echo python3)"'
     if named:
@@ -114,7 +114,7 @@ def _send(
     sources: Mapping[str, Path],
     trees: list[str],
 ) -> None:
-    """Offers it all, and sends what the host asks for."""
+    """Offer the host all packages and sources, and send those that it asks for."""
     offer = {
         "packages": {
             name: " ".join([each.version, *(f"{e.name}={e.value}" for e in each.entry_points.select(group=GROUP))])
@@ -133,7 +133,7 @@ def _send(
         answers = filter(None, (_answer(line.decode(errors="replace")) for line in process.stdout))
         answer: dict[str, Any] = {}
         with process:
-            with contextlib.suppress(BrokenPipeError), process.stdin as pipe:  # its own words say why
+            with contextlib.suppress(BrokenPipeError), process.stdin as pipe:  # the host's own output says why
                 pipe.write(f"{json.dumps(offer)}\n".encode())
                 pipe.flush()
                 if "packages" in (answer := next(answers, {})):
@@ -175,7 +175,7 @@ def _answer(output: str) -> Any:
 
 
 def _failure(what: str, done: Done, step: str) -> HostDown:
-    """With the host's own last words."""
+    """Build the error for a failed step, with the last lines that the host printed."""
     said = "\n".join(output.rpartition(_BEGUN)[2] for output in (done.stdout, done.stderr))
     lines = [line[:300] for line in plain_text(said).splitlines() if line.strip()]
     words = textwrap.indent("\n".join(lines[-_LINES_SHOWN:]), "    ")

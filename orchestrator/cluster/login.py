@@ -1,4 +1,4 @@
-"""The small interface by which a command starts on a remote host, and the first thing that is asked through it."""
+"""The interface that starts a command on a remote host, and the first check that is made through it."""
 
 import contextlib
 import json
@@ -20,31 +20,34 @@ GREET_LIMIT_S = 60
 
 
 class Login(ABC):
-    fix: str  # for a host that lacks the driver's software
+    fix: str  # the advice for a host that lacks the driver's software
     private = True  # nobody on the network can read what passes through it
-    environ: Mapping[str, str] | None = None  # of the local command
+    environ: Mapping[str, str] | None = None  # the environment of the local command, such as ssh
 
     def __init__(self, host: Host) -> None:
         self.host = host
 
     @abstractmethod
     def argv(self, script: str) -> list[str]:
-        """Runs a script for sh there."""
+        """Return the local command that runs an sh script on the host."""
 
     @abstractmethod
     def python(self) -> str:
-        """A script that sets `$python`."""
+        """Return a script that sets `$python` to the host's Python."""
 
     @abstractmethod
     def address(self) -> str:
-        """The host's, to find the route to it."""
+        """Return the host's address, which is used to find the route to it."""
 
     @abstractmethod
     def check(self, done: "subprocess.CompletedProcess[str]") -> None:
-        """Raises HostDown where the script never ran."""
+        """Raise HostDown if the login failed, so that the script never ran."""
 
     def is_down(self) -> bool:
-        """Asked once a session has ended or fallen silent, with no word on why."""
+        """Return whether the host is down.
+
+        This is asked once a session has ended or fallen silent for no known reason.
+        """
         return True
 
     def module(self, name: str, *arguments: str) -> str:
@@ -75,12 +78,12 @@ def run_here(
 
 
 def marked(output: str) -> Any:
-    """The JSON on the marked line of a host's output, or None."""
+    """Return the JSON on the marked line of a host's output, or None if there is no such line."""
     return json.loads(output.partition(MARK)[2].partition("\n")[0]) if MARK in output else None
 
 
 def greet(login: Login, experiment: Experiment | None) -> None:
-    """Raises HostDown unless the host runs what the driver runs, and has the files that are to be its own."""
+    """Raise HostDown unless the host has the driver's versions, and the files that are not shipped to it."""
     host, fix = login.host, login.fix
     paths: list[HostPath | None] = []
     if experiment:
@@ -102,7 +105,7 @@ def greet(login: Login, experiment: Experiment | None) -> None:
 
 
 def address_toward(destination: str) -> str:
-    """This machine's address on the route to another. Connecting a UDP socket sends nothing."""
+    """Return this machine's address on the route to another. Connecting a UDP socket sends nothing."""
     family, kind, _, _, address = socket.getaddrinfo(destination, 22, socket.AF_INET, socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as probe:
         probe.connect(address)
@@ -110,7 +113,7 @@ def address_toward(destination: str) -> str:
 
 
 def own_address(logins: Sequence[Login]) -> str:
-    """The address at which these hosts should reach the head. Loopback only if they are all this machine."""
+    """Return the address at which these hosts should reach the head. It is loopback only if no other is found."""
     for login in logins:
         with contextlib.suppress(OSError, HostDown):
             if not (address := address_toward(login.address())).startswith("127."):

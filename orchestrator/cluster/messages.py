@@ -13,8 +13,8 @@ class ClusterSettings:
     run_id: str
     run_folder: str
     experiment: Experiment
-    address: str | None  # of a cluster to join
-    environ: dict[str, str]  # the user's, for workloads on this machine
+    address: str | None  # the address of an existing cluster to join
+    environ: dict[str, str]  # the user's environment, for workloads on this machine
     selection: str | None = None  # the `-k` of `run`
     cordon_change: CordonChange | None = None
 
@@ -42,12 +42,12 @@ class Connect:
     """Bring a remote host up. Answered by InventoryTaken or Unreachable."""
 
     host: str
-    collects: bool = True  # the tests of the experiment's suites, which a host that is planned has done
+    collects: bool = True  # whether to list the suites' tests. A host that is already planned has done that
 
 
 @dataclass(frozen=True)
 class Enroll:
-    """Orders will follow for these devices."""
+    """Tells the hub that orders will follow for these devices."""
 
     inventory: Inventory
 
@@ -71,4 +71,4 @@ class HostDown(Exception):
 
 
 class NoAnswer(HostDown):
-    """Not even a login gets through."""
+    """Raised when a login gets no answer at all, as opposed to a refusal."""

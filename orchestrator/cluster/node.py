@@ -16,7 +16,7 @@ from orchestrator.model.experiment import OWN_PORTS
 OBJECT_STORE_BYTES = 400 * 1024**2  # reserved, not used: only files and long logs pass through
 MAX_WORKERS_STARTING = 8
 MAX_PORTS = 4000  # they go on a command line
-# What `ray job submit` and a cluster's own settings leave in the environment is not for a Ray of gridsoak's own.
+# Variables that `ray job submit` or another cluster has left in the environment must not reach gridsoak's own Ray.
 _OF_A_JOB = ("RAY_JOB_", "RAY_RAYLET_", "RAY_NODE_")
 _OF_A_CLUSTER = ("RAY_ADDRESS", "RAY_REDIS_", "RAY_AUTH_", "RAY_USE_TLS", "RAY_TLS_", "RAY_GCS_", "RAY_OVERRIDE_")
 
@@ -32,7 +32,10 @@ class Setup:
 
 
 def quieten() -> None:
-    """Call before Ray is imported. It is all that is set for a cluster that is someone else's."""
+    """Turn off Ray's usage reports and uploads. Call this before Ray is imported.
+
+    For a cluster that is someone else's, these are the only settings that are made.
+    """
     _unset(_OF_A_JOB)
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # else `uv run` uploads the folder to a new venv
@@ -40,7 +43,7 @@ def quieten() -> None:
 
 
 def start(setup: Setup) -> Any:
-    """Call before Ray is imported. Returns Ray's node object."""
+    """Start a head or a worker, and return Ray's node object. Call this before Ray is imported."""
     quieten()
     _unset(_OF_A_CLUSTER)
     ip = setup.ip or "127.0.0.1"
@@ -66,7 +69,7 @@ def start(setup: Setup) -> Any:
 
 
 def _file_in_memory(text: str) -> str:
-    """The path of a file that only this user can open, and that ends with this process, however that ends."""
+    """Return the path of a file that only this user can open, and that vanishes however this process ends."""
     fd = os.memfd_create("gridsoak")
     os.fchmod(fd, 0o600)
     os.write(fd, text.encode())
@@ -79,7 +82,7 @@ def _unset(prefixes: tuple[str, ...]) -> None:
 
 
 def _free_ports(first: int, last: int) -> list[int]:
-    """In a random order, so that two runs that start at once seldom reach for the same one."""
+    """Return the free ports in a random order, so that two runs that start at once seldom pick the same one."""
     free = []
     for port in random.sample(range(first, last + 1), min(MAX_PORTS, last - first + 1)):
         with contextlib.suppress(OSError), socket.socket() as probe:

@@ -13,7 +13,7 @@ from orchestrator.model.events import Acquired, Busy, Cordoned, Ended, Event, Re
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.placeholders import fill
 
-WAIT_SHARE = 1 / 3  # of `timeouts.lost`: it may be rebooting by itself
+WAIT_SHARE = 1 / 3  # the share of `timeouts.lost` to wait first, since the host may be rebooting by itself
 
 
 class Power:
@@ -35,14 +35,14 @@ class Power:
                 (self._foreign.add if isinstance(event, Busy) else self._foreign.discard)(event.device)
 
     def flash_ordered(self) -> None:
-        """A release whose answer was lost would still count as a lease."""
+        """Forget the leases before a flash. Otherwise a release whose answer was lost would still count as a lease."""
         with self._lock:
             self._held.clear()
 
     def revive(self, inventory: Inventory, spared: Collection[str]) -> str | None:
-        """Called when a login has failed. Cycles the host, once, if that is due, and then says what it did.
+        """Power-cycle a host after a failed login, once, if that is due. Return a sentence on what was done, or None.
 
-        A flash takes every lease, so none was under way while this run held one.
+        It is due only if this run held a lease there. A flash takes every lease, so none can then have been under way.
         """
         shared = inventory.left_out or inventory.hidden_by or any(each.id in spared for each in inventory.devices)
         shared = shared or self._has_a_cordon
@@ -59,7 +59,10 @@ class Power:
         return f"host {self._host.name} does not answer, {f'and {failure}' if failure else 'so it was power-cycled'}"
 
     def cycle(self, device: Device, label: str | None) -> str | None:
-        """Returns what went wrong. In a session of its own, so that the hub's end can't leave the power off."""
+        """Run `power_cycle`, and return what went wrong, if anything.
+
+        The command has a session of its own, so that the hub's end can't leave the power off.
+        """
         command = self._experiment.stack(self._host.name, label).commands.power_cycle
         assert command
         values = {"host": device.host, "device": device.id, "board": device.board, "chips": str(device.chips)}

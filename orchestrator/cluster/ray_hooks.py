@@ -27,7 +27,7 @@ CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # despite its name, 0 keep
 GCS_PORT = "RAY_GCS_SERVER_PORT"
 # The API server probes cloud metadata, even with usage reports and the dashboard off.
 _LEFT_OUT = ("start_api_server", "start_monitor", "start_log_monitor")
-# Under `ray`, each with the arguments that are passed to it.
+# The private names under `ray` that gridsoak uses, each with the arguments that it passes.
 NAMES: dict[str, Sequence[str]] = {
     **dict.fromkeys((f"_private.node.Node.{name}" for name in _LEFT_OUT), ()),
     **dict.fromkeys((f"_private.node.Node.{name}" for name in ("dead_processes", "gcs_address", "node_id")), ()),
@@ -78,7 +78,10 @@ def check() -> None:
 
 
 def install(ports: Sequence[int]) -> None:
-    """`ports` are for the raylet, and then for its workers. With none, the kernel picks."""
+    """Patch Ray to start only its raylet and its GCS server.
+
+    The first two `ports` are for the raylet, and the rest for its workers. If there are none, the kernel picks.
+    """
     check()
     from ray._private import services
     from ray._private.node import Node
@@ -93,14 +96,15 @@ def install(ports: Sequence[int]) -> None:
     def start_lean(command: list[str], process_type: str, *args: Any, **kwargs: Any) -> Any:
         if command[0] not in (services.RAYLET_EXECUTABLE, services.GCS_SERVER_EXECUTABLE):
             raise UnknownRay(f"would start a {process_type}")
-        return start([*command, *flags * (command[0] == services.RAYLET_EXECUTABLE)], process_type, *args, **kwargs)
+        own_flags = flags if command[0] == services.RAYLET_EXECUTABLE else []
+        return start([*command, *own_flags], process_type, *args, **kwargs)
 
     services.start_ray_process = start_lean
     subprocess.list2cmdline = shlex.join  # type: ignore[assignment]  # the raylet splits a command as sh would
 
 
 def start_head(ip: str, temp: str, **options: Any) -> Any:
-    """Returns Ray's node object."""
+    """Start Ray's head, and return its node object."""
     import ray
 
     ray.init(address="local", include_dashboard=False, _temp_dir=temp, _node_ip_address=ip, **options)

@@ -43,7 +43,7 @@ def receive(venv: Path, offer: dict[str, Any]) -> None:
     ]
     _answer(packages=packages, sources=sources)
 
-    shutil.rmtree(staging, ignore_errors=True)  # of a setup that was killed
+    shutil.rmtree(staging, ignore_errors=True)  # left by a setup that was killed
     try:
         staging.mkdir()
         arrived = _unpack(staging)
@@ -56,7 +56,7 @@ def receive(venv: Path, offer: dict[str, Any]) -> None:
             if gone or any((site / name).exists() for name in new):
                 stack.enter_context(_unused(venv))
             kept = {name: version for name, version in installed.items() if name not in outdated}
-            _write(listing, json.dumps(kept), staging)  # should this be cut short, they are sent again
+            _write(listing, json.dumps(kept), staging)  # if this is cut short, the outdated packages are sent again
             for name in gone:
                 _remove(site / name)
             for name in new:
@@ -87,7 +87,7 @@ def _lock(fd: int, kind: int) -> bool:
 
 @contextlib.contextmanager
 def _unused(venv: Path) -> Iterator[None]:
-    """Each worker holds a shared lock on this file."""
+    """Lock the installation, or refuse if a run is using it. Each worker holds a shared lock on the same file."""
     with (venv / "gridsoak").open("a") as mark:
         deadline = time.monotonic() + _PATIENCE_S
         while not _lock(mark.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB):
@@ -111,7 +111,7 @@ def _unpack(staging: Path) -> set[str]:
 
 
 def _outdated(site: Path, wanted: list[str], offer: dict[str, Any]) -> dict[str, metadata.Distribution]:
-    """The packages that are being replaced, and plug-ins that the driver no longer has."""
+    """Return the packages that are being replaced, and the plug-ins that the driver no longer has."""
     found = {}
     for package in metadata.distributions(path=[str(site)]):
         name = (package.metadata["Name"] or "").lower().replace("_", "-").replace(".", "-")
@@ -133,7 +133,7 @@ def _same(new: Path, old: Path) -> bool:
 
 
 def _remove(path: Path) -> None:
-    """With the folders that it leaves empty, which would still import."""
+    """Remove a file, its bytecode, and any folders that are left empty, since Python would still import those."""
     for each in (path, *([Path(util.cache_from_source(str(path)))] if path.suffix == ".py" else [])):
         each.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
@@ -147,7 +147,10 @@ def _write(path: Path, text: str, staging: Path) -> None:
 
 
 def _link_python(venv: Path, staging: Path) -> None:
-    """A virtual environment is a link and a file. A host with another Python than the first gets a pair of its own."""
+    """Make the virtual environment, which is only a link to Python and a pyvenv.cfg.
+
+    If hosts share the folder, one whose Python differs from the first host's gets a link and a file of its own.
+    """
     python, own = Path(sys.executable).resolve(), venv / "hosts" / os.uname().nodename
     first = venv / "bin/python"
     if first.is_symlink() and first.resolve() != python:

@@ -22,10 +22,11 @@ from orchestrator.model.orders import Acquire, Discard, Flash, NoteQuarantine, O
 
 ACTOR_START_LIMIT_S = 300  # many actors on few cores start one after another
 TIDY_LIMIT_S = 3
-# A call costs the hub a millisecond, so a long attempt is asked less often, and one with no news seldom.
+# A call costs the hub a millisecond, so a long attempt is polled less often, and seldom while it has no news.
 # An answer or a failure still comes at once.
 AGE_SHARE, MAX_WAIT_S = 0.1, 10.0
-QUIET_SHARE = 0.1  # of `timeouts.silence`. A guard that is cut off meanwhile notices that so much later
+# The share of `timeouts.silence` for one quiet wait. A guard notices a lost connection that much later.
+QUIET_SHARE = 0.1
 
 
 class Relay:
@@ -42,7 +43,10 @@ class Relay:
             reached[0].wake.remote()
 
     def tidy(self) -> Any:
-        """Ray's reference to the call, where there is anything to remove and an actor to do it."""
+        """Start removing the shipped files, and return Ray's reference to the call.
+
+        None if there is no file or actor.
+        """
         reached, shipped = self._actor, self._host.shipped
         return reached[0].tidy.remote(self._assignment, shipped) if reached and shipped else None
 
@@ -100,7 +104,7 @@ class Relay:
 
     def _exchange(self, order: Order | None, wait_s: float, quiet_s: float = 0) -> list[Event]:
         if self._actor is None:
-            raise HostDown("its actor is gone", host_lost=False)  # before this order came, so not for its sake
+            raise HostDown("its actor is gone", host_lost=False)  # it was gone before this order came
         reference = self._actor[0].exchange.remote(pickle.dumps((order, wait_s, quiet_s)))
         events: list[Event] = pickle.loads(self._call(reference, PATIENCE * self._silence_s, wait_s))
         return events

@@ -19,9 +19,9 @@ from orchestrator.host.process.output import last_line
 
 JOIN_LIMIT_S = 120
 CLOSE_LIMIT_S = 4
-HEARTBEAT_S = 2.0  # at most
+HEARTBEAT_S = 2.0  # the longest time between two heartbeats
 PATIENCE = 1.5  # times `timeouts.silence`: guards must notice a silence before their actors go
-RAY_DIED = 75  # a worker's exit code, where its host is well
+RAY_DIED = 75  # a worker's exit code when Ray has died but its host is well
 PROBE_S = 3.0
 _GOING_DOWN_S = 0.75
 
@@ -45,7 +45,7 @@ class Session:
         )
 
     def join(self, head: str, token: str, authority: Authority | None, ports: tuple[int, int] | None) -> None:
-        """Secrets travel on standard input, since any user can read a command line."""
+        """Make the worker join the head. Secrets travel on standard input, since any user can read a command line."""
         request = {"head": head, "patience_s": self._patience_s, "ports": ports, "seal": not self._login.private}
         asked = self._ask(request)
         secrets = {"token": token, "tls": authority and authority.issue(asked["ip"])}
@@ -73,7 +73,10 @@ class Session:
         return self.process.poll() is None
 
     def host_is_gone(self) -> bool:
-        """Unless it still answers, or has said that Ray alone died. A host that is going down may answer once more."""
+        """Return True unless the host still answers, or has said that only Ray died.
+
+        The host is asked twice, since one that is going down may answer once more.
+        """
         for pause_s in (0, _GOING_DOWN_S):
             time.sleep(pause_s)
             self._heard.clear()

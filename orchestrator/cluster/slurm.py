@@ -16,7 +16,7 @@ from orchestrator.host.process.output import last_line
 from orchestrator.model.errors import InputError
 from orchestrator.model.experiment import Host
 
-SPARE_SHARE, MAX_SPARE_S = 0.25, 120.0  # of the job's time, for the report and `on_finish`
+SPARE_SHARE, MAX_SPARE_S = 0.25, 120.0  # how much of the job's time is kept for the report and `on_finish`
 _ENDED = ("COMPLETING", "COMPLETED", "CANCELLED", "TIMEOUT", "PREEMPTED", "FAILED", "NODE_FAIL", "DEADLINE")
 _NO_ANSWER = re.compile(r"launch .*failed.*: (Communication connection failure|Socket timed out)")
 _PARTS_OF_A_GPU = ("mps", "shard")  # resources that leave the rest of the GPU to other jobs
@@ -51,7 +51,10 @@ def usable_time_s() -> float:
 
 
 def job_has_ended() -> bool:
-    """salloc does not signal its command then. A controller that does not answer proves nothing."""
+    """Return whether Slurm says that the job has ended. A controller that does not answer proves nothing.
+
+    This has to be asked, because salloc does not signal its command when the job ends.
+    """
     try:
         return any(state in _ENDED for state in _of_own_job("%T"))
     except HostDown as down:
@@ -59,7 +62,7 @@ def job_has_ended() -> bool:
 
 
 def _of_own_job(format: str) -> list[str]:
-    """For each of its components. Asked for one task of an array, squeue may list the others too."""
+    """Return one squeue field for each component of this job. Other tasks of its array are left out."""
     own = slurm_job.of_each_component("SLURM_JOB_ID")
     said = _ask("squeue", "--noheader", "--states=all", "--jobs", os.environ["SLURM_JOB_ID"], f"--format=%A {format}")
     return [value for job, value in re.findall(r"(?m)^(\d+) (\S+)", said) if job in own]
@@ -90,15 +93,15 @@ class Srun(Login):
     private = False
 
     def __init__(self, host: Host, environ: Mapping[str, str]) -> None:
-        """`environ` is the user's: the hub's own has the token."""
+        """`environ` must be the user's environment, since the hub's own holds the cluster's token."""
         super().__init__(host)
         self.environ = {name: value for name, value in environ.items() if not _NOT_FOR_A_STEP.match(name)}
 
     def argv(self, script: str) -> list[str]:
-        """A step with all that the job has on that node."""
+        """Return the srun command that runs the script in a step with all that the job has on this node."""
         share = self._share()
         step = ["srun", "--nodes=1", "--ntasks=1", f"--nodelist={self.host.name}", "--overlap", "--whole"]
-        step.append("--mem=0")  # all of the job's, even where another step has it
+        step.append("--mem=0")  # all of the job's memory, even if another step has it
         step += ["--cpu-bind=none", "--mpi=none", "--export=ALL", "--chdir=/", "--job-name=gridsoak", "--quiet"]
         if share.component is not None:
             step.append(f"--het-group={share.component}")
@@ -110,9 +113,11 @@ class Srun(Login):
         return [*step, f"--gres={resources or 'none'}", "sh", "-c", script]
 
     def _spelled(self, step: list[str], name: str, kinds: Mapping[str, int]) -> str:
-        """Several types, such as whole GPUs and MIG slices, must be named one by one or only counted together.
+        """Return the `--gres` text for one resource.
 
-        Which of the two Slurm takes depends on how the job came by them, and `scontrol` shows both alike.
+        Several types, such as whole GPUs and MIG slices, must be either named one by one or counted together. Which of
+        the two Slurm accepts depends on how the job came by them, and `scontrol` shows both alike, so the first is
+        tried.
         """
         together = f"{name}:{sum(kinds.values())}"
         if len(kinds) == 1:
@@ -131,7 +136,7 @@ class Srun(Login):
         return share
 
     def _may_use_any_gpu(self) -> bool:
-        """Where Slurm hands out none there, and the job has the whole node."""
+        """Return whether Slurm manages no GPUs on this node, and the job has the whole node."""
         return "gpu" not in self._node("%G") and not slurm_job.why_node_is_shared(self.host.name)
 
     def python(self) -> str:
@@ -145,7 +150,7 @@ class Srun(Login):
             raise HostDown(last_line(done.stderr) or "srun failed")
 
     def is_down(self) -> bool:
-        """A job that is cancelled ends its steps too, and that is no fault of the node."""
+        """Return whether the node is down. A cancelled job ends its steps too, and that is no fault of the node."""
         try:
             if re.search(r"down|\*", self._node("%T")):
                 return True

@@ -1,4 +1,4 @@
-"""Hosts through the user's own OpenSSH: their config, agent and jump hosts, with host keys checked."""
+"""Reaches hosts through the user's own OpenSSH, with their config, agent and jump hosts. Host keys are checked."""
 
 import os
 import re
@@ -12,8 +12,8 @@ from orchestrator.cluster.messages import HostDown, NoAnswer
 from orchestrator.host.process.output import last_line
 
 _SSH_FAILED = 255
-_SILENCE = re.compile("timed out|No route to host|Host is down")  # one that refuses a login is alive
-_PLAIN = frozenset(range(32, 127)) - frozenset(b"'!\\")  # between single quotes, in every shell
+_SILENCE = re.compile("timed out|No route to host|Host is down")  # a host that refuses a login is alive
+_PLAIN = frozenset(range(32, 127)) - frozenset(b"'!\\")  # bytes that are safe between single quotes in every shell
 _WORD_BYTES = 200  # csh limits a word's length, to as little as 1024
 
 
@@ -21,7 +21,7 @@ class Ssh(Login):
     fix = "Run `gridsoak lab setup` with this lab file."
 
     def argv(self, script: str) -> list[str]:
-        """`script` is for sh, whatever the login shell. The user's options come first, so they win."""
+        """Return the ssh command that runs `script` in sh, whatever the login shell. The user's own options win."""
         host = self.host
         assert host.ssh
         settings = ("BatchMode=yes", f"ConnectTimeout={CONNECT_LIMIT_S}", "RemoteCommand=none")
@@ -29,7 +29,7 @@ class Ssh(Login):
         return ["ssh", *host.ssh_options, "-T", *options, "--", host.ssh, _for_any_shell(script)]
 
     def venv(self) -> str:
-        """For a script."""
+        """Return the path of the host's virtual environment, quoted for a script."""
         return in_home(f"{self.host.folder}/venv")
 
     def python(self) -> str:
@@ -39,7 +39,7 @@ class Ssh(Login):
         return f'for python in {choices}; do [ -x "$python" ] && break; done'
 
     def module(self, name: str, *arguments: str) -> str:
-        """With a lock, by which `lab setup` sees that the folder is in use, from any host that shares it."""
+        """Return a script that runs a module under a lock, by which `lab setup` on any host sees the folder in use."""
         mark = f"{self.venv()}/gridsoak"
         return f"[ -r {mark} ] && exec 9< {mark} && flock -s 9 2> /dev/null; {super().module(name, *arguments)}"
 
@@ -54,12 +54,15 @@ class Ssh(Login):
 
 
 def in_home(path: str) -> str:
-    """For a script. A relative path starts at the home folder, wherever an rc file has gone from there."""
+    """Quote a path for a script. A relative path starts at the home folder, even if an rc file has left that folder."""
     return shlex.quote(path) if path.startswith("/") else f'"$HOME"/{shlex.quote(path.removeprefix("~/"))}'
 
 
 def _for_any_shell(script: str) -> str:
-    """Shells disagree on quoting, so all that one of them would touch travels in octal. Standard input stays free."""
+    """Return a command line that makes any login shell run `script` in sh, and leaves standard input free.
+
+    Shells disagree on quoting, so each byte that any of them would touch is written in octal.
+    """
     words = [""]
     for byte in os.fsencode(script):
         if len(words[-1]) >= _WORD_BYTES and (byte == ord(" ") or len(words[-1]) >= 4 * _WORD_BYTES):

@@ -10,12 +10,12 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-# They are trusted only while their driver lives, so no host's clock need be right.
+# The certificates are trusted only while their driver lives. They never expire, so no host's clock need be right.
 _VALID = datetime(1970, 1, 2, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
 
 
 class Authority:
-    """Its key never leaves the hub's memory."""
+    """A certificate authority whose key never leaves the hub's memory."""
 
     def __init__(self) -> None:
         from cryptography import x509
@@ -24,7 +24,7 @@ class Authority:
         self._certificate = self._sign("gridsoak", self._key, x509.BasicConstraints(ca=True, path_length=0))
 
     def issue(self, address: str) -> dict[str, str]:
-        """For one machine, by the name of Ray's variable for each file."""
+        """Return the TLS files for one machine, each under the name of Ray's variable for it."""
         from cryptography import x509
         from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
@@ -53,7 +53,10 @@ def _new_key() -> Any:
 
 
 class Opener:
-    """One side of a key exchange. It keeps out whoever listens, but not whoever can alter the traffic."""
+    """One side of a key exchange.
+
+    It protects against someone who listens, but not someone who can alter the traffic.
+    """
 
     def __init__(self) -> None:
         from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey

@@ -22,7 +22,7 @@ from orchestrator.host.process.tree import kill_session
 
 
 def _read() -> Any:
-    """Unbuffered, since heartbeats follow."""
+    """Read one line of JSON from the hub, unbuffered so that the heartbeats which follow are not swallowed."""
     return json.loads(sys.stdin.buffer.raw.readline() or sys.exit("the driver went away"))  # type: ignore[union-attr]
 
 
