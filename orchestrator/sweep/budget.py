@@ -4,7 +4,7 @@ import math
 
 from orchestrator.workloads import units
 
-LEAD_SHARE, MAX_LEAD_S = 0.05, 30.0  # before the end, attempts are asked to stop at their next piece
+LEAD_SHARE, MAX_LEAD_S = 0.05, 30.0  # how long before the end attempts are asked to stop at their next piece
 
 
 class Budget:
@@ -15,5 +15,8 @@ class Budget:
         self._stops = [(ends_s - min(MAX_LEAD_S, LEAD_SHARE * (limit_s or 0)), False), (ends_s, True)]
 
     def due(self, now_s: float) -> bool | None:
-        """False for the stop at the next piece, and later True for the one at once. Each comes once."""
+        """Return False when it is time to stop at the next piece, True when it is time to stop at once, and else None.
+
+        Each of the two stops is returned only once.
+        """
         return self._stops.pop(0)[1] if self._stops and now_s >= self._stops[0][0] else None

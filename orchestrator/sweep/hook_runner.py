@@ -37,7 +37,7 @@ class Call:
     argv: list[str]
     cwd: str
     variables: dict[str, str]
-    marker: Path | None = None  # of a failure. Whoever removes this file runs its hook, so that only one does
+    marker: Path | None = None  # a failure's marker file. Whoever removes it runs the hook, so that only one does
 
 
 class Runner:
@@ -98,7 +98,7 @@ class Runner:
 def main() -> None:
     restore_default_signals(for_a_python=True)
     runner = Runner(pickle.load(sys.stdin.buffer))
-    with contextlib.suppress(EOFError, pickle.UnpicklingError):  # the driver has ended, or has died in mid-sentence
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):  # the driver has ended, or died while writing
         while True:
             call = pickle.load(sys.stdin.buffer)
             if call.marker:

@@ -1,4 +1,4 @@
-"""`on_failure` and `on_finish`. They hold up nothing, and outlive the driver.
+"""Runs the hooks `on_failure` and `on_finish`. They hold up nothing, and outlive the driver.
 
 A failure leaves a marker in the run's folder until its hook is started. So where a machine goes down with hooks still
 waiting, the next driver runs them.
@@ -39,18 +39,21 @@ class Hooks:
         self._folder, self._notice = folder.absolute(), notice
         self._runner: subprocess.Popen[bytes] | None = None
         self._unanswered = 0
-        self._sent: set[str] = set()  # markers
+        self._sent: set[str] = set()  # the markers whose hooks were handed to the runner
         self._said: set[str] = set()
 
     def attempt_will_end(self, outcome: Outcome) -> None:
-        """Before the outcome is recorded. It may replace a provisional one, whose hook may have run."""
+        """Leave a marker for a new failure. Call this before the outcome is recorded.
+
+        The outcome may replace a provisional failure, whose hook may have run already.
+        """
         earlier = self._history.attempt(outcome.cell_id, outcome.attempt).outcome
         if self._experiment.on_failure and _is_failure(outcome) and not _is_failure(earlier):
             with writing(self._folder):
                 open_in(self._folder, _marker(outcome), "wb").close()
 
     def attempt_ended(self, attempt: Attempt) -> None:
-        if not attempt.provisional:  # else its host has yet to have the last word
+        if not attempt.provisional:  # else its host may still replace the outcome
             self._run_if_due(attempt)
 
     def run_those_due(self, *, provisional_too: bool = False) -> None:
@@ -69,12 +72,15 @@ class Hooks:
                 self._say(problem)
 
     def finish(self, *, driver_ran: bool = True) -> None:
-        """Once the report is written, and the run's folder is free for another command."""
+        """Run the remaining hooks, and wait briefly for them.
+
+        Call this once the report is written, and the run's folder is free for another command.
+        """
         self.poll()
         self.run_those_due(provisional_too=True)
         if driver_ran and self._experiment.on_finish:
             self._call("on_finish", self._experiment.on_finish, {"run": str(self._folder)})
-        in_a_job = self._experiment.lab.slurm  # its end would end the hooks
+        in_a_job = self._experiment.lab.slurm  # the end of a Slurm job would end the hooks
         deadline_s = time.monotonic() + (self._experiment.timeouts.command_s if in_a_job else LAST_WAIT_S)
         while self._unanswered and (left_s := deadline_s - time.monotonic()) > 0:
             self.poll(left_s)
@@ -142,7 +148,7 @@ class Hooks:
             data = data[self._runner.stdin.write(data) :]
 
     def _let_go(self) -> None:
-        """The runner goes on with what it has been given."""
+        """Disconnect from the runner, which goes on with the calls that it has been given."""
         if self._runner:
             for stream in filter(None, (self._runner.stdin, self._runner.stdout)):
                 stream.close()

@@ -39,7 +39,8 @@ from orchestrator.sweep.options import DriverOptions
 from orchestrator.sweep.signals import counted_interrupts
 from orchestrator.workloads import units
 
-# Each is a tenth of the time since anything but progress happened, within these bounds, so long cells cost little.
+# Each period is a tenth of the time since the last event other than progress, within these bounds. So long cells cost
+# little.
 TICK_S = (0.1, 1.0)
 SNAPSHOT_PERIOD_S = (0.5, 5.0)
 RECONNECT_S = 15.0
@@ -81,14 +82,14 @@ class Sweep:
         self._reconnect_s: dict[str, float] = {}
         self._handed_over: set[str] = set()
         self._last_faults: dict[str, str] = {}
-        self._unbegun: dict[str, list[Attempt]] = {}  # by workload
-        self.refusals: list[events.Unreachable] = []  # of hosts that answered, and are not set up as the files say
+        self._unbegun: dict[str, list[Attempt]] = {}  # the attempts that never began their work, by workload
+        self.refusals: list[events.Unreachable] = []  # from hosts that answered, but are not set up as the files say
         self._interrupted = self._is_beginning = False
         self._leave_at_s = float("inf")
         self._snapshot_s, self._news_s = 0.0, time.monotonic()
 
     def run(self, verb: str, contact: Contact) -> bool:
-        """Each remote host joins when it is up. Returns whether a person stopped the run."""
+        """Run the sweep, and return whether a person stopped it. Each remote host joins when it is up."""
         self._cluster, self._observer.log = contact.cluster, self._recorder.fault_log
         try:
             self._run(verb, contact)
@@ -141,7 +142,7 @@ class Sweep:
 
     def _loop(self, interrupts: list[int]) -> None:
         tick_s, heeded = 0.0, 0
-        in_a_job = self._history.created.experiment.lab.slurm  # whose end kills all that is left after some seconds
+        in_a_job = self._history.created.experiment.lab.slurm  # a job's end kills all that is left after some seconds
         while (self._awaited or not self._scheduler.finished) and time.monotonic() < self._leave_at_s:
             arrived = self._cluster.receive(max(0.0, tick_s + self._period_s(TICK_S) - time.monotonic()))
             while heeded < len(interrupts):
@@ -163,7 +164,7 @@ class Sweep:
         if not isinstance(event, events.Progress):
             self._news_s = time.monotonic()
         if isinstance(event, events.Unreachable | events.RayEnded | events.Revived | events.Lost):
-            event = self._secrets.hide_in(event)  # the others come from a guard, which has done so
+            event = self._secrets.hide_in(event)  # other events come from a guard, which has hidden the secrets
         match event:
             case events.InventoryTaken():
                 self._host_found(event.inventory)
@@ -184,7 +185,7 @@ class Sweep:
                 assert not isinstance(event, events.CycleNow)
                 self._keep_evidence(event)
                 self._scheduler.handle(event, time.monotonic())
-                if isinstance(event, events.Acquired) and event.artifacts:  # of a test that was unknown until now
+                if isinstance(event, events.Acquired) and event.artifacts:  # their test may have been unknown until now
                     self._keep_artifacts(event.device, event.artifacts)
 
     def _flash_is_silent(self, event: events.FlashSilent) -> None:
@@ -227,11 +228,11 @@ class Sweep:
                     self._recorder.fault_log(f"{event.device}: {event.reason}\n{event.log}")
                 busy = isinstance(event, events.Busy)
                 what = f"busy, held by {event.holder}" if isinstance(event, events.Busy) else f"lost: {event.reason}"
-                if not self._interrupted:  # a job's end takes every worker, and nothing is tried again
+                if not self._interrupted:  # the end of a Slurm job takes every worker, and nothing is tried again
                     self._observer.notice(f"{event.device} is {what}. {'Waiting for it' if busy else 'Trying again'}.")
 
     def _keep_log(self, device: str, outcome: Outcome | None, log: str) -> None:
-        """Unless the attempt is in the history with its final outcome, and so has its log."""
+        """Store an attempt's log, unless the history has its final outcome and so has the log already."""
         if not (outcome and log and (entry := self._history.cells.get(outcome.cell_id))):
             return
         known = next((each.part(device) for each in entry.attempts if each.number == outcome.attempt), None)
@@ -273,7 +274,7 @@ class Sweep:
                 self._observer.notice(f"{output.device} now runs firmware {output.firmware}, so its cells begin anew")
 
     def _repeats(self, record: records.Record, notice: str) -> bool:
-        """A device that fails one check after another in the same way is named once."""
+        """Return whether this notice repeats the device's last fault, so that a run of equal failures is told once."""
         if not isinstance(record, records.DeviceChecked):
             return False
         before, self._last_faults[record.device] = self._last_faults.get(record.device), notice
@@ -282,7 +283,7 @@ class Sweep:
     def _attempt_ended(self, record: records.AttemptEnded) -> None:
         outcome, entry = record.outcome, self._history.cells[record.outcome.cell_id]
         changed = [path for path, sha256 in outcome.program.items() if entry.recipe.program.get(path, sha256) != sha256]
-        if not entry.cell.round:  # the failures of trials are sought, and no news
+        if not entry.cell.round:  # trials are meant to provoke failures, so theirs run no hook
             self.hooks.attempt_will_end(outcome)
         self._recorder.record(record)
         if not (attempt := self._history.attempt(outcome.cell_id, outcome.attempt)).outcome:
@@ -299,7 +300,7 @@ class Sweep:
             self._observer.attempt_ended(entry.cell, replace(outcome, reason="a short try") if tried else outcome)
 
     def _never_began(self, attempt: Attempt) -> None:
-        """Said once, as soon as a few attempts agree and none has shown life."""
+        """Warn once of a workload that never starts, when a few attempts agree and no running one shows life."""
         found = self._unbegun.setdefault(workload := attempt.cell.workload, [])
         found.append(attempt)
         at_work = (slot.running for slot in self._scheduler.slots.values() if slot.done is not None)
@@ -389,7 +390,7 @@ class Sweep:
             self._scheduler.spare(known.device.host, device)
 
     def _is_free(self, device: str) -> bool | None:
-        """None until that is known."""
+        """Return whether a device that was handed over is free, or None while that is not known."""
         if device in self._scheduler.slots:
             return self._scheduler.is_free(device)
         known = self._history.devices.get(device)

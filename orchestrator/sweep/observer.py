@@ -1,4 +1,4 @@
-"""What a driver tells whoever watches it, and the picture of its devices that goes with that."""
+"""What a driver tells its observer, and the snapshot of its devices that goes with that."""
 
 import math
 import sys
@@ -22,7 +22,7 @@ from orchestrator.schedule.state import Phase, Slot
 from orchestrator.strategy.base import Step
 from orchestrator.sweep.time_left import Guess, Running, TimeLeft
 
-MOST_SHARE_FOR_GUESSING = 0.005  # of the driver's time
+MOST_SHARE_FOR_GUESSING = 0.005  # how much of the driver's time may go into guessing the time left
 _ACTIVITIES = {
     Phase.ACQUIRING: "starting",
     Phase.CHECKING: "health check",
@@ -36,10 +36,13 @@ _ACTIVITIES = {
 
 
 class Observer:
-    """Does nothing. Called from the driver's loop, so a subclass must be quick. One that raises is dropped."""
+    """Hears of a run as it goes. This base class does nothing.
+
+    The methods are called from the driver's loop, so a subclass must be quick. An observer that raises is dropped.
+    """
 
     def started(self, folder: Path) -> None:
-        """The input was good, and the run's folder is this driver's."""
+        """Called once the input has been accepted, and this driver holds the run's folder."""
 
     def notice(self, text: str) -> None:
         pass
@@ -52,7 +55,7 @@ class Observer:
 
 
 class Contained(Observer):
-    """A user's observer. One that raises is reported and dropped: it must not cost the run."""
+    """Wraps a user's observer. If that raises, it is reported and dropped, so that it can't end the run."""
 
     def __init__(self, observer: Observer) -> None:
         self.log: Callable[[str], None] = lambda text: None  # until there is a run's folder
@@ -81,7 +84,7 @@ class Contained(Observer):
 
 
 def describe(record: records.Record, history: History) -> str | None:
-    """The line to print for a record, if any."""
+    """Return the line to print for a record, if any."""
     match record:
         case records.DeviceChecked(fault=str(fault)):
             return f"{record.device} is not healthy{' after a reset' if record.reset else ''}: {fault}"
@@ -115,12 +118,12 @@ def changed_program(path: str, workload: str) -> str:
 
 
 class Pace:
-    """Counts and times the attempts, for the picture of a run."""
+    """Counts and times the attempts, and builds the snapshots of a run."""
 
     def __init__(self, experiment: Experiment, now_s: float) -> None:
         self._name, self._workloads, self._began_s = experiment.name, experiment.workloads, now_s
         self._counts: Counter[str] = Counter()
-        self._launched: dict[str, tuple[Step, float]] = {}  # by device, with the time
+        self._launched: dict[str, tuple[Step, float]] = {}  # each device's running step, and when it was launched
         self._time_left, self._is_open_ended = TimeLeft(experiment), experiment.search or experiment.isolate
         self._guess, self._guessed_s, self._guess_again_s = Guess(0, False), now_s, now_s
 
@@ -148,7 +151,7 @@ class Pace:
         return replace(picture, left_s=left_s) if is_whole else replace(picture, least_left_s=left_s)
 
     def _guess_anew(self, scheduler: Scheduler, devices: Sequence[DeviceNow], now_s: float) -> None:
-        """It looks at every cell that is owed, so a large run does it less often."""
+        """Guess the time left again. That looks at every cell that is owed, so a large run does it less often."""
         began_s, slots = time.process_time(), scheduler.slots
         running = {
             each.device: Running(launch[0], now_s - launch[1], each.share)

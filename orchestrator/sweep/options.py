@@ -1,4 +1,4 @@
-"""What a person chooses for one driver, as against what the run has frozen."""
+"""The options that a person chooses for one command, as opposed to the settings that are stored with the run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -23,7 +23,7 @@ class DriverArguments(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class DriverOptions:
-    """The arguments that every driving verb takes, on the command line and in Python."""
+    """The arguments of every command that starts a driver, on the command line and in Python."""
 
     select: str | None = None
     flash: bool = False

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def counted_interrupts() -> Iterator[list[int]]:
-    """Yields the signals so far. One that is ignored, as under nohup, stays so."""
+    """Yield a list to which each signal is added as it comes. An ignored SIGHUP or SIGTERM stays ignored."""
     received: list[int] = []
     before = {}
     if threading.current_thread() is threading.main_thread():

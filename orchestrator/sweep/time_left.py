@@ -11,7 +11,7 @@ from orchestrator.model.experiment import Company, Experiment
 from orchestrator.model.suite import TEST
 from orchestrator.strategy.base import Step
 
-# An axis of the user's own may well set a command's length. We assume not once this many values took about as long.
+# A user's own axis may well set a command's length. We assume that it doesn't once this many values took about as long.
 LEAST_VALUES_ALIKE = 3
 MOST_RATIO_ALIKE = 2
 _SAY_LITTLE_OF_LENGTH = ("firmware", "grid", "together", TEST)
@@ -23,7 +23,7 @@ _Kind = tuple[str, bool]  # a workload, and whether the attempt is a search's sh
 class Running(NamedTuple):
     step: Step
     elapsed_s: float
-    share: float  # of it that is done, or 0 where nothing tells
+    share: float  # how much of the step is done, or 0 if that is not known
 
 
 class Guess(NamedTuple):
@@ -47,7 +47,10 @@ class TimeLeft:
         self._seen: dict[_Kind, dict[_Point, _Mean]] = defaultdict(lambda: defaultdict(_Mean))
 
     def learn(self, step: Step, seconds: float, *, passed: bool) -> None:
-        """A failure cuts a set duration short, and says nothing of the next attempt's."""
+        """Record how long a step took.
+
+        A failure that cut a set duration short says nothing of the next, and is ignored.
+        """
         cell = step.cell
         if passed or not self._experiment.workloads[cell.workload].duration_at(cell.point):
             mean = self._seen[cell.workload, step.short][_point(cell)]
@@ -60,7 +63,7 @@ class TimeLeft:
         running: Mapping[str, Running],
         neighbours: Mapping[str, Iterable[str]],
     ) -> Guess:
-        """The time of the device that has the most to do. Work that keeps others waiting counts for them too."""
+        """Return the time of the device that has the most to do. Work that keeps others waiting counts for them too."""
         lengths = _Lengths(self._experiment, self._seen, running.values())
         busy_s: dict[str, float] = defaultdict(float)
         is_whole, has_turns = True, self._experiment.together_axis
