@@ -10,7 +10,7 @@ PACKAGE = "orchestrator.workloads"
 
 
 def _import_package_alone() -> None:
-    """A `wrap` may show nothing of gridsoak but this folder."""
+    """Import this package without the rest of gridsoak, since a `wrap` may make only this folder visible."""
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
     spec = importlib.util.spec_from_file_location(PACKAGE, os.path.join(here, "__init__.py"))

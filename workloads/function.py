@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from .job import Job, SetupError
 
-SHARED_NAME = "workloads"  # of this package, and of many a user's
+SHARED_NAME = "workloads"  # the name of this package, and of many users' own
 
 
 def package_of(path: str) -> str | None:
-    """The folder of the outermost package that holds this file. One named `workloads` needs no __init__.py."""
+    """Return the folder of the outermost package that holds this file. One named `workloads` needs no __init__.py."""
     top, folder = None, os.path.dirname(path)
     while os.path.isfile(os.path.join(folder, "__init__.py")) and os.path.basename(folder).isidentifier():
         top, folder = folder, os.path.dirname(folder)
@@ -21,11 +21,12 @@ def package_of(path: str) -> str | None:
 
 
 def add_to_path(path: str) -> str:
-    """Makes the file's neighbours and its package importable. Returns its name as a module."""
+    """Make the file's neighbours and its package importable, and return the file's module name."""
     root = os.path.dirname(path)
     if package := package_of(path):
         root = os.path.dirname(package)
-        # At the end of the path, the project hides nothing that is installed. This one name it has to hide.
+        # The project goes last on the path, so that it hides nothing that is installed. Only a package named
+        # `workloads` goes first, since it has to hide ours.
         sys.path.insert(0 if os.path.basename(package) == SHARED_NAME else len(sys.path), root)
     sys.path.insert(0, os.path.dirname(path))
     return os.path.splitext(os.path.relpath(path, root))[0].replace(os.sep, ".")

@@ -23,7 +23,7 @@ class Stopped(BaseException):
 
 
 class SetupError(Exception):
-    """The lab's fault, not the device's: the attempt's status is `error`."""
+    """A fault of the lab and not of the device. It gives the attempt the status `error`."""
 
 
 class Job:
@@ -33,7 +33,7 @@ class Job:
         self, params: dict[str, str], iterations: int, output_fd: int, stop_fd: int, out: str | None = None
     ) -> None:
         self._out = out
-        self.meets = False  # it is to start its load with its host's other devices
+        self.meets = False  # whether to start the load together with the host's other devices
         self.params = params
         self.iterations = iterations
         self._output_fd = output_fd
@@ -93,7 +93,10 @@ class Job:
         self.send("note", str(name)[:MAX_TEXT], str(text)[:MAX_TEXT])
 
     def meet(self) -> float:
-        """It is warm. Returns the seconds since the load's common start, which may be yet to come."""
+        """Say that the warm-up is done, and wait for the host's other devices.
+
+        Return the seconds since the load's common start. They are negative if that is still to come.
+        """
         if not (self.meets and self._stop_fds):
             return 0.0
         self.send("ready")
@@ -108,7 +111,10 @@ class Job:
 
 
 def _bytes_of(output: Any) -> bytes:
-    """Never its `str`, which rounds an array and leaves most of it out. Nor the addresses in an array of objects."""
+    """Return the bytes of a buffer, such as an array.
+
+    Its `str` would round it and leave most of it out. An array of objects is refused, since it holds only addresses.
+    """
     try:
         if "O" not in (view := memoryview(output)).format:
             return view.tobytes()

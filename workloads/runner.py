@@ -16,7 +16,7 @@ from .memory import run as run_memory
 
 
 def run(request: dict[str, Any]) -> int:
-    """Returns the exit code."""
+    """Run the job that `request` describes, and return the exit code."""
     job = Job(request["params"], request["iterations"], os.dup(1), os.dup(0), request.get("out"))
     job.meets = request.get("meets", False)
     os.close(0)
@@ -45,7 +45,7 @@ def _summary(error: BaseException) -> str:
 
 
 def try_loading(request: dict[str, Any]) -> str | None:
-    """Why the workload could not be loaded, if so. A function's file is only compiled: it may open the device."""
+    """Return why the workload can't be loaded, or None. A function's file is only compiled: it may open the device."""
     try:
         if request["builtin"]:
             load_workload(request)
@@ -58,7 +58,7 @@ def try_loading(request: dict[str, Any]) -> str | None:
 
 
 def load_workload(request: dict[str, Any]) -> Callable[[Job], object]:
-    """Imports it. The work has not begun, so whatever is raised is a fault of the set-up: even a clean exit."""
+    """Import the workload. Its work has not begun, so anything raised, even a clean exit, is a fault of the set-up."""
     try:
         return _load(request)
     except SetupError:
@@ -86,7 +86,7 @@ def _load(request: dict[str, Any]) -> Callable[[Job], object]:
 
 
 def _call(workload: Callable[[Job], object], job: Job) -> None:
-    if job.meets:  # after its imports, which take each a time of their own
+    if job.meets:  # meet after the imports, whose time differs from device to device
         time.sleep(max(0.0, -job.meet()))
         job.send("began")
     result = workload(job)

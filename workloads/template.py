@@ -25,7 +25,7 @@ def serve(socket_fd: int, preload: list[str]) -> None:
     for module in preload:
         with contextlib.suppress(Exception, SystemExit):  # the child meets the same error, where it has a log
             add_to_path(module) if module.startswith("/") else importlib.import_module(module)
-    # The imports' clean-up is no child's to do at its exit. torch's would take 30 ms each time.
+    # A child should not run the imports' clean-up when it exits. torch's would take 30 ms each time.
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.detach()
     gc.freeze()  # a collection in the child would copy every page that the imports filled
@@ -54,7 +54,7 @@ def _be_child(request: bytes, input_fd: int, output_fd: int) -> None:
         if "numpy.random" in sys.modules:
             sys.modules["numpy.random"].seed()  # or every attempt would draw the template's numbers
         code = run(json.loads(request))
-        # What an exit does for the workload, without the slow tearing down of the template's modules.
+        # Do what a normal exit would do for the workload, without the slow tearing down of the template's modules.
         if "threading" in sys.modules:  # not imported here, since it has work to do after every fork
             sys.modules["threading"]._shutdown()
         atexit._run_exitfuncs()

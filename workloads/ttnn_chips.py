@@ -14,7 +14,7 @@ _BOARD = re.compile(r"board_id: (\w+)\s+- board_type: .*\s+- chips:((?:\s+- \d+\
 
 
 def note_chip_cards(ttnn: Any, options: dict[str, Any], job: Job) -> None:
-    """In the attempt's notes, and in a file by which the back end numbers the chips of its telemetry."""
+    """Record each chip's card in the attempt's notes, and in a file by which the back end numbers its telemetry."""
     cards = _cards_by_chip(ttnn)
     if len(cards) != options["chips"] or set(cards) != set(options["cards"]):
         cards = []
@@ -28,7 +28,7 @@ def note_chip_cards(ttnn: Any, options: dict[str, Any], job: Job) -> None:
 
 
 def _cards_by_chip(ttnn: Any) -> list[str]:
-    """Empty where this ttnn does not say. That is no reason to give up the attempt."""
+    """Return each chip's board id. The list is empty if this ttnn does not say, which is no reason to give up."""
     try:
         path = Path(ttnn.cluster.serialize_cluster_descriptor())
         boards = _BOARD.findall(path.read_text())

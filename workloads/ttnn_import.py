@@ -16,10 +16,11 @@ _LINKS = ".ttnn_runtime_artifacts"
 
 @contextmanager
 def _in_own_folder() -> Iterator[None]:
-    """As they are imported, the wheels of 2025 make a folder of links to their kernels in the working directory.
+    """Work in the device's own folder during this block.
 
-    Two devices would race to make it, and the user may not be allowed to write there. Those wheels also keep any link
-    that they find, which may lead to another firmware label's ttnn, so the last attempt's are removed.
+    As they are imported, the wheels of 2025 make a folder of links to their kernels in the working directory. Two
+    devices would race to make it, and the user may not be allowed to write there. Those wheels also keep any link that
+    they find, which may lead to another firmware label's ttnn, so the last attempt's links are removed.
     """
     folder = os.environ.get(FOLDER_VARIABLE, "")
     if not os.access(folder, os.W_OK):  # a wrap may hide it

@@ -8,6 +8,6 @@ CHIP_CARDS_FILE = "chip-cards.json"  # in that folder: the board id of each chip
 
 
 def chip_notes(cards: list[str], source: str) -> dict[str, str]:
-    """An attempt's notes on which card each chip is on. `cards` has a board id for each chip number, from 0."""
+    """Return an attempt's notes on which card each chip is on. `cards` has a board id for each chip number, from 0."""
     listed = ",".join(f"{chip}={card}" for chip, card in enumerate(cards))
     return {"chip_cards": listed, "chip_cards_from": source} if cards else {}

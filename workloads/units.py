@@ -19,7 +19,7 @@ MAX_COUNT = 10**15
 
 
 def parse_duration_s(text: str) -> float:
-    """90s, 1h30m, 2 min; a bare number is seconds."""
+    """Parse a duration such as 90s, 1h30m or 2 min. A bare number means seconds."""
     folded = text.strip().casefold()
     if re.fullmatch(_NUMBER, folded):
         folded += "s"
@@ -33,7 +33,7 @@ def parse_duration_s(text: str) -> float:
 
 
 def parse_count(text: str) -> int:
-    """1000000, 1_000_000, 1,000,000, 1e6 or 1M."""
+    """Parse a count such as 1000000, 1_000_000, 1,000,000, 1e6 or 1M."""
     folded = text.strip().casefold()
     if re.fullmatch(r"[0-9]{1,3}(\.[0-9]{3})+", folded):
         raise ValueError(f"{text!r} is ambiguous: the dot may group thousands. Write it with no dot.")
@@ -47,7 +47,7 @@ def parse_count(text: str) -> int:
 
 
 def parse_share(text: str) -> float:
-    """5% or 0.05. A bare 5 is refused: read as 500%, it would silently switch a limit off."""
+    """Parse a share such as 5% or 0.05. A bare 5 is refused: read as 500%, it would silently switch a limit off."""
     match = re.fullmatch(rf"({_NUMBER})\s*(%?)", text.strip().replace(",", "."))
     share = float(match[1]) / (100 if match[2] else 1) if match else 0.0
     if not match or not 0 < share <= 1 or (share == 1 and not match[2]):

@@ -20,7 +20,8 @@ from .words import Fault, Pattern
 DEFAULT_BYTES = 256 * 2**20
 BLOCK_WORDS = 2048
 AHEAD = 8  # iterations that are queued: enough to keep the GPU busy, and too few for a launch to block
-# torch would end a rank that has lost its peer by a signal, or let it go on with half a sum. Either would blame it.
+# These turn off torch's own error handling. It would kill a rank that has lost its peer, or let it go on with half a
+# sum, and either would put the blame on that rank.
 TORCH_KEEPS_OUT = {
     "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",
     "TORCH_NCCL_BLOCKING_WAIT": "0",
@@ -42,7 +43,7 @@ class NcclEngine(Engine):
         self._bad_share, self._bad_sum = self._faults
         self._events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(AHEAD)]  # type: ignore[no-untyped-call]
         first = self._patterns.given(0)
-        with compiling():  # now, since loading a kernel waits for any collective that runs
+        with compiling():  # load the kernels now, since loading one waits for any running collective
             for check, write in ((None, first), (first, None), (first, first)):
                 self._sweep(self._bad_share, 0, check, write)
         torch.cuda.synchronize()
@@ -66,7 +67,10 @@ class NcclEngine(Engine):
         return Piece(busy_s, *(Fault(*first) if count else None for count, *first in self._faults.tolist()))
 
     def _wait(self, began: torch.cuda.Event, ended: torch.cuda.Event) -> float:
-        """In two steps, which tell a GPU that is stuck in its own work from one that waits for others."""
+        """Wait for one collective, and return its seconds.
+
+        It waits in two steps, which tell a GPU that is stuck in its own work from one that waits for others.
+        """
         began.synchronize()
         with self._post.waiting():
             ended.synchronize()

@@ -29,7 +29,10 @@ def sweep(  # type: ignore[no-untyped-def]
     WRITE: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """`fault` is a count of bad words, and then the iteration, place and content of the first that was seen."""
+    """Check the buffer, write it, or both.
+
+    `fault` holds a count of bad words, and then the iteration, place and content of the first that was seen.
+    """
     place = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = place < size
     if CHECK:

@@ -10,7 +10,7 @@ METRIC = "bus_gb_per_s"
 
 @dataclass(frozen=True)
 class Rank:
-    number: int  # in the whole job
+    number: int  # its number in the whole job
     chip: int  # the place of its device among this host's
     device: str
 
@@ -20,8 +20,8 @@ class Rank:
 
 @dataclass(frozen=True)
 class Group:
-    ranks: tuple[Rank, ...]  # this host's
-    size: int  # the ranks of all hosts
+    ranks: tuple[Rank, ...]  # the ranks on this host
+    size: int  # the number of ranks on all hosts
     nodes: int
     is_first: bool  # this host keeps the store, and gives the speed
     address: str
@@ -47,5 +47,5 @@ class Group:
             raise SetupError(f"all_reduce needs a job of several devices, and this cell has no {name}") from None
 
     def bus_gb_per_s(self, size_bytes: int, seconds: float) -> float:
-        """As in nccl-tests: what each rank must send and receive, so that groups of any size compare."""
+        """Return the bus bandwidth as nccl-tests defines it, so that groups of any size compare."""
         return size_bytes / seconds / 1e9 * 2 * (self.size - 1) / self.size

@@ -19,7 +19,10 @@ MAX_ENTRIES = 4096
 
 
 def bind(group: Group, variable: str, prefix: str = "") -> None:
-    """Left alone, gloo looks the host's name up, and NCCL takes any interface. One host needs loopback alone."""
+    """Name the job's network interface in `variable`. On a job across hosts, a value that the user has set stays.
+
+    Left alone, gloo looks the host's name up, and NCCL takes any interface. A job on one host needs only loopback.
+    """
     if group.nodes == 1 or not os.environ.get(variable):
         os.environ[variable] = prefix + interface_of(group.address)
 

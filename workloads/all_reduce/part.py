@@ -21,14 +21,14 @@ from .store import Server
 
 POLL_S = 0.05
 # These are arbitrary.
-SETTLE_S = 0.5  # after a first failure, which may only be the echo of another
+SETTLE_S = 0.5  # the wait after a first failure, which may only be the result of another
 STOP_S = 3.0  # for the ranks to agree on an end, once they were asked to or one was wrong
 LATE_START_S = 10.0  # another host may be this much later, before that counts towards the stall limit
 REAP_S = 5.0  # a rank that is stuck in a driver outlives SIGKILL, and is then left to the guard
 
 
 def run_part(job: Job, group: Group, settings: Settings, work: Callable[[Seat], None]) -> None:
-    """`work` runs in a forked process for each rank, so this process must not have opened a device."""
+    """Run and watch this host's ranks. Each runs `work` in a fork, so this process must not have opened a device."""
     job.note("ranks", str(group.size))
     job.note("size_bytes", str(settings.size_bytes))
     with ExitStack() as stack:
@@ -112,7 +112,7 @@ class _Part:
                 self._was_stopped |= was_stopped
 
     def _count(self, done: int, count: int, busy_s: float) -> None:
-        """The first iteration is the warm-up, and gives a speed only where it is the only one."""
+        """Record a piece's time. The first iteration is the warm-up, and gives a speed only if it is the only one."""
         if self._done == 1:
             self._timed, self._busy_s = 0, 0.0
         self._timed += count
@@ -135,12 +135,13 @@ class _Part:
             self._stillness.look(processes)
             return
         self._give_up_in(SETTLE_S)
-        # At once, before another host's failure ends this part. But the guard sends SIGTERM to all, one by one.
+        # Name killed ranks at once, before another host's failure ends this part. SIGTERM doesn't count, since the
+        # guard sends that to all ranks, one by one.
         if killed := {each.rank.chip for each in processes if (each.code or 0) < 0 and each.code != -signal.SIGTERM}:
             self._stillness.name(killed)
 
     def _show_life(self) -> None:
-        """From when this host's ranks are ready: a dead link may keep them from their very first iteration."""
+        """Report progress as soon as this host's ranks are ready, since a dead link may stall their first iteration."""
         if self._ready < len(self.processes):
             return
         if time.monotonic() < self._excused_until_s:

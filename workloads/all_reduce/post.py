@@ -12,7 +12,7 @@ _STEPS, _STOP = range(2)
 
 
 class Post:
-    """Where a rank is lies in shared memory, which can still be read when the rank is stuck or stopped."""
+    """One rank's link to its parent. Its state is in shared memory, which can be read even if the rank is stuck."""
 
     def __init__(self, pipe_fd: int, rank: int) -> None:
         self._pipe_fd, self._rank = pipe_fd, rank
@@ -20,14 +20,14 @@ class Post:
 
     @property
     def steps(self) -> int:
-        """How often it has begun or ceased to wait for other ranks. So it is odd while it waits."""
+        """Return how often the rank has begun or ceased to wait for other ranks. The number is odd while it waits."""
         return self._words[_STEPS]
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """Around all that another rank, or a link, can hold up."""
+        """Mark the rank as waiting. Use this around anything that another rank or a link can hold up."""
         self._words[_STEPS] += 1
-        yield  # after an error it stays so: it may only have lost its peer
+        yield  # after an error the rank still counts as waiting, since it may only have lost its peer
         self._words[_STEPS] += 1
 
     @property
@@ -38,6 +38,6 @@ class Post:
         self._words[_STOP] = 1
 
     def tell(self, *message: object) -> None:
-        # Short, and so written at one stroke: all ranks share the pipe.
+        # All ranks share the pipe, so a message is kept short enough to be written atomically.
         parts = [p.encode("ascii", "replace").decode()[:MAX_TEXT] if isinstance(p, str) else p for p in message]
         os.write(self._pipe_fd, f"{json.dumps([self._rank, *parts])}\n".encode())

@@ -46,7 +46,10 @@ class RankProcess:
 
     @property
     def is_stopped(self) -> bool:
-        """By a signal. Not by a debugger: under a tracer, every rank is stopped again and again."""
+        """Return whether a signal has stopped the rank.
+
+        A debugger's stops don't count, as it stops every rank often.
+        """
         with contextlib.suppress(OSError):
             return Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"T")
         return False
@@ -60,7 +63,7 @@ def _be_rank(seat: Seat, work: Callable[[Seat], None], parent: int) -> NoReturn:
     code = 1
     try:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-        if os.getppid() == parent:  # or it has died before that call
+        if os.getppid() == parent:  # else the parent died before that call
             print(f"{seat.rank} is process {os.getpid()}", flush=True)
             work(seat)
             code = 0

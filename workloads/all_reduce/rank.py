@@ -39,8 +39,8 @@ class Seat:
 
 
 class Piece(NamedTuple):
-    busy_s: float  # within the collectives
-    bad_share: Fault | None  # the first in what this rank was about to give
+    busy_s: float  # the time spent in the collectives
+    bad_share: Fault | None  # the first bad word in what this rank was about to contribute
     bad_sum: Fault | None
 
 
@@ -51,7 +51,7 @@ class Engine(ABC):
 
     @abstractmethod
     def run(self, iterations: range) -> Piece:
-        """For each: write this rank's share, read it back, sum it over the ranks, and check the sum."""
+        """For each iteration, write this rank's share, read it back, sum it over the ranks, and check the sum."""
 
 
 class Report(NamedTuple):
@@ -81,7 +81,7 @@ def work(engine: Engine, seat: Seat) -> None:
 
 
 def _loop(engine: Engine, seat: Seat) -> bool:
-    """Returns whether a request to stop, on any host, cut it short."""
+    """Run the iterations in pieces, and return whether a request to stop, on any host, cut them short."""
     done, count, ends_s = 0, 1, math.inf  # the first iteration makes the connections, and is a piece by itself
     while True:
         began_s = time.monotonic()
@@ -102,7 +102,7 @@ def _loop(engine: Engine, seat: Seat) -> bool:
 
 
 def _compare(engine: Engine, seat: Seat, piece: Piece, piece_s: float, *, is_due: bool) -> list[Report] | None:
-    """The reports of all ranks, or None where any of them has found a fault."""
+    """Exchange reports on a piece. Return those of all ranks, or None if any rank has found a fault."""
     post, rank, is_wrong = seat.post, seat.rank, bool(piece.bad_share or piece.bad_sum)
     # Told before the exchange, which a faulty device may never finish.
     if fault := piece.bad_share:
@@ -122,7 +122,10 @@ def _compare(engine: Engine, seat: Seat, piece: Piece, piece_s: float, *, is_due
 
 
 def _exchange(engine: Engine, seat: Seat, own: Report) -> list[Report] | None:
-    """Reports cross the links that are under test, so each goes with its complement."""
+    """Gather all ranks' reports, or return None if one arrives damaged.
+
+    Reports cross the links that are under test, so each is sent together with its complement.
+    """
     sent = torch.tensor([*own, *(~value for value in own)], dtype=torch.int64, device=engine.device)
     table = torch.empty(seat.group.size, len(sent), dtype=torch.int64, device=engine.device)
     with seat.post.waiting():

@@ -14,7 +14,7 @@ MAX_RANKS_PER_DEVICE = 16  # arbitrary: each is a process
 
 
 def _size_bytes(text: str) -> int:
-    """256M, 256MB and 256MiB are all 2**28 bytes, as nccl-tests reads them."""
+    """Parse a size. 256M, 256MB and 256MiB are all 2**28 bytes, as nccl-tests reads them."""
     match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]{1,18})?)\s*(?:([kmg])i?)?b?", text.strip().casefold())
     size = Decimal(match[1]) * 1024 ** " kmg".index(match[2] or " ") if match else Decimal(0)
     if not WORD_BYTES <= size <= MAX_BYTES:
@@ -28,7 +28,7 @@ def _ranks(text: str) -> int:
     return count
 
 
-# The name in the files, then its field below and its parser.
+# For each setting's name in the experiment file: its field in `Settings`, and its parser.
 PARSERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "size": ("size_bytes", _size_bytes),
     "duration": ("duration_s", parse_duration_s),

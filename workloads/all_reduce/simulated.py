@@ -43,4 +43,4 @@ def _hang(still_chips: list[int], job: Job) -> NoReturn:
     print("simulated: the collective does not return", flush=True)
     while True:
         time.sleep(0.05)
-        job.progress(min(1, job.iterations - 1))  # which is no advance, but hears a request to stop
+        job.progress(min(1, job.iterations - 1))  # this is no advance, but it notices a request to stop

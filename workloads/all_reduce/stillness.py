@@ -23,7 +23,7 @@ class Stillness:
         self.name({each.rank.chip for each in still})
 
     def name(self, chips: set[int]) -> None:
-        """These, and no others."""
+        """Tell the guard that these chips stand still, and that any which were named earlier move again."""
         for chip in sorted(chips - self._named):
             self._job.send("stands_still", chip)
         for chip in sorted(self._named - chips):

@@ -22,7 +22,10 @@ CONNECT_S, RETRY_S = 2.0, 0.05
 
 
 class Server:
-    """Making one takes the port. It has no thread until `start`, so that the ranks can be forked in between."""
+    """Serves the table.
+
+    It takes the port at once, but has no thread until `start`, so ranks can be forked in between.
+    """
 
     def __init__(self, group: Group) -> None:
         self._key, port = group.key, group.master[1]
@@ -76,7 +79,7 @@ class Server:
 
 
 class Client(Store):
-    """It waits without a limit: ending a job that hangs is the guard's work."""
+    """A rank's connection to the table. It waits without a limit, since ending a job that hangs is the guard's work."""
 
     def __init__(self, group: Group) -> None:
         super().__init__()
@@ -101,17 +104,20 @@ class Client(Store):
             self.get(key)
 
     def meet(self, name: str, ranks: int) -> None:
-        """Returns once that many have called it."""
+        """Wait until `ranks` ranks have arrived at this name."""
         self.arrive(name, ranks)
         self.get(name)
 
     def arrive(self, name: str, ranks: int) -> None:
-        """As `meet`, but it does not wait."""
+        """Count this rank as arrived, as `meet` does, but without waiting for the others."""
         if self.add(f"{name} count", 1) == ranks:
             self.set(name, "")
 
     def part(self, group: Group) -> None:
-        """A rank that left at once would break the connections of one that is still in its last collective."""
+        """Wait for all ranks to finish.
+
+        Leaving at once would break the connections of one that is still in a collective.
+        """
         self.meet("end", group.size)
         if group.is_first:  # it keeps the store, so it leaves last
             self.meet("gone", group.size)
@@ -128,7 +134,7 @@ class Client(Store):
 
 
 def _connect(master: tuple[str, int]) -> socket.socket:
-    """The first host may start last."""
+    """Connect to the first host's store, and keep trying, since that host may start last."""
     while True:
         try:
             connection = socket.create_connection(master, CONNECT_S)

@@ -24,7 +24,7 @@ class Pattern(NamedTuple):
 
 
 class Patterns:
-    """Of one rank. Every word differs from rank to rank, and from one iteration to the next."""
+    """The patterns of one rank. Every word differs from rank to rank, and from one iteration to the next."""
 
     def __init__(self, rank: int, ranks: int) -> None:
         draw = random.Random(0)

@@ -14,7 +14,7 @@ NAMES = ("ff1", "ff1_gelu", "lm_head")
 
 
 def engine_module(engine: str) -> str:
-    """A back end's `engine` is a module of this package, or of a plug-in."""
+    """Return the module name for a back end's `engine`, which is in this package or in a plug-in."""
     return f"{__name__}.{engine}" if "." not in engine and find_spec(f"{__name__}.{engine}") else engine
 
 

@@ -28,7 +28,7 @@ class CpuMatmul(TorchMatmul):
                 torch.ops.aten.gelu_(self.output, approximate="tanh")
 
     def digest(self) -> tuple[str, str]:
-        """Every CPU is the board `cpu`, but the order of a sum follows its model and its threads."""
+        """Return the first output's hash, and the CPU's model and thread count, on which the order of a sum depends."""
         with open("/proc/cpuinfo") as lines:
             model = sorted({line.strip() for line in lines if line.startswith(("model", "CPU part", "cache size"))})
         return self.first_hash, f"{model} {torch.backends.cpu.get_cpu_capability()} {torch.get_num_threads()}"

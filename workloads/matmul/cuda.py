@@ -32,7 +32,7 @@ _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.ESTA
 
 class CudaMatmul(TorchMatmul):
     def __init__(self, settings: Settings, dtype: str, candidates: Iterable[Tiling] | None = None) -> None:
-        """On torch's current device, with the first of `candidates` that fits it."""
+        """Load the matmul on torch's current device, with the first of `candidates` that fits that device."""
         gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
         if settings.cores > gpu.multi_processor_count:
             raise SetupError(f"the grid needs {settings.cores} SMs; CUDA offers {gpu.multi_processor_count}")
@@ -47,7 +47,7 @@ class CudaMatmul(TorchMatmul):
         raise SetupError(f"no tile fits the shared memory and threads of this {gpu.name}")
 
     def _load(self, tiling: Tiling) -> Callable[[], object] | None:
-        """Compile and load the kernel, without running it. None where the tiling is too large."""
+        """Compile and load the kernel without running it. Return its launcher, or None if the tiling is too large."""
         from triton.runtime.errors import OutOfResources
         from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -82,7 +82,7 @@ class CudaMatmul(TorchMatmul):
         torch.cuda.synchronize()
 
     def digest(self) -> tuple[str, str]:
-        """torch's random inputs depend on the number of SMs."""
+        """Return the first output's hash, and what it depends on. torch's random inputs vary with the number of SMs."""
         gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
         return self.first_hash, f"{gpu.name} {gpu.multi_processor_count} {self.tiling}"
 
@@ -90,7 +90,7 @@ class CudaMatmul(TorchMatmul):
         return PIECE_S
 
     def sm_ids(self) -> set[int]:
-        """The SMs on which the last iteration ran, as the kernel read them from the hardware."""
+        """Return the SMs on which the last iteration ran, as the kernel read them from the hardware."""
         return set(self._sm_ids.tolist()) - {NONE}
 
     def reference_errors(self) -> list[float]:
@@ -103,9 +103,9 @@ class CudaMatmul(TorchMatmul):
         return super().reference_errors()
 
     def changed_chips(self) -> list[int]:
-        """Of all iterations since the last call, by their checksums; of the latest, bit for bit."""
+        """Check all iterations since the last call by their checksums, and the latest one bit for bit."""
         changed = super().changed_chips()
-        # This read also waits for the poisoning, which would otherwise be timed with the next piece.
+        # This read also waits until the output is filled with NaN, which would otherwise be timed with the next piece.
         if culprits := set(self._culprits.tolist()) - {NONE}:
             print(f"wrong sums came from SMs {sorted(culprits)}", flush=True)
             self._culprits.fill_(NONE)
@@ -136,7 +136,7 @@ def _select_gpu(uuid: str) -> None:
 
 @contextmanager
 def on_gpu(uuid: str) -> Iterator[None]:
-    """For every built-in. A fault of the lab inside it becomes a SetupError."""
+    """Select the GPU for a built-in workload, and turn any fault of the lab inside this block into a SetupError."""
     try:
         _select_gpu(uuid)
         if importlib.util.find_spec("triton") is None:

@@ -30,10 +30,11 @@ def matmul(
     TURNED_ACTIVATIONS: tl.constexpr,
     TURNED_WEIGHTS: tl.constexpr,
 ):
-    """The matrices are tensor descriptors or pointers. Tiles divide the block, so nothing is masked.
+    """Compute one core's block. The matrices are descriptors or pointers. Tiles divide the block, so none is masked.
 
-    The next four arguments have an entry for each core. A core leaves its SM and a checksum of its sums in
-    the first two. Where that differs from the third, it also leaves its SM in `culprits`, to be read later.
+    `sm_ids`, `checksums`, `first_checksums` and `culprits` have an entry for each core. A core writes its SM and a
+    checksum of its sums into the first two. If the checksum differs from its first, it also writes its SM into
+    `culprits`.
     """
     core = tl.program_id(0)
     # Consecutive programs land on neighbouring SMs. Going down, they share the weights, the wider operand.
@@ -100,7 +101,7 @@ def _folded(by_row):
 
 @triton.jit
 def _interleave(tile, GROUPS: tl.constexpr, EACH: tl.constexpr):
-    """Reorders each run of columns. With the two numbers swapped, it undoes that."""
+    """Reorder each run of columns. A second call with GROUPS and EACH swapped undoes that."""
     ROWS: tl.constexpr = tile.shape[0]
     COLUMNS: tl.constexpr = tile.shape[1]
     return tile.reshape(ROWS, COLUMNS // (GROUPS * EACH), GROUPS, EACH).permute(0, 1, 3, 2).reshape(ROWS, COLUMNS)
@@ -123,7 +124,7 @@ def _load(
     DESCRIPTOR: tl.constexpr,
     TURNED: tl.constexpr,
 ):
-    """A turned matrix lies in memory column by column."""
+    """Load one tile of a matrix. A turned matrix lies in memory column by column."""
     if DESCRIPTOR:
         tile = matrix.load([column, row]).T if TURNED else matrix.load([row, column])
     elif TURNED:
@@ -155,7 +156,7 @@ def _pointers(matrix, width, row, column, ROWS: tl.constexpr, COLUMNS: tl.conste
 
 @triton.jit
 def _gelu(x, ROUGH: tl.constexpr):
-    """The tanh form. 1 + tanh(u) is 2 / (1 + exp(-2u))."""
+    """Return GELU in its tanh form, using that 1 + tanh(u) is 2 / (1 + exp(-2u))."""
     u = x * (0.7978845608028654 + 0.7978845608028654 * 0.044715 * x * x)
     if ROUGH:
         # One instruction, and good to 11 bits. The oldest GPUs lack it.

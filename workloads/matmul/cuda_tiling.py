@@ -21,7 +21,7 @@ class Tiling:
     stages: int  # steps whose loads are in flight
     warps: int
     descriptors: bool = False  # loads through the copy engine of Hopper and later
-    strips: int = 1  # of columns, each with sums of its own: a thread's share is then squarer, and loads less
+    strips: int = 1  # strips of columns, each with its own sums. A thread's share is then squarer, and loads less
     turned_activations: bool = False  # laid out column by column
     turned_weights: bool = False
 
@@ -42,7 +42,7 @@ def block_for(workload: str) -> Block:
 
 
 def tilings(workload: str, dtype: str, capability: tuple[int, int]) -> Iterator[Tiling]:
-    """The fastest on an H100 first, then ever smaller ones. The first that the GPU can load is used."""
+    """Yield tilings to try: the fastest on an H100 first, and then ever smaller ones."""
     tiling: Tiling | None = _fastest(workload, BITS[dtype], capability)
     while tiling:
         yield tiling
@@ -67,7 +67,7 @@ def _fastest(workload: str, bits: int, capability: tuple[int, int]) -> Tiling:
 
 
 def _smaller(tiling: Tiling) -> Tiling | None:
-    """Gives up first what costs the least speed."""
+    """Return the next smaller tiling, or None if there is none. What costs the least speed is given up first."""
     if tiling.stages > 3:
         return replace(tiling, stages=tiling.stages - 1)
     if tiling.depth > SMALLEST_SIDE:

@@ -20,7 +20,7 @@ class Engine(ABC):
     chips = 1
     first_chip = 0  # a chip that runs alone keeps the number that it has in its device
     computes = True  # False for a mock device, whose time and output mean nothing
-    tolerance: float  # for `reference_errors`
+    tolerance: float  # the largest of the `reference_errors` that passes
 
     @abstractmethod
     def run(self, iterations: int) -> None:
@@ -32,13 +32,13 @@ class Engine(ABC):
 
     @abstractmethod
     def changed_chips(self) -> list[int]:
-        """The chips whose latest output differs from their first in any bit.
+        """Return the chips whose latest output differs from their first in any bit.
 
         An engine that can tell may also name those where an output since the last call did.
         """
 
     def digest(self) -> tuple[str, str] | None:
-        """A hash of the first output, and a name for all that it depends on beside the cell and the software."""
+        """Return a hash of the first output, and a name for all that it depends on beside the cell and the software."""
         return None
 
     def now_s(self) -> float:
@@ -158,12 +158,12 @@ class _Checks:
         began_s = self._engine.now_s()
         for chip in self._engine.changed_chips():
             self._job.mismatch(f"an output differs from the first, by iteration {done}", chip)
-        # The cheapest so far, or one check that was held up would put the next off by minutes.
+        # Use the cheapest check so far, or one check that was held up would put the next off by minutes.
         self._cost_s = min(self._cost_s, self._engine.now_s() - began_s)
         self._due_s = began_s + self._cost_s / CHECK_SHARE
         self._count_one()
 
     def _count_one(self) -> None:
-        """Said each time, so that an attempt that hangs has its count too."""
+        """Count a check, and report the count each time, so that an attempt that hangs has one too."""
         self._count += 1
         self._job.note("outputs_checked", str(self._count))

@@ -22,7 +22,7 @@ def _period_s(text: str) -> float | None:
     return None if text.casefold() in ("off", "none", "0") else parse_duration_s(text)
 
 
-# The name in the files, then its field below and its parser.
+# For each setting's name in the experiment file: its field in `Settings`, and its parser.
 PARSERS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "dtype": ("dtype", _one_of(*DTYPES)),
     "scaling": ("scaling", _one_of("constant", "upstream")),

@@ -18,7 +18,7 @@ from .shapes import shape_for
 from .tenstorrent_plan import FF1_BLOCK, LM_HEAD_BLOCK
 
 PIECES = 20
-FADES_AFTER = 0.6  # of an attempt
+FADES_AFTER = 0.6  # the share of an attempt after which a fading device slows down
 
 
 class SimulatedMatmul(Engine):

@@ -18,7 +18,7 @@ DTYPES = {
     "fp64": torch.float64,
     "fp8": torch.float8_e4m3fn,
 }
-# For the worst element: a few times what rounding gives. tf32 in place of fp32 would be ten times over.
+# The limits for the worst element, at a few times what rounding gives. tf32 in place of fp32 would be ten times over.
 TOLERANCES = {"bf16": 2e-2, "fp16": 3e-3, "fp32": 1e-4, "fp64": 1e-12, "fp8": 5e-2}
 REFERENCE_COLUMNS = 2048  # at a time, so that the copies in fp64 stay small
 HASHED_BYTES = 2**22  # at a time, since a copy to fresh memory takes as long as the hash
@@ -48,14 +48,14 @@ class TorchMatmul(Engine):
         self.first_hash = ""  # known after `reference_errors`
 
     def reference_errors(self) -> list[float]:
-        """The worst element's error, as a share of its own size plus the typical size.
+        """Return the worst element's error, as a share of its own size plus the typical size.
 
         A norm over the whole output would hide one wrong tile among thousands.
         """
         self._first.copy_(self.output)
         with ThreadPoolExecutor() as pool:  # most of each step is work for the CPU
             hashing = pool.submit(_hash, self._first)
-            # This loads the comparison's code before it is timed, and poisons the output.
+            # This loads the comparison's code before it is timed, and fills the output with NaN.
             comparing = pool.submit(self.changed_chips)
             worst = torch.tensor(list(self._worst_errors()), dtype=torch.float64).max()  # unlike `max`, it keeps NaN
         comparing.result()

@@ -25,14 +25,14 @@ ACTIVATION_SETS = 2
 LM_HEAD_WEIGHT_MEAN = -0.95
 # What ttnn says of a program that it will not build, which is no fault of the chip.
 _REFUSALS = re.compile(r"sfpi not found|build failed|clash with L1 buffers|Out of Memory|beyond max L1 size")
-# What keeps it from opening a sound card. No reset helps.
+# What ttnn says when the host's set-up keeps it from opening a sound card. No reset helps.
 _HOST_FAULTS = re.compile(
     r"sfpi not found|build failed|[Hh]uge ?page|minimum compatible|requires KMD|Permission denied|TT_VISIBLE_DEVICES"
 )
 
 
 class TenstorrentMatmul(Engine):
-    # For the worst core's block. LoFi keeps 5 bits of a weight and sums in bfloat16, which costs a few
+    # The limit for the worst core's block. LoFi keeps 5 bits of a weight and sums in bfloat16, which costs a few
     # percent; a block that is missing or garbage is off by 1 or more.
     tolerance = 0.3
 
@@ -83,7 +83,7 @@ class TenstorrentMatmul(Engine):
         return changed
 
     def digest(self) -> tuple[str, str]:
-        """Chips that agree count once, since ttnn may number them otherwise on another device."""
+        """Return a hash of the first outputs. Chips that agree count once, since ttnn's numbering varies by device."""
         outputs = [sorted(set(by_chip.values())) for by_chip in self._first_digests]
         return hashlib.sha256(repr(outputs).encode()).hexdigest()[:32], ""
 
@@ -112,7 +112,10 @@ def _digest(output: Matrix) -> bytes:
 
 
 def _worst_block_error(output: Matrix, reference: Matrix, plan: Plan) -> float:
-    """Over the whole output, one dead core in 64 would pass for rounding."""
+    """Return the error of the worst core's block.
+
+    Over the whole output, one dead core in 64 would pass for rounding.
+    """
     rows, columns = plan.block.rows, plan.block.columns
     blocks = [
         np.s_[top : top + rows, left : left + columns]
@@ -172,7 +175,7 @@ def open_mesh(options: dict[str, Any], job: Job) -> Any:
 
 
 def _require_pin(options: dict[str, Any]) -> None:
-    """Before any card is opened: an old ttnn ignores the pin, or cannot read it."""
+    """Refuse a ttnn that might open other cards, before any is opened. An old one ignores the pin or can't read it."""
     try:
         version = importlib.metadata.version("ttnn")
     except importlib.metadata.PackageNotFoundError:  # a source tree; the count of chips still guards it

@@ -51,13 +51,13 @@ class Op:
         }
 
     def multiply(self, activations: Any, weights: Any) -> Any:
-        """On every chip at once. The wait after each one is part of the load: it makes the current swing."""
+        """Multiply on every chip at once, and wait. The wait is part of the load: it makes the current swing."""
         output = ttnn.matmul(activations, weights, **self._arguments)
         ttnn.synchronize_device(self._mesh)
         return output
 
     def allocate(self, rows: int, columns: int, dtype: str) -> Any:
-        """In DRAM, with no content."""
+        """Allocate an empty tensor in DRAM."""
         return ttnn.empty(
             [1, 1, rows, columns],
             dtype=getattr(ttnn, dtype),
@@ -67,7 +67,7 @@ class Op:
         )
 
     def upload(self, matrix: Matrix, dtype: str) -> Any:
-        """To the DRAM of every chip. Converted on the host: on the chip, that takes L1 which FF1 needs."""
+        """Copy a matrix to every chip's DRAM. It is converted on the host, since on the chip that takes L1 from FF1."""
         data, form, layout = matrix[None, None], getattr(ttnn, dtype), ttnn.TILE_LAYOUT
         if HAS_TORCH:
             import torch
@@ -83,11 +83,11 @@ class Op:
         return ttnn.to_memory_config(activations, self._activations_memory)
 
     def parts(self, output: Any) -> dict[int, Any]:
-        """Each chip's copy, on the host, by ttnn's id for the chip."""
+        """Return each chip's copy of the output on the host, by ttnn's id for the chip."""
         return dict(zip(self._mesh.get_device_ids(), ttnn.get_device_tensors(output.cpu()), strict=True))
 
 
 def to_matrix(part: Any) -> Matrix:
-    """Widening to float32 loses no bit."""
+    """Convert one chip's output to a numpy matrix. Widening to float32 loses no bit."""
     wide = ttnn.to_torch(part).float().numpy() if HAS_TORCH else ttnn.to_dtype(part, ttnn.float32).to_numpy()
     return np.ascontiguousarray(wide[0, 0])

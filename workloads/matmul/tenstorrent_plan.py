@@ -16,7 +16,7 @@ MIN_SHARDED_X = 5  # with fewer columns, a shard of K = 4608 and the matmul's bu
 
 @dataclass(frozen=True)
 class Plan:
-    """`activations` and `output` are ttnn's names for formats; the weights are always bfloat8_b."""
+    """How one matmul is run. `activations` and `output` are ttnn's names for formats; weights are always bfloat8_b."""
 
     shape: Shape
     block: Block

@@ -80,7 +80,7 @@ class CudaLink(Link):
     def __init__(self) -> None:
         self._sweeper = Sweeper()
         self._on_host = [torch.from_numpy(each.words(0, self.words)).pin_memory() for each in self.PATTERNS]
-        # Written by the GPU itself, so that a fault of one way is not blamed on the other.
+        # The GPU writes its sources itself, so that a fault in one direction is not blamed on the other.
         self._on_device = [torch.empty(self.words, dtype=torch.int64, device="cuda") for _ in self.PATTERNS]
         for pattern, source in zip(self.PATTERNS, self._on_device, strict=True):
             self._sweeper.sweep([source], None, pattern)
@@ -126,7 +126,7 @@ def open_link(options: dict[str, Any], job: Job) -> Iterator[Link]:
 
 
 def _move_to_socket(local_cpus: Sequence[int], job: Job) -> None:
-    """Linux gives a thread memory of the socket that it runs on, and a copy from the other socket is slower."""
+    """Move this process to the GPU's socket. Linux gives it memory there, and a copy from another socket is slower."""
     if allowed := os.sched_getaffinity(0).intersection(local_cpus):
         os.sched_setaffinity(0, allowed)
     elif local_cpus:

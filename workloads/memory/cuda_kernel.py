@@ -34,7 +34,10 @@ def sweep(
     DESCENDING: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """`faults` is a count, and then the index and content of the first few. BLOCK divides the memory."""
+    """Check the memory, write it, or both. Its size must be a multiple of BLOCK.
+
+    `faults` holds a count of bad words, and then the index and content of the first few.
+    """
     block = tl.program_id(0)
     if DESCENDING:
         block = tl.num_programs(0) - 1 - block

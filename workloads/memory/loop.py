@@ -29,29 +29,32 @@ class Engine(ABC):
 
     @abstractmethod
     def head(self, count: int) -> Words:
-        """The first words, as last read back."""
+        """Return the first `count` words, as they were last read back."""
 
 
 class Memory(Engine):
-    free_bytes: int  # before it allocated; on a CPU, its share
+    free_bytes: int  # what was free before it allocated; on a CPU, its share of that
     metric = "memory_gb_per_s"
 
     @abstractmethod
     def sweep(self, check: Pattern | None, write: Pattern | None, descending: bool) -> Iterator[Faults]:
-        """Check each word and write it anew. It yields often enough to show life, and last when all is done."""
+        """Check each word and write it anew.
+
+        Yield faults often enough to show life, and a last time when all is done.
+        """
 
 
 class Link(Engine):
-    PATTERNS = (random_pattern(0), random_pattern(1))  # in turn, so that a copy that did nothing is wrong
+    PATTERNS = (random_pattern(0), random_pattern(1))  # used in turn, so that a copy that did nothing shows
     ways: tuple[str, ...] = tuple(WAYS)
 
     @abstractmethod
     def copy(self, turn: int, ways: tuple[str, ...]) -> float:
-        """`PATTERNS[turn]`, those ways at once. Returns its seconds."""
+        """Copy `PATTERNS[turn]` in all these directions at once, and return the seconds that it took."""
 
     @abstractmethod
     def faults(self, turn: int, way: str) -> Faults:
-        """In what last arrived that way."""
+        """Return the bad words in the last copy that went in this direction."""
 
 
 def check_memory(memory: Memory, job: Job) -> None:
@@ -92,7 +95,7 @@ def check_link(link: Link, job: Job) -> None:
 
 
 class _Run:
-    """Progress, mismatches and speeds."""
+    """Reports the progress, mismatches and speeds of one attempt."""
 
     def __init__(self, engine: Engine, job: Job) -> None:
         self._engine, self._job = engine, job
@@ -101,7 +104,10 @@ class _Run:
         self._began_s = self._alive_s = 0.0
 
     def iterations(self) -> Iterator[int]:
-        """The first is the warm-up, and gives a speed only where it is the only one."""
+        """Yield the number of each iteration.
+
+        The first is the warm-up, and gives a speed only if it is the only one.
+        """
         engine, job = self._engine, self._job
         duration_s = parse_duration_s(job.params["duration"]) if "duration" in job.params else math.inf
         if not engine.computes:
@@ -121,7 +127,7 @@ class _Run:
                 break
 
     def alive(self) -> None:
-        """One iteration may take minutes."""
+        """Send a sign of life, at most ten times a second, since one iteration may take minutes."""
         if time.monotonic() - self._alive_s > 0.1:
             self._alive_s = time.monotonic()
             self._job.send("alive")

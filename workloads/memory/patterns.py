@@ -10,7 +10,7 @@ Words = NDArray[np.int64]
 WORD_BYTES = 8
 # An odd multiplier spreads low bits upwards. The shift brings high ones down, but clears the sign, so is not last.
 MULTIPLIER, SHIFT = -0x61C8864680B583EB, 31
-MAX_NAMED = 8  # bad words of one sweep
+MAX_NAMED = 8  # how many bad words of one sweep are described
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Faults:
 
 
 def compare(found: Words, expected: Words, first: int, address: int | None = None, chip: int | None = None) -> Faults:
-    """`first` and `address` are those of the first word."""
+    """Return the words that differ. `first` and `address` are the index and the address of the first word."""
     if np.array_equal(found, expected):
         return Faults()
     bad = np.flatnonzero(found != expected)
@@ -77,7 +77,7 @@ def random_pattern(seed: int) -> Pattern:
 
 
 def sweeps(iteration: int) -> Iterator[tuple[Pattern | None, Pattern | None, bool]]:
-    """Of one iteration: what to check, what to write in its place, and whether from the top down."""
+    """Yield the passes of one iteration: the pattern to check, the one to write, and whether to go downwards."""
     address = Pattern("own address", WORD_BYTES, 0)
     address = address.inverted() if iteration % 2 else address
     walking = Pattern("moving inversions", 0, int.from_bytes([1 << iteration % 8] * WORD_BYTES, "little", signed=True))

@@ -20,7 +20,7 @@ MOCK_PARTS = 2
 
 
 class Dram:
-    """The same words on every chip of the mesh."""
+    """Writes and checks the same words on every chip of the mesh."""
 
     def __init__(self, mesh: Any) -> None:
         self._mesh = mesh
@@ -86,7 +86,7 @@ class TenstorrentMemory(Memory):
 
 
 class TenstorrentLink(Link):
-    """One command queue carries both ways, so they take turns. A fault of either way shows on the way back."""
+    """Copies in one direction at a time, as one command queue carries both. A fault of either shows on the way back."""
 
     words = PART_WORDS
     ways = ("to_device", "to_host")

@@ -83,8 +83,8 @@ class Server:
         self._tracebacks: dict[str, str] = {}
         self._collectors: set[str] = set()
         self._has_outcome = self._is_whole_file = False
-        self._skips: list[str] = []  # their reasons. A cell is unsupported only where nothing else came of it
-        self._subtests: set[str] = set()  # the outcomes of the running test's
+        self._skips: list[str] = []  # the reasons for skips. A cell is unsupported only if it has no other outcome
+        self._subtests: set[str] = set()  # the outcomes of the running test's subtests
 
     def pytest_collectreport(self, report: Any) -> None:
         name = _plain(report.nodeid or ".")
@@ -146,14 +146,17 @@ class Server:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: Any) -> None:
-        """Each test has had its outcome, so any other exit code than 0 is of something that comes after them."""
+        """Exit with 0 even if tests failed, as each has had its outcome.
+
+        Any other code then points to a later fault.
+        """
         if session.exitstatus in (1, 5):
             session.exitstatus = 0
 
     def _run(self, session: Any, item: Any, next_item: Any) -> None:
         self._subtests = set()
         try:
-            session._setupstate.teardown_exact(item)  # what a wrong guess has left standing
+            session._setupstate.teardown_exact(item)  # ends fixtures that a wrong guess of the next test has left
         except (Exception, pytest.fail.Exception) as error:
             self._say("error", f"a fixture of the test before failed as it ended: {_summary(error)}")
             return
@@ -183,7 +186,7 @@ class Server:
         _send("outcome", status, reason and _line(reason), expected and _line(expected))
 
     def _send_limit(self, item: Any, phase: str) -> None:
-        """pytest-timeout's signal can't interrupt native code, so the guard keeps the limit too."""
+        """Send the test's time limit to the guard, since pytest-timeout's signal can't interrupt native code."""
         limit_s, body_alone = (
             getattr(self._config, "_env_timeout", None),
             getattr(self._config, "_env_timeout_func_only", False),
@@ -230,7 +233,7 @@ class Server:
 
 @contextlib.contextmanager
 def _watching_what_is_captured(item: Any) -> Generator[None, None, None]:
-    """What a test prints into `capsys` or `capfd` reaches no terminal, and is a sign of life all the same."""
+    """Report output into `capsys` or `capfd` as a sign of life, since it never reaches the guard's terminal."""
     if not any(name.startswith(("capsys", "capfd")) for name in getattr(item, "fixturenames", ())):
         yield
         return
@@ -285,7 +288,7 @@ def _skip_reason(report: Any) -> str:
 def _number(value: Any) -> float | None:
     try:
         return None if isinstance(value, bool) else float(value)
-    except Exception:  # such as an array's
+    except Exception:  # such as the error that an array raises
         return None
 
 
@@ -294,7 +297,7 @@ def _line(text: object) -> str:
 
 
 def _plain(name: str) -> str:
-    """An id that can be stored and printed, and that still differs wherever the whole one does."""
+    """Return a test id that can be stored and printed. Ids that differ still differ afterwards."""
     name = name if name.isprintable() else name.encode("unicode_escape").decode()
     if len(name) <= MAX_TEXT_CHARS:
         return name
