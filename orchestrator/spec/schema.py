@@ -32,49 +32,61 @@ class Section(BaseModel):
 
 class AttemptTimeouts(Section):
     start: f.Duration | None = None
-    """The wait for first progress. Default 10m."""
+    """How long an attempt may take to show its first sign of life before it counts as hung. Default 10m."""
     stall: f.Duration | None = None
-    """The wait for the counter to advance. Default 2m, or 10m of silence for a test with no pattern."""
+    """How long an attempt may go between two signs of life before it counts as hung.
+
+    Default 2m, or 10m of silence for a test of a suite that has no `progress` or `alive` pattern.
+    """
     total: f.Limit = None
-    """The whole attempt. Default none, or 1h for a command with none of progress, alive and duration."""
+    """How long a whole attempt may take.
+
+    By default there is no limit, except 1h for a command with no `progress`, `alive` or `duration`.
+    """
     grace: f.Duration | None = None
-    """From SIGTERM to SIGKILL. Default 2s, and at the end of a duration 30s or a tenth of it, whichever is more."""
+    """How long a workload gets to end after SIGTERM, before it is killed.
+
+    Default 2s. At the end of a `duration`, the default is 30s or a tenth of that duration, whichever is more.
+    """
 
 
 class TimeoutsSection(AttemptTimeouts):
     busy: f.Duration | None = None
-    """The wait for a device that someone else holds. Default 1h."""
+    """How long to wait for a device that someone else is using, or for a whole host to become free. Default 1h."""
     command: f.Duration | None = None
-    """Each of health, firmware, before and after. Default 2m."""
+    """How long each `health`, `firmware`, `before` and `after` command may take. Default 2m."""
     prepare: f.Duration | None = None
-    """Each run of prepare. Default 4h."""
+    """How long each `prepare` command may take. Default 4h."""
     triage: f.Duration | None = None
-    """The triage command. Default 10m."""
+    """How long the `triage` command may take. Default 10m."""
     reset: f.Duration | None = None
-    """A reset or a power cycle. Default 20m."""
+    """How long a reset or a power cycle may take. Default 20m."""
     silence: f.Duration | None = None
-    """Silence between driver and host before either gives the other up. Default 30s."""
+    """How long gridsoak and a host can be out of contact before each gives the other up. Default 30s."""
     lost: f.Duration | None = None
-    """The wait for a lost host to come back. Default 15m."""
+    """How long to wait for a lost host to come back. Default 15m."""
     together: f.Duration | None = None
-    """The wait of a host's devices for one that is busy, lost, being reset or slow to start. Default 1m."""
+    """How long devices that run together wait for one that is busy, lost, being reset or slow to start. Default 1m."""
     flash_silence: f.Duration | None = None
-    """A flash tool that prints nothing for this long is announced. It is never ended. Default 10m."""
+    """How long a flash tool can print nothing before gridsoak tells you. The tool is never ended. Default 10m."""
 
 
 class CommandsSection(Section):
     health: f.Argv | None = None
-    """Exits 0 where the device is whole."""
+    """A command that exits with 0 if the device is healthy."""
     reset: f.Argv | None = None
-    """Resets the device."""
+    """A command that resets the device."""
     power_cycle: f.Argv | None = None
-    """Power-cycles the host, after three failed resets."""
+    """A command that turns the host off and on. It runs after three failed resets."""
     triage: f.Argv | None = None
-    """Runs on a hang, before the kill. Its output goes to the attempt's log."""
+    """A command that collects facts about a hang, before the workload is killed.
+
+    Its output goes to the attempt's log.
+    """
     firmware: f.Argv | None = None
-    """Prints the running version as its last line."""
+    """A command that prints the device's running firmware version as its last line."""
     flash: f.Argv | None = None
-    """Flashes {bundle}. Never signalled."""
+    """A command that flashes the file {bundle}. It has no time limit, and gridsoak never ends it."""
 
 
 class StackSection(Section):
@@ -84,21 +96,24 @@ class StackSection(Section):
     """A prefix for every workload's command line, such as a container's."""
     env: f.Env = {}
     commands: CommandsSection | None = None
-    """The lab's own commands, in place of the back end's."""
+    """Your own commands to check, reset and flash devices. Each replaces the back end's way of doing that step."""
 
 
 class FirmwareSection(StackSection):
     bundle: f.Text | None = None
-    """The file to flash."""
+    """The firmware file to flash."""
     reports: f.Name | None = None
-    """The version that a device reads back. Default: the label."""
+    """The version that a device reports once it runs this firmware. Default: the label."""
 
 
 class MetricSection(Section):
     pattern: f.CapturingPattern | None = None
     reduce: Annotated[Reduce, BeforeValidator(f.folded)] = "median"
     better: Annotated[Better, BeforeValidator(f.folded)] | None = None
-    """Default: lower for a time or a count of errors, and else higher."""
+    """Whether `higher` or `lower` values are better, or `none` for a metric that should not be ranked.
+
+    Default: lower for a time or a count of errors, and otherwise higher.
+    """
 
 
 def _pattern_alone(value: object) -> object:
@@ -115,34 +130,37 @@ class PulseSection(Section):
 
 class ResultsSection(Section):
     file: f.Text | None = None
-    """Such as "{out}/results.json". Default: the command's output."""
+    """The file that holds the results, such as "{out}/results.json". Default: the command's output."""
     format: Annotated[Literal["json", "yaml", "junit"], BeforeValidator(f.folded)] | None = None
-    """Default: by the end of the file's name, and else json."""
+    """The format of the results. Default: chosen by the end of the file's name, and otherwise json."""
     each: f.Name | None = None
-    """The key under which the records lie. Default: wherever a status or a metric is."""
+    """The key under which the records lie. Default: every mapping that has a status or a metric is a record."""
     test: f.Many[f.Name] = []
-    """The key of a test's name, in its record or in what holds that."""
+    """The key that holds a test's name, in its record or in a mapping around that record."""
     status: f.Many[f.Name] = []
-    """The key of its status."""
+    """The key that holds a test's status, such as pass or fail."""
     reason: f.Many[f.Name] = []
-    """The key of what the tool says about it."""
+    """The key that holds the tool's message about a test."""
     device: f.Many[f.Name] = []
-    """The key of the device that it ran on."""
+    """The key that holds the name of the device on which a test ran."""
     device_is: f.Text | None = None
-    """What the tool calls a device, such as "{index}". Default: its id, or its place among the job's, from 0."""
+    """The name that the tool gives a device, such as "{index}". Default: its id, or its place in the job, from 0."""
     setup_tests: f.Many[f.Name] = []
-    """Tests of the set-up. Their pass shows nothing of a device, and their failure is an error."""
+    """The names of tests that only check the set-up.
+
+    Their pass shows nothing of a device; their failure is an error.
+    """
     metrics: dict[f.Name, f.Name] = {}
-    """By a metric's name, its key."""
+    """The metrics to take from the records: each metric's name, and the key that holds its value."""
 
 
 class WorkloadSection(Section):
     command: f.Argv | None = None
-    """A program and its arguments. No shell sees them."""
+    """The program to run, and its arguments. They are not passed through a shell."""
     function: f.Text | None = None
-    """FILE.py:NAME, a function that takes the job."""
+    """The Python function to run, written as FILE.py:NAME. It is called with the job as its one argument."""
     builtin: f.Name | None = None
-    """ff1, ff1_gelu, lm_head, memory, link or all_reduce, under another name."""
+    """The built-in workload to run under this name: ff1, ff1_gelu, lm_head, memory, link or all_reduce."""
     pytest: f.Arguments | None = None
     """The arguments of pytest. Each test that they select is a cell."""
     gtest: f.Argv | None = None
@@ -150,51 +168,57 @@ class WorkloadSection(Section):
     runner: f.Argv | None = None
     """The command that starts pytest. Default: the host's `python` with -m pytest, or else pytest on the PATH."""
     axes: dict[f.Name, f.Pattern] = {}
-    """By axis, the pattern that reads its value from a test's id."""
+    """The axes of a suite: each axis's name, and the pattern that reads its value from a test's id."""
     results: ResultsSection | None = None
     """How to read the JSON, YAML or JUnit that a command writes."""
     spread: bool | None = None
-    """Each point runs once for each board and firmware, on whichever device is free. Default: the experiment's."""
+    """If true, each point runs once for each board and firmware, on whichever device is free.
+
+    Default: the experiment's `spread`.
+    """
     progress: f.CounterPattern | None = None
-    """Captures a command's counter."""
+    """A pattern that captures the program's counter. Each advance of the counter is a sign of life."""
     alive: f.Pattern | None = None
-    """Every match is a sign of life."""
+    """A pattern whose every match in the output is a sign of life."""
     mismatch: f.Pattern | None = None
-    """A line that matches means wrong output."""
+    """A pattern for a line which says that the program's result was wrong."""
     hung: f.Pattern | None = None
-    """A line that matches means that the program's own watchdog has given up on the device."""
+    """A pattern for a line which says that the program's own watchdog has given up on the device."""
     error: f.Pattern | None = None
-    """A line that matches makes the attempt an error: no fault of the device, and no pass."""
+    """A pattern for a line that makes the attempt an error, which is neither a pass nor a fault of the device."""
     success: f.Pattern | None = None
-    """A line must match, or the attempt is an error."""
+    """A pattern that some line of the output must match. If none does, the attempt is an error."""
     digest: f.Pattern | None = None
-    """Captures what must be the same on every device, such as a checksum."""
+    """A pattern that captures a value which must be the same on every device, such as a checksum."""
     together: bool | None = None
-    """A host's devices take each point at the same time. Default: the experiment's."""
+    """If true, all devices of a host run each point at the same time. Default: the experiment's `together`."""
     per: Annotated[Per, BeforeValidator(f.folded)] | None = None
-    """What one job holds: a device, a host, a pair of either, or the lab. Default: device, or host for all_reduce."""
+    """What one cell holds: a device, a host, a pair of either, or the lab. Default: device, or host for all_reduce."""
     launch: Annotated[Literal["all", "first"], BeforeValidator(f.folded)] = "all"
-    """A job across hosts starts on all of them, or on the first alone, as mpirun and srun want."""
+    """Whether a job across hosts is started on `all` of them, or only on the `first`, as mpirun and srun need."""
     metrics: dict[f.Name, Metric] = {}
     error_exit_codes: f.Many[f.Whole] = []
-    """Exit codes that are no fault of the device."""
+    """The command's exit codes that make the attempt an error, and do not count against the device."""
     requires: dict[f.Name, f.Text] = {}
-    """Conditions on versions: driver, firmware, python or a package."""
+    """Conditions on the version of driver, firmware, python or a Python package, such as {driver: ">=550.67"}.
+
+    On a device that does not meet them, the cell is unsupported.
+    """
     cwd: f.Text = "."
     files: f.Many[f.Text] = []
-    """Files and folders to ship to remote hosts."""
+    """Files and folders to copy to remote hosts, in addition to those of the experiment."""
     env: f.Env = {}
     params: dict[f.Name, f.Text] = {}
-    """Fixed values, used like an axis's."""
+    """Fixed values that placeholders and functions read like axes. An axis of the same name takes priority."""
     preload: f.Many[f.Name] | None = None
-    """Modules that are imported once, before a function's attempts are forked."""
+    """Modules to import once, before a function's attempts are forked. Default: torch, if the file imports it."""
     timeouts: AttemptTimeouts | None = None
     iterations: f.Count | None = None
     dtype: f.Text | None = None
     scaling: f.Text | None = None
     check_every: f.Text | None = None
     duration: f.Text | None = None
-    """Ends the attempt after this time, as a pass if it was alive until then."""
+    """The time after which the attempt is ended. It passes if it was alive until then."""
     pulse: PulseSection | None = None
 
 
@@ -210,13 +234,13 @@ Floor = Annotated[
 
 class OutliersSection(Section):
     suspect: f.Share | None = None
-    """Worse than peers by more than this is suspect. Default 5%."""
+    """A device is suspect if it is worse than its peers by more than this share. Default 5%."""
     slow: f.Share = 0.10
-    """Worse than peers or the baseline by more than this is slow. Default 10%."""
+    """A device is slow if it is worse than its peers or the baseline by more than this share. Default 10%."""
     floor: dict[f.Name, Floor] = {}
-    """By metric, or by board and metric, the worst value that is not slow."""
+    """The worst value that does not yet count as slow, for each metric, or for each board and metric."""
     baseline: f.Text | None = None
-    """An earlier run's folder, or a table."""
+    """The results to compare speeds with: the folder of an earlier run, or a table."""
     rule: Annotated[Literal["median", "dcgm"], BeforeValidator(f.folded)] = "median"
 
 
@@ -251,45 +275,48 @@ class FlawsSection(Section):
 
 class DeviceSection(Section):
     id: f.Name
-    """Hardware identity, unique in the lab."""
+    """What identifies the hardware, such as its serial number. It must be unique in the lab."""
     board: f.Board
     chips: f.Count | None = None
     max_grid: f.GridValue | None = None
     env: f.Env = {}
-    """What pins a process to this device."""
+    """The environment variables that make a process use this device and no other."""
     versions: dict[f.Name, f.Name] = {}
     flaws: FlawsSection | None = None
-    """Of a simulated device."""
+    """The faults to plant in a simulated device."""
 
 
 class HostSection(StackSection):
     ssh: f.Name | None = None
-    """As typed after `ssh`. Without it the host is this machine."""
+    """What you would type after `ssh` to log in to the host. Without it, the host is this machine."""
     ssh_options: f.Argv | None = None
     """Further arguments for `ssh`."""
     folder: f.Text = "~/.gridsoak"
-    """Where `gridsoak lab setup` installs."""
+    """The folder on the host in which `gridsoak lab setup` installs gridsoak."""
     setup_python: f.Text | None = None
-    """The Python that `gridsoak lab setup` builds on. Default: python3.X, as the driver's."""
+    """The Python that `gridsoak lab setup` builds on. Default: python3.X, in the version that runs gridsoak here."""
     backend: Annotated[f.Name, BeforeValidator(f.folded)] = AUTO
     expect: dict[f.Board, f.Count] = {}
     """How many devices of each board the host should have."""
     only: f.Many[f.Name] | None = None
-    """The devices to use. The others are someone else's."""
+    """The ids of the devices to use. gridsoak leaves the host's other devices alone. Default: all."""
     reset_scope: Annotated[Literal["device", "host"], BeforeValidator(f.folded)] = "device"
-    """What one reset takes: its device, or all devices of the host."""
+    """What one reset affects: only its own `device`, or all devices of the `host`."""
     power_cycle_on: Annotated[Literal["host", "driver"], BeforeValidator(f.folded)] = "host"
-    """Where its `power_cycle` runs. On the driver's machine, it also revives a host that has died."""
+    """Where the `power_cycle` command runs: on the `host`, or with `driver` on the machine that you run gridsoak on.
+
+    From there it can also revive a host that has died.
+    """
     restore: f.Name | None = None
-    """The firmware label to flash at the end."""
+    """The firmware label to flash at the end of the run."""
     devices: Annotated[
         list[DeviceSection], BeforeValidator(f.listed, json_schema_input_type=DeviceSection | list[DeviceSection])
     ] = []
-    """For the shell and simulated back ends."""
+    """The host's devices, listed by hand, for the shell and simulated back ends."""
     options: dict[f.Name, f.Text] = {}
-    """The back end's own."""
+    """The settings of the host's back end. Each back end has its own."""
     secrets: f.Many[f.Variable] = []
-    """Variables that this host's programs get from the driver's environment. Their values are never stored."""
+    """The names of variables that this host's programs get from your environment. Their values are never stored."""
 
 
 class LabFile(Section):
@@ -297,9 +324,9 @@ class LabFile(Section):
     head: f.Name | None = None
     """The address at which the hosts reach this machine. Default: found from the route to them."""
     ports: Annotated[tuple[int, int], BeforeValidator(f.port_range, json_schema_input_type=str)] | None = None
-    """Every listener keeps to this range, such as 20000-20100."""
+    """The range of ports on which gridsoak may listen, such as 20000-20100."""
     tls: bool = True
-    """Traffic between hosts is encrypted."""
+    """Whether gridsoak encrypts its traffic between hosts."""
 
 
 Exclusion = dict[f.Name, f.AxisValues]
@@ -309,70 +336,76 @@ KnownStatus = Literal["hung", "mismatch", "crashed", "flaky", "timed_out", "erro
 
 
 class KnownSection(Section):
-    """Its other keys choose cells, as those of `exclude` do."""
+    """Cells that are known to fail. Keys other than `reason` and `status` choose the cells, as in `exclude`."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, f.AxisValues]
 
     reason: f.Text = ""
     status: f.Many[Annotated[KnownStatus, BeforeValidator(f.folded)]] = []
-    """The ways in which they are known to go wrong. Default: any failure."""
+    """The statuses with which these cells are known to go wrong. Default: any failure."""
 
 
 class ExperimentFile(Section):
     name: f.Name | None = None
     folder: f.Text | None = None
-    """Where the relative paths of this file begin. Default: the file's own folder."""
+    """The folder from which this file's relative paths start. Default: the file's own folder."""
     lab: Annotated[Any, BeforeValidator(lambda value: value, json_schema_input_type=str | LabFile)] = None
-    """A path, or the mapping itself. Without it, this machine's devices."""
+    """The path of a lab file, or the content of one. Without it, gridsoak uses this machine's devices."""
     matrix: dict[f.Name, f.AxisValues]
-    """The axes: workload, and any of firmware, board, grid and your own."""
+    """The axes and their values. `workload` is required. You can add firmware, board, grid and axes of your own."""
     exclude: Annotated[
         list[Exclusion], BeforeValidator(f.listed, json_schema_input_type=Exclusion | list[Exclusion])
     ] = []
-    """Cells that match all values of an entry are left out."""
+    """The cells to leave out. A cell is left out if it matches all the values of one entry."""
     known: Annotated[
         list[KnownSection], BeforeValidator(f.listed, json_schema_input_type=KnownSection | list[KnownSection])
     ] = []
-    """Cells whose failure is no news: they run, but set no exit code."""
+    """The cells that are known to fail. They run, but their failures set no exit code."""
     iterations: f.Count | None = None
-    """Default 1000; for a built-in or function with a `duration`, as many as fit."""
+    """How many iterations each attempt runs.
+
+    Default 1000, or as many as fit for a built-in workload or a function that has a `duration`.
+    """
     repeats: f.Count = 1
     together: bool = False
-    """A host's devices take each point at the same time."""
+    """If true, all devices of a host run each point at the same time."""
     spread: bool = False
-    """Each point runs once for each board and firmware, on whichever device is free."""
+    """If true, each point runs once for each board and firmware, on whichever device is free."""
     env: f.Env = {}
     secrets: f.Many[f.Variable] = []
-    """Variables that every program gets from the driver's environment. Their values are never stored."""
+    """The names of variables that every program gets from your environment. Their values are never stored."""
     prepare: f.Argv | None = None
-    """Runs once on each host for each distinct command line, and fills the folder {prepared}."""
+    """A command that builds something into the folder {prepared}, once on each host for each distinct command line."""
     reset_before: Annotated[Literal["attempt", "never"], BeforeValidator(f.folded)] | None = None
-    """With `attempt`, each attempt follows a reset of its own."""
+    """With `attempt`, the device is reset before every attempt. Default: never."""
     before: f.Argv | None = None
-    """Runs before each attempt."""
+    """A command to run before each attempt. If it fails, the attempt is an error."""
     after: f.Argv | None = None
-    """Runs after each attempt, even one that hung."""
+    """A command to run after each attempt, even one that hung."""
     on_failure: f.Argv | None = None
-    """Runs on the driver's machine after each attempt that failed."""
+    """A command to run on the machine that you run gridsoak on, after each attempt that failed."""
     on_finish: f.Argv | None = None
-    """Runs on the driver's machine once the report is written."""
+    """A command to run on the machine that you run gridsoak on, once the report is written."""
     files: f.Many[f.Text] = []
-    """Files and folders to ship to remote hosts."""
+    """Files and folders to copy to remote hosts."""
     timeouts: TimeoutsSection | None = None
     outliers: OutliersSection | None = None
     frontier: f.Name | None = None
-    """The axis whose safe range is reported. Default: each axis of fails_when."""
+    """The one axis whose safe range is reported. Default: each axis of `fails_when`."""
     fails_when: dict[f.Name, Annotated[Direction, BeforeValidator(f.folded)]] = {}
-    """By axis, the end that is harder: low or high."""
+    """For each axis, the end at which devices are more likely to fail: low or high."""
     search: bool = False
-    """Run only what it takes to find each device's edge along the grid and the axes of fails_when."""
+    """If true, run only the cells needed to find where each device starts to fail.
+
+    The search goes along the grid and the axes of `fails_when`.
+    """
     isolate: bool = False
-    """Run parts of a job until the smallest cause of its failure can be named, or none is left."""
+    """If true, run a failed job again on some of its devices, to find the device or link to blame."""
     prove: f.Rate | None = None
-    """Repeat each point until this failure rate is shown or refuted: 1 in 2M, 1 in 100h, 1 in 50 resets."""
+    """A failure rate to show or refute by repeating each point, such as 1 in 2M, 1 in 100h or 1 in 50 resets."""
     budget: f.Limit = None
-    """Ends each run, resume or rerun after this time."""
+    """The time after which each `run`, `resume` or `rerun` is ended. By default there is no limit."""
     firmware: dict[f.Name, FirmwareSection] = {}
     workloads: dict[f.Name, WorkloadSection] = {}
 
