@@ -17,7 +17,7 @@ from orchestrator.model.service import Cordon, CordonChange
 
 _WHOLE_MACHINE = "whole machine"  # stands in for a card's name, and also covers cards that are lost or added later
 _OF_A_HOST = "host {}"  # does the same for a lab file's host that has only some of its machine's cards
-_SUFFIX = ".cordon"
+_SUFFIX, _SIMULATED = ".cordon", ".simulated"
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,11 @@ class Cordons:
 
     def on(self, devices: Iterable[Device]) -> dict[str, Cordon]:
         """Return the cordon of each device that has one. This runs several times a second, and seldom finds any."""
-        by_card = {note.card: note.cordon for note in self._notes()}
-        if not by_card:
+        by_path = {note.path: note.cordon for note in self._notes()}  # a damaged note is known by its path alone
+        if not by_path:
             return {}
-        found = ((d.id, by_card.get(card)) for d in devices for card in (_WHOLE_MACHINE, self._own_card, *d.locks))
+        covering = ((d.id, card) for d in devices for card in (_WHOLE_MACHINE, self._own_card, *d.locks))
+        found = ((device, by_path.get(self._path(card))) for device, card in covering)
         return {device: cordon for device, cordon in found if cordon}
 
     def in_the_way(self) -> str | None:
@@ -74,18 +75,20 @@ class Cordons:
         make_lease_folder(self._folder)
         for device, card in notes:
             note = {"card": card, "device": device, "simulated": self._simulated, "cordon": asdict(change.cordon)}
-            path = self._folder / f"{file_name(card)}{'.simulated' if self._simulated else ''}{_SUFFIX}"
-            replace_file(path, json.dumps(note).encode(), 0o666, sync=True)
+            replace_file(self._path(card), json.dumps(note).encode(), 0o666, sync=True)
         return list(dict.fromkeys(d.id for d, _ in cards)) or ([self._host.name] if is_host else [])
 
     def _lift(self, name: str, cards: set[str], owns_machine: bool) -> list[str]:
         """Remove cordons, and return their devices. A name matches too, since a card may have left its host since."""
         lifted = []
         for note in self._notes():
-            if owns_machine or note.card in cards or name == (note.device or "").casefold():
+            if owns_machine or note.path in map(self._path, cards) or name == (note.device or "").casefold():
                 note.path.unlink(missing_ok=True)
                 lifted.append(note.device or self._host.name)
         return list(dict.fromkeys(lifted))
+
+    def _path(self, card: str) -> Path:
+        return self._folder / f"{file_name(card)}{_SIMULATED if self._simulated else ''}{_SUFFIX}"
 
     def _notes(self) -> Iterator[_Note]:
         names: list[str] = []
@@ -102,6 +105,5 @@ class Cordons:
         except FileNotFoundError:
             return None
         except (OSError, ValueError, KeyError, TypeError):  # somebody meant to keep a card out of service
-            card = path.name.removesuffix(_SUFFIX)
-            card = _WHOLE_MACHINE if card == file_name(_WHOLE_MACHINE) else card
-            return _Note(path, card, card, False, Cordon("somebody", f"its note {path} can't be read", 0))
+            card, cordon = path.stem.removesuffix(_SIMULATED), Cordon("somebody", f"its note {path} can't be read", 0)
+            return _Note(path, card, card, path.stem.endswith(_SIMULATED), cordon)

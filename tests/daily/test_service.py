@@ -95,3 +95,14 @@ def test_a_cordon_during_a_job_is_a_gap_and_leaves_nothing_owed(lab):
     (lab.folder / "hold").unlink()
     assert "loud fan" in lab("extend", "run").stdout
     assert list(lab.table("cells").query("status == 'passed'").members) == ["A1,A3"]
+
+
+def test_a_damaged_note_still_keeps_its_card_out_of_service(state_dir):
+    host, card = Host("h", "cuda"), Device("0000:01:00.0", "h", "h100", "cuda")
+    cordons = Cordons(Lab({"h": host}), host)
+    cordons.change(CordonChange(card.id, Cordon("me", "on loan", 0)), [card])
+    (note,) = state_dir.rglob("*.cordon")
+    note.write_text("{")
+    assert "can't be read" in cordons.on([card])[card.id].reason
+    cordons.change(CordonChange(card.id, None), [card])
+    assert not cordons.on([card])

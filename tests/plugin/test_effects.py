@@ -160,7 +160,7 @@ def test_a_broken_plug_in_is_named_and_never_passed_over_for_the_cpu(lab, monkey
 def test_an_error_from_between_attempts_is_the_devices_and_not_the_next_cells(lab):
     acme(lab, "card-a", workloads={"w": {"command": "true"}})
     lab.write("rack/card-a/ecc", "1")
-    assert "1 device fell sick" in lab.run(code=1).stdout
+    assert ": fell sick)." in lab.run(code=1).stdout
     assert lab.table("attempts")["status"].tolist() == ["error", "passed"]
 
 

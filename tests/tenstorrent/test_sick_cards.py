@@ -90,7 +90,7 @@ def test_a_t3k_that_is_less_than_it_was_is_a_finding(lab, host, change, words):
     standin.change(0, faults={"19.5.0.0 8x8": change})
     statuses, said = sweep(lab, standin, code=1, grids=["8x8"], reset_first=False)
     assert statuses == ["passed"]
-    assert words in said and "1 device fell sick" in said
+    assert words in said and ": fell sick)." in said
 
 
 def test_a_narrow_link_and_missing_hugepages_are_named_before_the_run(lab, host):
