@@ -1,10 +1,13 @@
 """Which columns of a frame are axes, and the small frame operations that every finding needs."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from orchestrator.model import columns
 from orchestrator.model.columns import NAMED_AXES
@@ -129,6 +132,13 @@ def group_numbers(frame: pd.DataFrame, keys: Sequence[str]) -> "pd.Series[int]":
     return frame.groupby(list(keys), dropna=False, sort=False).ngroup()
 
 
+def is_in(texts: "pd.Series[str]", wanted: Collection[str]) -> "pd.Series[bool]":
+    """As `isin` for many texts, of each of which pandas would make an Arrow scalar in Python."""
+    wanted = wanted if isinstance(wanted, pd.Series) else list(wanted)
+    found = pc.is_in(pa.array(texts, pa.large_string()), pa.array(wanted, pa.large_string()), skip_nulls=True)
+    return pd.Series(np.array(found, dtype=bool), texts.index)
+
+
 def values_of(column: "pd.Series[Any]") -> list[Any]:
     """Return the column as plain Python values, with None for every kind of null."""
     values = column.array
@@ -145,4 +155,4 @@ def records(frame: pd.DataFrame) -> list[Row]:
         return []
     names = [str(name) for name in frame.columns.tolist()]
     rows = zip(*(values_of(column) for _, column in frame.items()), strict=True)
-    return [dict(zip(names, row, strict=True)) for row in rows]
+    return list(map(dict, map(zip, itertools.repeat(names), rows)))

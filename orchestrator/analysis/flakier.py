@@ -39,7 +39,7 @@ def rises(cells: pd.DataFrame, order: "pd.Series[float]", keys: Sequence[str]) -
             # Bonferroni's correction: half the allowance for each kind of test, split among its windows and rows.
             luck = ratios["luck_higher"] * 2 * len(_WINDOWS) * len(ratios)
             since = order[failed & (age <= window)].groupby(members).min()
-            still = ratios[by].isin(members[failed & (age == 1)])
+            still = ratios[by].isin(members[failed & (age == 1)].unique())
             tests.append(ratios.assign(luck=luck, by=by, since=ratios[by].map(since))[(luck <= FALSE_ALARMS) & still])
     surest = pd.concat(tests).sort_values("luck", kind="stable").drop_duplicates("device")
     points = dict(zip(point[~point.duplicated()], records(cells.loc[~point.duplicated(), list(keys)]), strict=True))

@@ -108,7 +108,8 @@ def with_whole_hosts(outliers: pd.DataFrame, axes: Sequence[str]) -> pd.DataFram
     place = group_numbers(outliers, ["host", "metric", *axes])
     own = outliers.loc[flagged if "chip" in axes else flagged & outliers["chip"].isna()]
     alike = own.groupby([place, "verdict"])["device"].transform("nunique")
-    measured = outliers[outliers["value"].notna() & ~outliers["device"].isin(outliers["host"])]  # not the hosts' jobs
+    is_hosts_job = outliers["device"].isin(outliers["host"].unique())
+    measured = outliers[outliers["value"].notna() & ~is_hosts_job]
     devices = own["host"].map(measured.groupby("host")["device"].nunique())
     whole = place[own.index[(alike > 1) & (alike == devices)]]
     return outliers.assign(**{WHOLE_HOST: flagged & place.isin(whole)}) if len(whole) else outliers

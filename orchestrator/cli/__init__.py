@@ -12,6 +12,8 @@ from orchestrator.cli.typed import TakesACommand
 from orchestrator.model.errors import ExitCode, GridsoakError
 from orchestrator.model.release import VERSION
 
+_SOON_DONE = frozenset({"report", "table", "compare", "outliers", "export", "logs"})  # so little garbage piles up
+
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 lab_app = typer.Typer(no_args_is_help=True, help="Prepare the hosts of a lab.\n\nExample: gridsoak lab setup lab.yaml")
 
@@ -49,7 +51,8 @@ def _options(
 
 def main() -> None:
     forgive_closed_streams()
-    gc.set_threshold(200_000, 50)  # a large run is millions of objects that all stay, and scanning them took a third
+    # A large run is millions of objects that all stay, and scanning them for garbage took a third of the time.
+    gc.set_threshold(2_000_000 if _SOON_DONE.intersection(sys.argv[1:2]) else 200_000, 50)
     try:
         app(prog_name="gridsoak")
     except GridsoakError as error:

@@ -57,14 +57,14 @@ class Comparison:
 
     @property
     def exit_code(self) -> ExitCode:
-        changes, of_findings = set(self.news), exit_code(self.new_findings)
+        changes, of_findings = set(self.news.unique()), exit_code(self.new_findings)
         speeds = self.speeds
         lost = speeds["change"] < -self.b.experiment.outliers.slow - 1e-9
         slower = self.fail_on_slow and (lost | (speeds["change"].isna() & (speeds["better"] == "lower"))).any()
         rose = any(each["change"] == "more_often" for each in self.rate_changes) and not self.known
         if Change.NEW_FAILURE in changes or rose or slower or of_findings is ExitCode.FINDING:
             return ExitCode.FINDING
-        compared = set(self.cells["change"]) - {*UNSHARED, Change.UNSUPPORTED}
+        compared = set(self.cells["change"].unique()) - {*UNSHARED, Change.UNSUPPORTED}
         return ExitCode.INCOMPLETE if Change.UNDECIDED in changes or not compared else of_findings
 
 
@@ -123,7 +123,7 @@ def _tried(run: Run, other: Run, keys: list[str]) -> pd.DataFrame:
     cells = with_owner(_current(run, run.cells))
     # A job on other members is other work, so it matches no job of the other run.
     members, of_other = _sorted_members(cells), _sorted_members(other.cells)
-    is_other_job = cells["workload"].isin(run.experiment.jobs) & ~members.isin(of_other)
+    is_other_job = cells["workload"].isin(run.experiment.jobs) & ~members.isin(of_other.unique())
     cells = cells.assign(device=cells["device"].mask(is_other_job, members))
     spread = [name for each in (run, other) for name, workload in each.experiment.workloads.items() if workload.spread]
     cells = cells.assign(device=cells["device"].mask(cells["workload"].isin(spread), "any " + cells["board"]))

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from orchestrator.analysis.axes import by_member, with_owner
+from orchestrator.analysis.axes import by_member, is_in, with_owner
 from orchestrator.analysis.first_bad import Line
 from orchestrator.analysis.outliers import FLAGGED
 from orchestrator.judge.basis import Basis
@@ -147,7 +147,7 @@ def excerpt(whole: Findings, choice: Choice) -> Excerpt:
 
 def narrow_run(run: Run, choice: Choice) -> Run:
     """Without what only the checks read."""
-    frames = {name: (frame := getattr(run, name))[frame["cell_id"].isin(choice.cell_ids)] for name in _WITH_CELLS}
+    frames = {name: (frame := getattr(run, name))[is_in(frame["cell_id"], choice.cell_ids)] for name in _WITH_CELLS}
     return replace(
         run,
         **frames,

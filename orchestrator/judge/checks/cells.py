@@ -43,7 +43,7 @@ def inferred_failures(basis: Basis) -> Iterator[Finding]:
         return
     is_news = cells[KNOWN].isna()
     failing = cells.loc[cells["status"].isin(FAILED_CELL) & is_news, "device"]
-    unshown = cells[is_inferred & is_news & cells[CLOSED].isna() & ~cells["device"].isin(failing)]
+    unshown = cells[is_inferred & is_news & cells[CLOSED].isna() & ~cells["device"].isin(failing.unique())]
     for _, own in unshown.groupby(["device", "members"], sort=False):
         (row,) = basis.rows(own.index[:1])
         text = f"{row['device']}: the search ended before {count(len(own), 'cell')}, by no failure of its own"

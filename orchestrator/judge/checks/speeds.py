@@ -45,7 +45,7 @@ def unjudged(basis: Basis) -> Iterator[Finding]:
     is_alone = outliers["verdict"] == Verdict.UNASSESSED.value
     if not is_alone.any():
         return
-    alone = outliers[is_alone & ~outliers["device"].isin(outliers.loc[~is_alone, "device"])]
+    alone = outliers[is_alone & ~outliers["device"].isin(outliers.loc[~is_alone, "device"].unique())]
     judged_hosts = set(outliers.loc[~is_alone, "host"])
     for row in records(alone.drop_duplicates("device")):
         # A host whose devices were judged one by one is not called unjudged for its job alone.

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 from orchestrator.judge.safe.frontier import Frontier
 from orchestrator.judge.safe.untested import LEFT_OUT, Combination, Untested, Why, in_blocks
@@ -29,6 +30,7 @@ def coverage(frontiers: Sequence[Frontier], limit: float | None, axes: Collectio
     first = frontiers[0]
     held = [key for key in first.group if key != "board" and (key != "firmware" or key in axes)]
     keys = ["device", *held, *(["workload"] if first.axis != "workload" else []), first.label_key]
+    has_workload = first.axis != "workload"
     passed: dict[Combination, None] = {}
     others: dict[Combination, str] = {}
     cell_ids: dict[str, None] = {}
@@ -37,7 +39,8 @@ def coverage(frontiers: Sequence[Frontier], limit: float | None, axes: Collectio
         group = [frontier.group[key] for key in held]
         for cell in frontier.cells:
             if limit is None or (cell.level <= limit if frontier.upward else cell.level >= limit):
-                combination = (cell.device, *group, *([cell.workload] if first.axis != "workload" else []), cell.label)
+                own = (cell.workload, cell.label) if has_workload else (cell.label,)
+                combination = (cell.device, *group, *own)
                 if cell.passed and not cell.inferred:
                     passed[combination] = cell_ids[cell.cell_id] = None
                     continue
@@ -57,4 +60,4 @@ def coverage(frontiers: Sequence[Frontier], limit: float | None, axes: Collectio
 
 
 def _values(keys: Sequence[str], combinations: Collection[Combination]) -> dict[str, Combination]:
-    return {key: tuple(dict.fromkeys(each[place] for each in combinations)) for place, key in enumerate(keys)}
+    return {key: tuple(dict.fromkeys(map(itemgetter(place), combinations))) for place, key in enumerate(keys)}

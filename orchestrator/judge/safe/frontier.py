@@ -46,6 +46,7 @@ class LevelCell(NamedTuple):
     reason: str | None
     iterations: int | None
     passed: bool
+    inferred: bool
     failed: bool
     lost: bool
     left_unrun: bool  # by the quarantine of a device that a cell lost
@@ -55,10 +56,6 @@ class LevelCell(NamedTuple):
     @property
     def safe(self) -> bool:
         return self.passed and not self.beyond
-
-    @property
-    def inferred(self) -> bool:
-        return self.status in INFERRED
 
 
 _Levels = dict[float, list[LevelCell]]  # the easiest first
@@ -199,9 +196,10 @@ def find_frontiers(
         pd.Series("", index=cells.index) if axis == "workload" else cells["workload"],
         *(cells[name] for name in ("status", "reason", "iterations_done")),
         cells["status"].isin([Status.PASSED, Status.INFERRED_PASS]) & ~killed_host & known_of(cells).isna(),
+        cells["status"].isin(INFERRED),
         cells["status"].isin(UNSAFE) | killed_host,
         cells["device_lost"] & ~killed_host,
-        cells["quarantined"] & cells["device"].isin(cells.loc[cells["device_lost"], "device"]),
+        cells["quarantined"] & cells["device"].isin(cells.loc[cells["device_lost"], "device"].unique()),
         pd.Series(False, index=cells.index) if beyond is None else beyond,
         families,
     ]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from orchestrator.analysis.axes import group_numbers, with_families
+from orchestrator.analysis.axes import group_numbers, values_of, with_families
 from orchestrator.analysis.direction import infer_direction
 from orchestrator.judge.safe.untested import LEFT_OUT
 from orchestrator.model.experiment import Direction, Experiment
@@ -56,7 +56,8 @@ class RowLimits:
         if not self._direction:
             return {}
         found: dict[str, dict[str, set[str]]] = {}
-        for row, column, status in zip(plane[self._rows], plane[self._columns], self._status[plane.index], strict=True):
+        parts = (plane[self._rows], plane[self._columns], self._status[plane.index])
+        for row, column, status in zip(*map(values_of, parts), strict=True):
             found.setdefault(row, {}).setdefault(column, set()).add(status)
         return {row: self._limit(statuses) for row, statuses in found.items()}
 

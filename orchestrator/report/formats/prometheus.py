@@ -1,8 +1,9 @@
 """A textfile for Prometheus's node exporter. Its samples may carry no timestamp, so the time is a value."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from functools import cache
 
-from orchestrator.analysis.axes import records
+from orchestrator.analysis.axes import values_of
 from orchestrator.analysis.outliers import Verdict
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.verdicts import WORST_FIRST
@@ -27,16 +28,15 @@ _HELP = {
     "slow": "1 where that speed is slow.",
 }
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"'})
-_Sample = tuple[str, Mapping[str, object], float | None]
+_Sample = tuple[str, str, float | None]
 
 
 def to_prometheus(run: Run, findings: Findings) -> str:
-    own = {"experiment": run.experiment.name, "simulated": str(bool(run.devices["simulated"].any())).lower()}
+    own = _labels(experiment=run.experiment.name, simulated=str(bool(run.devices["simulated"].any())).lower())
     series: dict[str, dict[str, float]] = {name: {} for name in _HELP}
     for name, labels, value in _samples(run, findings):
-        pairs = (f'{key}="{one_line(text).translate(_ESCAPES)}"' for key, text in {**own, **labels}.items() if text)
         if value is not None:
-            series[name][",".join(pairs)] = float(value)
+            series[name][(own + labels).removeprefix(",")] = float(value)
     lines = []
     for name, samples in ((name, samples) for name, samples in series.items() if samples):
         lines += [f"# HELP gridsoak_{name} {_HELP[name]}", f"# TYPE gridsoak_{name} gauge"]
@@ -45,33 +45,53 @@ def to_prometheus(run: Run, findings: Findings) -> str:
 
 
 def _samples(run: Run, findings: Findings) -> Iterator[_Sample]:
-    yield "exit_code", {}, None if run.driving else findings.exit_code
-    yield "running", {}, run.driving
-    yield "last_result_timestamp_seconds", {}, round(run.updated_at.timestamp(), 3)
-    yield "duration_seconds", {}, round(run.busy_s, 3)
-    yield from (("cells", {"status": status}, findings.rates.counts.get(status, 0)) for status in Status)
-    yield "new_failures", {}, len(findings.new_failures)
-    yield from (("findings", {"severity": each}, sum(f.severity is each for f in findings)) for each in Severity)
+    yield "exit_code", "", None if run.driving else findings.exit_code
+    yield "running", "", run.driving
+    yield "last_result_timestamp_seconds", "", round(run.updated_at.timestamp(), 3)
+    yield "duration_seconds", "", round(run.busy_s, 3)
+    yield from (("cells", _labels(status=status), findings.rates.counts.get(status, 0)) for status in Status)
+    yield "new_failures", "", len(findings.new_failures)
+    yield from (("findings", _labels(severity=each), sum(f.severity is each for f in findings)) for each in Severity)
     for verdict in WORST_FIRST:
         for each in findings.hosts:
-            yield "host_verdict", {"host": each.host, "verdict": verdict}, each.verdict == verdict
+            yield "host_verdict", _labels(host=each.host, verdict=verdict), each.verdict == verdict
         for each in findings.devices:
-            yield "device_verdict", _device(each.host, each.device) | {"verdict": verdict}, each.verdict == verdict
+            yield "device_verdict", _device(each.host, each.device) + _labels(verdict=verdict), each.verdict == verdict
     for frontier in findings.grid_frontiers:
         group = frontier.group
         yield (
             "safe_cores",
-            {"board": group["board"], "point": point(group, [k for k in group if k != "board"])},
+            _labels(board=group["board"], point=point(group, [k for k in group if k != "board"])),
             frontier.safe,
         )
-    for row in records(findings.outliers):
-        labels = _device(row["host"], row["device"]) | {"metric": row["metric"]}
-        labels["point"] = point(row, list(dict.fromkeys([*findings.axes, "chip"])))
-        yield "speed", labels, row["value"]
-        yield "speed_ratio", labels, row["ratio"]
-        yield "slow", labels, row["verdict"] == Verdict.SLOW
+    yield from _speeds(findings)
 
 
-def _device(host: str, device: str | None) -> dict[str, object]:
+def _speeds(findings: Findings) -> Iterator[_Sample]:
+    """There are as many as there are cells, but few devices and points, so each of those is worded once."""
+    outliers, axes = findings.outliers, list(dict.fromkeys([*findings.axes, "chip"]))
+    device = cache(_device)
+
+    @cache
+    def measured(metric: str, *values: object) -> str:
+        return _labels(metric=metric, point=point(dict(zip(axes, values, strict=True)), axes))
+
+    devices, points, figures = (
+        zip(*(values_of(outliers[name]) for name in names), strict=True)
+        for names in (["host", "device"], ["metric", *axes], ["value", "ratio", "verdict"])
+    )
+    for whose, what, (value, ratio, verdict) in zip(devices, points, figures, strict=True):
+        labels = device(*whose) + measured(*what)
+        yield "speed", labels, value
+        yield "speed_ratio", labels, ratio
+        yield "slow", labels, verdict == Verdict.SLOW
+
+
+def _device(host: str, device: str | None) -> str:
     """dcgm-exporter has the label `UUID` too, so its readings can be joined."""
-    return {"host": host, "device": device, "UUID": device if str(device).startswith("GPU-") else None}
+    return _labels(host=host, device=device, UUID=device if str(device).startswith("GPU-") else None)
+
+
+def _labels(**texts: object) -> str:
+    """Each with a comma before it. An empty one is left out."""
+    return "".join(f',{key}="{one_line(text).translate(_ESCAPES)}"' for key, text in texts.items() if text)
