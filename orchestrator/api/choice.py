@@ -4,37 +4,40 @@ import pandas as pd
 
 from orchestrator.analysis.axes import by_member, records
 from orchestrator.judge.excerpt import Choice
-from orchestrator.model.cell import IN_RUN, Cell
-from orchestrator.model.device import Device
+from orchestrator.model.cell import IN_RUN
 from orchestrator.results.run import Run
 from orchestrator.spec.selection import Selection
 
 
-def as_cells(run: Run, rows: pd.DataFrame) -> list[Cell]:
-    """For a selection to match. `rows` are by member."""
-    axes = [axis for axis in dict.fromkeys([*run.experiment.axes, "grid"]) if axis != "board"]
-    return [
-        Cell(
-            row["cell_id"].partition(IN_RUN)[0],
-            (Device(id=row["device"], host=row["host"], board=row["board"], backend=""),),
-            {axis: row[axis] for axis in axes if row[axis] is not None},
-            row["repeat"],
-        )
-        for row in records(rows[["cell_id", "host", "device", "board", "repeat", *axes]])
-    ]
+def _as_matched(run: Run, rows: pd.DataFrame) -> list[dict[str, str]]:
+    """As `Cell.values` has them. `rows` are by member."""
+    own = rows[[*run.experiment.point_axes, "host", "device", "board"]].assign(repeat=rows["repeat"].astype("string"))
+    own["cell_id"] = rows["cell_id"].str.replace(f"{IN_RUN}.*", "", regex=True)
+    return [{key: value for key, value in row.items() if value is not None} for row in records(own)]
+
+
+def selected_rows(run: Run, rows: pd.DataFrame, select: str) -> pd.DataFrame:
+    """Of cells by member. Raises InputError where `-k` selects none."""
+    selection = Selection.of(select, run.experiment)
+    if (chosen := _matching(selection, run, rows)).empty:
+        raise selection.nothing_among(_as_matched(run, rows))
+    return chosen
+
+
+def _matching(selection: Selection, run: Run, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.loc[[bool(selection.chance(values, ())) for values in _as_matched(run, rows)]]
 
 
 def choose(run: Run, select: str) -> Choice:
     """A machine that has no cell, as when it is missing, is chosen if any of the matrix would have been on it."""
     selection, rows = Selection.of(select, run.experiment), by_member(run.cells, run.devices)
-    cells = as_cells(run, rows)
-    chosen = rows.loc[list(map(selection.matches, cells))]
-    idle = records(run.devices.loc[~run.devices["device"].isin(rows["device"]), ["host", "device", "board"]])
+    chosen = _matching(selection, run, rows)
+    idle = records(run.devices.loc[~run.devices["device"].isin(rows["device"].unique()), ["host", "device", "board"]])
     idle += [{"host": host} for host in run.experiment.lab.hosts.keys() - set(run.devices["host"])]
     known = ({key: value for key, value in machine.items() if value} for machine in idle)
     idle = [own for own in known if any(selection.chance(p | own, ()) for p in run.experiment.matrix_points())]
     if chosen.empty and not idle:
-        raise selection.nothing_selected(cells)
+        raise selection.nothing_among(_as_matched(run, rows))
     return Choice(
         frozenset(chosen["cell_id"]),
         frozenset([*chosen["device"], *(own["device"] for own in idle if "device" in own)]),

@@ -30,7 +30,7 @@ from orchestrator.results.cells import CellHistory
 from orchestrator.results.folder import JOURNAL, TYPED_EXPERIMENT, mode_for, names_in_the_way, replace_in
 from orchestrator.results.hashes import file_hashes, find_programs
 from orchestrator.results.history import History, read_history
-from orchestrator.results.journal import Journal, holds_run, require_run, writer_of, writing
+from orchestrator.results.journal import Journal, holds_run, journal_time, require_run, writer_of, writing
 from orchestrator.spec.document import Document
 from orchestrator.spec.experiment import Source
 from orchestrator.spec.selection import Selection
@@ -119,7 +119,7 @@ def run(
                 with writing(folder):
                     replace_in(folder, TYPED_EXPERIMENT, as_file(given, lab_path))
                 created = replace(created, file_hashes=file_hashes(frozen), overrides=())  # the file has them
-            history = History(created, time.time())
+            history = History(created, journal_time(time.time()))
             journal.append(created, history.created_at)
             write_record(journal, history, find_programs(frozen))
             while plans:  # emptied, since a large plan would be held twice
@@ -319,7 +319,7 @@ def _time_limit(experiment: Experiment, options: DriverOptions, began_s: float) 
 
 
 def write_record(journal: Journal, history: History, record: records.Record) -> None:
-    journal.append(record, at := time.time())
+    journal.append(record, at := journal_time(time.time()))
     history.apply(record, at)
 
 

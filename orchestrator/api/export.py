@@ -4,6 +4,7 @@ import os
 import tempfile
 import zipfile
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +18,7 @@ from orchestrator.results.catalogue import named_run
 from orchestrator.results.folder import with_entry
 from orchestrator.results.history import read_history
 from orchestrator.results.run import open_run
+from orchestrator.results.stored import stored_run
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,9 @@ def export(
     `unchecked` takes in what can't be fully searched for names: the output of jobs across hosts, and binary files.
     """
     folder = named_run(run)
-    opened = open_run(folder, history := read_history(folder))
+    history, opened = read_history(folder), stored_run(folder)
+    if not opened or opened.updated_at != datetime.fromtimestamp(history.updated_at, UTC):  # a driver came between
+        opened = open_run(folder, history)
     choice = choose(opened, select)
     if choice.devices and all(name in history.devices and history.devices[name].replaced_by for name in choice.devices):
         # Its vendor needs the faults as they were shown, beside the peers and in the jobs of that time.

@@ -1,34 +1,29 @@
 """A run with its findings."""
 
-import contextlib
 import os
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from orchestrator.analysis.axes import by_member, without_trials
-from orchestrator.api.catalogue import listed
-from orchestrator.api.choice import as_cells
-from orchestrator.api.standing import standing_of
-from orchestrator.judge.assess import assess
-from orchestrator.judge.findings import Findings
-from orchestrator.model.errors import ExitCode, InputError
-from orchestrator.report import render
-from orchestrator.results.catalogue import journal_stamp, keep_standing, named_run
-from orchestrator.results.folder import replace_in
+from orchestrator.api.standing import answer_of
+from orchestrator.model.errors import ExitCode
+from orchestrator.results.catalogue import named_run
+from orchestrator.results.folder import STANDING, replace_in
 from orchestrator.results.history import History
 from orchestrator.results.journal import writing
+from orchestrator.results.kept import Inputs, keep
 from orchestrator.results.many import Runs, open_runs
 from orchestrator.results.page import PAGE
-from orchestrator.results.run import Run, open_run
-from orchestrator.results.stored import store_facts
+from orchestrator.results.run import Run, facts_of, with_tables
+from orchestrator.results.stored import is_settled, read_run, store_facts
 from orchestrator.results.tables import FINDINGS, build_tables, write_table
 from orchestrator.results.telemetry import count_parts, store_summary
-from orchestrator.spec.selection import Selection
+
+if TYPE_CHECKING:  # whoever loads a run for its tables need not wait for the judge and the reports to be imported
+    from orchestrator.judge.findings import Findings
 
 SMALL_TELEMETRY_PARTS = 4
 PathLike = str | os.PathLike[str]
@@ -39,7 +34,9 @@ class Result(Run):
     interrupted: bool = False
 
     @cached_property
-    def findings(self) -> Findings:
+    def findings(self) -> "Findings":
+        from orchestrator.judge.assess import assess
+
         return assess(self)
 
     @property
@@ -56,7 +53,9 @@ class Results(Runs, Result):
     """Of several runs."""
 
     @cached_property
-    def findings(self) -> Findings:
+    def findings(self) -> "Findings":
+        from orchestrator.judge.assess import assess
+
         return assess(self.as_one())
 
 
@@ -68,19 +67,22 @@ def store(folder: Path, history: History) -> Run:
             store_summary(folder)
         for name, table in tables.items():
             write_table(table, folder, f"{name}.parquet")
-        store_facts(run := open_run(folder, history, tables))
+        store_facts(run := with_tables(folder, facts_of(history), tables), tables, Inputs.of_tables(folder))
     return run
 
 
 def publish(folder: Path, history: History, *, interrupted: bool = False) -> Result:
     """Likewise, and its findings and report.html."""
+    from orchestrator.report import render
+
     run = store(folder, history)
     with writing(folder):
+        inputs = Inputs.of_tables(folder).and_those_of_findings(folder, run.experiment.outliers.baseline)
         result = _with_small_telemetry(Result(**vars(run), interrupted=interrupted))
         write_table(result.findings.table(), folder, FINDINGS)
         replace_in(folder, PAGE, render(result, result.findings, "html").encode())
-        standing = listed(standing_of(history, result.findings, running=False))
-        keep_standing(folder, standing, journal_stamp(folder), run.experiment.outliers.baseline)
+        if is_settled(run):
+            keep(folder, STANDING, answer_of(result.findings), inputs)
     return result
 
 
@@ -90,29 +92,17 @@ def load(run: PathLike | Iterable[PathLike]) -> Result:
     It reads the journal's latest, so it works during a run and after a crash. Of several runs, it stacks the tables.
     """
     if isinstance(run, str | os.PathLike):
-        return _with_small_telemetry(Result(**vars(open_run(named_run(run)))))
+        return _with_small_telemetry(Result(**vars(read_run(named_run(run)))))
     results = Results(**vars(open_runs(list(map(named_run, run)))))
     for note in results.notes:
         warnings.warn(note, stacklevel=2)
     return results
 
 
-def chosen_cells(run: Run, select: str | None) -> pd.DataFrame:
-    """Those that `-k` selects, with a row for each member, and marked as in every map."""
-    rows = by_member(without_trials(run.cells), run.devices)
-    with contextlib.suppress(InputError):  # runs with other axes have no findings in common
-        judged = run.as_one() if isinstance(run, Runs) else run
-        rows = rows.assign(status=assess(judged).marked(by_member(without_trials(judged.cells)))["status"])
-    if select is None:
-        return rows
-    selection, cells = Selection.of(select, run.experiment), as_cells(run, rows)
-    if not any(chosen := list(map(selection.matches, cells))):
-        raise selection.nothing_selected(cells)
-    return rows[chosen]
-
-
 def _with_small_telemetry(result: Result) -> Result:
     """Read at once, so that the result is whole should its folder go."""
-    if count_parts(result.path) <= SMALL_TELEMETRY_PARTS:
-        _ = result.telemetry, result.sensors
+    if (parts := count_parts(result.path)) <= SMALL_TELEMETRY_PARTS:
+        _ = result.sensors  # all that its findings need
+    if parts <= 1:
+        _ = result.telemetry
     return result

@@ -75,9 +75,9 @@ def report(
     from orchestrator.judge.excerpt import excerpt
     from orchestrator.report import render
     from orchestrator.results.many import open_runs
-    from orchestrator.results.run import open_run
+    from orchestrator.results.stored import read_run
 
-    opened = open_runs(runs).as_one() if runs[1:] else open_run(runs[0])
+    opened = open_runs(runs).as_one() if runs[1:] else read_run(runs[0])
     findings = assess(opened)
     if select is not None:
         findings = excerpt(findings, choose(opened, select))
@@ -99,19 +99,20 @@ def table(
 
     Example: gridsoak table runs/shmoo --rows mv --cols mhz -k n300-07 --format md
     """
-    from orchestrator.api.result import chosen_cells
-    from orchestrator.judge.assess import assess
+    from orchestrator.api.table import chosen_cells
     from orchestrator.report.table import render_limits, render_table
     from orchestrator.results.many import Runs, open_runs
-    from orchestrator.results.run import open_run
+    from orchestrator.results.stored import read_run
 
     if limit and value:
         raise InputError("--limit and --value each say what an entry shows. Give one of them.")
-    opened = open_runs(runs) if runs[1:] else open_run(runs[0])
+    opened = open_runs(runs) if runs[1:] else read_run(runs[0])
     cells = chosen_cells(opened, select)
     for note in opened.notes if format is TableFormat.CSV else ():
         print(f"warning: {note}", file=sys.stderr)
     if limit:
+        from orchestrator.judge.assess import assess
+
         findings = assess(opened.as_one() if isinstance(opened, Runs) else opened)
         text = render_limits(findings, cells if select else None, _names(rows), _names(cols), limit, format)
     else:
@@ -201,9 +202,9 @@ def compare(
 
     from orchestrator.judge.comparison import compare_runs
     from orchestrator.report.comparison import comparison_json, print_comparison
-    from orchestrator.results.run import open_run
+    from orchestrator.results.stored import read_run
 
-    ignored, (before, after) = _names(ignore), map(open_run, o.some_runs([run_a, run_b]))
+    ignored, (before, after) = _names(ignore), map(read_run, o.some_runs([run_a, run_b]))
     comparison = compare_runs(before, after, ignored, fail_on_slow=fail_on is FailOnChange.SLOW)
     if as_json:
         sys.stdout.write(comparison_json(comparison))

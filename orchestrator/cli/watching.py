@@ -12,7 +12,6 @@ from orchestrator.cli import options as o
 from orchestrator.model.plural import count
 
 WATCH_PERIOD_S = 0.5
-MAX_LOGS_UNASKED = 20
 MAX_NEW_TELEMETRY_PARTS = 4
 
 
@@ -25,16 +24,13 @@ def status(
 
     Example: gridsoak status runs/monday --watch
     """
+    from orchestrator.api import standing
     from orchestrator.cli import live
-    from orchestrator.judge.assess import assess
-    from orchestrator.report import print_summary
     from orchestrator.results.journal import require_run, writer_of
     from orchestrator.results.live import read_snapshot
-    from orchestrator.results.run import open_run
 
     require_run(folder)
     if as_json:
-        from orchestrator.api import standing
         from orchestrator.report.formats.json import dumps
 
         if watch:
@@ -47,7 +43,17 @@ def status(
                 if snapshot := read_snapshot(folder):
                     view.refresh(snapshot)
                 time.sleep(WATCH_PERIOD_S)
-    console, run = live.console(), replace(open_run(folder), max_new_parts=MAX_NEW_TELEMETRY_PARTS)
+    console = live.console()
+    if answer := standing.kept_answer(folder):
+        from orchestrator.report.kept_summary import print_kept_summary
+
+        print_kept_summary(answer["summary"], folder, console)
+        return
+    from orchestrator.judge.assess import assess
+    from orchestrator.report import print_summary
+    from orchestrator.results.stored import read_run
+
+    run = replace(read_run(folder), max_new_parts=MAX_NEW_TELEMETRY_PARTS)
     print_summary(run, assess(run), console)
     if unread := run.sensors[1]:
         console.print(
@@ -85,20 +91,13 @@ def logs(
 
     Example: gridsoak logs runs/monday -k "lm_head and 8x7" --tail 20
     """
-    from orchestrator.api.drive import selected_cells
+    from orchestrator.api.logs import logged_attempts
     from orchestrator.model.untrusted import plain_text
-    from orchestrator.results.history import read_history
 
-    history = read_history(folder)
-    selected = selected_cells(history, select)
-    attempts = [attempt for attempt in history.attempts if attempt.cell.id in selected]
-    if not (select or everything):
-        troubled = [a for a in attempts if not a.outcome or a.outcome.status != "passed"]
-        attempts = troubled or attempts[-MAX_LOGS_UNASKED:]
+    attempts = logged_attempts(folder, select, everything=everything)
     for attempt in attempts:
         cell, path = attempt.cell, folder / attempt.log
-        state = (attempt.outcome.status if attempt.outcome else "running") + (", void" if attempt.void_reason else "")
-        state += ", a short try" if attempt.short else ""
+        state = attempt.status + (", void" if attempt.is_void else "") + (", a short try" if attempt.is_short else "")
         print(f"==> {cell.owner} {cell}, attempt {attempt.number}: {state} ({path}) <==")
         text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else "(no output has arrived)"
         print(*plain_text(text).splitlines()[-(tail or 0) :], "", sep="\n")
@@ -148,6 +147,6 @@ def void(
 def _resume(folder: Path) -> str:
     from orchestrator.judge.assess import assess
     from orchestrator.report.sections.commands import resume_command
-    from orchestrator.results.run import open_run
+    from orchestrator.results.stored import read_run
 
-    return resume_command(assess(replace(open_run(folder), max_new_parts=0)), str(folder))
+    return resume_command(assess(replace(read_run(folder), max_new_parts=0)), str(folder))

@@ -7,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 import pyarrow as pa
 
-from orchestrator.analysis.axes import by_member, known_of, with_axes, with_families, with_owner
+from orchestrator.analysis.axes import by_member, is_in, known_of, with_axes, with_families, with_owner
 from orchestrator.analysis.axis_rates import RateDifference, rate_differences
 from orchestrator.analysis.culprits import faulty_chips, lone_failures
 from orchestrator.analysis.firmware_speeds import SpeedDifference, speed_differences
@@ -15,6 +15,7 @@ from orchestrator.analysis.first_bad import FirstBadBuild, earliest
 from orchestrator.analysis.rates import Rates, hang_rates, pass_rates
 from orchestrator.judge.basis import CLOSED, KNOWN, Basis
 from orchestrator.judge.blame import Blamed
+from orchestrator.judge.marks import Marks
 from orchestrator.judge.proofs import Proof
 from orchestrator.judge.safe.cost import Cost, throughput_costs
 from orchestrator.judge.safe.frontier import CORES, Frontier, find_frontiers, frontier_table
@@ -26,7 +27,7 @@ from orchestrator.model import columns
 from orchestrator.model.errors import ExitCode
 from orchestrator.model.finding import OF_FAILED_CELLS, Finding, Kind, Severity
 from orchestrator.model.order import easiest_first, in_order
-from orchestrator.model.status import BLAMED, FAILED_CELL, NO_VERDICT, Status
+from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
 from orchestrator.model.suite import TEST
 from orchestrator.results.cells import Closed
 from orchestrator.results.run import Run
@@ -96,7 +97,7 @@ class Findings:
     def cells_named(self, *kinds: Kind, severity: Severity | None = None) -> pd.DataFrame:
         found = (each for each in (self.of(*kinds) if kinds else self) if severity in (None, each.severity))
         cell_ids = {cell_id for each in found for cell_id in each.cell_ids}
-        return self.cells[self.cells["cell_id"].isin(cell_ids)] if cell_ids else self.cells[:0]
+        return self.cells[is_in(self.cells["cell_id"], cell_ids)] if cell_ids else self.cells[:0]
 
     def flagged_cells(self, verdict: str) -> set[str]:
         """The ids of the cells whose measurements led to this verdict on speed."""
@@ -122,20 +123,19 @@ class Findings:
     def new_failures(self) -> pd.DataFrame:
         return self.failed_cells[self.failed_cells[KNOWN].isna()]
 
-    def marked(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Cells by member, as a map must show them. One that a failure names is marked, though it passed."""
-        status, named = rows["status"], self.cells_named(severity=Severity.FAIL)["cell_id"]
-        status = status.mask(rows["cell_id"].isin(named) & ~status.isin(FAILED_CELL), BLAMED)
+    @cached_property
+    def marks(self) -> Marks:
+        named = self.cells_named(severity=Severity.FAIL)
         jobs = set(self.run.cells.loc[self.run.cells["device"].isna(), "cell_id"])
-        for each in (each for each in self.of(Kind.FAILED_CELL) if each.devices and each.cell_ids[0] in jobs):
-            # A job that failed on one member says nothing of the others.
-            others = (rows["cell_id"] == each.cell_ids[0]) & ~rows["device"].isin(each.devices)
-            status = status.mask(others, Status.NOT_RUN.value)
-        return rows.assign(status=status)
+        failures = (each for each in self.of(Kind.FAILED_CELL) if each.devices and each.cell_ids[0] in jobs)
+        return Marks(
+            named.loc[~named["status"].isin(FAILED_CELL), "cell_id"].tolist(),
+            {each.cell_ids[0]: each.devices for each in failures},
+        )
 
     @cached_property
     def matrix(self) -> pd.DataFrame:
-        return self.marked(self.basis.planned)
+        return self.marks.applied_to(self.basis.planned)
 
     @cached_property
     def mapped(self) -> pd.DataFrame:

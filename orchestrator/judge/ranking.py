@@ -23,7 +23,8 @@ from orchestrator.model.errors import ExitCode, InputError, suggest
 from orchestrator.model.experiment import OutlierRules
 from orchestrator.model.finding import Finding, Kind
 from orchestrator.model.words import listing, natural
-from orchestrator.results.run import Run, open_run
+from orchestrator.results.run import Run
+from orchestrator.results.stored import read_run
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ def assess_outliers(
     fail_on_suspect: bool = False,
 ) -> Ranking:
     """`overrides` replace fields of the run's own rules. A floor under None is for the only metric."""
-    run = open_run(source) if source.is_dir() else None
+    run = read_run(source) if source.is_dir() else None
     if run and axes:
         raise InputError(f"--axis is for tables. {source} is a run, and knows its own axes.")
     if run and layout != Layout():
@@ -85,7 +86,8 @@ def assess_outliers(
         notes += (
             each.text for each in (*run.incidents, *pattern_findings(run)) if each.kind in (Kind.MISSING, Kind.PATTERN)
         )
-        if unmeasured := sorted(set(run.cells["device"].dropna()) - set(measured.values["device"]), key=natural):
+        planned = set(run.cells["device"].dropna().unique())
+        if unmeasured := sorted(planned - set(measured.values["device"].unique()), key=natural):
             notes.append(f"No speed was measured on {listing(unmeasured, 8)}.")
     notes += directions
     outliers = speeds.rank(measured, rules, baseline, run)

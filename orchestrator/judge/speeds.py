@@ -27,7 +27,8 @@ from orchestrator.model.experiment import OutlierRules
 from orchestrator.model.grid import Grid
 from orchestrator.model.quantity import parse_quantity
 from orchestrator.model.status import Status
-from orchestrator.results.run import Run, open_run
+from orchestrator.results.run import Run
+from orchestrator.results.stored import read_run
 
 _CONDITIONS_OF: "WeakKeyDictionary[Run, pd.Series[str] | None]" = WeakKeyDictionary()
 _CONDITION_WORDS = {
@@ -216,7 +217,7 @@ def read_baseline(
     """A run's folder or a table. Raises InputError unless it holds a speed to compare with."""
     source = Path(path).expanduser()
     speeds = (
-        run_speeds(open_run(source)) if source.is_dir() else table_speeds(read_table(source, axes, decimal, layout))
+        run_speeds(read_run(source)) if source.is_dir() else table_speeds(read_table(source, axes, decimal, layout))
     )
     if not (speeds.values["value"] > 0).any():
         raise InputError(f"{path} holds no speeds, so it cannot be a baseline. Give a run that measured some.")
@@ -269,7 +270,7 @@ def rank(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None, run: Run 
         return with_whole_hosts(outliers, speeds.axes)
     if (run.traces["metric"] == PACE).any():
         passes, axes = _passes(run)
-        passes = passes[~passes["workload"].isin(outliers["workload"])]
+        passes = passes[~passes["workload"].isin(outliers["workload"].unique())]
         if len(passes) and len(paces := slow_paces(passes, run.traces, axes, rules)):
             outliers = pd.concat([outliers, paces], ignore_index=True) if len(outliers) else paces
     if run.traces["dropped"].any():

@@ -512,6 +512,11 @@ class Experiment:
         return all(each.builtin for each in self.workloads.values()) and not asks_more
 
     @property
+    def point_axes(self) -> list[str]:
+        """The axes that a cell's point may have."""
+        return [axis for axis in dict.fromkeys([*self.axes, "grid"]) if axis != "board"]
+
+    @property
     def further_axes(self) -> list[str]:
         return [axis for axis in self.axes if axis not in ("firmware", "board", "workload", "grid")]
 

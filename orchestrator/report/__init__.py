@@ -2,7 +2,6 @@
 
 from orchestrator.judge.findings import Findings
 from orchestrator.model.errors import InputError, suggest
-from orchestrator.report.formats.html.page import to_html
 from orchestrator.report.formats.json import to_json
 from orchestrator.report.formats.junit import to_junit
 from orchestrator.report.formats.markdown import to_markdown
@@ -12,10 +11,17 @@ from orchestrator.results.run import Run
 
 __all__ = ["print_summary", "render"]
 
+
+def _to_html(run: Run, findings: Findings) -> str:
+    from orchestrator.report.formats.html.page import to_html  # slow to import, and `status` and `table` do without
+
+    return to_html(run, findings)
+
+
 _FORMATS = {
     "text": to_text,
     "md": to_markdown,
-    "html": to_html,
+    "html": _to_html,
     "json": to_json,
     "junit": to_junit,
     "prometheus": to_prometheus,

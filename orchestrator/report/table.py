@@ -60,9 +60,8 @@ def render_table(
         for key in ("device", *experiment.axes, "repeat", next(reversed(of_runs)))
         if key not in (*rows, *columns, "board")
     ]
-    varying = [
-        key for key in apart if len(cells) and cells.groupby([*rows, *columns], dropna=False)[key].nunique().max() > 1
-    ]
+    entries = cells.groupby([*rows, *columns], dropna=False, sort=False)
+    varying = [key for key in apart if len(cells) and entries[key].nunique().max() > 1]
     notes = [simulated_notice(run), *run.notes]
     if varying:
         together = listing((f"{count(cells[key].nunique(), 'value')} of {key}" for key in varying), 8)

@@ -1,19 +1,15 @@
-"""Finding runs in a folder, and the answer that each keeps for a list of them. Imports no pandas, to be quick."""
+"""Finding runs in a folder. Imports no pandas, to be quick."""
 
-import contextlib
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 from orchestrator.model.errors import InputError
-from orchestrator.model.release import VERSION
-from orchestrator.results.folder import JOURNAL, STANDING, replace_in
-from orchestrator.results.journal import holds_run, last_record_at
+from orchestrator.results.folder import JOURNAL
+from orchestrator.results.journal import holds_run
 
 RUNS = Path("runs")
 LATEST = "latest"
-Stamp = list[object]
 
 
 def newest_first(folder: Path) -> list[Path]:
@@ -53,36 +49,3 @@ def named_run(name: str | os.PathLike[str]) -> Path:
     if found := newest_first(RUNS) if os.path.isdir(RUNS) else []:
         return found[0]
     raise InputError(f"`{LATEST}` is the newest run in {RUNS.absolute()}, and there is none. Give a run's folder.")
-
-
-def journal_stamp(run: Path) -> Stamp | None:
-    """It differs once anything is added to the journal, and is the same for a copy. None where its end is damaged."""
-    try:
-        return [VERSION, (run / JOURNAL).stat().st_size, last_record_at(run)]
-    except (OSError, ValueError, AttributeError, TypeError):
-        return None
-
-
-def baseline_stamp(baseline: str | None) -> Stamp | None:
-    """A baseline is the one thing outside a run's folder on which its answer depends."""
-    if baseline:
-        path = Path(baseline).expanduser()
-        with contextlib.suppress(OSError):
-            found = (path / JOURNAL if path.is_dir() else path).stat()
-            return [found.st_size, found.st_mtime_ns]
-    return None
-
-
-def keep_standing(run: Path, standing: dict[str, Any], stamp: Stamp | None, baseline: str | None) -> None:
-    """`stamp` is the journal's, from before it was read."""
-    kept = {"journal": stamp, "baseline": baseline, "baseline_stamp": baseline_stamp(baseline), "standing": standing}
-    replace_in(run, STANDING, json.dumps(kept).encode())
-
-
-def kept_standing(run: Path) -> dict[str, Any] | None:
-    """None where there is none, or where anything that it rests on has changed."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        kept = json.loads((run / STANDING).read_bytes())
-        if kept["journal"] and kept["journal"] == journal_stamp(run):
-            return dict(kept["standing"]) if kept["baseline_stamp"] == baseline_stamp(kept["baseline"]) else None
-    return None

@@ -6,15 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from orchestrator.results.run import Run
-from orchestrator.results.stored import Facts
+from orchestrator.results.run import Facts
 
 Definition = dict[str, Any]  # by the key of the experiment's file, or the name of a file that it runs
 # With another of these it is other work. A change in the rest may be the very cause that a user is looking for.
 THE_WORK = ("builtin", "command", "function", "params", "metrics", "results", "duration", "together", "per")
 
 
-def definitions(run: Run | Facts) -> dict[str, Definition]:
+def definitions(run: Facts) -> dict[str, Definition]:
     """By workload."""
     experiment, found = run.experiment, {}
     for name, workload in experiment.workloads.items():
@@ -26,7 +25,7 @@ def definitions(run: Run | Facts) -> dict[str, Definition]:
     return found
 
 
-def changed_definitions(runs: Sequence[tuple[str, Run | Facts]]) -> Iterator[tuple[str, list[str]]]:
+def changed_definitions(runs: Sequence[tuple[str, Facts]]) -> Iterator[tuple[str, list[str]]]:
     """For each change of some workloads from one of these named runs to the next: a sentence, and what differs."""
     known = [(name, definitions(run)) for name, run in runs]
     changes = defaultdict(list)

@@ -18,13 +18,15 @@ JOURNAL = "journal.jsonl"
 WRITER = "writer.lock"
 DRIVER_LOG = "driver.log"  # it is only ever added to, so a user may send the driver's output there
 STANDING = "standing.json"
+FACTS = "run.json"
+TELEMETRY = "telemetry.parquet"
 TYPED_EXPERIMENT = "experiment.yaml"  # of a run that was begun with no file
 # All else that gridsoak writes there.
 OWN_NAMES = (
     *(f"{table}.parquet" for table in ("cells", "attempts", "metrics", "traces", "devices", "telemetry", "findings")),
     *(
         "results.parquet",
-        "run.json",
+        FACTS,
         STANDING,
         "report.html",
         "live.json",

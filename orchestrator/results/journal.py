@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import mmap
 import os
 import socket
 import time
@@ -29,6 +28,11 @@ _LOCK_TRIES = 10  # a reader holds the lock for an instant, to see whether a wri
 @cache
 def _adapter(kind: str) -> TypeAdapter[Any]:
     return TypeAdapter(_KINDS[kind])
+
+
+def journal_time(at: float) -> float:
+    """As a line has it. The writer's own history takes the same, so that its tables are those of a replay."""
+    return round(at, 6)
 
 
 def holds_run(folder: Path) -> bool:
@@ -68,12 +72,6 @@ def read_records(folder: Path) -> Iterator[tuple[float, Record]]:
                     f"{path}, line {number} is damaged: {line[:80]!r}. Restore the file from a copy, or "
                     "delete that line to do without the one record."
                 ) from None
-
-
-def last_record_at(folder: Path) -> float:
-    """Without reading the rest. Raises ValueError where the last line is torn or damaged."""
-    with (folder / JOURNAL).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as lines:
-        return float(from_json(lines[lines.rfind(b"\n", 0, -1) + 1 :]).get("at", 0))
 
 
 def _is_of_a_later_release(fields: dict[str, Any]) -> bool:
@@ -149,7 +147,7 @@ class Journal:
 
     def append(self, record: Record, at: float) -> None:
         fields = {name: getattr(record, name) for name in record.__dataclass_fields__}
-        line = to_json({"record": type(record).__name__, "at": round(at, 6), **fields}, inf_nan_mode="null") + b"\n"
+        line = to_json({"record": type(record).__name__, "at": journal_time(at), **fields}, inf_nan_mode="null") + b"\n"
         with writing(self.folder):
             if isinstance(record, RunCreated | RunExtended):
                 narrow(self.folder, mode_for(record, self.folder))

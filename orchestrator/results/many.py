@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,17 @@ import pandas as pd
 import pyarrow as pa
 
 from orchestrator.model import columns
-from orchestrator.model.cell import IN_RUN
+from orchestrator.model.cell import IN_RUN, Digest
 from orchestrator.model.errors import InputError
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.finding import Finding, Kind
 from orchestrator.model.proof import Samples
 from orchestrator.model.question import Question
 from orchestrator.results.definitions import changed_definitions
+from orchestrator.results.lazy import Later
 from orchestrator.results.missing import MISSING
-from orchestrator.results.run import Run
-from orchestrator.results.stored import Facts, Stored, open_stored
+from orchestrator.results.run import Facts, Run
+from orchestrator.results.stored import Stored, open_stored
 from orchestrator.results.tables import to_frame
 from orchestrator.results.telemetry import read_summary, read_telemetry
 
@@ -91,7 +92,7 @@ def open_runs(folders: Sequence[Path]) -> Runs:
         questions=tuple(_in_its_run(question, each) for each in facts for question in each.questions),
         samples=tuple(_samples_in_run(samples, each) for each in facts for samples in each.samples),
         links=tuple(dict.fromkeys(link for each in facts for link in each.links)),
-        digests=tuple(replace(d, cell=replace(d.cell, id=_in_run(d.cell.id, f))) for f in facts for d in f.digests),
+        digests=Later(partial(_digests_in_runs, facts)),  # type: ignore[arg-type]
         notes=(*notes, *(f"{text} Its speeds are ranked apart." for text, _ in changes)),
         folders={run.facts.run_id: str(run.path) for run in parts},
         parts=tuple(parts),
@@ -101,6 +102,10 @@ def open_runs(folders: Sequence[Path]) -> Runs:
 
 def _in_run(cell_id: str, run: Facts) -> str:
     return f"{cell_id}{IN_RUN}{run.run_id}"
+
+
+def _digests_in_runs(runs: Sequence[Facts]) -> tuple[Digest, ...]:
+    return tuple(replace(d, cell=replace(d.cell, id=_in_run(d.cell.id, run))) for run in runs for d in run.digests)
 
 
 def _in_its_run(question: Question, run: Facts) -> Question:

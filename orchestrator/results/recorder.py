@@ -13,7 +13,7 @@ from orchestrator.model.records import ArtifactsStored, Record
 from orchestrator.results.cells import log_of
 from orchestrator.results.folder import open_in
 from orchestrator.results.history import History
-from orchestrator.results.journal import Journal, writing
+from orchestrator.results.journal import Journal, journal_time, writing
 from orchestrator.results.page import LivePage
 from orchestrator.results.run import Run
 from orchestrator.results.tables import build_tables, write_table
@@ -64,7 +64,7 @@ class Recorder:
             self._flush_telemetry()
 
     def record(self, record: Record) -> None:
-        at = time.time()
+        at = journal_time(time.time())
         self._journal.append(record, at)
         self.history.apply(record, at)
         self._changed = True

@@ -1,8 +1,11 @@
 """A run, opened for reading. Imports neither Ray nor torch."""
 
 import sys
-from dataclasses import KW_ONLY, dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from orchestrator.model import columns
-from orchestrator.model.cell import IN_RUN, Cell, Digest, Link, Outcome, PatternProblem
+from orchestrator.model.cell import IN_RUN, Cell, Digest, Link, Outcome, PatternProblem, point_key
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.finding import Finding
 from orchestrator.model.firmware import running_label
@@ -22,29 +25,33 @@ from orchestrator.model.status import Status
 from orchestrator.results.cells import Attempt, CellHistory, Closed
 from orchestrator.results.history import History, read_history
 from orchestrator.results.incidents import incidents
+from orchestrator.results.lazy import lazy_fields
 from orchestrator.results.missing import MISSING
 from orchestrator.results.questions import questions
 from orchestrator.results.samples import samples
 from orchestrator.results.tables import build_tables, to_frame, to_table
 from orchestrator.results.telemetry import read_summary, read_telemetry
 
+BULKY_FACTS = ("digests", "pattern_problems", "artifacts")  # these may have an entry for every attempt
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Run:
-    """The tables of one run as pandas frames, as of the journal's last line."""
 
-    path: Path
+class Ending(StrEnum):
+    """Of a run's last driver."""
+
+    FINISHED = "finished"
+    STOPPED = "stopped"  # by a person
+    DIED = "died"  # it wrote no last line, or has yet to
+
+
+@lazy_fields(*BULKY_FACTS)
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Facts:
+    """All that the journal says and no table has. run.json holds it, so each field must come through JSON whole."""
+
     experiment: Experiment
     started_at: datetime
     updated_at: datetime
-    cells: pd.DataFrame
-    attempts: pd.DataFrame
-    metrics: pd.DataFrame
-    devices: pd.DataFrame
-    incidents: tuple[Finding, ...]  # what the journal shows and no table does, not yet weighed
-    _: KW_ONLY
-    traces: pd.DataFrame = field(default_factory=lambda: to_table(columns.TRACES, []).to_pandas())
-    results: pd.DataFrame = field(default_factory=lambda: to_table(columns.RESULTS, []).to_pandas())  # tools' own
+    incidents: tuple[Finding, ...]  # not yet weighed
     questions: tuple[Question, ...] = ()
     samples: tuple[Samples, ...] = ()  # for `prove`
     selection: str | None = None  # the `-k` of `run`
@@ -52,20 +59,35 @@ class Run:
     running_labels: dict[str, str | None] = field(default_factory=dict)  # by device, its firmware as last seen
     assumed_firmware: str | None = None  # the label that some device runs on a person's word alone
     driving: bool = False
+    ending: Ending = Ending.FINISHED
     unreached: tuple[str, ...] = ()  # hosts that have no cells yet
-    home: Path | None = None  # `path`, whatever becomes of the working folder
-    max_new_parts: int | None = None  # of telemetry that `sensors` may read, beyond what is summarised
     links: tuple[tuple[str, Link], ...] = ()  # by device, each state of its links in attempts that are not void
     closed: dict[str, Closed] = field(default_factory=dict)  # by id, the cells that run no more
     reflashed: dict[str, str] = field(default_factory=dict)  # by id, the firmware of the cells that a reflash began
     outdated_programs: tuple[str, ...] = ()  # the hashes of files that some host has since seen changed
     short_of_load: tuple[str, ...] = ()  # the ids of the cells that have passed, but only with a neighbour absent
     fail_on_suspect: bool = False  # as its last driver was told
-    digests: tuple[Digest, ...] = ()  # of the passes that count
+    digests: tuple[Digest, ...] = ()  # of the passes that count, at the points where some differ
     artifacts: dict[str, list[str]] = field(default_factory=dict)  # by cell id, its attempts' folders
     run_id: str = ""
     busy_s: float = 0.0  # that drivers were at work
     file_hashes: dict[str, str] = field(default_factory=dict)
+
+
+@lazy_fields("cells", "attempts", "metrics", "devices", "traces", "results")
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Run(Facts):
+    """The tables of one run as pandas frames, as of the journal's last line."""
+
+    path: Path
+    cells: pd.DataFrame
+    attempts: pd.DataFrame
+    metrics: pd.DataFrame
+    devices: pd.DataFrame
+    traces: pd.DataFrame = field(default_factory=lambda: _no_rows(columns.TRACES))
+    results: pd.DataFrame = field(default_factory=lambda: _no_rows(columns.RESULTS))  # tools' own
+    home: Path | None = None  # `path`, whatever becomes of the working folder
+    max_new_parts: int | None = None  # of telemetry that `sensors` may read, beyond what is summarised
     notes: tuple[str, ...] = ()  # on what was taken together, where it stands for several runs
     folders: dict[str, str] = field(default_factory=dict)  # of those runs, by id
 
@@ -98,22 +120,35 @@ class Run:
         return f"<Run {self.path}: {self.cells['status'].value_counts().to_dict()}>"
 
 
-def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.Table] | None = None) -> Run:
+def _no_rows(kinds: columns.Columns) -> pd.DataFrame:
+    return to_frame(to_table(kinds, []))
+
+
+def open_run(folder: Path, history: History | None = None) -> Run:
+    """From the journal itself. To read a run that may have ended, `stored.read_run` is quicker."""
     history = history or read_history(folder)
-    frames: dict[str, Any] = {name: to_frame(table) for name, table in (tables or build_tables(history)).items()}
+    tables = build_tables(history)
+    return with_tables(folder, facts_of(history), tables)
+
+
+def with_tables(folder: Path, facts: Facts, tables: Mapping[str, pa.Table]) -> Run:
+    frames: dict[str, Any] = {name: to_frame(table) for name, table in tables.items()}
+    return Run(path=folder, home=folder.absolute(), **vars(facts), **frames)
+
+
+def facts_of(history: History) -> Facts:
     labels = _running_labels(history, history.assumed_firmware)
     entries = history.listed_cells()
     counted = [pair for entry in entries if entry.attempts and not entry.cell.round for pair in entry.counted()]
     digested = {attempt.cell.workload for attempt, outcome in counted if outcome.digests}
-    return Run(
-        path=folder,
+    ending = Ending.STOPPED if history.interrupted else Ending.FINISHED if history.ended_well else Ending.DIED
+    return Facts(
         run_id=history.created.run_id,
         busy_s=history.busy_s,
         file_hashes=history.created.file_hashes,
         experiment=history.created.experiment,
         started_at=datetime.fromtimestamp(history.created_at, UTC),
         updated_at=datetime.fromtimestamp(history.updated_at or history.created_at, UTC),
-        home=folder.absolute(),
         incidents=incidents(history),
         questions=tuple(questions(history)),
         samples=tuple(samples(history)),
@@ -125,15 +160,15 @@ def open_run(folder: Path, history: History | None = None, tables: dict[str, pa.
         selection=history.created.selection,
         pattern_problems=tuple((a.cell, problem) for a, outcome in counted for problem in outcome.pattern_problems),
         links=tuple(dict.fromkeys((a.cell.members[0].id, link) for a, outcome in counted for link in outcome.links)),
-        digests=tuple(
+        digests=_where_some_differ(
             _digest(history, a, o) for a, o in counted if a.cell.workload in digested and o.status is Status.PASSED
         ),
         artifacts=_artifacts(history),
         running_labels=labels,
         assumed_firmware=history.assumed_firmware if labels != _running_labels(history, None) else None,
         driving=history.driving,
+        ending=ending,
         unreached=tuple(host for host in history.created.experiment.lab.hosts if host not in history.inventories),
-        **frames,
     )
 
 
@@ -152,6 +187,13 @@ def _digest(history: History, attempt: Attempt, outcome: Outcome) -> Digest:
     versions = str((sorted(attempt.checked.versions.items()) if attempt.checked else (), firmware, *outdated))
     timed, constant = bool(workload.duration_s), not outcome.digest_once
     return Digest(attempt.cell, outcome.digests, sys.intern(conditions), sys.intern(versions), timed, constant)
+
+
+def _where_some_differ(digests: Iterable[Digest]) -> tuple[Digest, ...]:
+    alike = defaultdict(list)
+    for each in digests:
+        alike[each.cell.board, point_key(each.cell.point), each.cell.repeat].append(each)
+    return tuple(each for group in alike.values() if len({each.values for each in group}) > 1 for each in group)
 
 
 def _artifacts(history: History) -> dict[str, list[str]]:

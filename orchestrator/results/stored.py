@@ -1,81 +1,130 @@
-"""A run as its Parquet files have it, for reading many without a replay of each journal."""
+"""A run as its Parquet files and run.json have it, which is far quicker than a replay of its journal.
 
+They are taken only where they are known to give what the replay would. Otherwise the journal is replayed.
+"""
+
+import base64
 import contextlib
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields, replace
-from datetime import UTC, datetime
-from functools import cache
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from orchestrator.model.cell import Digest, Link, point_key
 from orchestrator.model.errors import InputError
-from orchestrator.model.experiment import Experiment
-from orchestrator.model.finding import Finding
-from orchestrator.model.proof import Samples
-from orchestrator.model.question import Question
-from orchestrator.results.cells import Closed
-from orchestrator.results.folder import replace_in
+from orchestrator.results.folder import FACTS
 from orchestrator.results.history import read_history
-from orchestrator.results.journal import last_record_at, require_run
-from orchestrator.results.run import Run, open_run
-from orchestrator.results.tables import build_tables
+from orchestrator.results.journal import require_run
+from orchestrator.results.kept import Inputs, checksum_of, keep, keep_as_reader, kept
+from orchestrator.results.lazy import Later
+from orchestrator.results.run import BULKY_FACTS, Ending, Facts, Run, facts_of, open_run
+from orchestrator.results.tables import build_tables, to_frame
 
-FACTS = "run.json"
-
-
-@dataclass(frozen=True)
-class Facts:
-    """The fields of `Run` that a verdict needs, and that no table has."""
-
-    run_id: str
-    experiment: Experiment
-    started_at: datetime
-    updated_at: datetime
-    busy_s: float
-    driving: bool
-    file_hashes: dict[str, str]
-    selection: str | None
-    incidents: tuple[Finding, ...]
-    closed: dict[str, Closed]
-    reflashed: dict[str, str]
-    outdated_programs: tuple[str, ...]
-    short_of_load: tuple[str, ...]
-    fail_on_suspect: bool
-    questions: tuple[Question, ...]
-    links: tuple[tuple[str, Link], ...]
-    digests: tuple[Digest, ...]  # only where some differ
-    samples: tuple[Samples, ...] = ()
+_TYPES: dict[str, Any] = {field.name: field.type for field in fields(Facts)}
 
 
 @dataclass(frozen=True)
 class Stored:
     path: Path
     facts: Facts
-    replayed: dict[str, pa.Table] | None = None  # where the files were behind the journal
+    checksums: Mapping[str, int]  # by table, of its file
+    replayed: dict[str, pa.Table] | None = None  # where the files would not do
 
     def table(self, name: str, without: Collection[str] = ()) -> pa.Table:
         if self.replayed:
             return self.replayed[name].select([n for n in self.replayed[name].column_names if n not in without])
-        try:
-            with pq.ParquetFile(self.path / f"{name}.parquet") as file:
-                return file.read([n for n in file.schema_arrow.names if n not in without], use_threads=False)
-        except (OSError, pa.ArrowException):
-            return _replay(self.path).table(name, without)
+        content = self.content(name)
+        return self._replayed_late.table(name, without) if content is None else _table_in(content, without)
+
+    def content(self, name: str) -> bytes | None:
+        """Of a table's file. None where that is no longer the one that was stored with the facts."""
+        with contextlib.suppress(OSError, KeyError):
+            content = (self.path / f"{name}.parquet").read_bytes()
+            return content if zlib.crc32(content) == self.checksums[name] else None
+        return None
+
+    @cached_property
+    def _replayed_late(self) -> "Stored":
+        return _replay(self.path)
+
+
+def _table_in(content: bytes, without: Collection[str] = ()) -> pa.Table:
+    file = pq.ParquetFile(pa.BufferReader(content))
+    return file.read([n for n in file.schema_arrow.names if n not in without], use_threads=False)
+
+
+def _frame_in(content: bytes) -> pd.DataFrame:
+    return to_frame(_table_in(content))
+
+
+def _packed(field: str, value: Any) -> str:
+    return base64.b64encode(zlib.compress(_adapter(_TYPES[field]).dump_json(value), level=1)).decode()
+
+
+def _unpacked(field: str, text: str) -> Any:
+    return _adapter(_TYPES[field]).validate_json(zlib.decompress(base64.b64decode(text)))
 
 
 @cache
-def _adapter() -> TypeAdapter[Facts]:
-    return TypeAdapter(Facts)
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
-def store_facts(run: Run) -> None:
-    """After the tables, so that its time vouches for them too."""
-    replace_in(run.path, FACTS, _adapter().dump_json(_facts_of(run)))
+def store_facts(run: Run, tables: Collection[str], inputs: Inputs) -> None:
+    """For the run's one writer, once it has written these tables."""
+    if is_settled(run):
+        checksums = {name: checksum_of(run.path / f"{name}.parquet") for name in tables}
+        keep(run.path, FACTS, _content(run, checksums), inputs)
+
+
+def is_settled(facts: Facts) -> bool:
+    """Whether the journal alone says how it stands. What an open attempt means depends on whether its driver lives."""
+    return facts.ending is not Ending.DIED and not facts.driving
+
+
+def _content(facts: Facts, checksums: Mapping[str, int]) -> dict[str, Any]:
+    own = Facts(**{name: getattr(facts, name) for name in _TYPES if name not in BULKY_FACTS})
+    return {
+        "tables": checksums,
+        "facts": _adapter(Facts).dump_python(own, mode="json", exclude=set(BULKY_FACTS)),
+        "packed": {name: _packed(name, value) for name in BULKY_FACTS if (value := getattr(facts, name))},
+    }
+
+
+def _from_files(folder: Path) -> Stored | None:
+    require_run(folder)
+    if not (content := kept(folder, FACTS)):
+        return None
+    try:
+        facts = _adapter(Facts).validate_python(content["facts"])
+    except ValueError:
+        return None
+    packed = {name: Later(partial(_unpacked, name, text)) for name, text in content["packed"].items()}
+    return Stored(folder, Facts(**vars(facts) | packed), content["tables"])
+
+
+def read_run(folder: Path) -> Run:
+    """As of the journal's last line, by the quickest way that gives that. It writes nothing."""
+    return stored_run(folder) or open_run(folder)
+
+
+def stored_run(folder: Path) -> Run | None:
+    """None where it takes a replay. The files are read at once, and each is decoded when its frame is first used."""
+    if not (stored := _from_files(folder)):
+        return None
+    frames: dict[str, Any] = {}
+    for name in stored.checksums:
+        if (content := stored.content(name)) is None:
+            return None
+        frames[name] = Later(partial(_frame_in, content))
+    return Run(path=folder, home=folder.absolute(), **vars(stored.facts), **frames)
 
 
 def open_stored(folders: Sequence[Path]) -> tuple[list[Stored], list[str]]:
@@ -84,30 +133,24 @@ def open_stored(folders: Sequence[Path]) -> tuple[list[Stored], list[str]]:
         raise InputError("no run was given. Name one or more runs' folders.")
     runs: dict[tuple[str, datetime], Stored] = {}
     notes = []
-    for run in sorted(map(_open, folders), key=lambda run: run.facts.updated_at, reverse=True):
+    found = (_from_files(folder) or _replay(folder) for folder in folders)
+    for run in sorted(found, key=lambda run: run.facts.updated_at, reverse=True):
         if (first := runs.setdefault((run.facts.run_id, run.facts.started_at), run)) is not run:
             notes.append(f"{run.path} is the same run as {first.path}, which counts once.")
     return sorted(runs.values(), key=lambda run: run.facts.started_at), notes
 
 
-def _open(folder: Path) -> Stored:
-    require_run(folder)
-    with contextlib.suppress(OSError, ValueError):
-        facts = _adapter().validate_json((folder / FACTS).read_bytes())
-        if abs(facts.updated_at - datetime.fromtimestamp(last_record_at(folder), UTC)).total_seconds() < 1e-5:
-            return Stored(folder, facts)
-    return _replay(folder)
-
-
 def _replay(folder: Path) -> Stored:
-    history = read_history(folder)
-    tables = build_tables(history)
-    return Stored(folder, _facts_of(open_run(folder, history, tables)), tables)
+    """An upgrade must not leave a year of runs slow for good, so tables that prove to be right are vouched for anew."""
+    inputs, history = Inputs.of_tables(folder), read_history(folder)
+    facts, tables = facts_of(history), build_tables(history)
+    with contextlib.suppress(OSError, pa.ArrowException):
+        files = Stored(folder, facts, {name: checksum_of(folder / f"{name}.parquet") for name in tables})
+        if is_settled(facts) and all(_is_same(files.content(name), table) for name, table in tables.items()):
+            keep_as_reader(folder, FACTS, _content(facts, files.checksums), inputs)
+    return Stored(folder, facts, {}, tables)
 
 
-def _facts_of(run: Run) -> Facts:
-    alike = defaultdict(list)
-    for each in run.digests:
-        alike[each.cell.board, point_key(each.cell.point), each.cell.repeat].append(each)
-    differing = [each for group in alike.values() if len({each.values for each in group}) > 1 for each in group]
-    return replace(Facts(*(getattr(run, field.name) for field in fields(Facts))), digests=tuple(differing))
+def _is_same(content: bytes | None, table: pa.Table) -> bool:
+    found = None if content is None else _table_in(content)
+    return found is not None and found.equals(table) and found.schema.metadata == table.schema.metadata

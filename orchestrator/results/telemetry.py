@@ -16,9 +16,10 @@ import pyarrow.parquet as pq
 from orchestrator.model import columns
 from orchestrator.model.device import Device, Sample
 from orchestrator.model.events import Progress
+from orchestrator.results.folder import TELEMETRY
 from orchestrator.results.tables import Values, to_table, with_run_id, write_table
 
-FOLDER = "telemetry.parquet"
+FOLDER = TELEMETRY
 PART_ROWS = 50_000
 SUMMARY = "_summary.parquet"  # readers of the folder pass over a name that begins so
 _KEYS = ["host", "device", "cell_id", "attempt", "chip", "idle"]

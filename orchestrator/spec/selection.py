@@ -56,9 +56,12 @@ class Selection:
         return self._test({**values, **dict.fromkeys(unknown, _UNKNOWN)})
 
     def nothing_selected(self, cells: Iterable[Cell]) -> InputError:
+        return self.nothing_among(cell.values(device) for cell in cells for device in cell.members)
+
+    def nothing_among(self, cells: Iterable[Mapping[str, str]]) -> InputError:
         values: dict[str, set[str]] = {}
         for cell in cells:
-            for name, value in (pair for device in cell.members for pair in cell.values(device).items()):
+            for name, value in cell.items():
                 if name != "cell_id":
                     values.setdefault(name, set()).add(value)
         for key, word, test in self._terms:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import gridsoak
 from orchestrator.model import records
 from orchestrator.model.cell import Measurement
+from orchestrator.results import history
 from orchestrator.results.journal import Journal
 from tests.history.labs import write_nights
 from tests.report.runs import Sample, Try, boards, hung, passed
@@ -42,13 +44,13 @@ def test_plain_pandas_stacks_what_load_does(runs):
 
 
 def test_no_journal_is_replayed_unless_its_tables_are_behind(runs):
-    lines = (journal := runs[0] / "journal.jsonl").read_text().splitlines(True)
-    journal.write_text("".join([lines[0], "damaged\n", lines[-1]]))
     late = Journal(runs[1])
     late.append(records.Voided(tuple(gridsoak.load(runs[1]).cells["cell_id"]), "bad cable"), 2e9)
     late.close()
     (runs[2] / "cells.parquet").unlink()
-    counts = gridsoak.load(runs).cells.groupby(["run_id", "status"]).size().to_dict()
+    with mock.patch.object(history, "read_records", wraps=history.read_records) as replay:
+        counts = gridsoak.load(runs).cells.groupby(["run_id", "status"]).size().to_dict()
+    assert [call.args[0] for call in replay.call_args_list] == list(runs[1:])
     assert counts == {("night0", "passed"): 8, ("night1", "not_run"): 8, ("night2", "passed"): 8}
 
 

@@ -6,6 +6,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -37,9 +38,12 @@ _ENTRY_STYLES = {
 
 def print_summary(run: Run, findings: Findings, console: Console) -> None:
     """The closing summary of a run."""
-    place = listing(run.folders.values()) or str(run.path)
-    page = "  (open report.html)" if (run.path / "report.html").is_file() else ""
-    print_brief(console, brief(findings), place + page, next_steps(findings, str(run.path)))
+    place = place_of(run.path, listing(run.folders.values()))
+    print_brief(console, brief(findings), place, next_steps(findings, str(run.path)))
+
+
+def place_of(folder: Path, names: str = "") -> str:
+    return (names or str(folder)) + ("  (open report.html)" if (folder / "report.html").is_file() else "")
 
 
 def print_brief(console: Console, whole: Brief, place: str, steps: Sequence[tuple[str, str]]) -> None:
