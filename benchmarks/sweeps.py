@@ -22,6 +22,7 @@ class Timing:
     began_at: float  # seconds since the epoch
     wall_s: float
     peak_mb: float  # of the largest process that it waited for
+    cpu_s: float  # its own, and that of the processes that it waited for
 
 
 @contextmanager
@@ -32,8 +33,8 @@ def workspace() -> Iterator[Path]:
         yield Path(folder)
 
 
-def timed(argv: Sequence[object], folder: Path, code: int = 0) -> Timing:
-    env = os.environ | {"PYTHONPATH": str(ROOT)}
+def timed(argv: Sequence[object], folder: Path, code: int = 0, source: Path = ROOT) -> Timing:
+    env = os.environ | {"PYTHONPATH": str(source)}
     with tempfile.TemporaryFile() as output:
         began_at, began_s = time.time(), time.perf_counter()
         with subprocess.Popen(list(map(str, argv)), cwd=folder, env=env, stdout=output, stderr=output) as process:
@@ -42,7 +43,7 @@ def timed(argv: Sequence[object], folder: Path, code: int = 0) -> Timing:
         if os.waitstatus_to_exitcode(status) != code:
             output.seek(0)
             sys.exit(f"{argv[0]} failed:\n{output.read()[-2000:].decode(errors='replace')}")
-    return Timing(began_at, wall_s, usage.ru_maxrss * 1024 / 1e6)
+    return Timing(began_at, wall_s, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)
 
 
 def write_experiment(folder: Path, workload: dict[str, object], devices: int, repeats: int, **keys: object) -> Path:
