@@ -127,11 +127,17 @@ class Findings:
     def marks(self) -> Marks:
         named = self.cells_named(severity=Severity.FAIL)
         jobs = set(self.run.cells.loc[self.run.cells["device"].isna(), "cell_id"])
-        failures = (each for each in self.of(Kind.FAILED_CELL) if each.devices and each.cell_ids[0] in jobs)
+        failures = (each for each in self.of(Kind.FAILED_CELL) if each.cell_ids[0] in jobs)
+        at_fault = {each.cell_ids[0]: each.devices or self._of_blamed_hosts(each) for each in failures}
         return Marks(
             named.loc[~named["status"].isin(FAILED_CELL), "cell_id"].tolist(),
-            {each.cell_ids[0]: each.devices for each in failures},
+            {cell_id: devices for cell_id, devices in at_fault.items() if devices},
         )
+
+    def _of_blamed_hosts(self, finding: Finding) -> tuple[str, ...]:
+        """Return the devices of the hosts that were shown to be at fault in a failed job."""
+        hosts = (host for each in self.culprits if finding.cell_ids[0] in each.cell_ids for host in each.hosts)
+        return tuple(device for host in hosts for device in self.basis.devices_of.get(host, ()))
 
     @cached_property
     def matrix(self) -> pd.DataFrame:

@@ -37,6 +37,7 @@ class Proof:
         """ff1 8x7 on n300 (firmware 80.10.2)"""
         where = self.samples.where
         firmware = f" (firmware {where['firmware']})" if where.get("firmware") else ""
+        firmware += f" in {self.samples.folder}" if self.samples.folder else ""
         return (
             f"{point(where, [key for key in where if key not in ('board', 'firmware')])} on {where['board']}{firmware}"
         )

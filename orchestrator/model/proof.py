@@ -77,3 +77,4 @@ class Samples:
     target: Target
     where: dict[str, str]  # the board, and the point
     shares: dict[str, Share]  # by the name of the device or the job
+    folder: str = ""  # its run's, where several runs are read as one

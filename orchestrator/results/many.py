@@ -90,7 +90,7 @@ def open_runs(folders: Sequence[Path]) -> Runs:
         fail_on_suspect=facts[-1].fail_on_suspect,
         selection="" if narrowed else None,
         questions=tuple(_in_its_run(question, each) for each in facts for question in each.questions),
-        samples=tuple(_samples_in_run(samples, each) for each in facts for samples in each.samples),
+        samples=tuple(_samples_in_run(samples, run) for run in parts for samples in run.facts.samples),
         links=tuple(dict.fromkeys(link for each in facts for link in each.links)),
         digests=Later(partial(_digests_in_runs, facts)),  # type: ignore[arg-type]
         notes=(*notes, *(f"{text} Its speeds are ranked apart." for text, _ in changes)),
@@ -113,12 +113,12 @@ def _in_its_run(question: Question, run: Facts) -> Question:
     return replace(question, tries=tries, cell_ids=tuple(_in_run(cell_id, run) for cell_id in question.cell_ids))
 
 
-def _samples_in_run(samples: Samples, run: Facts) -> Samples:
+def _samples_in_run(samples: Samples, run: Stored) -> Samples:
     shares = {
-        name: replace(share, cell_ids=tuple(_in_run(cell_id, run) for cell_id in share.cell_ids))
+        name: replace(share, cell_ids=tuple(_in_run(cell_id, run.facts) for cell_id in share.cell_ids))
         for name, share in samples.shares.items()
     }
-    return replace(samples, shares=shares)
+    return replace(samples, shares=shares, folder=str(run.path))
 
 
 def _incidents(runs: Sequence[Stored]) -> list[Finding]:
