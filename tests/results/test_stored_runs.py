@@ -20,9 +20,9 @@ NAMES = sorted(path.name.removeprefix("format-1-") for path in HERE.glob("format
 OWN_AXES = {axis: f"axis_{axis}" for axis in ("digest", "members", "out")}
 
 
-def stored(lab, name):
+def stored(lab, name, format=1):
     """The run, as if it had been made in this test's folder. Returns its journal."""
-    shutil.copytree(HERE / f"format-1-{name}", lab.run_folder)
+    shutil.copytree(HERE / f"format-{format}-{name}", lab.run_folder)
     for source, target in (("journal.jsonl", "run/journal.jsonl"), ("experiment.yaml", "experiment.yaml")):
         (lab.folder / target).write_text((lab.run_folder / source).read_text().replace(WRITTEN_IN, str(lab.folder)))
     return (lab.run_folder / "journal.jsonl").read_bytes()

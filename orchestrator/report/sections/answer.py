@@ -41,7 +41,8 @@ def answer(findings: Findings) -> Answer:
     for each in found:
         # That a harder grid fails more often is what its limit has said.
         is_plain = each.kind is claims.Kind.RATE and each.axis in experiment.searched_axes and each.axis != "firmware"
-        conditions += () if each.kind in unsaid or is_plain else each.sentences[each.leading :]
+        said = 1 if each.kind is claims.Kind.PROOF else each.leading  # the headline sums several proofs up
+        conditions += () if each.kind in unsaid or is_plain else each.sentences[said:]
     leading = chance.proofs_answer(findings.proofs) if len(findings.proofs) > 1 else []
     leading += [text for each in found for text in each.sentences[: each.leading]]
     sentences = dict.fromkeys(_headline(findings, leading))
