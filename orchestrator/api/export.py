@@ -47,7 +47,7 @@ def export(
     if choice.devices and all(name in history.devices and history.devices[name].replaced_by for name in choice.devices):
         # Its vendor needs the faults as they were shown, beside the peers and in the jobs of that time.
         history = read_history(folder, while_present=choice.devices)
-        later = f"All that came after {listing(choice.devices)} was replaced. `gridsoak rerun` can't reach it now."
+        later = f"All that came after {listing(choice.devices)} was replaced."
         choice = choose(opened := replace(open_run(folder, history), notes=(later,)), select)
     hosts = sorted(choice.hosts, key=natural)
     path = Path(f"{file_name(opened.experiment.name if hosts[1:] else hosts[0])}.zip" if out is None else out)

@@ -79,8 +79,8 @@ def _faults(run: Run, faults: Sequence[Fault], shared: Collection[str]) -> Itera
         if more := len(fault.cell_ids) - len(shown):
             points.append(f"{more:,} more cells are in `cells.parquet`.")
         yield "\n".join(f"- {point}" for point in points)
-        if shown:
-            yield as_code(_commands(run, shown, shared))
+        if shown and (commands := _commands(run, shown, shared)):
+            yield as_code(commands)
         if shown and (expected := finding.figures.get("expected")):
             yield f"With no peer, that run passes. Hold `digest` in its `attempts.parquet` against {as_text(expected)}."
         elif shown and fault.speeds:
@@ -102,6 +102,8 @@ def _cell(run: Run, row: Row) -> str:
 
 def _commands(run: Run, cells: Sequence[Row], shared: Collection[str]) -> list[str]:
     alone = dict.fromkeys(repeat.command(run.experiment, row) for row in cells if row["cell_id"] not in shared)
+    if run.notes:  # its card has been replaced, so the run can't reach it
+        return list(alone)
     flags = driver_flags(run, {(device, row["firmware"]) for row in cells for device in row["members"].split(",")})
     return [
         *alone,

@@ -503,8 +503,10 @@ def read_history(folder: Path, *, own: bool = False, while_present: Collection[s
     for number, (at, record) in enumerate(lines, 2):
         if present and isinstance(record, records.RunExtended):
             present -= record.replaced_devices.keys()
-            if not present:
-                break
+        if while_present and not present:  # of all that came later, only a `void` bears on that time
+            if isinstance(record, records.Voided):
+                history.apply(replace(record, cell_ids=tuple(filter(history.cells.get, record.cell_ids))), at)
+            continue
         try:
             history.apply(record, at)
         except KeyError as unknown:

@@ -81,6 +81,8 @@ def _out_of_service(history: History) -> Iterator[Finding]:
         host = (entry.device.host,)
         if entry.replaced_by:
             text, faults = f"{name} was replaced by {entry.replaced_by}", entry.faults_when_replaced
+            own = [each for each in history.attempts if any(device.id == name for device in each.cell.members)]
+            faults = () if own and all(each.void_reason is not None for each in own) else faults
             text += "".join(f". It had failed: {fault}" for fault in faults[:1])
             text += "".join(f". Also: {fault}" for fault in faults[1:])
             yield Finding(Kind.REPLACED, text, host, (name,), unexcused=Severity.FAIL if faults else None)

@@ -86,6 +86,13 @@ def test_what_peers_showed_of_a_replaced_card_stays_on_its_record_and_in_its_exp
     with zipfile.ZipFile(lab.folder / "old.zip") as files:
         readme, repeat = (files.read(name).decode() for name in ("README.md", "repeat/ff1.yaml"))
     assert "Send back h (slow-2: 40% slow)" in readme and "slow-2" in repeat and "card-2" not in repeat
+    assert "gridsoak rerun ." not in readme
+
+    lab("void", "run", "-k", "device=slow-2", "--reason", "a loose cable")
+    lab("export", "run", "-k", "device=slow-2", "--out", "void.zip")
+    with zipfile.ZipFile(lab.folder / "void.zip") as files:
+        assert "Send back" not in files.read("README.md").decode()
+    assert "fail" not in {each["verdict"] for each in report(lab)["device_verdicts"]}
 
 
 def test_a_new_card_takes_the_spread_work_of_the_old_one_and_is_refused_if_it_would_get_none(lab):

@@ -73,6 +73,8 @@ def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
         return
     if findings.exit_code is ExitCode.CLEAN:  # then a nightly job's reader needs nothing else
         yield from _known(findings)
+    if is_acceptance:  # nobody reads on after the word "accept"
+        yield from _suspects(findings)
     yield from leading
     failures = _not_answered(findings) if leading else [each for each in findings if each.severity is Severity.FAIL]
     if not is_acceptance and (named := [each for each in failures if "subject" in each.figures]):

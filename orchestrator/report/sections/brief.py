@@ -20,6 +20,7 @@ from orchestrator.report.sections.overview import overview
 from orchestrator.report.sections.section import Remark, Section
 from orchestrator.report.sections.shmoo import shmoo_axes
 from orchestrator.report.sections.shmoo_text import drawn_shmoos
+from orchestrator.report.sections.trials import trial_section
 
 MAX_POINTS = 8
 MAX_FAILURES = 5
@@ -113,6 +114,7 @@ def _parts(findings: Findings) -> Iterator[Part]:
         # Otherwise the map would mislead: it marks a failed job's sound members too, and can't mark a slow card.
         yield Part(Need.MAP, overview(findings, FOLD_ABOVE_DEVICES, gravest if experiment.search else tally))
         yield from (Part(Need.DETAIL, each) for each in summary.safe_sections(findings))
+    yield Part(Need.DETAIL, trial_section(findings))
     yield from (Part(Need.DETAIL, each) for each in device_limits.limit_sections(findings))
     yield Part(Need.ANSWER, chance.proof_section(findings))
     yield from (Part(Need.DETAIL, each) for each in summary.difference_sections(findings))

@@ -69,8 +69,11 @@ def conclusions(findings: Findings) -> list[Claim]:
     experiment = findings.run.experiment
     claims = [*_of_chance(findings), *limit_claims(findings)]
     if findings.untested and not _worded_limits(findings):
-        sentences = UntestedWords(findings.run).sentences(findings.untested)
-        claims.append(Claim(Kind.UNTESTED, sentences, untested=findings.untested))
+        words, blocks = UntestedWords(findings.run), findings.untested
+        if experiment.is_acceptance:  # to run a test only alone, or only at full load, is no gap worth a line
+            ran = set(findings.cells["workload"])
+            blocks = tuple(b for b in blocks if words.singles_out(b) or not ran.issuperset(b.where["workload"]))
+        claims += [Claim(Kind.UNTESTED, words.sentences(blocks), untested=findings.untested)] if blocks else []
     claims += [*_coarse(findings), *_inferred(findings), *_confounded(findings)]
     for each in findings.rate_differences[:RATE_CLAIMS]:
         text = rates.difference_sentence(each)

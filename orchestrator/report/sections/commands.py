@@ -15,6 +15,7 @@ from orchestrator.model.words import listing
 from orchestrator.results.run import Run
 
 MAX_CHIPS = 3
+MAX_EXPORTS = 3
 MAX_CELLS_NAMED = 4
 _STUCK = (Status.ERROR, Status.TIMED_OUT)
 _OF_A_FLASH = (Kind.FLASH_FAILED, Kind.NOT_RESTORED)
@@ -64,6 +65,9 @@ def _steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
     run, steps = findings.run, []
     cells = findings.cells[findings.cells[CLOSED].isna()]
     failed, stuck = findings.failed_cells, cells[cells["status"].isin(_STUCK)]
+    # A failure that its peers do not share is the one that the summary names, and the one worth a look.
+    is_lone = failed["cell_id"].isin(findings.lone_failures["cell_id"])
+    failed = pd.concat([failed[is_lone], failed[~is_lone]]) if is_lone.any() else failed
     telling = (failed if len(failed) else stuck).head(1)
     if run.folders:  # all else is for one run at a time
         places = (run.locate(cell_id, folder) for cell_id in telling["cell_id"])
@@ -103,9 +107,9 @@ def _steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
         line = driving("rerun", run, folder, jobs, "--status", "any", "-k", culprit.cell_ids[0])
         steps = [step for step in steps if step[0] != line]
         steps.append((line, f"repeat the smallest job that shows the fault of {listing(culprit.members)}"))
-    if run.experiment.is_acceptance and (failing := [each.host for each in findings.hosts if each.verdict == FAIL]):
-        line = command("export", folder, "-k", f"host={failing[0]}", "--out", "evidence.zip")
-        steps.append((line, f"pack the evidence on {failing[0]} for its vendor"))
+    failing = [each.host for each in findings.hosts if each.verdict == FAIL] if run.experiment.is_acceptance else []
+    for host in failing[:MAX_EXPORTS]:
+        steps.append((command("export", folder, "-k", f"host={host}"), "pack the evidence for its vendor"))
     return steps
 
 

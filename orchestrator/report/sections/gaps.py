@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from orchestrator.analysis.sequential import Verdict
 from orchestrator.judge.findings import Findings
 from orchestrator.model.finding import Finding, Kind, Severity
 from orchestrator.model.plural import count
@@ -41,6 +42,14 @@ def gap_phrases(findings: Findings, found: Sequence[Finding]) -> list[str]:
     kinds, phrases = {each.kind for each in found}, []
     if owed := len({cell_id for each in found if each.kind is Kind.NO_VERDICT for cell_id in each.cell_ids}):
         phrases.append(f"{count(owed, 'cell')} {'has' if owed == 1 else 'have'} no verdict")
+    if (
+        Kind.UNDECIDED in kinds
+        and findings.proofs
+        and all(each.verdict is not Verdict.UNDECIDED for each in findings.proofs)
+    ):
+        kinds.remove(Kind.UNDECIDED)  # the board has its answer, and only some of its devices lack their own
+        names = sorted({name for each in found if each.kind is Kind.UNDECIDED for name in each.devices}, key=natural)
+        phrases.append(f"{listing(names, 3)} {'are' if len(names) > 1 else 'is'} neither blamed nor cleared")
     phrases += [text for kind, text in _OF_THE_RUN.items() if kind in kinds]
     unmeasured = slowness.unmeasured_metrics(findings.outliers) if Kind.NO_SPEED in kinds else []
     if unmeasured:

@@ -24,6 +24,7 @@ class KnownCells:
 
 def by_reason(findings: Findings) -> list[KnownCells]:
     cells, found = findings.cells[findings.cells[KNOWN].notna()], []
+    cells = cells[~cells["device"].isin(list(findings.basis.replaced))]  # "Out of service" has those
     for reason, own in cells.groupby(KNOWN, sort=False):
         sides = (
             own[own["status"].isin([*FAILED_CELL, *NO_VERDICT, Status.UNSUPPORTED])],

@@ -19,6 +19,7 @@ from orchestrator.report.sections import chance, claims, device_limits, known, m
 from orchestrator.report.sections.gaps import gap_sentences
 from orchestrator.report.sections.rates import rate_section, speeds_section
 from orchestrator.report.sections.section import Remark, Section, sentence
+from orchestrator.report.sections.trials import trial_section
 from orchestrator.report.untested import UntestedWords
 from orchestrator.results.run import Run
 
@@ -44,6 +45,10 @@ def tally(findings: Findings) -> str:
         return "The one cell passed." if rates.total == 1 else f"All {count(rates.total, 'cell')} passed."
     counts = ", ".join(f"{amount:,} {status}" for status, amount in rates.counts.items())
     text = f"Cells: {counts or 'none'}."
+    if faulty := int(
+        findings.cells.loc[findings.cells["cell_id"].isin(findings.marks.blamed), "status"].eq(Status.PASSED).sum()
+    ):
+        text += f" {faulty:,} of those passes showed a fault all the same."
     if trials := sum(bool(each.round) for question in findings.run.questions for each in question.tries):
         text += f" Isolation added {count(trials, 'trial')}."
     # A search seeks failures out, so a share of its cells would mislead. So would one of a run that has barely begun.
@@ -171,13 +176,15 @@ def opening_sections(findings: Findings) -> list[Section]:
     return (
         [chance.builds_section(findings)]
         if findings.run.experiment.seeks_an_edge
-        else [machines.verdict_section(findings)]
+        else [machines.verdict_section(findings), trial_section(findings)]
     )
 
 
 def leading_sections(findings: Findings) -> list[Section]:
-    words = UntestedWords(findings.run)
-    faults, notes = ([each.text for each in own(findings)] for own in (fault_remarks, note_remarks))
+    words, gone = UntestedWords(findings.run), findings.basis.replaced
+    faults, notes = (
+        [each.text for each in own(findings) if each.about not in gone] for own in (fault_remarks, note_remarks)
+    )
     return [
         *safe_sections(findings),
         chance.proof_section(findings),
