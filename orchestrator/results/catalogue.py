@@ -1,4 +1,4 @@
-"""Finding runs in a folder. Imports no pandas, to be quick."""
+"""Finds the runs in a folder. It imports no pandas, so that it is quick."""
 
 import json
 import os
@@ -13,7 +13,7 @@ LATEST = "latest"
 
 
 def newest_first(folder: Path) -> list[Path]:
-    """The runs that lie directly in a folder, by their start. A link to one of them is no further run."""
+    """Return the runs that lie directly in a folder, the latest start first. A link to one is not counted again."""
     if holds_run(folder):
         return [folder]
     try:
@@ -29,12 +29,18 @@ def newest_first(folder: Path) -> list[Path]:
 
 
 def _may_be_a_run(path: Path) -> bool:
-    """One that this user can't read counts, or `latest` would quietly be an older one."""
+    """Return whether the path holds a run, or a journal that this user can't read.
+
+    If unreadable runs were skipped, `latest` would quietly stand for an older one.
+    """
     return holds_run(path) or (os.path.isfile(path / JOURNAL) and not os.access(path / JOURNAL, os.R_OK))
 
 
 def started_at(run: Path) -> float:
-    """In seconds since the epoch. Where the first line can't be read, the journal's last change has to do."""
+    """Return when the run began, in seconds since the epoch.
+
+    If the journal's first line can't be read, this is the time when the journal last changed.
+    """
     try:
         with (run / JOURNAL).open("rb") as file:
             return float(json.loads(file.readline())["at"])
@@ -43,7 +49,7 @@ def started_at(run: Path) -> float:
 
 
 def named_run(name: str | os.PathLike[str]) -> Path:
-    """The path that was given, unless that is `latest` and nothing here has that name."""
+    """Return the given path, or the newest run if the path is `latest` and no file has that name."""
     if (path := Path(name)) != Path(LATEST) or os.path.lexists(path):
         return path
     if found := newest_first(RUNS) if os.path.isdir(RUNS) else []:

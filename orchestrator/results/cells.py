@@ -1,6 +1,7 @@
 """A cell with its attempts, and the one rule for which of them are evidence.
 
-The judge takes `status` for what is shown, and a driver takes it for what is owed, so the two can't disagree.
+The judge reads `status` to see what has been shown, and a driver reads it to see what is still owed. So the two can't
+disagree.
 """
 
 import itertools
@@ -19,17 +20,18 @@ from orchestrator.model.words import listing
 from orchestrator.results.parts import Part, deciding_lead
 
 TRIES_ON_ERROR = 3
-SKIPS_ENOUGH = 3  # devices, for a spread point. That so many lack what a further one has is unlikely
+# A spread point is given up once this many devices have skipped it, since a further one is unlikely to run it.
+SKIPS_ENOUGH = 3
 STAYED_SHARE = 0.9  # a neighbour that was cut off this late in an attempt has given its load
 _MISHAPS = (Status.ERROR, Status.INTERRUPTED)
 
 
 class Closed(StrEnum):
-    """Why a cell runs no more. It keeps what it has."""
+    """Why a cell runs no more. It keeps the results that it has."""
 
-    EXCLUDED = "excluded"  # by an extension
+    EXCLUDED = "excluded"  # `extend` has excluded it
     REPLACED = "replaced"  # by a cell on other firmware, or by a job with other members; or its test is gone
-    CORDONED = "cordoned"  # for as long as one of its devices is
+    CORDONED = "cordoned"  # for as long as one of its devices is cordoned
     ELSEWHERE = "elsewhere"  # its workload is spread, and other devices have run its point
 
 
@@ -39,7 +41,7 @@ class Track:
 
     members: tuple[Device, ...]
     is_job: bool
-    firmware: tuple[str | None, ...] = ()  # what its first attempt ran on, where firmware is no axis
+    firmware: tuple[str | None, ...] = ()  # the versions that its first attempt ran on, if firmware is not an axis
     in_parts: bool = False  # its jobs are run by several guards: one for each host, or for each device
     number: int = 0  # in the order of planning, which is the order in which a device takes its jobs
     cells: list["CellHistory"] = field(default_factory=list)
@@ -47,7 +49,7 @@ class Track:
     follows_reflash: bool = False
     cordoned: bool = False
     revision: int = 0  # it rises with every change in what is owed, other than by an attempt's own outcome
-    outcomes: int = 0  # how many its cells have had
+    outcomes: int = 0  # how many outcomes its cells have had
 
     @property
     def firmware_name(self) -> str | None:
@@ -56,11 +58,12 @@ class Track:
 
 @dataclass(slots=True)
 class Recipe:
-    """What a workload is now, on one host."""
+    """The current definition and program files of a workload on one host."""
 
     definition: str
-    program: dict[str, str] = field(default_factory=dict)  # replaced when it changes, since attempts share it
-    needs_reset: bool = False  # before each attempt
+    # File hashes by path. It is never changed in place, since attempts share it.
+    program: dict[str, str] = field(default_factory=dict)
+    needs_reset: bool = False  # the experiment asks for a reset before each attempt
 
 
 @dataclass(slots=True, eq=False)
@@ -78,19 +81,19 @@ class Attempt:
     gave_way: bool = False
     device_lost: bool = False
     void_reason: str | None = None
-    doubt: str | None = None  # what a later check found, that may have been so already while it ran
-    never_began: bool = False  # it failed before its first sign of life, as its workload has done wherever it ran
-    shortfall: str | None = None  # how its pass falls short of what its workload counts elsewhere
+    doubt: str | None = None  # a problem that a later check found, and that may have been there while the attempt ran
+    never_began: bool = False  # it failed before its first sign of life, like every attempt of its workload
+    shortfall: str | None = None  # why its pass is too short, compared with other attempts of its workload
     met_a_sick_device: bool = False  # it gave an error, and the next check failed
     has_artifacts: bool = False
     after_reset: bool = False  # it was the first on its devices since each was reset
-    company: tuple["Attempt", ...] = ()  # those of its neighbours' cells that were at work with it
-    most_beside: int = 0  # of this run's attempts on its host, at one time
-    leads: tuple[str, ...] = ()  # where it has several parts
-    parts: dict[str, Part] | None = None  # by lead, those that have an outcome, in the order in which they came
+    company: tuple["Attempt", ...] = ()  # the attempts of its neighbours' cells that ran at the same time
+    most_beside: int = 0  # the most attempts of this run that ran beside it on its host at one time
+    leads: tuple[str, ...] = ()  # the first device of each part, if the attempt has several parts
+    parts: dict[str, Part] | None = None  # the parts that have ended, by lead, in the order of their outcomes
 
     def part(self, device: str) -> Part | None:
-        """What is known of as much of it as that device's guard ran."""
+        """Return the outcome of the part that this device's guard ran, or None if it has none yet."""
         if self.leads:
             return self.parts.get(device) if self.parts else None
         return Part(self.outcome, self.provisional) if self.outcome else None
@@ -111,7 +114,7 @@ class Attempt:
 
     @property
     def undone(self) -> str | None:
-        """Why it has not done the work that would give a verdict, as its workload's other attempts show."""
+        """Return why the attempt did too little work for a verdict, as other attempts of its workload show, or None."""
         if self.never_began and not self.device_lost and self.outcome:
             return f"it failed before its first sign of life, as it has wherever it ran: {self.outcome.reason}"
         return self.shortfall
@@ -122,7 +125,10 @@ class Attempt:
 
     @property
     def beside_devices(self) -> list[str]:
-        """The neighbours that gave their load to its end. One that failed meanwhile has given what it could."""
+        """Return the neighbours that kept up their load until this attempt ended.
+
+        A neighbour that failed counts too.
+        """
         return [other.cell.owner for other in self.company if not self._outlasted(other.outcome)]
 
     def _outlasted(self, other: Outcome | None) -> bool:
@@ -135,12 +141,12 @@ class Attempt:
 
     @property
     def faulty_members(self) -> list[str | None]:
-        """Of a job: for each chip that its failure names, the member that has it."""
+        """Return, for each chip that a job's failure names, the member that has it, or None if that is unknown."""
         if not (self.cell.is_job and self.outcome):
             return []
         members = [(device.id, device.chips) for device in self.cell.members]
         named = [member_with_chip(members, chip) for chip in self.outcome.faulty_chips]
-        # When one member of a job stands still, soon they all do, so that names none of them.
+        # When one member of a job hangs, the others soon do too. So a hang of all members blames none of them.
         all_stood_still = self.outcome.status is Status.HUNG and len(set(named)) >= len(members) > 1
         return [None] * len(named) if all_stood_still else named
 
@@ -151,14 +157,15 @@ class CellHistory:
     track: Track
     recipe: Recipe
     company: Company
-    length: int  # the iterations that a pass must stand for now
-    peers: list["CellHistory"] | None = None  # of a `together` cell: all at its point on its host, itself too
+    length: int  # the iterations that a pass must have run in order to count
+    # If the cell is `together`: all cells at its point on its host, including itself.
+    peers: list["CellHistory"] | None = None
     inferred: records.Inferred | None = None
     attempts: tuple[Attempt, ...] = ()
-    skipped: records.CellsSkipped | None = None  # the latest reason why it has not run,
-    skipped_by: int = 0  # and the number of the driver that gave it
-    set_apart: Closed | None = None  # by an extension
-    pool: "Pool | None" = None  # where its workload is spread
+    skipped: records.CellsSkipped | None = None  # the latest reason why it has not run
+    skipped_by: int = 0  # the number of the driver that gave that reason
+    set_apart: Closed | None = None  # set if `extend` has closed the cell
+    pool: "Pool | None" = None  # set if its workload is spread
 
     @property
     def closed(self) -> Closed | None:
@@ -170,7 +177,7 @@ class CellHistory:
 
     @property
     def firmware(self) -> object:
-        """Its label, or else what its devices run."""
+        """Return the cell's firmware label, or the versions that its devices run if it has no label."""
         read_back = self.track.firmware if any(self.track.firmware) else (each.firmware for each in self.cell.members)
         return self.cell.firmware or tuple(read_back)
 
@@ -180,7 +187,10 @@ class CellHistory:
 
     @property
     def has_its_own_answer(self) -> bool:
-        """A verdict, or an error that its device gave. No other device's result takes the place of those."""
+        """Return whether the cell has a verdict, or an error from its own device.
+
+        No other device's result can take the place of those.
+        """
         if not self.attempts or (status := self.own_status) in (Status.NOT_RUN, Status.INTERRUPTED):
             return False
         last = self._last_ended
@@ -192,31 +202,34 @@ class CellHistory:
 
     @property
     def expected_to_fail(self) -> str | None:
-        """The reason of its test's xfail, unless it has also failed in a way that the mark does not cover."""
+        """Return the reason of its test's xfail mark, or None if the mark does not cover all of the cell's failures."""
         outcomes = [outcome for _, outcome in self.counted()]
         deciding = [each for each in outcomes if each.status in FAILURES] or outcomes[-1:]
         return deciding[0].expected_to_fail if deciding and all(each.expected_to_fail for each in deciding) else None
 
     def touch(self) -> None:
-        """What is owed of it has changed, other than by an outcome of its own."""
+        """Record that what the cell is owed has changed, for a reason other than an outcome of its own."""
         for entry in self.pool.entries if self.pool else [self]:
             entry.track.revision += 1
 
     @property
     def neighbours(self) -> list["CellHistory"]:
-        """The cells that must be at work beside it."""
+        """Return the cells that must run at the same time as this one."""
         others = (each for each in self.peers or () if each.cell.owner != self.cell.owner)
         return [each for each in others if not (each.closed or each.is_unsupported)]
 
     @property
     def is_unsupported(self) -> bool:
-        if self.attempts:  # not by `own_status`, which asks the same of its neighbours
+        if self.attempts:  # `own_status` would recurse, since it asks this of the cell's neighbours
             outcomes = (a.outcome for a in self.attempts if a.void_reason is None and not self.superseded(a))
             return cell_status([each.status for each in outcomes if each]) is Status.UNSUPPORTED
         return bool(self.cell.unsupported or (self.skipped and self.skipped.status is Status.UNSUPPORTED))
 
     def superseded(self, attempt: Attempt) -> str | None:
-        """Why the attempt was other work than the cell's, if it was. Then not even its failure counts."""
+        """Return why the attempt ran other work than the cell now asks for, or None.
+
+        Then even a failure does not count.
+        """
         ran, asked = attempt.conditions, self.recipe
         if ran.definition != asked.definition:
             return "its workload has been redefined since"
@@ -227,14 +240,20 @@ class CellHistory:
         return None
 
     def other_conditions(self, attempt: Attempt) -> str | None:
-        """Why the attempt is no evidence for this cell. A failure under less than was asked for still is."""
+        """Return why the attempt is not evidence for this cell, or None if it is.
+
+        A failure is evidence even if it came under easier conditions than the cell asks for.
+        """
         reason = self.superseded(attempt) or attempt.undone
         if reason or attempt.outcome is None or attempt.outcome.status is not Status.PASSED:
             return reason
         return self._lesser_conditions(attempt) or attempt.doubt
 
     def is_sample(self, attempt: Attempt) -> bool:
-        """Whether it counts towards a failure rate. A failure does only where a pass in its place would have."""
+        """Return whether the attempt counts towards a failure rate.
+
+        A failure counts only if a pass under the same conditions would have counted.
+        """
         return not attempt.short and self.counts(attempt) and not self._lesser_conditions(attempt)
 
     def _lesser_conditions(self, attempt: Attempt) -> str | None:
@@ -254,11 +273,11 @@ class CellHistory:
         if self.peers is None or attempt.short:
             return []
         wanted, present = [each.cell.owner for each in self.neighbours], attempt.beside_devices
-        # Its guard counts those that began at its own instant, but can't say which they were.
+        # The guard counts the attempts that began at the same instant as this one, but can't say which they were.
         return [name for name in wanted if name not in present] or (wanted if attempt.beside < len(wanted) else [])
 
     def counted(self) -> list[tuple[Attempt, Outcome]]:
-        """The attempts that make up the verdict."""
+        """Return the attempts that make up the verdict, each with its outcome."""
         return [(a, a.outcome) for a in self.attempts if a.outcome and self.counts(a)]
 
     def counts(self, attempt: Attempt) -> bool:
@@ -271,7 +290,10 @@ class CellHistory:
 
     @property
     def own_status(self) -> Status:
-        """From its attempts alone. A short try's pass is no verdict."""
+        """Return the status that the cell's own attempts give, without inference.
+
+        A short try's pass is not a verdict.
+        """
         if not self.attempts:
             return Status.UNSUPPORTED if self.is_unsupported else Status.NOT_RUN
         counted = self.counted()
@@ -280,12 +302,12 @@ class CellHistory:
         )
         if status not in NO_VERDICT or (counted and counted[-1][0] is self._last_ended):
             return status
-        # A mishap that a later attempt has got over is not why the cell lacks a verdict.
+        # An earlier error or interruption is not why the cell lacks a verdict, since a later attempt got past it.
         return Status.ERROR if self.last_undone else Status.NOT_RUN
 
     @property
     def last_undone(self) -> Attempt | None:
-        """Its latest attempt, where that did not do its work."""
+        """Return the cell's latest attempt if it did too little work for a verdict, or else None."""
         last = self._last_ended
         return last if last and last.undone and last.void_reason is None and not self.superseded(last) else None
 
@@ -294,7 +316,10 @@ class CellHistory:
         return next((attempt for attempt in reversed(self.attempts) if attempt.outcome), None)
 
     def iterations_served(self, since_driver: int) -> int:
-        """What its latest attempts did before they were interrupted. A full load is never pieced together."""
+        """Return how many iterations the latest attempts did before they were interrupted.
+
+        This is 0 for a `together` cell, because a full load can't be added up from pieces.
+        """
         if self.company is Company.TOGETHER:
             return 0
         latest = itertools.takewhile(
@@ -307,14 +332,14 @@ class CellHistory:
         return sum(outcome.iterations_done or 0 for outcome in pieces if outcome.status is Status.INTERRUPTED)
 
     def is_in_vain(self, driver_number: int, tells: Callable[[Attempt], bool]) -> bool:
-        """Whether a driver that repeats it as often as a question takes has got nothing from its last few tries."""
+        """Return whether this driver's last few tries at the cell all failed to give a result that `tells` accepts."""
         own = itertools.takewhile(lambda a: a.driver_number == driver_number, reversed(self.attempts))
         tries = (a for a in own if a.outcome and not (a.gave_way or a.outcome.unopened))
         latest = list(itertools.islice(tries, TRIES_ON_ERROR))
         return len(latest) == TRIES_ON_ERROR and not any(map(tells, latest))
 
     def tries_left(self, driver_number: int, times: int = 1) -> bool:
-        """Whether a driver that is to finish `times` attempts at it should try again."""
+        """Return whether this driver should try the cell again, given that it is to finish `times` attempts."""
         if not self.attempts or self.attempts[-1].driver_number != driver_number:
             return True
         own = [(a, a.outcome) for a in self.attempts if a.outcome and a.driver_number == driver_number]
@@ -327,16 +352,19 @@ class CellHistory:
 class Pool:
     """The cells of one point of a spread workload, on all devices of one board. Few of them have to run."""
 
-    # Whether the first cell's failure would be no news on the second one's device.
+    # Says whether the first cell's failure would be a known failure on the second cell's device.
     is_known: Callable[[CellHistory, CellHistory], bool]
-    passes_needed: int  # two where only a peer's digest shows an output to be right
+    passes_needed: int  # two if the workload has a digest, since only a peer can show that an output is right
     entries: list[CellHistory] = field(default_factory=list)
-    tried: list[CellHistory] = field(default_factory=list)  # those with an attempt
+    tried: list[CellHistory] = field(default_factory=list)  # the entries that have had an attempt
 
     def can_do_without(self, entry: CellHistory) -> bool:
-        """One pass is enough, but a new failure takes a second try, which shows whether it follows the device.
+        """Return whether other devices' results make this cell unnecessary.
 
-        A device that skips its tests, or is known to fail them, is quick about it. It must not take them from others.
+        One pass is enough, but a new failure needs a second try, which shows whether it follows the device.
+
+        A device that skips its tests, or is known to fail them, gets through them quickly. So its results must not keep
+        the tests from other devices.
         """
         if not self.tried or entry.is_running or entry.has_its_own_answer:
             return False
@@ -349,7 +377,7 @@ class Pool:
         return new_failures > 1 or (not new_failures and statuses.count(Status.UNSUPPORTED) >= SKIPS_ENOUGH)
 
     def is_taken(self, entry: CellHistory, driver_number: int) -> bool:
-        """By another device for now, or by two that this driver has tried in vain."""
+        """Return whether another device is running this point now, or this driver has tried it on two in vain."""
         if not self.tried or entry.has_its_own_answer:
             return False
         others = self._others(entry)
@@ -357,7 +385,7 @@ class Pool:
         return in_vain > 1 or any(each.is_running for each in others)
 
     def _others(self, entry: CellHistory) -> list[CellHistory]:
-        """Those that other devices have tried on the same firmware."""
+        """Return the cells that other devices have tried on the same firmware."""
         return [each for each in self.tried if each is not entry and each.firmware == entry.firmware]
 
 
@@ -366,7 +394,10 @@ def log_of(cell: Cell, attempt: int, lead: str | None = None) -> str:
 
 
 def _is_mishap(attempt: Attempt) -> bool:
-    """Worth another try. A fixture that fails on a sound device would only fail again."""
+    """Return whether the attempt ended in an error or an interruption that is worth another try.
+
+    A fixture that fails on a sound device is not worth one, since it would only fail again.
+    """
     outcome = attempt.outcome
     return (
         outcome is not None and outcome.status in _MISHAPS and (attempt.met_a_sick_device or not outcome.said_by_test)
@@ -374,5 +405,5 @@ def _is_mishap(attempt: Attempt) -> bool:
 
 
 def is_other_firmware(left: tuple[str | None, ...], right: tuple[str | None, ...]) -> bool:
-    """Member by member, as far as both are known."""
+    """Return whether some member's firmware differs. A version that is unknown on either side is not compared."""
     return left != right and any(a and b and not same_firmware(a, b) for a, b in zip(left, right, strict=False))

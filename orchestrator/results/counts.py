@@ -1,4 +1,4 @@
-"""A pass that counted far less than its command does elsewhere has not done its work.
+"""Finds passes that counted far less than their command does elsewhere, and so have not done their work.
 
 Programs count in their own units, so only other attempts can say how much is the whole.
 """
@@ -15,7 +15,7 @@ from orchestrator.model.suite import TEST
 from orchestrator.results.cells import Attempt
 
 LEAST_SHARE = 0.6
-LEAST_SHARE_IF_TIMED = 0.25  # under a `duration`, counts scatter as speeds do. So do matches of `alive`
+LEAST_SHARE_IF_TIMED = 0.25  # for counts under a `duration` and for matches of `alive`, which scatter as speeds do
 LEAST_TELLING_COUNT = 10  # a smaller one may equal `iterations` by chance
 
 
@@ -30,10 +30,11 @@ class _Tally:
 class Counts:
     def __init__(self) -> None:
         self._of_peers: dict[tuple[object, ...], _Tally] = defaultdict(_Tally)
-        self._of_workload: dict[object, _Tally] = defaultdict(_Tally)  # its best has counted just its iterations
+        # The best pass here is one that counted exactly its iterations.
+        self._of_workload: dict[object, _Tally] = defaultdict(_Tally)
 
     def add(self, attempt: Attempt, workload: Workload) -> Iterator[Attempt]:
-        """Takes in an outcome. Yields the attempts that it has shown to be short, and sets their `shortfall`."""
+        """Take in an attempt's outcome. Yield the attempts that it shows to be too short, and set their `shortfall`."""
         outcome, cell = attempt.outcome, attempt.cell
         if not outcome or outcome.status is not Status.PASSED or workload.builtin or not _size(attempt)[1]:
             return
@@ -43,7 +44,8 @@ class Counts:
                 if why := _against_a_peer(each, best, workload):
                     each.shortfall = why
                     yield each
-        # Once it has counted just the iterations that it was given, that is its unit, at every point of the matrix.
+        # Once a workload has counted the iterations that it was given, we know that it counts iterations at every
+        # point.
         if workload.takes_iterations and not workload.duration_s and (done := outcome.iterations_done) is not None:
             family = workload.suite and workload.suite.family(cell.point[TEST])  # each test has a unit of its own
             tally, asked = self._of_workload[workload.name, family], _asked(attempt, workload)
@@ -55,7 +57,7 @@ class Counts:
 
 
 def _joined(tally: _Tally, new: Attempt, *, leads: bool) -> Iterator[tuple[Attempt, Attempt]]:
-    """The passes that are now to be held against the tally's best, each with that."""
+    """Add a pass to the tally. Yield each pass that must now be compared with the best one, paired with that best."""
     tally.passes.append(new)
     tally.best = new if leads else tally.best
     if tally.best:
@@ -69,7 +71,7 @@ def _asked(attempt: Attempt, workload: Workload) -> int:
 
 
 def _size(attempt: Attempt) -> tuple[int, int]:
-    """Its chips, and its count. With no counter, that is of its signs of life."""
+    """Return how many chips the attempt counted on, and its count. Without a counter, signs of life are counted."""
     assert attempt.outcome
     done = attempt.outcome.iterations_done
     return attempt.outcome.chips_counted, attempt.outcome.signs_of_life if done is None else done
@@ -86,7 +88,7 @@ def _against_a_peer(attempt: Attempt, best: Attempt, workload: Workload) -> str 
         return f"it ended well, but counted on {chips} of the {most_chips} chips that {best.cell.owner} did"
     if done + 1 >= most * (LEAST_SHARE if has_counter and not workload.duration_s else LEAST_SHARE_IF_TIMED):
         return None
-    # The judge will fail one that worked as long and far slower. To set that pass aside would lose the finding.
+    # The judge will fail a device that worked as long but far slower. Setting its pass aside would lose that finding.
     if ran_as_long and (not has_counter or _is_far_slower(attempt.outcome, best.outcome)):
         return None
     what = f"counted {done:,}" if has_counter else f"gave {done:,} signs of life"

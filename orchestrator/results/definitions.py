@@ -9,12 +9,12 @@ from typing import Any
 from orchestrator.results.run import Facts
 
 Definition = dict[str, Any]  # by the key of the experiment's file, or the name of a file that it runs
-# With another of these it is other work. A change in the rest may be the very cause that a user is looking for.
+# A change in one of these keys makes it other work. A change in another key may be the very cause that a user seeks.
 THE_WORK = ("builtin", "command", "function", "params", "metrics", "results", "duration", "together", "per")
 
 
 def definitions(run: Facts) -> dict[str, Definition]:
-    """By workload."""
+    """Return the definition of each workload of the run, by name."""
     experiment, found = run.experiment, {}
     for name, workload in experiment.workloads.items():
         own = experiment.definition(name) | {"iterations": workload.iterations}
@@ -26,7 +26,7 @@ def definitions(run: Facts) -> dict[str, Definition]:
 
 
 def changed_definitions(runs: Sequence[tuple[str, Facts]]) -> Iterator[tuple[str, list[str]]]:
-    """For each change of some workloads from one of these named runs to the next: a sentence, and what differs."""
+    """Yield a sentence and the keys that differ, for each change of definition from one named run to the next."""
     known = [(name, definitions(run)) for name, run in runs]
     changes = defaultdict(list)
     for workload in dict.fromkeys(workload for _, found in known for workload in found):

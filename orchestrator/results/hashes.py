@@ -1,4 +1,4 @@
-"""The files whose change would make a run's later attempts differ from its earlier ones, as the driver finds them."""
+"""Hashes the driver's copies of the files whose change would make a run's later attempts differ from earlier ones."""
 
 import os
 
@@ -15,7 +15,10 @@ def file_hashes(experiment: Experiment) -> dict[str, str]:
 
 
 def find_programs(experiment: Experiment) -> ProgramsFound:
-    """A `before` command may build a binary, so then only a host can say which one its attempts run."""
+    """Return the hashes of each workload's program files.
+
+    A `before` command may build a binary. Then only scripts are hashed here, and each host reports its own binary.
+    """
     programs = {
         name: hashes(file for file in _files(each) if not experiment.before or file.endswith(SCRIPT_SUFFIXES))
         for name, each in experiment.workloads.items()

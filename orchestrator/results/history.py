@@ -30,14 +30,14 @@ _OF_ANY_VERB = (records.CellsInferred, records.ProgramsFound)
 @dataclass(slots=True)
 class DeviceHistory:
     device: Device
-    last_attempt: Attempt | None = None  # that its own guard ran
+    last_attempt: Attempt | None = None  # the last one that this device's own guard ran
     state: DeviceState = field(default_factory=DeviceState)
-    since_check: list[Attempt] = field(default_factory=list)  # all that it took part in since its last check
-    was_just_reset: bool = False  # by this driver, and nothing has run on it since
+    since_check: list[Attempt] = field(default_factory=list)  # the attempts that it took part in since its last check
+    was_just_reset: bool = False  # this driver has reset it, and nothing has run on it since
     cordon: str | None = None
     replaced_by: str | None = None
     faults_when_replaced: tuple[str, ...] = ()
-    came_later: bool = False  # than its host's first plan
+    came_later: bool = False  # it was not in its host's first plan
 
     @property
     def firmware(self) -> str | None:
@@ -49,7 +49,7 @@ class Sickness(NamedTuple):
 
     device: Device
     fault: str
-    attempts: list[Attempt]  # since the check before
+    attempts: list[Attempt]  # those that ran since the previous check
     driver_number: int
 
 
@@ -59,10 +59,10 @@ class Flashing:
 
     latest: records.FlashStarted | records.FlashEnded
     driver_number: int
-    label: str | None = None  # of its last flash that ended well
+    label: str | None = None  # the label of its last successful flash
     failures: list[records.FlashEnded] = field(default_factory=list)
-    count: int = 0  # of those that ended well
-    checked_since: bool = False  # a guard has been let onto one of its devices, so no flash blocks it
+    count: int = 0  # how many flashes succeeded
+    checked_since: bool = False  # a device has been checked since the latest flash, so no flash blocks the host
 
 
 @dataclass
@@ -81,16 +81,18 @@ class History:
     programs: records.ProgramsFound = field(default_factory=lambda: records.ProgramsFound({}))
     assumed_firmware: str | None = None  # the last label that a person vouched for
     driving: bool = False  # a driver is at work
-    driver_number: int = 0  # of the latest, from 1
-    unsure: set[str] = field(default_factory=set)  # devices on which something of an earlier driver may be at work
+    driver_number: int = 0  # the number of the latest driver, counted from 1
+    # Devices on which a process of an earlier driver may still be running.
+    unsure: set[str] = field(default_factory=set)
     ended_well: bool = True  # the last driver wrote its last line
     interrupted: bool = False  # a person stopped it
-    fail_on_suspect: bool = False  # as it was started
-    busy_s: float = 0.0  # that drivers were at work
+    fail_on_suspect: bool = False  # as the last driver was told
+    busy_s: float = 0.0  # the total time for which drivers were at work
     _timed_at: float = 0.0
-    _with_xfail: set[str] = field(default_factory=set)  # workloads
+    _with_xfail: set[str] = field(default_factory=set)  # the workloads that have reported an xfail
     _running: dict[str, list[Attempt]] = field(default_factory=dict)  # by host
-    _read_back: dict[str, str | None] = field(default_factory=dict)  # firmware, by device
+    # The firmware version that each device last reported.
+    _read_back: dict[str, str | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.tracks = Tracks(self.created.experiment, self._would_be_known)
@@ -170,9 +172,12 @@ class History:
                 pass
 
     def listed_cells(self) -> list[CellHistory]:
-        """A cell that was replaced before anything was known of it is no part of the run.
+        """Return the cells that the tables list.
 
-        Nor is one of a spread workload that did not run, except that one of them stands for a point that is still owed.
+        A cell that was replaced before anything was known of it is left out.
+
+        So is a cell of a spread workload that did not run, except that one such cell stands for each point that is
+        still owed.
         """
         entries = list(self.cells.values())
         stand_ins: dict[tuple[Pool, object], CellHistory] = {}
@@ -193,7 +198,10 @@ class History:
         ]
 
     def close_open_attempts(self) -> None:
-        """No driver is watching them any more. Their hosts may still know better."""
+        """Give each running attempt a provisional outcome, since no driver watches it.
+
+        Its host may have the real one.
+        """
         self.driving = False
         for name, device in self.devices.items():
             if (attempt := device.last_attempt) and attempt.part(name) is None:
@@ -202,7 +210,7 @@ class History:
                 self._end(records.AttemptEnded(outcome, True, awaits_check=True, lead=name if attempt.leads else None))
 
     def unsure_devices(self) -> set[str]:
-        """Once no driver is at work."""
+        """Return the devices on which something may still be running. This holds only while no driver is at work."""
         return self.unsure if self.ended_well else set(self.devices)
 
     def attempt(self, cell_id: str, number: int) -> Attempt:
@@ -219,7 +227,11 @@ class History:
         return failure.reason if failure else None
 
     def known_reason(self, entry: CellHistory) -> str | None:
-        """Of a cell that `known` excuses. A job's failure must be known for each member that it may be due to."""
+        """Return why the cell's failure is excused, or None if it is not.
+
+        An xfail, `known` or a replaced card can excuse it. A job's failure must be known for each member that may have
+        caused it.
+        """
         experiment, cell = self.created.experiment, entry.cell
         if cell.workload in self._with_xfail and (xfail := entry.expected_to_fail):
             return xfail
@@ -243,12 +255,12 @@ class History:
         )
 
     def is_expected_to_fail(self, entry: CellHistory) -> bool:
-        """Whether `known` would excuse the cell, if a search inferred that it fails."""
+        """Return whether `known` would excuse the cell, if a search inferred that it fails."""
         members = list(map(entry.cell.values, entry.cell.members))
         return bool(self.created.experiment.known_reason(members, Status.INFERRED_FAIL, []))
 
     def changed_programs(self, found: records.ProgramsFound) -> dict[str, str]:
-        """By each file that is not as the run has last seen it, the names of the workloads that use it."""
+        """Return the files that have changed since the run last saw them, each with the workloads that use it."""
         changed: dict[str, list[str]] = {}
         for host in self.inventories:
             for workload, files in self._programs_on(host, found):
@@ -316,7 +328,8 @@ class History:
         )
         checked, bundle = members[0].state.checked, record.bundle_sha256
         attempt = Attempt(cell, record.attempt, at, checked, bundle, conditions, record.short, self.driver_number)
-        if record.follows and (before := members[0].last_attempt):  # it may be told of only to a later driver
+        # The guard began it by itself, so it may be reported only to a later driver.
+        if record.follows and (before := members[0].last_attempt):
             attempt.driver_number, attempt.bundle_sha256 = before.driver_number, before.bundle_sha256
             attempt.conditions = before.conditions._replace(program=conditions.program)
         if entry.pool and not entry.attempts:
@@ -349,11 +362,12 @@ class History:
                 return
             record, outcome = whole, whole.outcome
         if outcome.program and outcome.program != attempt.conditions.program:
-            if attempt.driver_number == self.driver_number:  # else this driver has had a later look at the files
+            if attempt.driver_number == self.driver_number:  # otherwise the current driver has seen newer files
                 self._program_seen(entry.cell.workload, entry.cell.host, outcome.program)
             attempt.conditions = attempt.conditions._replace(program=outcome.program)
         attempt.outcome, attempt.provisional, attempt.gave_way = outcome, record.provisional, record.gave_way
-        # Each part has told of its own devices. But a program that was started on one host alone has used them all.
+        # Each part has already updated its own devices. But a program that was started on one host has used all of
+        # them.
         is_of_all = not attempt.leads or self.created.experiment.workloads[entry.cell.workload].launch_first
         for device in (self.devices[member.id] for member in entry.cell.members if is_of_all):
             if not attempt.leads or (outcome.needs_reset and not record.provisional):
@@ -368,7 +382,10 @@ class History:
     def _end_part(
         self, attempt: Attempt, record: records.AttemptEnded, outcome: Outcome
     ) -> records.AttemptEnded | None:
-        """Returns the end of the whole attempt, once every part has an outcome."""
+        """Record the outcome of one part.
+
+        Return the end of the whole attempt once every part has ended, or else None.
+        """
         assert record.lead
         attempt.parts = parts = (attempt.parts or {}) | {record.lead: Part(outcome, record.provisional)}
         for member in members_of_part(attempt.cell, attempt.leads, record.lead):
@@ -381,7 +398,7 @@ class History:
         return replace(record, outcome=whole, provisional=attempt.provisional, gave_way=attempt.gave_way)
 
     def _compare_with_others(self, attempt: Attempt) -> None:
-        """An outcome may change what the other attempts of its workload are evidence for."""
+        """Compare the attempt with others of its workload, since its outcome may change whether those are evidence."""
         if attempt.void_reason is None and not self.cells[attempt.cell.id].superseded(attempt):
             workload = self.created.experiment.workloads[attempt.cell.workload]
             counts = () if attempt.cell.round else self._counts.add(attempt, workload)  # a smaller job may count less
@@ -398,7 +415,10 @@ class History:
             self._compare_with_others(attempt)
 
     def _program_seen(self, workload: str, host: str, files: dict[str, str]) -> None:
-        """The hosts on the driver's machine share its files, so a change that one has seen holds for them all."""
+        """Record a host's program files.
+
+        Hosts on the driver's machine share its files, so a change holds for them all.
+        """
         before = self.tracks.recipe(workload, host).program
         changed = {path: sha256 for path, sha256 in files.items() if before.get(path, sha256) != sha256}
         self.tracks.program_seen(workload, host, files)
@@ -470,7 +490,7 @@ class History:
 
 
 def is_own_doing(sickness: Sickness) -> bool:
-    """Whether the device fell sick under work that ran its course, with nobody else having had it since.
+    """Return whether the device fell sick under work that ran to its end, with no other user in between.
 
     A kill can leave a sound card in need of a reset, and so can another user between two drivers.
     """
@@ -478,7 +498,7 @@ def is_own_doing(sickness: Sickness) -> bool:
     if not (last and last.outcome and last.driver_number == sickness.driver_number):
         return False
     outcome = last.outcome
-    if outcome.status is Status.ERROR and outcome.said_by_test:  # its fixture may have found the device so
+    if outcome.status is Status.ERROR and outcome.said_by_test:  # its fixture may have found the device sick already
         return any(each.outcome and each.outcome.status is not Status.ERROR for each in sickness.attempts)
     if outcome.status is Status.ERROR:
         ended_by_itself = outcome.exit_code is not None and outcome.exit_code >= 0
@@ -487,9 +507,11 @@ def is_own_doing(sickness: Sickness) -> bool:
 
 
 def read_history(folder: Path, *, own: bool = False, while_present: Collection[str] = ()) -> History:
-    """`own` is for the run's writer, which holds the lock itself.
+    """Replay a run's journal, and return its history.
 
-    With `while_present`, it is the run as it stood just before the last of those cards was replaced.
+    `own` is for the run's writer, which holds the lock itself.
+
+    With `while_present`, the replay stops just before the last of those cards was replaced.
     """
     present = set(while_present)
     live = not (own or present) and writer_of(

@@ -111,7 +111,10 @@ def _unbuilt(history: History) -> Iterator[Finding]:
 
 
 def _awaited_jobs(history: History) -> Iterator[Finding]:
-    """A job of all hosts, or of a pair with one that was never reached, has no cell. Its other members lack it too."""
+    """Yield a finding for each host whose jobs wait for a host that was never reached.
+
+    Such a job has no cell yet, so nothing else would show that its other members have not run it.
+    """
     experiment = history.created.experiment
     if not experiment.spans_hosts:
         return
@@ -131,7 +134,7 @@ def _sicknesses(history: History, attempts: list[Attempt]) -> Iterator[Finding]:
         elif last and last.device_lost and not last.cell.is_job:
             continue  # the finding of its cell says so
         elif last and is_own_doing(sickness):
-            # No check came between passes, so any of them may have done it.
+            # There was no check between these passes, so any of them may have made the device sick.
             suspects = sickness.attempts if last.outcome and last.outcome.status is Status.PASSED else [last]
             cell_ids = tuple(dict.fromkeys(each.cell.id for each in suspects))
             yield Finding(Kind.FELL_SICK, f"{who} fell sick after {last.cell}: {fault}", *where, cell_ids)

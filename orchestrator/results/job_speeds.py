@@ -12,7 +12,10 @@ from orchestrator.results.cells import Attempt, CellHistory
 
 class JobSpeeds:
     def __init__(self, experiment: Experiment, jobs: Sequence[CellHistory]) -> None:
-        """`jobs` are the experiment's own. Pairs are left to the judge, which ranks them within their tiers."""
+        """Take the experiment's own `jobs`, without trials.
+
+        Pairs are left to the judge, which ranks them within tiers.
+        """
         self._experiment = experiment
         merits: dict[tuple[object, ...], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for entry in (entry for entry in jobs if not experiment.workloads[entry.cell.workload].is_of_pairs):
@@ -21,10 +24,12 @@ class JobSpeeds:
         self._by_job = {key: {job: statistics.median(own) for job, own in each.items()} for key, each in merits.items()}
 
     def slow_attempts(self, entries: Sequence[CellHistory]) -> set[Attempt]:
-        """Of one job and its trials. A trial is slow where it is nearer to the slow job than to what that job owed.
+        """Return the slow attempts among one job and its trials.
 
-        Trials are not held against one another, since sound links come in tiers. But a ring is as fast as its slowest
-        step, so a sound part is no slower than a sound whole.
+        A trial is slow if its speed is nearer to that of the slow job than to the speed that the job should have had.
+
+        Trials are not compared with one another, since sound links come in tiers of speed. But a ring is as fast as its
+        slowest step, so a sound part is no slower than a sound whole.
         """
         slow, bars = set(), {}
         for attempt, metric, merit in (each for entry in entries if not entry.cell.round for each in _merits(entry)):
@@ -35,7 +40,7 @@ class JobSpeeds:
         return slow | {attempt for attempt, metric, merit in trials if metric in bars and merit < bars[metric]}
 
     def _missed(self, attempt: Attempt, metric: str) -> float | None:
-        """The floor, or the median of its peers, that its job falls short of."""
+        """Return the floor or the peers' median that the attempt's job falls short of, or None if it reaches both."""
         if (by_job := self._by_job.get(_peer_key(attempt, metric))) is None:
             return None
         own, rules = by_job[attempt.cell.owner], self._experiment.outliers
@@ -45,7 +50,7 @@ class JobSpeeds:
             return floor
         if not (peers := [merit for job, merit in by_job.items() if job != attempt.cell.owner]):
             return None
-        usual, gap = statistics.median(peers), rules.slow if peers[1:] else max(rules.slow, GROSS_GAP)
+        usual, gap = statistics.median(peers), rules.slow if len(peers) > 1 else max(rules.slow, GROSS_GAP)
         return usual if usual - own > gap * abs(usual) else None
 
 
@@ -56,7 +61,10 @@ def _peer_key(attempt: Attempt, metric: str) -> tuple[object, ...]:
 
 
 def _merits(entry: CellHistory) -> Iterator[tuple[Attempt, str, float]]:
-    """The speeds of its full passes, as wholes. A time is negative, so that more is always better."""
+    """Yield the speeds of the cell's full passes, without those of single chips.
+
+    Where lower is better the value is negated, so that more is always better.
+    """
     for attempt, outcome in entry.counted():
         found = defaultdict(list)
         for each in outcome.measurements if outcome.status is Status.PASSED and not attempt.short else ():

@@ -31,12 +31,12 @@ def _adapter(kind: str) -> TypeAdapter[Any]:
 
 
 def journal_time(at: float) -> float:
-    """As a line has it. The writer's own history takes the same, so that its tables are those of a replay."""
+    """Round a time as the journal stores it, so that the writer's own history gives the same tables as a replay."""
     return round(at, 6)
 
 
 def holds_run(folder: Path) -> bool:
-    """A first line that is torn or absent is of a driver that ended before its run began."""
+    """Return whether the folder has a journal with a whole first line. Without one, the run never began."""
     try:
         with (folder / JOURNAL).open("rb") as file:
             return file.readline().endswith(b"\n")
@@ -51,7 +51,7 @@ def require_run(folder: Path) -> None:
 
 
 def read_records(folder: Path) -> Iterator[tuple[float, Record]]:
-    """Each record with its time. Damage anywhere but in an unfinished last line is an error."""
+    """Yield each record with its time. Damage anywhere but in an unfinished last line is an error."""
     require_run(folder)
     path, migration = folder / JOURNAL, None
     with path.open("rb") as file:
@@ -79,7 +79,7 @@ def _is_of_a_later_release(fields: dict[str, Any]) -> bool:
 
 
 def writer_of(folder: Path) -> str | None:
-    """Who is writing this run now, if anyone is."""
+    """Return who is writing this run now, or None if nobody is."""
     try:
         with (folder / WRITER).open() as file:
             try:
@@ -93,7 +93,7 @@ def writer_of(folder: Path) -> str | None:
 
 @contextlib.contextmanager
 def writing(folder: Path) -> Iterator[None]:
-    """Turns a failed write in a run's folder into the error that ends the driver."""
+    """Turn a failed write in a run's folder into the error that ends the driver."""
     try:
         yield
     except OSError as error:
@@ -109,7 +109,11 @@ class Journal:
     """The one writer of a run. A record survives the driver once appended, and the machine once synced."""
 
     def __init__(self, folder: Path, mode: int = 0o666) -> None:
-        """`mode` is for a new run. Nobody can open its files in the moment before their first record narrows them."""
+        """Open and lock the journal.
+
+        A new run's files are made with `mode`, so that nobody else can open them before the first record narrows their
+        permissions.
+        """
         self.folder = folder
         self._unsynced = False
         with writing(folder), contextlib.ExitStack() as stack:
@@ -133,7 +137,10 @@ class Journal:
         )
 
     def require_in_place(self) -> None:
-        """The open journal would follow a folder that is moved, and all else would go to the old path."""
+        """Raise an error if the run's folder has been moved or removed.
+
+        The open journal would follow a moved folder, while all other files would go to the old path.
+        """
         with contextlib.suppress(OSError):
             if os.path.samestat(os.stat(self._path), self._stat):
                 return
@@ -151,7 +158,7 @@ class Journal:
         with writing(self.folder):
             if isinstance(record, RunCreated | RunExtended):
                 narrow(self.folder, mode_for(record, self.folder))
-            while line:  # a disk that is filling up takes a part
+            while line:  # a disk that is filling up may take only part of the line
                 line = line[self._file.write(line) :]
         self._unsynced = True
 

@@ -1,4 +1,4 @@
-"""Files that only save time. Each says what it was worked out from, and is passed over once any of that has changed.
+"""Cache files. Each records what it was calculated from, and is ignored once any of that has changed.
 
 This imports no pandas, so that a list of runs is quick.
 """
@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from orchestrator.results.folder import JOURNAL, TELEMETRY, replace_in
 
-# A clock may give two quick writes the same time, and reading so little costs next to nothing.
+# A file up to this size is always read: two quick writes may get the same time, and reading it costs little.
 _ALWAYS_READ_BYTES = 1024**2
 _CHUNK_BYTES = 256 * 1024
 
 
 class Stamp(NamedTuple):
-    """What a file held. It holds the same in a copy of its folder."""
+    """A fingerprint of a file's content. It still matches in a copy of the file's folder."""
 
     size: int
     checksum: int
@@ -34,7 +34,7 @@ def checksum_of(path: Path) -> int:
 
 
 def stamp_of(path: Path) -> Stamp | None:
-    """None where it is missing or can't be read."""
+    """Return the file's stamp, or None if the file is missing or can't be read."""
     try:
         found = path.stat()
         return Stamp(found.st_size, checksum_of(path), _last_touched(found)) if path.is_file() else None
@@ -59,7 +59,7 @@ def _last_touched(found: os.stat_result) -> list[int]:
 
 
 def _source_checksum() -> int:
-    """A version number would not do: every commit between two releases has the same one."""
+    """Return a checksum of gridsoak's source. A version number would not do, since many commits share one."""
     checksum = 0
     for folder, folders, names in os.walk(Path(__file__).parents[1]):
         folders[:] = sorted(name for name in folders if name not in ("__pycache__", "experiments"))
@@ -69,12 +69,15 @@ def _source_checksum() -> int:
     return checksum
 
 
-# Taken at once, so that a driver that outlives an upgrade does not sign its work with the new release's name.
+# This is taken at import, so that a driver that outlives an upgrade does not mark its files as the new release's.
 SOURCE = _source_checksum()
 
 
 class Inputs(NamedTuple):
-    """What something was worked out from. Take it before reading them: a change meanwhile must not go unseen."""
+    """What a cache file was calculated from.
+
+    Take this before reading the inputs, so that a change meanwhile is seen.
+    """
 
     journal: Stamp | None
     telemetry: list[str] | None = None  # None where it played no part
@@ -86,7 +89,7 @@ class Inputs(NamedTuple):
         return cls(stamp_of(run / JOURNAL))
 
     def and_those_of_findings(self, run: Path, baseline: str | None) -> "Inputs":
-        """A baseline is the one thing outside a run's folder on which its findings depend."""
+        """Return these inputs with the further ones that findings depend on: the telemetry, and the baseline if any."""
         return Inputs(self.journal, _telemetry(run), baseline, stamp_of(_file_of(baseline)) if baseline else None)
 
     def are_unchanged(self, run: Path) -> bool:
@@ -99,7 +102,10 @@ class Inputs(NamedTuple):
 
 
 def _telemetry(run: Path) -> list[str]:
-    """A part is only ever added to, so its size tells what it holds. A week of them is too much to read."""
+    """Return the name and size of each part of the telemetry.
+
+    A part only ever grows, so its size tells what it holds. A week of parts is too much to read.
+    """
     return sorted(f"{path.name} {path.stat().st_size}" for path in (run / TELEMETRY).glob("part-*.parquet"))
 
 
@@ -109,13 +115,13 @@ def _file_of(baseline: str) -> Path:
 
 
 def keep(run: Path, name: str, content: dict[str, Any], inputs: Inputs) -> None:
-    """`content` is made of what JSON has."""
+    """Write a cache file. `content` must hold only JSON types."""
     whole = {"source": SOURCE, "inputs": inputs, "content": content}
     replace_in(run, name, json.dumps({"checksum": _checksum_of_json(whole), **whole}).encode())
 
 
 def kept(run: Path, name: str) -> dict[str, Any] | None:
-    """None where the file is missing, damaged or another release's, or where its inputs have changed."""
+    """Return a cache file's content, or None if it is missing, damaged, out of date or from another release."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         whole = json.loads((run / name).read_bytes())
         is_ours = whole.pop("checksum") == _checksum_of_json(whole) and whole["source"] == SOURCE
@@ -129,7 +135,7 @@ def _checksum_of_json(value: object) -> int:
 
 
 def keep_as_reader(run: Path, name: str, content: dict[str, Any], inputs: Inputs) -> None:
-    """Only in one's own run: a file of another user's might be one that the run's driver can't replace."""
+    """Write a cache file, but only in this user's own run. A driver might be unable to replace another user's file."""
     with contextlib.suppress(OSError):  # it only saves time
         if (run / JOURNAL).stat().st_uid == os.geteuid():
             keep(run, name, content, inputs)

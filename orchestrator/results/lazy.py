@@ -9,7 +9,7 @@ Class = TypeVar("Class", bound=type)
 
 @dataclass(frozen=True)
 class Later:
-    """Stands in the place of a lazy field's value. Whoever reads the field gets the value itself."""
+    """A placeholder for a lazy field's value. Whoever reads the field gets the value that `make` returns."""
 
     make: Callable[[], Any]
 
@@ -30,7 +30,7 @@ class _LazyField:
 
 
 def lazy_fields(*names: str) -> Callable[[Class], Class]:
-    """Lets these fields be given a `Later`. It goes above `@dataclass`."""
+    """Return a class decorator that lets these fields be given a `Later`. It goes above `@dataclass`."""
 
     def decorate(kind: Class) -> Class:
         for name in names:

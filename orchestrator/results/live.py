@@ -23,7 +23,7 @@ class DeviceNow:
     done: int | None = None
     iterations: int | None = None  # None unless an attempt runs
     cells_left: int = 0
-    share: float = 0  # of the running attempt that is done, by its iterations or its duration
+    share: float = 0  # how much of the running attempt is done, by its iterations or its duration
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Snapshot:
     counts: dict[str, int]  # of this driver's attempts, by status
     devices: list[DeviceNow] = field(default_factory=list)
     awaited_hosts: list[str] = field(default_factory=list)
-    handed_over: dict[str, bool] = field(default_factory=dict)  # whether each is free. It is absent until that is known
+    # Whether each device that `stop` asked for is free. A device is absent until that is known.
+    handed_over: dict[str, bool] = field(default_factory=dict)
     least_left_s: float | None = None  # in place of `left_s`, while some of the cells owed can't be timed yet
 
 

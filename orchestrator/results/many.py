@@ -1,4 +1,4 @@
-"""Several runs as one: their tables stacked, and the view of those from which findings are drawn."""
+"""Opens several runs as one: it stacks their tables, and prepares them to be judged together."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +30,10 @@ _WITH_CELLS = ("cells", "attempts", "metrics", "traces")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Runs(Run):
-    """Each frame has the rows of them all, the oldest run's first. Paths lead with their run's folder."""
+    """Several runs.
+
+    Each frame has the rows of all of them, the oldest first, and paths begin with their run's folder.
+    """
 
     parts: tuple[Stored, ...] = ()
 
@@ -40,12 +43,15 @@ class Runs(Run):
 
     @cached_property
     def sensors(self) -> tuple[pd.DataFrame, int]:
-        """With the cell ids of `as_one`."""
+        """Return the runs' telemetry by attempt, under the cell ids that `as_one` gives."""
         frames = (_named_by_run(read_summary(run.path)[0], run.facts.run_id) for run in self.parts)
         return pd.concat(frames, ignore_index=True), 0
 
     def as_one(self) -> "Runs":
-        """A cell of each run counts as a repeat does, under an id of its own. A device is as it was last found."""
+        """Return the runs in a form that can be judged as one run.
+
+        Each run's cell gets an id of its own, and counts as a repeat. Each device is as it was last found.
+        """
         for run in self.parts:
             if odd := (run.facts.experiment.axes.keys() ^ self.experiment.axes.keys()) - {"board"}:
                 raise InputError(
@@ -122,7 +128,7 @@ def _samples_in_run(samples: Samples, run: Stored) -> Samples:
 
 
 def _incidents(runs: Sequence[Stored]) -> list[Finding]:
-    """A device that one run could not check is as the last run that had it left it."""
+    """Return the incidents of all the runs. That a device was unchecked is dropped if a later run found the device."""
     found: list[Finding] = []
     for run in runs:
         if any(each.kind is Kind.UNCHECKED for each in found):
@@ -136,7 +142,10 @@ def _incidents(runs: Sequence[Stored]) -> list[Finding]:
 
 
 def stack(runs: Sequence[Stored], name: str, without: Iterable[str] = (), place: str | None = None) -> pd.DataFrame:
-    """One table of all the runs. A column that some lack is null there. `place` names one for each row's run."""
+    """Return one table of all the runs. A column that some runs lack is null in their rows.
+
+    If `place` is given, a column of that name holds the position of each row's run in `runs`.
+    """
     tables = [run.table(name, set(without)) for run in runs]
     names = dict.fromkeys(column for table in tables for column in table.column_names)
     try:
@@ -161,7 +170,7 @@ def stack(runs: Sequence[Stored], name: str, without: Iterable[str] = (), place:
 
 
 def _spelt_as(names: Container[str], table: pa.Table) -> pa.Table:
-    """Where one run has an axis or a metric called `time`, ours has its other name in them all."""
+    """Rename gridsoak's own columns where any of the runs has an axis or a metric of that name, such as `time`."""
     ours = (columns.RUN_ID, columns.TIME, columns.KNOWN)
     taken = {name for name in ours if columns.own_name(name, names) != columns.own_name(name, table.column_names)}
     renamed = [columns.PREFIX + name if name in taken else name for name in table.column_names]
@@ -173,7 +182,7 @@ def _named_by_run(frame: pd.DataFrame, run_id: "str | pd.Series[str]") -> pd.Dat
 
 
 def _joined(experiments: Sequence[Experiment]) -> Experiment:
-    """The newest, with the axis values, workloads and hosts of them all."""
+    """Return the newest experiment, with the axis values, workloads and hosts of all of them."""
 
     def merged(part: Callable[[Experiment], dict[str, Any]]) -> dict[str, Any]:
         return {key: value for each in experiments for key, value in part(each).items()}

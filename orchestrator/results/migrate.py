@@ -1,7 +1,7 @@
 """Brings a journal of format 1 up to today's, line by line, as it is read. Nothing on disk is changed.
 
-A run of format 1 that was resumed has later lines too. Those lack nothing, and pass through as they are. All other
-code may take every record for one of today's.
+A run of format 1 that was resumed also has lines of later formats, which pass through unchanged. All other
+code can assume that every record is in today's format.
 """
 
 import os
@@ -13,9 +13,9 @@ from orchestrator.model.columns import RESERVED
 from orchestrator.model.experiment import TRUTH
 from orchestrator.model.scripts import program_positions
 
-Fields = dict[str, Any]  # of one line, as JSON has them
-RENAMED = "axis_"  # goes before an axis whose name has since become gridsoak's
-# Format 1 told a fault of the set-up only by these words.
+Fields = dict[str, Any]  # the fields of one line, as JSON has them
+RENAMED = "axis_"  # the prefix for an axis whose name gridsoak has since reserved
+# In format 1, only these words tell a fault of the set-up from a sick device.
 _NOT_CHECKED = re.compile(
     r"command not found|cannot start|has no value on|exit code 12[67]|gridsoak itself|[Pp]ermission"
 )
@@ -28,13 +28,13 @@ _SHORTFALLS = {
 
 class FromFormat1:
     def __init__(self) -> None:
-        self._renamed: dict[str, str] = {}  # axes
-        self._jobs: set[str] = set()  # workloads
+        self._renamed: dict[str, str] = {}  # the new names of axes, by their old names
+        self._jobs: set[str] = set()  # the workloads that are jobs
         self._device_of: dict[str, str] = {}  # by cell id
         self._needs_reset: set[str] = set()  # devices
 
     def lines(self, line: Fields) -> list[Fields]:
-        """What stands for it today: itself, and after a run's first line the programs that the run began with."""
+        """Return the line in today's format. A run's first line is followed by one with the programs it began with."""
         match line["record"]:
             case "RunCreated":
                 self._experiment(line["experiment"])
@@ -92,7 +92,7 @@ class FromFormat1:
         if "jobs" in plan:
             return
         plan["points"] = points = list(map(self._with_new_names, plan["points"]))
-        # A host's job was a cell of one device, and ran on them all.
+        # In format 1, a host's job was stored as a cell of one device, though it ran on all of them.
         jobs = [row for rows in plan["cells"].values() for row in rows if points[row[1]]["workload"] in self._jobs]
         for device, rows in plan["cells"].items() if jobs else ():
             plan["cells"][device] = [row for row in rows if points[row[1]]["workload"] not in self._jobs]
@@ -115,7 +115,7 @@ class FromFormat1:
 
 
 def _with_shortfall(outcome: Fields) -> None:
-    """Format 1 passed an attempt that had not done its work, with a remark among its patterns' problems."""
+    """Turn a pass that had not done its work into an error. Format 1 only noted that among its pattern problems."""
     problems = outcome.get("pattern_problems", [])
     for each in [each for each in problems if each["problem"] in _SHORTFALLS]:
         problems.remove(each)
@@ -124,7 +124,7 @@ def _with_shortfall(outcome: Fields) -> None:
 
 
 def _programs(created: Fields) -> dict[str, dict[str, str]]:
-    """Format 1 hashed a run's files once, as it began."""
+    """Return each workload's program files with their hashes. Format 1 hashed them once, when the run began."""
     hashes, programs = created.get("file_hashes", {}), {}
     for name, workload in created["experiment"]["workloads"].items():
         command, file = workload["command"], workload["file"]
@@ -137,7 +137,7 @@ def _programs(created: Fields) -> dict[str, dict[str, str]]:
 
 
 def _add_parts(device: Fields) -> None:
-    """At first a Tenstorrent device's cards were kept as text alone."""
+    """Fill in the `parts` of a Tenstorrent device, whose cards early runs stored only as text."""
     if device["backend"] == "tenstorrent" and not device.get("parts"):
         rows = [text.split() for name, text in device["details"].items() if name.startswith("card ")]
         device["parts"] = [

@@ -7,7 +7,7 @@ from orchestrator.model.device import Inventory
 from orchestrator.model.experiment import Host
 from orchestrator.results.history import History
 
-MISSING = "missing"  # their health
+MISSING = "missing"  # the `health` of such a device
 MAX_MISSING = 1000  # of one board on one host, whatever `expect` says
 
 
@@ -20,7 +20,7 @@ def missing_devices(history: History) -> Iterator[dict[str, str | None]]:
 
 
 def _lacking(host: Host, inventory: Inventory) -> Iterator[tuple[str, str | None]]:
-    """Each with its id where the lab file gives one, else with a name that says what it is."""
+    """Yield the name and board of each missing device. The name is its id if that is known, or else is made up."""
     found = [*inventory.devices, *inventory.left_out]
     names = {name.casefold() for device in found for name in (device.id, *device.cards)}
     boards = {device.id.casefold(): device.board for device in host.devices}

@@ -1,4 +1,4 @@
-"""report.html while a driver is at work."""
+"""Keeps report.html up to date while a driver is at work."""
 
 import contextlib
 import html
@@ -15,11 +15,12 @@ from orchestrator.results.run import Run, open_run
 
 PAGE = "report.html"
 PERIOD_S = 3.0
-SHARE = 0.02  # of a core at most,
-CREDIT_S = 2.0  # beyond this much, which lets a small run follow a burst of results
+SHARE = 0.02  # the share of a core that drawing the page may use
+# The CPU time that it may use beyond that share, so that a small run's page can follow a burst of results.
+CREDIT_S = 2.0
 SMALL_CELLS = 1000  # a larger run's page would use the credit up at once, and hold up its devices meanwhile
 BEAT_S = 20.0
-SILENCE_S = 120  # after which the page takes its driver for dead. NFS may show an old file for 60 s
+SILENCE_S = 120  # after this long, the page takes its driver for dead. NFS may show an old file for 60 s
 _SIGN = re.compile(rb'<time id="alive">[-\d :]{19} UTC</time>')
 _TOP_BYTES = 256 * 1024  # the sign stands at the top of the page, after its styles
 _FIRST = """<!doctype html>
@@ -31,7 +32,10 @@ _FIRST = """<!doctype html>
 
 
 def sign_of_life(at: datetime) -> str:
-    """Always of one length, so that it can be written over where it stands."""
+    """Return the HTML that says when the driver was last alive.
+
+    Its length is fixed, so it can be overwritten in place.
+    """
     return f'<time id="alive">{at:%Y-%m-%d %H:%M:%S} UTC</time>'
 
 
@@ -52,7 +56,10 @@ class LivePage:
             self._write(_FIRST.format(name=name, sign=sign, minutes=SILENCE_S // 60))
 
     def beat(self) -> float:
-        """Shows that the driver lives, though no result has come. It writes a few bytes, however large the page is."""
+        """Update the page's sign of life, and return how long to wait.
+
+        It writes a few bytes, however large the page.
+        """
         with contextlib.suppress(OSError), open_in(self._folder, PAGE, "r+b") as file:
             if old := _SIGN.search(file.read(_TOP_BYTES)):
                 file.seek(old.start())
@@ -60,16 +67,20 @@ class LivePage:
         return BEAT_S
 
     def refresh(self) -> float:
-        """Returns how long to wait before the next time. It reads the history while the driver adds to it."""
+        """Draw the page if the run has changed, and return how long to wait before the next time.
+
+        This reads the history while the driver adds to it.
+        """
         began_s, updated_at, now_s = time.thread_time(), self._history.updated_at, time.monotonic()
         if self._waited and self._history.driving and updated_at != self._drawn_at:
             try:
                 page = self._draw(open_run(self._folder, self._history))
-                with contextlib.suppress(OSError):  # the journal's own writes will say so
+                with contextlib.suppress(OSError):  # the journal's own writes will report a bad disk
                     self._write(page)
                 self._drawn_at = updated_at
-            except Exception:  # the page must not cost the run
-                if self._history.updated_at == updated_at and not self._failed:  # else it changed while it was read
+            except Exception:  # a fault in the page must not end the run
+                # Otherwise the history changed while it was read.
+                if self._history.updated_at == updated_at and not self._failed:
                     self._failed = True
                     self._log(f"{PAGE} could not be brought up to date\n{traceback.format_exc()}")
         most_s = CREDIT_S if len(self._history.cells) <= SMALL_CELLS else 0.0

@@ -18,14 +18,17 @@ class Part(NamedTuple):
 
 
 def members_of_part(cell: Cell, leads: Sequence[str], lead: str) -> tuple[Device, ...]:
-    """Each part has the members from its lead up to the next one."""
+    """Return the members of one part: those from its lead up to the next lead."""
     ids = [device.id for device in cell.members]
     later = leads[leads.index(lead) + 1 :]
     return cell.members[ids.index(lead) : ids.index(later[0]) if later else None]
 
 
 def deciding_lead(outcomes: Mapping[str, Outcome]) -> str:
-    """`outcomes` are in the order in which they came. One part's trouble soon brings the others down too."""
+    """Return the lead of the part whose outcome decides that of the whole attempt.
+
+    `outcomes` are in the order in which they came. That matters, since one part's trouble soon brings the others down.
+    """
     troubled = {
         lead: each for lead, each in outcomes.items() if each.status is not Status.PASSED and each.reason != JOB_IS_OVER
     }
@@ -48,7 +51,7 @@ def deciding_lead(outcomes: Mapping[str, Outcome]) -> str:
 
 
 def merged(cell: Cell, leads: Sequence[str], outcomes: Mapping[str, Outcome]) -> Outcome:
-    """Chips are numbered through all the members, as in any job."""
+    """Return the outcome of the whole attempt from those of its parts. Chips are numbered across all the members."""
     lead, first_chip, chips = deciding_lead(outcomes), {}, 0
     for device in cell.members:
         first_chip[device.id], chips = chips, chips + device.chips
@@ -58,7 +61,7 @@ def merged(cell: Cell, leads: Sequence[str], outcomes: Mapping[str, Outcome]) ->
         deciding = in_order[0]
     else:
         host = next(device.host for device in cell.members if device.id == lead)
-        reason = f"on {host if cell.hosts[1:] else lead}: {reason}"
+        reason = f"on {host if len(cell.hosts) > 1 else lead}: {reason}"
 
     def renumbered(found: Sequence[OfAChip], lead: str) -> list[OfAChip]:
         return [each if each.chip is None else replace(each, chip=each.chip + first_chip[lead]) for each in found]
@@ -76,7 +79,7 @@ def merged(cell: Cell, leads: Sequence[str], outcomes: Mapping[str, Outcome]) ->
         faulty_chips=tuple(sorted(faulty)) if status in FAILURES else (),
         needs_reset=any(each.needs_reset for each in in_order),
         host_lost=any(each.host_lost for each in in_order),
-        # Parts that never began because one of them stood still have met no fault of the set-up.
+        # If a part hung, the parts that it kept from beginning do not show a fault of the set-up.
         began=any(each.began for each in in_order) or (None if faulty else deciding.began),
         links=(),
         program=in_order[0].program,

@@ -13,11 +13,11 @@ class Failure(NamedTuple):
 
 class PreparedFolders:
     def __init__(self) -> None:
-        self.on_disk: dict[str, set[str]] = defaultdict(set)  # keys by host, whether they are whole or not
-        self.built: set[tuple[str, str]] = set()  # by host and key, those that are whole
+        self.on_disk: dict[str, set[str]] = defaultdict(set)  # the keys on each host, including unfinished builds
+        self.built: set[tuple[str, str]] = set()  # the host and key of each finished build
         self.failures: dict[tuple[str, str], Failure] = {}
         self.has_worked = False
-        # A driver that goes on with a stopped run keeps to the failures so far. After a run's end they are tried again.
+        # A driver that resumes a stopped run accepts the failures so far. Once a run has ended, they are tried again.
         self.since_driver = 1
 
     def apply(self, record: PrepareStarted | PrepareEnded | PreparedRemoved, driver_number: int) -> None:

@@ -1,4 +1,4 @@
-"""The questions of blame that a run raises, each with the tries that bear on it. They are read off the history."""
+"""Reads off the history which questions of blame a run raises, each with the tries that bear on it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,14 +15,17 @@ from orchestrator.results.job_speeds import JobSpeeds
 
 SLOW = "slow"
 PIECE_AXES = ("card", "chip")
-_Key = tuple[Among, str, str]  # with the host or the device that it is about, and its point
+_Key = tuple[Among, str, str]  # the kind of member, the host or device that the question is about, and the point
 
 
 def pieces_of(device: Device) -> dict[str, dict[str, str]]:
-    """By name, the values that pin a workload to each piece of a device: its cards, or the chips of its one card."""
+    """Return the axis values that pin a workload to each piece of a device, by the piece's name.
+
+    The pieces are the device's cards, or its chips if it has only one card.
+    """
     if device.chips < 2 or not device.parts:
         return {}
-    if not device.parts[1:]:
+    if len(device.parts) < 2:
         return {f"{device.id} chip {chip}": {"chip": str(chip)} for chip in range(device.chips)}
     return {card.id: {"card": card.id} for card in device.parts}
 
@@ -51,8 +54,9 @@ def _key(experiment: Experiment, entry: CellHistory) -> _Key | None:
         return "pieces", cell.members[0].id, point_key(without(cell.point, PIECE_AXES))
     if cell.round or (entry.company is Company.TOGETHER and entry.neighbours):
         return "neighbours", cell.host, point_key(cell.point)
-    # Only a built-in is known to keep to one chip, and a user's own axes have asked already.
-    may_narrow = pieces_of(cell.members[0]) and (workload.builtin or cell.members[0].parts[1:])
+    # Only a built-in is known to keep to one chip. If the user has a `card` or `chip` axis, the pieces are tried
+    # already.
+    may_narrow = pieces_of(cell.members[0]) and (workload.builtin or len(cell.members[0].parts) > 1)
     if may_narrow and not cell.point.keys() & {*PIECE_AXES}:
         return "pieces", cell.owner, point_key(cell.point)
     return None
@@ -74,7 +78,7 @@ def _question(history: History, key: _Key, entries: Sequence[CellHistory], speed
         return None
     tries = list(_of_neighbours(own) if among == "neighbours" else ())
     false_starts: list[Try] = []
-    # One cause is sought at a time. Where a job hangs, the scatter of its parts' speeds is no evidence of why.
+    # One cause is sought at a time. If a job has failed, the speeds of its trials are no evidence of why.
     slow = set() if failed or among not in ("hosts", "devices") else speeds.slow_attempts(entries)
     for entry in (entry for entry in entries if entry.cell.is_job or among == "pieces"):
         members = _members(among, entry.cell)
@@ -134,7 +138,7 @@ def _named(among: Among, attempt: Attempt) -> tuple[str, ...]:
 
 
 def _of_neighbours(own: Sequence[CellHistory]) -> Iterator[Try]:
-    """Devices that began together have made one try, which failed if any of them did."""
+    """Yield one try for each group of devices that ran together. The try failed if any of them did."""
     seen: set[Attempt] = set()
     for attempt in (attempt for entry in own for attempt, _ in entry.counted()):
         if attempt not in seen:

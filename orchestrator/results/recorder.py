@@ -1,4 +1,4 @@
-"""All that a driver writes: the journal and logs at once, and the tables and the page behind them in threads."""
+"""Writes all that a driver stores: the journal and logs at once, and the tables and the page later, in threads."""
 
 import errno
 import sys
@@ -73,7 +73,7 @@ class Recorder:
         self._journal.sync()
 
     def check(self) -> None:
-        """Raise what the background has met."""
+        """Raise an error if the run's folder has gone, or if a background thread has failed to write."""
         self._journal.require_in_place()
         if self._failure:
             raise self._failure
@@ -85,7 +85,7 @@ class Recorder:
         self._append_log(name, text)
 
     def artifacts(self, found: Artifacts) -> None:
-        """As plain files, whatever they were on the host, so that no name leads out of the attempt's folder."""
+        """Store an attempt's artifacts. All become plain files, so that no link leads out of the attempt's folder."""
         folder, remarks = self.history.attempt(found.cell_id, found.attempt).artifacts, [*found.left_out]
         self._journal.require_in_place()
         with writing(self.folder):
@@ -99,7 +99,7 @@ class Recorder:
         self.record(ArtifactsStored(found.cell_id, found.attempt))
 
     def _store(self, name: str, content: bytes, mode: int) -> bool:
-        """Whether the name could be used."""
+        """Write one artifact, and return whether its name could be used."""
         if {"", ".."}.intersection(name.split("/")):
             return False
         try:
@@ -112,11 +112,11 @@ class Recorder:
         return True
 
     def device_log(self, device: str, text: str) -> None:
-        """What health checks, resets and flashes printed. One older file is kept."""
+        """Append what a health check, reset or flash printed to the device's log. One older file is kept."""
         self._append_log(f"logs/{file_name(device)}/device.log", text)
 
     def fault_log(self, text: str) -> None:
-        """gridsoak's own faults, with their tracebacks."""
+        """Append one of gridsoak's own faults, with its traceback, to the fault log."""
         self._append_log(FAULT_LOG, f"{text.rstrip()}\n")
 
     def _append_log(self, name: str, text: str) -> None:
@@ -149,7 +149,7 @@ class Recorder:
         return SYNC_PERIOD_S
 
     def _refresh(self) -> float:
-        """Returns how long to wait before the next time."""
+        """Write the tables if the run has changed, and return how long to wait before the next time."""
         began_s = time.thread_time()
         self._journal.require_in_place()
         with writing(self.folder):

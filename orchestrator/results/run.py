@@ -36,7 +36,7 @@ BULKY_FACTS = ("digests", "pattern_problems", "artifacts")  # these may have an 
 
 
 class Ending(StrEnum):
-    """Of a run's last driver."""
+    """How a run's last driver ended."""
 
     FINISHED = "finished"
     STOPPED = "stopped"  # by a person
@@ -51,11 +51,11 @@ class Facts:
     experiment: Experiment
     started_at: datetime
     updated_at: datetime
-    incidents: tuple[Finding, ...]  # not yet weighed
+    incidents: tuple[Finding, ...]  # these have no severity yet
     questions: tuple[Question, ...] = ()
     samples: tuple[Samples, ...] = ()  # for `prove`
     selection: str | None = None  # the `-k` of `run`
-    pattern_problems: tuple[tuple[Cell, PatternProblem], ...] = ()  # of the attempts that are not void
+    pattern_problems: tuple[tuple[Cell, PatternProblem], ...] = ()  # those of the attempts that count
     running_labels: dict[str, str | None] = field(default_factory=dict)  # by device, its firmware as last seen
     assumed_firmware: str | None = None  # the label that some device runs on a person's word alone
     driving: bool = False
@@ -67,10 +67,10 @@ class Facts:
     outdated_programs: tuple[str, ...] = ()  # the hashes of files that some host has since seen changed
     short_of_load: tuple[str, ...] = ()  # the ids of the cells that have passed, but only with a neighbour absent
     fail_on_suspect: bool = False  # as its last driver was told
-    digests: tuple[Digest, ...] = ()  # of the passes that count, at the points where some differ
+    digests: tuple[Digest, ...] = ()  # those of the passes that count, at the points where some digests differ
     artifacts: dict[str, list[str]] = field(default_factory=dict)  # by cell id, its attempts' folders
     run_id: str = ""
-    busy_s: float = 0.0  # that drivers were at work
+    busy_s: float = 0.0  # the total time for which drivers were at work
     file_hashes: dict[str, str] = field(default_factory=dict)
 
 
@@ -85,21 +85,22 @@ class Run(Facts):
     metrics: pd.DataFrame
     devices: pd.DataFrame
     traces: pd.DataFrame = field(default_factory=lambda: _no_rows(columns.TRACES))
-    results: pd.DataFrame = field(default_factory=lambda: _no_rows(columns.RESULTS))  # tools' own
-    home: Path | None = None  # `path`, whatever becomes of the working folder
-    max_new_parts: int | None = None  # of telemetry that `sensors` may read, beyond what is summarised
-    notes: tuple[str, ...] = ()  # on what was taken together, where it stands for several runs
-    folders: dict[str, str] = field(default_factory=dict)  # of those runs, by id
+    # The results that tools report for their own tests.
+    results: pd.DataFrame = field(default_factory=lambda: _no_rows(columns.RESULTS))
+    home: Path | None = None  # `path` made absolute, in case the working folder changes
+    max_new_parts: int | None = None  # how many parts of telemetry `sensors` may read, beyond those already summarised
+    notes: tuple[str, ...] = ()  # remarks on what was taken together, if this stands for several runs
+    folders: dict[str, str] = field(default_factory=dict)  # the folders of those runs, by run id
 
     @cached_property
     def telemetry(self) -> pd.DataFrame:
-        """Every sample. A week of them is gigabytes, so it is read when it is first asked for."""
+        """Return every telemetry sample. A week of them is gigabytes, so they are read only when first asked for."""
         frame: pd.DataFrame = read_telemetry(self.home or self.path, self.run_id).to_pandas()
         return frame
 
     @cached_property
     def sensors(self) -> tuple[pd.DataFrame, int]:
-        """Telemetry by attempt, and how many of its parts that leaves out."""
+        """Return the telemetry summarised by attempt, and how many of its parts the summary leaves out."""
         return read_summary(self.home or self.path, self.max_new_parts)
 
     @cached_property
@@ -107,12 +108,12 @@ class Run(Facts):
         return self.devices[self.devices["health"] != MISSING]
 
     def locate(self, cell_id: str, folder: str) -> tuple[str, str]:
-        """The folder and the id by which a command finds a cell. `folder` is for a single run."""
+        """Return the folder and the id by which a command finds a cell. For a single run, the folder is `folder`."""
         own_id, _, run_id = cell_id.partition(IN_RUN)
         return self.folders.get(run_id, folder), own_id
 
     def log(self, path: str) -> str:
-        """The text of a `log` column's file; empty where the attempt left none."""
+        """Return the text of the file that a `log` column names, or an empty string if the attempt left none."""
         file = self.path / path
         return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
 
@@ -125,7 +126,7 @@ def _no_rows(kinds: columns.Columns) -> pd.DataFrame:
 
 
 def open_run(folder: Path, history: History | None = None) -> Run:
-    """From the journal itself. To read a run that may have ended, `stored.read_run` is quicker."""
+    """Open a run by replaying its journal. For a run that may have ended, `stored.read_run` is quicker."""
     history = history or read_history(folder)
     tables = build_tables(history)
     return with_tables(folder, facts_of(history), tables)
@@ -179,10 +180,10 @@ def _is_short_of_load(entry: CellHistory) -> bool:
 
 def _digest(history: History, attempt: Attempt, outcome: Outcome) -> Digest:
     workload, ran = history.created.experiment.workloads[attempt.cell.workload], attempt.conditions
-    # A built-in's is of its first output, which neither firmware nor length should change.
+    # A built-in's digest is of its first output, which neither firmware nor length should change.
     length, firmware = (None, None) if workload.builtin else ((ran.length, attempt.short), ran.firmware)
     conditions = str((history.created.run_id, outcome.digest_scope, length, len(attempt.cell.members)))
-    # A remote host may still run a program that has been edited since, and so give the output of before.
+    # A remote host may still run the old version of an edited program, and so give the old output.
     outdated = sorted(history.tracks.outdated_programs.intersection(ran.program.values()))
     versions = str((sorted(attempt.checked.versions.items()) if attempt.checked else (), firmware, *outdated))
     timed, constant = bool(workload.duration_s), not outcome.digest_once

@@ -10,12 +10,12 @@ from orchestrator.model.status import FAILURES, Status
 from orchestrator.results.cells import Attempt, CellHistory, Track
 from orchestrator.results.history import History
 
-# What is learnt later, from a neighbour's end or from the host, can change what an attempt counts for.
+# The last few attempts are always counted anew, since news from a neighbour or the host can change what they count for.
 _UNSETTLED = 4
 
 
 def sample(experiment: Experiment, entry: CellHistory, attempt: Attempt, unit: Unit) -> Tally:
-    """Empty for an attempt that tells nothing of the rate."""
+    """Return what an attempt adds to a failure rate. The tally is empty if the attempt says nothing about the rate."""
     if not (outcome := attempt.outcome) or not entry.is_sample(attempt):
         return Tally()
     if outcome.status in FAILURES:
@@ -36,11 +36,12 @@ def _exposure(outcome: Outcome, unit: Unit) -> float | None:
 
 
 class Tallies:
-    """Each cell's. A proof has thousands of attempts at one cell, so their sum is kept."""
+    """The tally of each cell. A proof has thousands of attempts at one cell, so the sum so far is cached."""
 
     def __init__(self, experiment: Experiment, unit: Unit) -> None:
         self._experiment, self._unit = experiment, unit
-        self._kept: dict[CellHistory, tuple[int, int, Tally]] = {}  # at which revision, of how many attempts
+        # The track's revision, the number of attempts summed, and their sum.
+        self._kept: dict[CellHistory, tuple[int, int, Tally]] = {}
 
     def of(self, entry: CellHistory) -> Tally:
         if not (attempts := entry.attempts):
@@ -67,12 +68,15 @@ class Batch:
 
     @property
     def version(self) -> tuple[int, int]:
-        """It changes with anything that bears on them."""
+        """Return a value that changes whenever anything that bears on these cells does."""
         return sum(track.revision for track in self.by_track), sum(track.outcomes for track in self.by_track)
 
 
 def batches(experiment: Experiment, entries: Iterable[CellHistory], along: str | None = None) -> list[Batch]:
-    """Other firmware is another point. So is each pair of a job of pairs, whose question is its own link."""
+    """Group the cells into batches by board and point, ignoring the axis `along`.
+
+    Cells on other firmware get a batch of their own. So does each pair of a job of pairs, since it tests its own link.
+    """
     found: dict[object, list[CellHistory]] = defaultdict(list)
     for entry in entries:
         cell = entry.cell
@@ -84,7 +88,7 @@ def batches(experiment: Experiment, entries: Iterable[CellHistory], along: str |
 
 
 def proof_entries(history: History, entries: Collection[CellHistory]) -> dict[str, list[CellHistory]]:
-    """By device or job. Cells that are skipped, or known to fail, are no part of a proof."""
+    """Return the cells that take part in a proof, by device or job. Skipped cells and known failures are left out."""
     found = defaultdict(list)
     for entry in entries:
         last = entry.attempts[-1].outcome if entry.attempts else None

@@ -1,4 +1,6 @@
-"""A workload that fails before its first sign of life wherever it runs has a fault of the set-up, and no device has.
+"""Finds workloads that fail before their first sign of life wherever they run.
+
+The set-up is then at fault, not a device.
 
 That holds for the attempts of one driver. Where the workload begins under a later one, somebody has mended the set-up.
 """
@@ -12,9 +14,10 @@ from orchestrator.model.status import Status
 from orchestrator.model.suite import Suite
 from orchestrator.results.cells import Attempt
 
-TRIES = 3  # on one device and firmware, after which a driver runs no more of that workload there
-# A command with no pattern has no signs of life. It is taken not to have begun where it gives up this soon,
-AT_ONCE_S, AT_ONCE_ON = 2.0, 3  # and on this many devices. On fewer, that may be a quick test's honest answer
+TRIES = 3  # after this many false starts on one device and firmware, a driver runs no more of that workload there
+# A command with no pattern has no signs of life. It is taken not to have begun if it gives up within AT_ONCE_S on at
+# least AT_ONCE_ON devices.
+AT_ONCE_S, AT_ONCE_ON = 2.0, 3  # on fewer devices, that may be a quick test's honest answer
 _Place = tuple[str, str | None, int]  # a device or a job's host, a firmware label, and a driver's number
 
 
@@ -23,10 +26,11 @@ class Starts:
         self._begun: set[str] = set()  # workloads
         self._suspects: dict[tuple[str, int], dict[Attempt, None]] = defaultdict(dict)  # by workload and driver
         self._tries: dict[_Place, Counter[str]] = defaultdict(Counter)  # by workload
-        self._false_starts: Counter[tuple[str, _Place]] = Counter()  # in a row, of a suite's process
+        # How often in a row a suite's process has failed to reach a test.
+        self._false_starts: Counter[tuple[str, _Place]] = Counter()
 
     def tries(self, cell: Cell, firmware: str | None, driver_number: int) -> Counter[str]:
-        """By workload, how often that driver has failed to begin it where this cell runs."""
+        """Return, by workload, how often that driver has failed to begin it where this cell runs."""
         return self._tries.get((cell.owner, firmware, driver_number)) or Counter()
 
     def is_given_up(self, cell: Cell, driver_number: int) -> bool:
@@ -38,7 +42,7 @@ class Starts:
         return bool(self._tries) and self.tries(cell, cell.firmware, driver_number)[cell.workload] >= TRIES
 
     def add(self, attempt: Attempt, workload: Workload) -> Iterator[Attempt]:
-        """Takes in an outcome. Yields the attempts whose `never_began` it has changed."""
+        """Take in an attempt's outcome, and yield the attempts whose `never_began` that has changed."""
         outcome, name = attempt.outcome, workload.name
         if outcome and workload.suite and not attempt.provisional:
             self._count_false_start(attempt, outcome, workload.suite)
@@ -59,7 +63,10 @@ class Starts:
                     yield each
 
     def _count_false_start(self, attempt: Attempt, outcome: Outcome, suite: Suite) -> None:
-        """A process that never comes to a test would fail every one of thousands, each after its imports."""
+        """Count a suite's process that never reached a test.
+
+        Otherwise thousands of tests would each fail that way, slowly.
+        """
         key = attempt.cell.workload, (attempt.cell.owner, attempt.cell.firmware, attempt.driver_number)
         lacks_the_test = not suite.waits and outcome.exit_code == 0  # googletest has started, and found nothing to run
         if outcome.began:

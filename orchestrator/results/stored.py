@@ -1,6 +1,6 @@
-"""A run as its Parquet files and run.json have it, which is far quicker than a replay of its journal.
+"""Reads a run from its Parquet files and run.json, which is far quicker than a replay of its journal.
 
-They are taken only where they are known to give what the replay would. Otherwise the journal is replayed.
+The files are used only if they are known to give what the replay would. Otherwise the journal is replayed.
 """
 
 import base64
@@ -34,8 +34,8 @@ _TYPES: dict[str, Any] = {field.name: field.type for field in fields(Facts)}
 class Stored:
     path: Path
     facts: Facts
-    checksums: Mapping[str, int]  # by table, of its file
-    replayed: dict[str, pa.Table] | None = None  # where the files would not do
+    checksums: Mapping[str, int]  # the checksum of each table's file
+    replayed: dict[str, pa.Table] | None = None  # the tables from a replay, if the files could not be used
 
     def table(self, name: str, without: Collection[str] = ()) -> pa.Table:
         if self.replayed:
@@ -44,7 +44,7 @@ class Stored:
         return self._replayed_late.table(name, without) if content is None else _table_in(content, without)
 
     def content(self, name: str) -> bytes | None:
-        """Of a table's file. None where that is no longer the one that was stored with the facts."""
+        """Return the bytes of a table's file, or None if it is no longer the file that was stored with the facts."""
         with contextlib.suppress(OSError, KeyError):
             content = (self.path / f"{name}.parquet").read_bytes()
             return content if zlib.crc32(content) == self.checksums[name] else None
@@ -78,14 +78,17 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def store_facts(run: Run, tables: Collection[str], inputs: Inputs) -> None:
-    """For the run's one writer, once it has written these tables."""
+    """Write run.json, if the run is settled. Only the run's writer calls this, once it has written these tables."""
     if is_settled(run):
         checksums = {name: checksum_of(run.path / f"{name}.parquet") for name in tables}
         keep(run.path, FACTS, _content(run, checksums), inputs)
 
 
 def is_settled(facts: Facts) -> bool:
-    """Whether the journal alone says how it stands. What an open attempt means depends on whether its driver lives."""
+    """Return whether the journal alone says how the run stands.
+
+    It does not while an attempt may be open, since what that means depends on whether its driver is alive.
+    """
     return facts.ending is not Ending.DIED and not facts.driving
 
 
@@ -111,12 +114,15 @@ def _from_files(folder: Path) -> Stored | None:
 
 
 def read_run(folder: Path) -> Run:
-    """As of the journal's last line, by the quickest way that gives that. It writes nothing."""
+    """Return the run as of the journal's last line, from the stored files if they are up to date. It writes nothing."""
     return stored_run(folder) or open_run(folder)
 
 
 def stored_run(folder: Path) -> Run | None:
-    """None where it takes a replay. The files are read at once, and each is decoded when its frame is first used."""
+    """Return the run from its stored files, or None if the journal must be replayed.
+
+    The files are read at once, and each is decoded when its frame is first used.
+    """
     if not (stored := _from_files(folder)):
         return None
     frames: dict[str, Any] = {}
@@ -128,7 +134,7 @@ def stored_run(folder: Path) -> Run | None:
 
 
 def open_stored(folders: Sequence[Path]) -> tuple[list[Stored], list[str]]:
-    """The oldest first, and a note on each that was given twice."""
+    """Return the runs, the oldest first, and a note on each run that was given twice."""
     if not folders:
         raise InputError("no run was given. Name one or more runs' folders.")
     runs: dict[tuple[str, datetime], Stored] = {}
@@ -141,7 +147,10 @@ def open_stored(folders: Sequence[Path]) -> tuple[list[Stored], list[str]]:
 
 
 def _replay(folder: Path) -> Stored:
-    """An upgrade must not leave a year of runs slow for good, so tables that prove to be right are vouched for anew."""
+    """Replay the journal. If the stored tables prove to match, write run.json anew so that they are used next time.
+
+    Without that, an upgrade would leave all older runs slow to open for good.
+    """
     inputs, history = Inputs.of_tables(folder), read_history(folder)
     facts, tables = facts_of(history), build_tables(history)
     with contextlib.suppress(OSError, pa.ArrowException):

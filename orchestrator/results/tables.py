@@ -63,7 +63,7 @@ def to_table(kinds: columns.Columns, rows: Sequence[Values], axes: Sequence[str]
 
 
 def to_frame(table: pa.Table) -> "pd.DataFrame":
-    """As `pandas.read_parquet` would give it."""
+    """Return the table as a frame, just as `pandas.read_parquet` would give it."""
     frame: pd.DataFrame = table.to_pandas()
     frame.attrs = json.loads((table.schema.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
     return frame
@@ -81,7 +81,7 @@ def write_table(table: pa.Table, folder: Path, name: str) -> None:
 
 
 def build_tables(history: History) -> dict[str, pa.Table]:
-    """Safe beside a driver that goes on adding to `history`: it works on copies of the lists."""
+    """Return the run's tables by name. It copies the lists that it reads, so a driver may go on adding to `history`."""
     own = _OwnColumns(history)
     ended = [(attempt, attempt.outcome) for attempt in list(history.attempts) if attempt.outcome]
     units = _Units(ended)
@@ -104,16 +104,16 @@ def with_run_id(table: pa.Table, run_id: str) -> pa.Table:
 
 
 def _with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
-    """Last; but in `cells`, all that follows `log` is a metric."""
+    """Add a column at the end, or before `log` in `cells`, where all columns after `log` are metrics."""
     names = table.column_names
     place = names.index("log") if "first_failure" in names and "host_losses" in names else len(names)
     return table.add_column(place, columns.PREFIX + name if name in names else name, values)
 
 
 class _Units:
-    """A tool may print 980MiB/s for one device and 1.1GiB/s for the next. A metric takes the smallest of its units.
+    """Converts each metric to the smallest of its units, since a tool may print 980MiB/s and then 1.1GiB/s.
 
-    Likewise, 0,987 from one device says that 1,012 from the next is no thousand.
+    It also settles what a comma means: if one device printed 0,987, then 1,012 from another is not a thousand.
     """
 
     def __init__(self, ended: list[tuple[Attempt, Outcome]]) -> None:
@@ -181,7 +181,10 @@ class _OwnColumns:
         return self._history.cells[attempt.cell.id].is_sample(attempt)
 
     def shares_its_link(self, attempt: Attempt) -> bool:
-        """Devices may do so by design, so a link's rating holds only where the others rest."""
+        """Return whether a `link` attempt ran beside others.
+
+        Devices may share a link by design, so its rating holds only while the others rest.
+        """
         return (
             self._history.created.experiment.workloads[attempt.cell.workload].builtin == "link" and attempt.beside > 0
         )
@@ -199,7 +202,7 @@ class _OwnColumns:
         return row
 
     def _firmware(self, cell: Cell, attempt: Attempt | None) -> str | None:
-        """The version that it ran on or is to run on, where it has no label."""
+        """Return the firmware version that a cell without a label ran on, or is to run on."""
         history = self._history
         version = attempt and "+".join(dict.fromkeys(filter(None, attempt.conditions.firmware)))
         version = version or history.cells[cell.id].track.firmware_name or history.devices[cell.members[0].id].firmware
@@ -253,7 +256,7 @@ def _attempt_row(own: _OwnColumns, attempt: Attempt, outcome: Outcome) -> Values
 
 
 def _metrics(own: _OwnColumns, ended: list[tuple[Attempt, Outcome]], units: _Units) -> pa.Table:
-    # A `chip` axis gives way to this table's own column, and fills it: the one chip ran alone.
+    # A `chip` axis would clash with this table's own `chip` column. So its value fills that column instead.
     names = list(own.kinds)
     kept = [index for index, name in enumerate(names) if name != "chip"]
     rows, times = [], []
@@ -338,7 +341,7 @@ def _cell_row(history: History, own: _OwnColumns, entry: CellHistory, counted: l
     elif status is Status.FLAKY:
         reason = f"failed {len(failures)} of {len(failures) + len(passes)} attempts; first: {reason}"
     elif host_losses > 1 and not failures:
-        host = "a host" if entry.cell.hosts[1:] else f"host {entry.cell.host}"
+        host = "a host" if len(entry.cell.hosts) > 1 else f"host {entry.cell.host}"
         reason = f"{host} was lost under this cell {host_losses} times"
     return (
         *own.of(entry, attempt),

@@ -1,4 +1,4 @@
-"""telemetry.parquet, a folder of parts. Samples are many, and decide no verdict here, so they skip the journal."""
+"""Writes and reads telemetry.parquet, a folder of parts. Samples are too many to go through the journal."""
 
 import contextlib
 from collections.abc import Iterator
@@ -21,9 +21,9 @@ from orchestrator.results.tables import Values, to_table, with_run_id, write_tab
 
 FOLDER = TELEMETRY
 PART_ROWS = 50_000
-SUMMARY = "_summary.parquet"  # readers of the folder pass over a name that begins so
+SUMMARY = "_summary.parquet"  # Parquet readers skip a file whose name begins with an underscore
 _KEYS = ["host", "device", "cell_id", "attempt", "chip", "idle"]
-# A list becomes its median, and the distinct texts are joined.
+# How each reading is summarised. A `list` then becomes its median, and `distinct` texts are joined.
 _HOW = {"clock_mhz": "list", "power_w": "list", "temperature_c": "max", "ecc_errors": "sum"}
 _HOW |= {"throttle_reasons": "distinct", "xids": "distinct", "power_limit_w": "min"}
 _HOW |= dict.fromkeys(("ecc_corrected", "ecc_uncorrected", "pcie_replays", "nvlink_errors"), "sum")
@@ -33,13 +33,14 @@ _NO_SAMPLES = to_table(columns.TELEMETRY, [])
 
 
 class TelemetryWriter:
-    """`add` belongs to the driver's loop, and `flush` to the thread that writes tables."""
+    """Collects samples and writes them. The driver's loop calls `add`, and a background thread calls `flush`."""
 
     def __init__(self, run_folder: Path, run_id: str) -> None:
         self._folder, self._run_id = run_folder / FOLDER, run_id
         self._part = max((int(path.stem[5:]) + 1 for path in self._folder.glob("part-*.parquet")), default=0)
         self._rows: list[Values] = []
-        self._written = None if self._part == 0 else _NO_SAMPLES  # of this part. A new run gets one for its schema
+        # The rows of this part so far. None makes a new run write an empty part, which gives readers the schema.
+        self._written = None if self._part == 0 else _NO_SAMPLES
 
     def add(self, device: Device, progress: Progress) -> None:
         for at, sample in progress.samples:
@@ -61,7 +62,7 @@ class TelemetryWriter:
 
 
 def read_telemetry(run_folder: Path, run_id: str) -> pa.Table:
-    """The parts of 0.1.0 have no `run_id`."""
+    """Return all samples of a run. The `run_id` column is added here, since release 0.1.0 did not store it."""
     parts = [pq.read_table(path) for path in sorted((run_folder / FOLDER).glob("part-*.parquet"))]
     samples = pa.concat_tables([_NO_SAMPLES, *parts], promote_options="default")
     return with_run_id(samples.select(list(columns.TELEMETRY)), run_id)
@@ -72,16 +73,17 @@ def count_parts(run_folder: Path) -> int:
 
 
 def read_summary(run_folder: Path, max_new_parts: int | None = None) -> tuple[pd.DataFrame, int]:
-    """Telemetry with one row for each part, attempt and chip, which is all that findings need of a week's samples.
+    """Return the telemetry with one row for each part, attempt and chip, which is all that findings need.
 
-    Parts that the stored summary lacks are read one at a time, the newest first. Also returns how many were not read.
+    Parts that the stored summary lacks are read one at a time, the newest first. It also returns how many were not
+    read.
     """
     summary, unread = _summary(run_folder / FOLDER, max_new_parts)
     return summary.to_pandas(), unread
 
 
 def store_summary(run_folder: Path) -> None:
-    """For the run's one writer."""
+    """Bring the stored summary up to date. Only the run's writer may call this."""
     write_table(_summary(run_folder / FOLDER, None)[0], run_folder, f"{FOLDER}/{SUMMARY}")
 
 

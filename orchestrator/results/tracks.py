@@ -23,7 +23,8 @@ class Tracks:
         self._pools: dict[tuple[object, ...], Pool] = {}
         self._is_known = is_known
         self._cordoned: set[str] = set()  # devices
-        self._inherited: set[tuple[object, ...]] = set()  # a card, with a point and a repeat that it owes itself
+        # Each new card, with a spread point and repeat that it must run itself.
+        self._inherited: set[tuple[object, ...]] = set()
 
     def of(self, device: str) -> list[Track]:
         return self._current.get(device, [])
@@ -43,7 +44,7 @@ class Tracks:
         return self._recipes[workload, host]
 
     def program_seen(self, workload: str, host: str, files: Mapping[str, str]) -> None:
-        """From now on the workload's cells on that host ask for these."""
+        """Record a workload's program files on a host. From now on, its cells there must run these versions."""
         recipe = self.recipe(workload, host)
         if not files.items() <= recipe.program.items():
             for path, before in recipe.program.items():
@@ -55,7 +56,7 @@ class Tracks:
                 track.revision += 1
 
     def firmware_seen(self, device: str, versions: Mapping[str, str | None]) -> None:
-        """`versions` are what each device has last read back. One that has changed begins new cells."""
+        """Begin new tracks for a device whose firmware has changed. `versions` are what each device last reported."""
         for old in [] if "firmware" in self._experiment.axes else list(self.of(device)):
             now = tuple(versions.get(member.id) for member in old.members)
             if not is_other_firmware(now, old.firmware):
@@ -75,11 +76,12 @@ class Tracks:
 
     def cordon(self, device: str, *, is_cordoned: bool) -> None:
         (self._cordoned.add if is_cordoned else self._cordoned.discard)(device)
-        for track in self.all:  # its neighbours and the sharers of its spread work are owed other things now
+        # This also changes what is owed by its neighbours, and by devices that share its spread work.
+        for track in self.all:
             track.cordoned, track.revision = self._has_a_cordon(track), track.revision + 1
 
     def replace_device(self, old: str, new: str) -> None:
-        """The new card must itself run whatever spread work the old one had taken, or nothing would test it."""
+        """Retire the old card's tracks. The new card must run the old one's spread work, or nothing would test it."""
         for track in list(self.of(old)):
             self._inherited |= {(new, *_place(each.cell)) for each in track.cells if each.pool and each.attempts}
             self._inherited |= {(new, *place) for device, *place in self._inherited if device == old}
@@ -93,7 +95,7 @@ class Tracks:
         self._experiment, replaced = experiment, set(replaced_jobs)
         for entry in self.cells.values():
             if entry.skipped and entry.recipe.definition != self._definition(entry.cell.workload):
-                entry.skipped = None  # such as for a `requires` that it has no more
+                entry.skipped = None  # the reason may no longer hold, as when a `requires` was removed
         for (workload, _), recipe in self._recipes.items():
             recipe.definition, recipe.needs_reset = self._definition(workload), experiment.resets_each_attempt
         if gains_firmware:
@@ -109,10 +111,11 @@ class Tracks:
                 entry.length = experiment.workloads[cell.workload].iterations
 
     def _give_labels(self) -> None:
-        """Cells that ran on what a label of the new axis plainly is become that label's. The others run no more."""
+        """Give a label of the new firmware axis to the cells that clearly ran on it. The other cells run no more."""
         firmware, self._peers = self._experiment.firmware, {}
         unlabelled = list(self.all)
-        for track in [track for track in unlabelled if track.current]:  # first, so that no cell joins one of them
+        # Retire them first, so that no cell joins one of them.
+        for track in [track for track in unlabelled if track.current]:
             self._retire(track)
         for track in unlabelled:
             (label, *others) = {running_label(firmware, version, None) for version in track.firmware} or {None}
@@ -137,7 +140,7 @@ class Tracks:
         workload = self._experiment.workloads[cell.workload]
         in_parts = cell.is_job and (workload.spans_hosts or not workload.is_job)
         wanted = Track(cell.members, cell.is_job, in_parts=in_parts)
-        # A trial has a track of its own, so that each round's come in their order.
+        # Each trial has a track of its own, so that the trials of a round run in their order.
         alike = (each for each in self.of(cell.members[0].id) if _same_members(each, wanted) and not cell.round)
         track = next(alike, wanted)
         if track is wanted:
@@ -185,7 +188,7 @@ class Tracks:
         cell, entry.track = entry.cell, track
         track.cells.append(entry)
         if entry.company is Company.TOGETHER:
-            # Where the matrix has no grids, each device's own largest is no part of the point.
+            # If the matrix has no grids, each device runs its own largest grid, which must not keep peers apart.
             point = {axis: value for axis, value in cell.point.items() if axis != "grid" or self._has_grids(cell)}
             entry.peers = self._peers.setdefault((cell.host, point_key(point), cell.repeat), [])
             entry.peers.append(entry)
