@@ -23,7 +23,7 @@ def assess(run: Run) -> Findings:
 
 
 def _with_hosts(basis: Basis, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """The members of a job may lie on several hosts."""
+    """Give each finding the hosts of its devices, since the members of a job may lie on several hosts."""
     for each in findings:
         if basis.run.experiment.spans_hosts and each.devices and basis.host_of.keys() >= set(each.devices):
             yield replace(each, hosts=tuple(dict.fromkeys(basis.host_of[device] for device in each.devices)))
@@ -32,10 +32,10 @@ def _with_hosts(basis: Basis, findings: Iterable[Finding]) -> Iterator[Finding]:
 
 
 def _past_replacements(basis: Basis, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """What stood against a card that has been replaced stays on record, and no longer stands against its host."""
+    """Mark the findings against a replaced card as known, so that they stay on record but no longer fail its host."""
     for each in findings:
         gone = [device for device in each.devices if device in basis.replaced]
-        # A link or a set is no more once one of its cards has gone.
+        # A finding about a link or a set no longer applies once any one of its cards has gone.
         is_theirs = len(gone) == len(each.devices) or each.kind in (Kind.CULPRIT, Kind.SLOW, Kind.SUSPECT)
         if gone and is_theirs and not each.known and each.kind is not Kind.REPLACED:
             yield replace(each, known=f"{gone[0]} was replaced by {basis.replaced[gone[0]]}")
@@ -49,7 +49,7 @@ def _weighed(run: Run, findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _untested(so_far: Findings) -> Iterator[Finding]:
-    """A machine that does not pass always has a finding that says why, whatever the checks have overlooked."""
+    """Yield a finding for each machine that does not pass and has none that says why, whatever the checks missed."""
     hosts_with_devices = {device.host for device in so_far.devices}
     for machine in (*so_far.devices, *(host for host in so_far.hosts if host.host not in hosts_with_devices)):
         has_cause = exit_code(machine.findings) or any(each.kind is Kind.LEFT_OUT for each in machine.findings)

@@ -40,7 +40,8 @@ from orchestrator.model.words import point
 from orchestrator.results.cells import Closed
 from orchestrator.results.run import Run
 
-KNOWN, CLOSED = "cell.known", "cell.closed"  # columns. No axis has a dot in its name
+# Column names that can't clash with an axis, since no axis has a dot in its name.
+KNOWN, CLOSED = "cell.known", "cell.closed"
 _SHARES = "its host failed with it among the devices at work, so it is not shown to be sound"
 
 
@@ -53,7 +54,7 @@ class Basis:
 
     @classmethod
     def of(cls, run: Run) -> "Basis":
-        """A run's trials bear on its questions alone, so no other check sees them."""
+        """Return the basis of a run. Its trials are left out, since they bear only on its questions of blame."""
         if run.cells["trial_round"].count():
             cells, attempts, metrics = map(without_trials, (run.cells, run.attempts, run.metrics))
             run = replace(run, cells=cells, attempts=attempts, metrics=metrics)
@@ -72,7 +73,7 @@ class Basis:
 
     @cached_property
     def crowding(self) -> set[str]:
-        """The workloads whose failures crowd at the starts of attempts."""
+        """Return the workloads whose failures crowd at the starts of attempts."""
         return crowding_workloads(self.run.attempts)
 
     @cached_property
@@ -101,14 +102,17 @@ class Basis:
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """With a job under its host's name, and the columns KNOWN and CLOSED."""
+        """Return the cells with the columns KNOWN and CLOSED added.
+
+        A job has its own name or its host's as `device`.
+        """
         cells = self.run.cells
         closed = cells["cell_id"].map(self.run.closed) if self.run.closed else None
         return with_owner(cells).assign(**{KNOWN: known_of(cells), CLOSED: closed})
 
     @cached_property
     def planned(self) -> pd.DataFrame:
-        """A row for each device and cell, and one for each point that `exclude` or `-k` left out on a device."""
+        """Return a row for each device and cell, and one for each point that `exclude` or `-k` left out on a device."""
         run, cells = self.run, self.run.cells
         if run.closed:
             is_open, closed = cells["status"].isin(NO_VERDICT), self.cells[CLOSED]
@@ -124,12 +128,12 @@ class Basis:
 
     @cached_property
     def replaced(self) -> dict[str, str]:
-        """By each card that has been taken out, the one in its place."""
+        """Return the id of the new card for each card that has been replaced."""
         return _replaced(self.run)
 
     @cached_property
     def devices_of(self) -> dict[str, tuple[str, ...]]:
-        """By host, those that were found there."""
+        """Return the devices that were found on each host, without those that have been replaced."""
         found, by_host = self.run.found_devices, defaultdict[str, tuple[str, ...]](tuple)
         for host, device in zip(values_of(found["host"]), values_of(found["device"]), strict=True):
             by_host[host] += () if device in self.replaced else (device,)
@@ -141,7 +145,7 @@ class Basis:
         return dict(zip(values_of(found["device"]), values_of(found["chips"]), strict=True))
 
     def rows(self, chosen: "pd.Series[bool] | pd.Index[int]") -> list[Row]:
-        """Of `cells`, with what a finding needs."""
+        """Return the chosen rows of `cells`, with the columns that a finding needs."""
         index = chosen if isinstance(chosen, pd.Index) else chosen.index[chosen]
         names = ["cell_id", "host", "device", "members", "board", "status", "reason", "host_losses", KNOWN, CLOSED]
         return records(self.cells.loc[index, list(dict.fromkeys([*names, *peer_axes(self.run)]))]) if len(index) else []
@@ -153,7 +157,10 @@ class Basis:
         return tuple(row["members"].split(",")) if self.is_job(row) else (row["device"],)
 
     def hosts_at_fault(self, row: Row, devices: Iterable[str]) -> tuple[str, ...]:
-        """Of a cell that went wrong. A job across hosts that names no device says nothing against any one host."""
+        """Return the hosts that a cell's failure stands against.
+
+        A job across hosts that names no device blames none.
+        """
         if not self.run.experiment.workloads[row["workload"]].spans_hosts:
             return (row["host"],)
         return tuple(dict.fromkeys(self.host_of[device] for device in devices))
@@ -162,7 +169,7 @@ class Basis:
         return point(row, peer_axes(self.run))
 
     def cells_measured(self, outliers: pd.DataFrame) -> pd.DataFrame:
-        """The cells whose measurements led to these rows."""
+        """Return the cells whose measurements led to these rows of `outliers`."""
         keys = ["device", *self.axes]
         cells, _ = with_axes(as_measured(self.run, self.run.cells), speed_axes(self.run))
         measured = cells.loc[cells["status"].isin([Status.PASSED, Status.FLAKY]), ["cell_id", "members", *keys]]
@@ -181,7 +188,7 @@ def _with_members(frame: pd.DataFrame, devices: Mapping[str, str]) -> "pd.Series
 
 
 def shared_fault(finding: Finding, devices: Iterable[str]) -> Iterator[Finding]:
-    """The failure of a load on several devices, and that those which it does not blame are not cleared either."""
+    """Yield the failure of a load on several devices, and a finding that those it does not blame are not cleared."""
     yield finding
     if not finding.known and (others := tuple(each for each in devices if each not in finding.devices)):
         yield Finding(Kind.SHARED_FAULT, _SHARES, finding.hosts, others, finding.cell_ids)

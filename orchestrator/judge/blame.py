@@ -1,4 +1,4 @@
-"""What a run's questions of blame come to: their culprits, and the members that are cleared."""
+"""Answers a run's questions of blame: it names the culprits, and the members that are cleared."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Blamed:
     ) -> "Blamed":
         of_hosts, members = question.among == "hosts", tuple(sorted(members, key=natural))
         is_linked = len(members) == 2 and question.among in ("hosts", "devices")
-        kind = "link" if is_linked else "set" if members[1:] else "host" if of_hosts else "device"
+        kind = "link" if is_linked else "set" if len(members) > 1 else "host" if of_hosts else "device"
         hosts, devices = question.hosts_of(members), () if of_hosts else question.devices_of(members)
         known = next(filter(None, map(question.known.get, members)), None)
         return cls(kind, members, confidence, cell_ids, hosts, devices, known, question.cell_ids)
@@ -52,7 +52,7 @@ class Inquiry:
 
     @cached_property
     def witnessed(self) -> list[Blamed]:
-        """A member that a job saw go wrong, or left sick, has done so though it never does again."""
+        """Return the members that a failed job named or left sick. They are blamed even if they never fail again."""
         question, places = self.question, defaultdict(list)
         explained = {place for each in self.conclusion.culprits for place in each.trials}
         for place, each in enumerate(question.tries):
@@ -70,7 +70,7 @@ class Inquiry:
 
     @cached_property
     def cleared_devices(self) -> set[str]:
-        """A device with a piece at fault is not cleared by its other pieces."""
+        """Return the devices that are cleared. A device is cleared only if all of its pieces are."""
         question = self.question
         cleared = self.conclusion.cleared.difference(*(each.members for each in self.culprits))
         return set(question.devices_of(cleared)).difference(question.devices_of(question.devices.keys() - cleared))
@@ -81,12 +81,12 @@ class Inquiry:
 
     @cached_property
     def _by_chance(self) -> set[int]:
-        """The places of the tries that failed by chance, once the search is over."""
+        """Return the positions of the tries that failed by chance. There are none until the search is over."""
         return set() if self.conclusion.next_round else set(self.conclusion.by_chance)
 
     @cached_property
     def failed_by_chance(self) -> set[str]:
-        """The cells whose every failure is put down to chance. Wrong output never is."""
+        """Return the cells whose failures are all put down to chance. Wrong output is never put down to chance."""
         failures = [(place, one) for place, one in enumerate(self.question.tries) if one.fault]
         standing = {one.cell_id for place, one in failures if place not in self._by_chance or one.fault == "mismatch"}
         return {one.cell_id for _, one in failures} - standing

@@ -17,7 +17,7 @@ from orchestrator.results.cells import Closed
 from orchestrator.results.run import Run
 
 UNSHARED = (Change.ONLY_IN_A, Change.ONLY_IN_B)
-# These are compared cell by cell, where luck has its say.
+# These kinds are compared cell by cell instead, which allows for luck.
 _COMPARED_APART = (*OF_FAILED_CELLS, Kind.NO_VERDICT, Kind.SHARED_FAULT)
 _OF_A_PROOF = (Kind.REFUTED, Kind.UNDECIDED)  # B was run to show a rate, so these stand whatever A has
 _OF_SPEED = (Kind.SLOW, Kind.SUSPECT)
@@ -30,9 +30,9 @@ class Comparison:
     axes: list[str]  # by which cells are matched
     ignored: list[str]
     cells: pd.DataFrame  # from `compare_cells`
-    speeds: pd.DataFrame  # those that moved by more than the `suspect` share, worst first
+    speeds: pd.DataFrame  # the speeds that moved by more than the `suspect` share, worst first
     versions: pd.DataFrame
-    new_findings: list[Finding]  # of B, on machines of which A says no such thing
+    new_findings: list[Finding]  # B's findings on machines that have no finding of that kind in A
     known: dict[str, str]  # by the id of one of B's cells, the reason
     fail_on_slow: bool
     rate_change: Row | None  # over all cells that failed in either run
@@ -48,7 +48,7 @@ class Comparison:
 
     @property
     def news(self) -> "pd.Series[str]":
-        """The changes of the cells that B does not list as known."""
+        """Return how each cell changed, except for the cells that B lists as known."""
         return self.cells.loc[~self.cells["cell_id_b"].isin(self.known), "change"]
 
     @property
@@ -108,18 +108,21 @@ def _new_findings(a: Findings, b: Findings, *, by_machine: bool) -> list[Finding
 
 
 def _current(run: Run, frame: pd.DataFrame) -> pd.DataFrame:
-    """A run speaks for a device as it last was."""
+    """Return the rows without trials and replaced cells, so that each device counts as it last was."""
     frame = without_trials(frame)
     return frame[~frame["cell_id"].isin([cell_id for cell_id, why in run.closed.items() if why is Closed.REPLACED])]
 
 
 def _sorted_members(cells: pd.DataFrame) -> "pd.Series[str]":
-    """A card that has replaced another comes last among a job's members, and first in a fresh run, perhaps."""
+    """Return each cell's members in sorted order, since their order may differ between runs once a card is replaced."""
     return cells["members"].map({names: ",".join(sorted(names.split(","))) for names in cells["members"].unique()})
 
 
 def _tried(run: Run, other: Run, keys: list[str]) -> pd.DataFrame:
-    """Across firmware, a label that a run never flashed must not leave all its other cells undecided."""
+    """Return the run's cells, prepared to be matched with the other run's.
+
+    When firmware is not a key, labels that a device never tried are dropped. They would leave its cells undecided.
+    """
     cells = with_owner(_current(run, run.cells))
     # A job on other members is other work, so it matches no job of the other run.
     members, of_other = _sorted_members(cells), _sorted_members(other.cells)

@@ -26,7 +26,7 @@ _WITH_CELLS = ("cells", "attempts", "metrics", "traces", "results")
 
 @dataclass(frozen=True)
 class Choice:
-    """A job is chosen by any of its members, and that does not choose the others."""
+    """The cells and machines that `-k` chooses. A job is chosen by any one member, which does not choose the others."""
 
     cell_ids: frozenset[str]
     devices: frozenset[str]
@@ -35,7 +35,7 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class _NarrowBasis(Basis):
-    """A proof or a bisection pools devices, so each is shown whole or not at all."""
+    """The basis of a part of a run. A proof or a bisection pools devices, so each is shown whole or not at all."""
 
     pair_matrices: list[Matrix]
     crowding_in_the_whole: set[str]
@@ -61,7 +61,7 @@ class _NarrowBasis(Basis):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _OfDevices(Findings):
-    """With all the cells of some devices, so that no limit passes over a failure that is not shown."""
+    """Findings with all the cells of some devices, so that no limit ignores a failure in a cell that is not shown."""
 
     marked_rows: pd.DataFrame
 
@@ -72,9 +72,9 @@ class _OfDevices(Findings):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Excerpt(_OfDevices):
-    """It holds nothing of the rest of the run, so each field here is what needed the rest to be worked out."""
+    """The findings of a part of a run. Its fields hold whatever had to be calculated from the whole run."""
 
-    has_all_cells: bool  # of its devices
+    has_all_cells: bool  # whether all cells of the chosen devices are chosen
     verdicts: tuple[list[Machine], list[Machine]]
     flagged: dict[str, set[str]]
     lone: pd.DataFrame
@@ -146,7 +146,7 @@ def excerpt(whole: Findings, choice: Choice) -> Excerpt:
 
 
 def narrow_run(run: Run, choice: Choice) -> Run:
-    """Without what only the checks read."""
+    """Return the chosen part of a run. The facts that only the checks read are dropped."""
     frames = {name: (frame := getattr(run, name))[is_in(frame["cell_id"], choice.cell_ids)] for name in _WITH_CELLS}
     return replace(
         run,
@@ -164,7 +164,7 @@ def narrow_run(run: Run, choice: Choice) -> Run:
 
 
 def _narrow_matrix(matrix: Matrix, choice: Choice) -> Matrix:
-    """The pairs that have a chosen member."""
+    """Return the matrix with only the pairs that have a chosen member."""
     cell_ids = {pair: ids for pair, ids in matrix.cell_ids.items() if not choice.cell_ids.isdisjoint(ids)}
     tries = tuple(each for each in matrix.question.tries if each.cell_id in choice.cell_ids)
     pairs = [pair for pair in matrix.pairs if frozenset(pair[:2]) in cell_ids]
@@ -187,7 +187,7 @@ def _concerns(finding: Finding, choice: Choice, other_owners: set[str]) -> bool:
 
 
 def _named_in_figures(finding: Finding) -> Iterator[str]:
-    """A slow pair and a pattern stand against no machine, but are about some."""
+    """Yield the machines in a finding's figures. A slow pair or a pattern blames no machine, but is about some."""
     yield from (member for pair in finding.figures.get("pairs", ()) for member in pair)
     yield from (member for owner in finding.figures.get("devices", ()) for member in (owner, *owner.split("+")))
 

@@ -63,7 +63,10 @@ class Findings:
 
     @cached_property
     def rates(self) -> Rates:
-        """A cell without a verdict is not counted where another stands for it."""
+        """Return the pass rates.
+
+        A cell without a verdict is not counted if it is replaced, cordoned or run elsewhere.
+        """
         is_moot = self.cells[CLOSED].isin([Closed.REPLACED, Closed.ELSEWHERE, Closed.CORDONED]) & self.cells[
             "status"
         ].isin(NO_VERDICT)
@@ -100,13 +103,13 @@ class Findings:
         return self.cells[is_in(self.cells["cell_id"], cell_ids)] if cell_ids else self.cells[:0]
 
     def flagged_cells(self, verdict: str) -> set[str]:
-        """The ids of the cells whose measurements led to this verdict on speed."""
+        """Return the ids of the cells whose measurements led to this verdict on speed."""
         flagged = self.outliers[self.outliers["verdict"] == verdict]
         return set(self.basis.cells_measured(flagged)["cell_id"]) if len(flagged) else set()
 
     @cached_property
     def failed_cells(self) -> pd.DataFrame:
-        """The new ones first, and the smallest grids: a failure there is the surprise."""
+        """Return the failed cells: new failures first, then by the smallest grid, where a failure surprises most."""
         failed = self.cells_named(*OF_FAILED_CELLS).sort_values("cores", kind="stable")
         return failed.loc[failed[KNOWN].notna().sort_values(kind="stable").index]
 
@@ -116,7 +119,7 @@ class Findings:
 
     @cached_property
     def second_tries(self) -> dict[str, str]:
-        """By the id of a spread workload's failed cell, a sentence on what its failure follows."""
+        """Return, by the id of a spread workload's failed cell, whether that follows the test or device, in words."""
         return {each.cell_ids[0]: each.figures["why"] for each in self.of(Kind.FAILED_CELL) if "why" in each.figures}
 
     @property
@@ -145,7 +148,7 @@ class Findings:
 
     @cached_property
     def mapped(self) -> pd.DataFrame:
-        """What the maps draw. A value of an axis that no cell has is said in words, and gets no place there."""
+        """Return the rows that the maps draw. An axis value that no cell has is left out, since it is said in words."""
         matrix, cells = self.matrix, self.run.cells
         for axis in matrix_keys(self.run.experiment)[1:] if matrix["cell_id"].hasnans else ():
             matrix = matrix[matrix[axis].isin(cells[axis].unique())]
@@ -165,7 +168,7 @@ class Findings:
 
     @cached_property
     def frontiers(self) -> list[list[Frontier]]:
-        """The grid's, then those along the experiment's `frontier`, or else along each axis of `fails_when`."""
+        """Return the frontiers of the grid, then those along the `frontier` axis, or else each axis of `fails_when`."""
         experiment = self.run.experiment
         axes = [experiment.frontier] if experiment.frontier else list(experiment.fails_when)
         return list(filter(None, [self.grid_frontiers, *(self._frontiers_along(a) for a in axes if a != "grid")]))
@@ -182,7 +185,7 @@ class Findings:
 
     @property
     def told(self) -> slice:
-        """The part of `frontiers` and `costs` that a reader gets: the limits that the experiment asks for."""
+        """Return the slice of `frontiers` and `costs` that reports show: the limits that the experiment asks for."""
         experiment = self.run.experiment
         has_levels = "grid" in experiment.axes or experiment.fails_when or experiment.frontier
         if experiment.only_bisects or experiment.prove or experiment.is_acceptance or not has_levels:
@@ -195,7 +198,7 @@ class Findings:
 
     @cached_property
     def costs(self) -> list[list[list[Cost]]]:
-        """As `frontiers`."""
+        """Return the throughput costs of each frontier, nested and ordered as `frontiers` is."""
         return [throughput_costs(found, as_measured(self.run, self.run.metrics)) for found in self.frontiers]
 
     @property
@@ -230,14 +233,15 @@ class Findings:
     @cached_property
     def rate_differences(self) -> list[RateDifference]:
         experiment = self.run.experiment
-        axes = experiment.axes | ({TEST: ()} if TEST in experiment.open_axes else {})  # tests are not set against tests
+        # One test is not compared with another.
+        axes = experiment.axes | ({TEST: ()} if TEST in experiment.open_axes else {})
         return rate_differences(with_families(with_owner(self.run.cells)), axes)
 
     @cached_property
     def speed_differences(self) -> list[SpeedDifference] | None:
-        """Between firmware labels. None where there was nothing to compare."""
+        """Return the differences in speed between firmware labels, or None if there was nothing to compare."""
         run, labels = self.run, self.run.experiment.axes.get("firmware", ())
-        if not labels[1:] or self.outliers.empty:
+        if len(labels) < 2 or self.outliers.empty:
             return None
         metrics, axes = with_axes(as_measured(run, run.metrics), speed_axes(run))
         return speed_differences(metrics, labels, axes, run.experiment.outliers)
@@ -254,7 +258,7 @@ class Findings:
 
     @property
     def chips_at_fault(self) -> pd.DataFrame:
-        """Naming the one chip of a device would add nothing."""
+        """Return the rows of `faulty_chips` that are worth naming. The only chip of a device is not."""
         devices, chips = self.run.found_devices, self.faulty_chips
         of_several = chips["device"].isin(devices.loc[devices["chips"] > 1, "device"])
         of_jobs = self.run.attempts.loc[self.run.attempts["device"].isna(), "faulty_members"].dropna()

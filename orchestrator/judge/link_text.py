@@ -13,7 +13,10 @@ _REFERENCES = {
 
 
 def slow_part_sentence(part: SlowPart, metric: str) -> str:
-    """6 is slow with 0, 1 and 2: gb_per_s 3.92 against 50.4, the median of like links (ratio 0.08)"""
+    """Return a sentence about a slow member or link.
+
+    For example: "6 is slow with 0, 1 and 2: gb_per_s 3.92 against 50.4, the median of like links (ratio 0.08)".
+    """
     figures = figures_of(part, metric)
     if len(part.members) == 1:
         partners = listing(end for pair in part.pairs for end in pair if end not in part.members)

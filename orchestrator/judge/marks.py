@@ -15,7 +15,7 @@ class Marks:
     failed_on: Mapping[str, Sequence[str]]  # by the id of a job, the members that its failure names
 
     def applied_to(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """`rows` are cells by member."""
+        """Return the rows with their statuses marked. `rows` has a row for each cell and member."""
         status = rows["status"]
         if self.blamed:
             status = status.mask(is_in(rows["cell_id"], self.blamed) & ~status.isin(FAILED_CELL), BLAMED)

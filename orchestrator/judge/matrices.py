@@ -67,7 +67,7 @@ def matrices(run: Run) -> Iterator[Matrix]:
 
 
 def without_pairs(outliers: pd.DataFrame, run: Run) -> pd.DataFrame:
-    """Pairs are ranked in their matrix, and held to a floor there. What is left for here is a baseline, or no speed."""
+    """Drop the rows of pairs, except for baselines and missing speeds. Their matrix ranks them and applies floors."""
     if not (names := [name for name, workload in run.experiment.workloads.items() if workload.is_of_pairs]):
         return outliers
     stays = (outliers["reference_kind"] == "baseline") | (outliers["verdict"] == Verdict.NO_DATA.value)

@@ -31,14 +31,20 @@ class RankedPairs:
 
 
 def _kind(part: SlowPart) -> Kind:
-    """An undecided pair is slow, whoever is to blame. An undecided member may be sound."""
+    """Return the kind of finding for a part.
+
+    An undecided pair is slow either way, but an undecided member may be sound.
+    """
     if part.verdict == UNDECIDED and len(part.members) == 1:
         return Kind.LIMIT_UNCHECKED
     return Kind.SUSPECT if part.verdict == SUSPECT else Kind.SLOW
 
 
 def earlier(measured: PairSet, ours: Sequence[PairSet], theirs: Sequence[PairSet]) -> PairSet | None:
-    """Its like in a baseline, if they have a link in common. A lone metric with no name matches any other lone one."""
+    """Return the baseline's set of the same metric and setting, if the two have a link in common.
+
+    If each side has only one metric, and either has no name, those two match.
+    """
     like = [
         each
         for each in theirs
@@ -69,12 +75,12 @@ def _rows(measured: PairSet, parts: Sequence[SlowPart], has_limit: bool) -> list
         classes[paths.get(link)].append(link)
         for member in link:
             own[member].append(link)
-    compared = {link for links in classes.values() if has_limit or links[1:] for link in links}
+    compared = {link for links in classes.values() if has_limit or len(links) > 1 for link in links}
     sound = compared.difference(*(part.pairs for part in parts if part.verdict != SUSPECT))
 
     def row(members: Sequence[str], verdict: str, value: float | None, part: SlowPart | None = None) -> Row:
         return {
-            "device": None if members[1:] else members[0],
+            "device": None if len(members) > 1 else members[0],
             "metric": measured.metric,
             "value": value,
             "reference": part and part.reference,

@@ -29,7 +29,7 @@ from orchestrator.results.telemetry import read_summary
 _ANEW = "That is other work, so its history begins anew there."
 _KEPT = "Its history goes on across that."
 _UNUSED = ("cell_id", "grid_x", "grid_y", "cores", "repeat", "attempt", "reason", "log", "first_failure")
-# Its host, versions and temperature by name, and each part of a definition by workload and key.
+# A device's host, versions and temperature by name, and each part of a workload's definition by workload and key.
 Conditions = dict[Any, Any]
 
 
@@ -37,11 +37,11 @@ Conditions = dict[Any, Any]
 class Past:
     speeds: pd.DataFrame  # as `speed_trends` takes them
     axes: list[str]
-    when: Callable[[float], str | float]  # of an order
-    conditions: Callable[[str, float], Conditions]  # of a device then
+    when: Callable[[float], str | float]  # gives the date or number that an ORDER value stands for
+    conditions: Callable[[str, float], Conditions]  # gives a device's conditions at an ORDER value
     notes: list[str]
     simulated: bool = False
-    runs: list[Stored] = field(default_factory=list)  # an order is a place among them
+    runs: list[Stored] = field(default_factory=list)  # an ORDER value is an index into this list
     cells: pd.DataFrame | None = None  # those that ran and are not `known`, with ORDER and WORK
     devices: pd.DataFrame | None = None  # those that each run found, with their hosts and ORDER
 
@@ -59,8 +59,8 @@ def read_past(sources: Sequence[Path], axes: Sequence[str], decimal: Decimal | N
 
 def _of_runs(runs: list[Stored], notes: list[str]) -> Past:
     experiments, defined = [run.facts.experiment for run in runs], [definitions(run.facts) for run in runs]
-    # Where each run has one firmware, another one is a change in the device, and no other point.
-    axes = ["firmware"] if any(each.axes.get("firmware", ())[1:] for each in experiments) else []
+    # If each run has only one firmware, a new one counts as a change in the device, and not as another point.
+    axes = ["firmware"] if any(len(each.axes.get("firmware", ())) > 1 for each in experiments) else []
     axes += ["workload", "grid", *dict.fromkeys(axis for each in experiments for axis in each.further_axes)]
     works = pd.DataFrame(
         [
@@ -80,7 +80,7 @@ def _of_runs(runs: list[Stored], notes: list[str]) -> Past:
 
     def read(name: str, keys: list[str]) -> tuple[pd.DataFrame, list[str]]:
         frame = stack(runs, name, set(_UNUSED) - ({"cell_id"} if replaced else set()), place=ORDER)
-        if replaced:  # a run speaks for a device as it last was
+        if replaced:  # each device counts as it was at the end of its run
             frame = frame[~pd.MultiIndex.from_frame(frame[[ORDER, "cell_id"]]).isin(replaced)]
         frame, keys = with_axes(with_owner(without_trials(frame)), keys)
         return frame.merge(works.astype({"workload": frame["workload"].dtype})), keys
@@ -154,7 +154,7 @@ def _of_tables(paths: Sequence[Path], axes: Sequence[str], decimal: Decimal | No
 
 
 def _dated(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """A run's own metrics.parquet has a time for each attempt, and a run is one measurement."""
+    """Return the frame with a WHEN column. In a run's own metrics.parquet, all rows get the run's first time."""
     if WHEN in frame:
         return frame
     time, run_id = (columns.own_name(name, frame) for name in (columns.TIME, columns.RUN_ID))

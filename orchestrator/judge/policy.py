@@ -10,14 +10,14 @@ _FAILS = (
 )
 _NOTES = (
     Kind.LEFT_OUT,  # the user's own choice. Its device lacks evidence all the same, and so does not pass
-    *(Kind.BY_CHANCE, Kind.WITHIN_RATE),  # its cell is not safe all the same
+    *(Kind.BY_CHANCE, Kind.WITHIN_RATE),  # the cell is still not called safe
     *(Kind.PASSED_OVER, Kind.BUILDS_KEPT, Kind.REPLACED),
-    Kind.HOST_LOST,  # once may be the network
+    Kind.HOST_LOST,  # a single loss may be due to the network
     *(Kind.SLOW_LINK, Kind.POWER_LIMIT),  # a link's generation follows its load, and a limit is someone's choice
     *(Kind.SUSPECT, Kind.SPEED_UNJUDGED, Kind.RECOVERED, Kind.SENSOR_ALARM, Kind.NOT_APPLICABLE),
     *(Kind.VOID, Kind.SUPERSEDED, Kind.AFTER_FAILED, Kind.PATTERN, Kind.FIRMWARE),
 )
-# A kind that is in neither leaves its machines incomplete.
+# A kind that is in neither list leaves its machines incomplete.
 _SEVERITIES = dict.fromkeys(_FAILS, Severity.FAIL) | dict.fromkeys(_NOTES, Severity.NOTE)
 
 

@@ -34,7 +34,7 @@ class Proof:
 
     @property
     def name(self) -> str:
-        """ff1 8x7 on n300 (firmware 80.10.2)"""
+        """Return the proof's name, such as "ff1 8x7 on n300 (firmware 80.10.2)"."""
         where = self.samples.where
         firmware = f" (firmware {where['firmware']})" if where.get("firmware") else ""
         firmware += f" in {self.samples.folder}" if self.samples.folder else ""
@@ -60,7 +60,7 @@ class Proof:
 
     @property
     def bound(self) -> Target | None:
-        """The lowest rate that is shown, for its devices together."""
+        """Return the lowest failure rate that has been shown for all of the proof's devices together."""
         return self._bound(self.tally)
 
     def _bound(self, tally: Tally) -> Target | None:

@@ -47,7 +47,10 @@ def assess_outliers(
     layout: Layout = Layout(),
     fail_on_suspect: bool = False,
 ) -> Ranking:
-    """`overrides` replace fields of the run's own rules. A floor under None is for the only metric."""
+    """Rank the devices of a run or a table.
+
+    `overrides` replace fields of the run's own rules. A floor under the key None applies to the only metric.
+    """
     run = read_run(source) if source.is_dir() else None
     if run and axes:
         raise InputError(f"--axis is for tables. {source} is a run, and knows its own axes.")
@@ -112,7 +115,7 @@ def _pairs_of(run: Run, rules: OutlierRules) -> list[RankedPairs]:
 
 
 def _findings(outliers: pd.DataFrame, axes: list[str]) -> list[Finding]:
-    """One of each kind is enough for an exit code."""
+    """Return one finding for each kind of verdict, which is enough to decide the exit code."""
     return [of_row(row, axes) for row in records(outliers[outliers["verdict"].isin(KINDS)].drop_duplicates("verdict"))]
 
 
@@ -174,7 +177,7 @@ def _earlier_pairs(path: str, axes: Sequence[str], decimal: Decimal | None, layo
 
 
 def _baseline(path: str, axes: Sequence[str], decimal: Decimal | None, layout: Layout) -> speeds.Speeds:
-    """It may be laid out as the table is, or plainly."""
+    """Read a baseline with the table's own layout, or with the default layout if that fails."""
     try:
         return speeds.read_baseline(path, tuple(axes), decimal, layout)
     except InputError as error:

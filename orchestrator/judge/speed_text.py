@@ -42,7 +42,7 @@ def of_whole_hosts(outliers: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def flagged_sentence(row: Row, axes: Sequence[str]) -> str:
-    """tflops 21.3 against 64.1, the median of 12 (ratio 0.33) at 80.10.3 ff1 8x6"""
+    """Return a sentence such as "tflops 21.3 against 64.1, the median of 12 (ratio 0.33), at 80.10.3 ff1 8x6"."""
     ratio = "" if row["ratio"] is None else f" (ratio {row['ratio']:.2f})"
     where = f", at {place}" if (place := point(row, axes)) else ""
     lower = ", where lower is better" if row["better"] == "lower" else ""
@@ -69,7 +69,7 @@ def _fade(row: Row) -> str:
 
 
 def slow_hosts(outliers: pd.DataFrame) -> list[Row]:
-    """A finding for each host and metric on which all its devices are flagged alike, with each one's worst case."""
+    """Return a row for each host and metric on which all the host's devices are flagged alike, with the worst case."""
     if WHOLE_HOST not in outliers:
         return []
     worst: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
@@ -102,6 +102,6 @@ def gravity(row: Row) -> tuple[int, float]:
 
 
 def speed_share(row: Row) -> float | None:
-    """How much of its reference's speed it has. It is under 1 for a slow one, also where lower figures are better."""
+    """Return the speed as a share of its reference. It is under 1 for a slow device, even where lower is better."""
     ratio: float | None = row["ratio"]
     return 1 / ratio if row["better"] == "lower" and ratio else ratio

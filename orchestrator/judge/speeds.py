@@ -50,30 +50,36 @@ class Unusable(NamedTuple):
     """A floor or baseline that could not be applied."""
 
     text: str
-    board: str | None = None  # where it holds for the others
+    board: str | None = None  # set if the problem concerns only this board
 
 
 def peer_axes(run: Run) -> list[str]:
-    """Those that tell one of a device's cells from another."""
+    """Return the axes that tell one of a device's cells from another."""
     firmware = ["firmware"] if "firmware" in run.experiment.axes or run.reflashed else []
     return [*firmware, "workload", "grid", *run.experiment.further_axes]
 
 
 def speed_axes(run: Run) -> list[str]:
-    """Firmware splits peers only where it is an axis, or has changed: a GPU on an odd VBIOS must still be compared."""
+    """Return the axes in which devices must agree for their speeds to be compared.
+
+    Firmware splits peers only if it is an axis or has changed, since a GPU on an odd VBIOS must still be compared.
+    """
     axes = [axis for axis in peer_axes(run) if axis != "firmware" or axis in run.experiment.axes]
     return axes if _conditions(run) is None else [*axes, CONDITIONS]
 
 
 def _conditions(run: Run) -> "pd.Series[str] | None":
-    """By cell and attempt, words for what sets a pass apart from others of its workload. None where nothing does."""
+    """Return, by cell and attempt, words for what sets a pass apart from others of its workload.
+
+    The result is None if nothing does.
+    """
     if run not in _CONDITIONS_OF:
         _CONDITIONS_OF[run] = _find_conditions(run)
     return _CONDITIONS_OF[run]
 
 
 def share_conditions(whole: Run, part: Run) -> None:
-    """A part of a run has the axes of speed that the whole has, though its own passes may all be alike."""
+    """Give a part of a run the same axes of speed as the whole, though its own passes may all be alike."""
     _CONDITIONS_OF[part] = _conditions(whole)
 
 
@@ -95,12 +101,14 @@ def _find_conditions(run: Run) -> "pd.Series[str] | None":
                 parts.append(named.map(words.format, na_action="ignore").astype("string"))
     if not parts:
         return None
-    joined = parts[0].str.cat(pd.concat(parts[1:], axis=1), sep=" ", na_rep="").str.strip() if parts[1:] else parts[0]
+    joined = parts[0]
+    if len(parts) > 1:
+        joined = joined.str.cat(pd.concat(parts[1:], axis=1), sep=" ", na_rep="").str.strip()
     return joined.mask(joined == "").set_axis(pd.MultiIndex.from_frame(passes[["cell_id", "attempt"]]))
 
 
 def _edited_files(passes: pd.DataFrame, outdated: Sequence[str]) -> "pd.Series[str]":
-    """Of each pass, the hashes of those of its files that are known to have had another version.
+    """Return, for each pass, the hashes of those of its files that are known to have had another version.
 
     Other files may differ too: hosts may each have a build of their own of one tool, and must still be compared.
     """
@@ -112,8 +120,8 @@ def _edited_files(passes: pd.DataFrame, outdated: Sequence[str]) -> "pd.Series[s
 
 
 def as_measured(run: Run, frame: pd.DataFrame) -> pd.DataFrame:
-    """Cells, attempts or metrics, with each axis as the device met it."""
-    if "chip" in run.experiment.further_axes and "value" in frame:  # metrics lose a value such as "all"
+    """Return cells, attempts or metrics with each axis set to the value that the device really ran under."""
+    if "chip" in run.experiment.further_axes and "value" in frame:  # the metrics table can't hold a chip such as "all"
         frame = frame.assign(chip=frame["cell_id"].map(run.cells.set_index("cell_id")["chip"]))
     if (conditions := _conditions(run)) is not None:
         keys = pd.MultiIndex.from_frame(frame[["cell_id", "attempt"]]) if "attempt" in frame else frame["cell_id"]
@@ -140,7 +148,8 @@ def run_speeds(run: Run) -> Speeds:
         name: {metric: inferred_better(metric) if r.is_inferred else r.better for metric, r in workload.metrics.items()}
         for name, workload in run.experiment.workloads.items()
     }
-    for name in run.experiment.suites:  # not every test gives every metric, so only one that none gives is owed
+    # Not every test gives every metric, so a metric is missing only if no test gives it.
+    for name in run.experiment.suites:
         given = set(run.metrics.loc[run.metrics["workload"] == name, "metric"])
         declared[name] = {metric: better for metric, better in declared[name].items() if metric not in given}
     cells = as_measured(run, without_trials(run.cells))
@@ -149,7 +158,7 @@ def run_speeds(run: Run) -> Speeds:
 
 
 def no_speeds(run: Run) -> tuple[pd.DataFrame, list[str]]:
-    """As `rank` would give them, with their axes. On empty frames that takes longer than all the other checks."""
+    """Return an empty table like that of `rank`, and its axes. `rank` itself is slow even on empty frames."""
     axes = list(map(column_of, speed_axes(run)))
     names = dict.fromkeys([*IDENTITY, *axes, "metric", "better", "chip", "reference_kind", "verdict"], "str")
     figures = dict.fromkeys(["value", "samples", "reference", "ratio", "peers", *OBSERVED], "float")
@@ -162,7 +171,7 @@ def _passes(run: Run) -> tuple[pd.DataFrame, list[str]]:
 
 
 def run_traces(run: Run) -> pd.DataFrame:
-    """Those of the attempts that count, with their cells' own columns."""
+    """Return the traces of the full passes that count, with their cells' own columns."""
     counted, axes = _passes(run)
     own = counted[["cell_id", "attempt", *IDENTITY, *axes]]
     # A trace's own columns get a prefix, since an axis may be called `late`.
@@ -181,7 +190,7 @@ def _device_facts(run: Run) -> pd.DataFrame:
 
 
 def _with_differences(frame: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
-    """Adds each device's cores and power limit, where those differ within a board."""
+    """Add each device's cores and power limit to the frame, where those differ within a board."""
     for name in facts.columns.intersection([CORES_HELD, POWER_LIMIT]):
         uneven = facts[facts.groupby("board", dropna=False)[name].transform("nunique") > 1]
         if len(uneven) and len(frame):
@@ -197,7 +206,7 @@ def table_speeds(table: Table) -> Speeds:
 
 
 def with_lower(values: pd.DataFrame, lower: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
-    """With `--lower` applied, and a note on each metric that may lack it."""
+    """Return the values with `--lower` applied, and a note on each further metric that may need it."""
     metrics = list(values["metric"].unique())
     for metric in lower:
         spellings = (without_unit(metric).casefold(), metric.casefold())
@@ -214,7 +223,7 @@ def with_lower(values: pd.DataFrame, lower: Sequence[str]) -> tuple[pd.DataFrame
 def read_baseline(
     path: str, axes: tuple[str, ...] = (), decimal: Decimal | None = None, layout: Layout = Layout()
 ) -> Speeds:
-    """A run's folder or a table. Raises InputError unless it holds a speed to compare with."""
+    """Read the speeds of a run's folder or a table. Raise InputError if it holds no speed to compare with."""
     source = Path(path).expanduser()
     speeds = (
         run_speeds(read_run(source)) if source.is_dir() else table_speeds(read_table(source, axes, decimal, layout))
@@ -225,7 +234,10 @@ def read_baseline(
 
 
 def usable_baseline(speeds: Speeds, rules: OutlierRules) -> tuple[Speeds | None, list[Unusable]]:
-    """An experiment's baseline, and what keeps its limits from being applied. Neither may cost the report."""
+    """Return an experiment's baseline, and the limits that can't be applied.
+
+    A bad baseline must not stop the report.
+    """
     try:
         baseline = read_baseline(rules.baseline) if rules.baseline else None
     except InputError as error:
@@ -234,7 +246,7 @@ def usable_baseline(speeds: Speeds, rules: OutlierRules) -> tuple[Speeds | None,
 
 
 def unusable_limits(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None) -> list[Unusable]:
-    """A floor or baseline that applies to nothing would silently let every device pass."""
+    """Return the floors and baselines that apply to nothing, since those would silently let every device pass."""
     if speeds.values.empty:
         return []
     metrics = list(speeds.values["metric"].unique())

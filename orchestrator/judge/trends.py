@@ -52,7 +52,10 @@ def assess_trends(past: Past, lower: Sequence[str] = ()) -> Trends:
 
 
 def _behind(past: Past, speeds: pd.DataFrame) -> dict[tuple[str, str], Row]:
-    """By device and metric. One that has been slow from its first day has not changed, and is not well either."""
+    """Return the newest speeds that are slow, by device and metric.
+
+    A device that has been slow from its first day shows no change, but is not well either.
+    """
     newest = speeds[
         speeds[ORDER] == (len(past.runs) - 1 if past.runs else speeds.groupby("device")[ORDER].transform("max"))
     ]
@@ -66,20 +69,25 @@ def _behind(past: Past, speeds: pd.DataFrame) -> dict[tuple[str, str], Row]:
 
 
 def _vanished_from_runs(past: Past) -> set[str]:
-    """The devices that a recent run found, and the newest did not. A Slurm job may get other nodes."""
+    """Return the devices that a recent run found, and the newest did not."""
     newest, order = past.runs[-1].facts, len(past.runs) - 1
     if past.devices is None:
         return set()
     last = past.devices.drop_duplicates("device", keep="last")
     gone = last[(last[ORDER] < order) & (last[ORDER] >= order - NEWS_FOR)]
-    if newest.experiment.lab.slurm or newest.driving:  # whose hosts may be yet to join
+    # A Slurm job may get other nodes, and a running run's hosts may be yet to join.
+    if newest.experiment.lab.slurm or newest.driving:
         gone = gone[gone["host"].isin(last.loc[last[ORDER] == order, "host"])]
     return set(gone["device"])
 
 
 def _vanished_from_table(speeds: pd.DataFrame) -> set[str]:
-    """Only where a table has nearly every device nearly every time does an absence say anything."""
-    unread = speeds.groupby(["device", ORDER])["value"].count().groupby("device").last() == 0  # in its newest rows
+    """Return the devices that have lately stopped giving values.
+
+    A missing row counts only if the table has nearly every device nearly every time.
+    """
+    # The device's newest rows have no value.
+    unread = speeds.groupby(["device", ORDER])["value"].count().groupby("device").last() == 0
     seen = speeds.drop_duplicates(["device", ORDER]).groupby("device")[ORDER].agg(["min", "max", "size"])
     newest, spans = speeds[ORDER].max(), seen["max"] - seen["min"] + 1
     is_regular = seen["size"] >= REGULAR_SHARE * spans
@@ -88,7 +96,7 @@ def _vanished_from_table(speeds: pd.DataFrame) -> set[str]:
 
 
 def _failure_trends(past: Past, cells: pd.DataFrame, found: dict[str, Rise], timed: set[str]) -> Iterator[Trend]:
-    """For the devices that have ever failed, and those that have no speed."""
+    """Yield the trend of the failure rate for each device that has ever failed, or that has no speed."""
     totals = cells.groupby(["device", ORDER])[["failures", "attempts"]].sum()
     boards = cells.drop_duplicates("device", keep="last").set_index("device")["board"]
     for name, own in totals.groupby("device"):

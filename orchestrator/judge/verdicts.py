@@ -28,7 +28,7 @@ class Machine:
 
     @property
     def verdict(self) -> str:
-        if self.replaced_by:  # what it failed is excused for its host's sake, and not for its own
+        if self.replaced_by:  # a replaced card's failures are excused for its host, but still fail the card
             return FAIL if any(each.unexcused is Severity.FAIL for each in self.findings) else INCOMPLETE
         code = exit_code(self.findings)
         return FAIL if code is ExitCode.FINDING else PASS if self.is_shown and not code else INCOMPLETE
@@ -41,7 +41,10 @@ def machines(
     findings: Sequence[Finding],
     replaced: Mapping[str, str],
 ) -> tuple[list[Machine], list[Machine]]:
-    """The hosts, and the devices. Each of those is given with its host, and is `tested` if a cell ran on it."""
+    """Return the machines of the hosts, and those of the devices.
+
+    `devices` are pairs of a host and a device. `tested` has the devices on which a cell ran.
+    """
     left_out = {device for each in findings if each.kind is Kind.LEFT_OUT for device in each.devices}
     of_device = {
         name: Machine(host, name, name in tested and name not in left_out, [], replaced.get(name))
@@ -53,7 +56,7 @@ def machines(
     for finding in findings:
         for name in finding.devices:
             of_device[name].findings.append(finding)
-        # Of several runs, a device may have moved since. Its finding then goes with it.
+        # Across several runs, a device may have moved to another host. Its finding then goes with it.
         for name in dict.fromkeys([of_device[each].host for each in finding.devices] or finding.hosts):
             of_host[name].findings.append(finding)
     return list(of_host.values()), list(of_device.values())

@@ -37,7 +37,7 @@ def failures(basis: Basis) -> Iterator[Finding]:
 
 
 def inferred_failures(basis: Basis) -> Iterator[Finding]:
-    """A search that another's failure has ended leaves a device without evidence for its harder cells."""
+    """Yield a finding for each device that did not fail, but whose search another device's failure has ended."""
     cells = basis.cells
     if not (is_inferred := cells["status"] == Status.INFERRED_FAIL).any():
         return
@@ -51,7 +51,7 @@ def inferred_failures(basis: Basis) -> Iterator[Finding]:
 
 
 def _blamed_members(basis: Basis) -> dict[str, tuple[str, ...]]:
-    """By a job's cell, the members whose chips its failures name."""
+    """Return, by the id of a job's cell, the members whose chips its failures name."""
     if not (of_jobs := basis.run.attempts["faulty_members"].notna()).any():
         return {}
     attempts = standing(basis.run.attempts[of_jobs])
@@ -62,7 +62,10 @@ def _blamed_members(basis: Basis) -> dict[str, tuple[str, ...]]:
 
 
 def _cleared_members(basis: Basis) -> set[tuple[str, str]]:
-    """Each with a job's cell: the devices that a tool's own results pass, where all its failures are another's."""
+    """Return pairs of a failed job's cell id and a member that the tool's own results clear.
+
+    A member is cleared if it passed a test, and if every failure in the results names another device.
+    """
     results, attempts = basis.run.results, standing(basis.run.attempts)
     if results.empty:
         return set()

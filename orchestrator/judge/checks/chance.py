@@ -66,7 +66,10 @@ def bisections(basis: Basis) -> Iterator[Finding]:
 
 
 def reweighed(basis: Basis, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """Under `prove` the rate is judged, and not each failure. A bisection may do without a value that did not build."""
+    """Yield the findings, with new kinds for those that a proof or a bisection makes less serious.
+
+    Under `prove` the rate is judged, and not each failure. A bisection may do without a value that did not build.
+    """
     kinds = dict(_kinds_of_failures(basis))
     for finding in findings:
         if finding.kind is Kind.NOT_BUILT and _is_passed_over(basis, finding):
@@ -80,7 +83,7 @@ def reweighed(basis: Basis, findings: Iterable[Finding]) -> Iterator[Finding]:
 
 
 def _kinds_of_failures(basis: Basis) -> Iterator[tuple[str, Kind]]:
-    """For each cell whose device has not refuted the target."""
+    """Yield the kind that a failure gets, for each cell of a proof whose device has not refuted the target."""
     for proof in basis.proofs:
         for name, share in proof.samples.shares.items():
             if name in proof.decision.cleared:

@@ -19,7 +19,10 @@ from orchestrator.model.words import listing
 
 
 def unsupported(basis: Basis) -> Iterator[Finding]:
-    """A workload of which it could run no cell. That is a gap where its peers ran it, or where it has `requires`."""
+    """Yield a finding for each workload of which a device could run no cell.
+
+    That is a gap in coverage if its peers ran the workload, or if the workload has `requires`.
+    """
     if not (basis.cells["status"] == Status.UNSUPPORTED).any():
         return
     cells = basis.cells[basis.cells[CLOSED].isna()]
@@ -30,7 +33,8 @@ def unsupported(basis: Basis) -> Iterator[Finding]:
     for _, own in missed.groupby(["device", "workload", KNOWN], dropna=False, sort=False):
         (row,) = basis.rows(own.index[:1])
         requires = basis.run.experiment.workloads[row["workload"]].requires
-        is_alone = basis.is_job(row) and not basis.members(row)[1:]  # so its peers' jobs are not for it
+        # A job of one member is not expected to run what its peers' jobs do.
+        is_alone = basis.is_job(row) and len(basis.members(row)) < 2
         is_a_gap = requires or ((row["board"], row["workload"]) in of_peers and not is_alone)
         kind = Kind.UNSUPPORTED if is_a_gap else Kind.NOT_APPLICABLE
         text = f"{row['device']}: {row['workload']} did not run: {row['reason']}"
@@ -38,7 +42,7 @@ def unsupported(basis: Basis) -> Iterator[Finding]:
 
 
 def skipped_here_alone(basis: Basis) -> Iterator[Finding]:
-    """A test that a device skipped, and its peers ran. A skip may well be how a missing chip shows."""
+    """Yield a finding for tests that a device skipped and its peers ran. A skip may be how a missing chip shows."""
     cells = basis.cells
     if not (is_skipped := (cells["status"] == Status.UNSUPPORTED) & (cells["attempts"] > 0)).any():
         return
@@ -53,7 +57,10 @@ def skipped_here_alone(basis: Basis) -> Iterator[Finding]:
 
 
 def uncollected(basis: Basis) -> Iterator[Finding]:
-    """Tests that a device has no cell for, as when its host has an older checkout; and a suite with no test at all."""
+    """Yield a finding for a suite with no tests, and for tests that only a device's peers have collected.
+
+    That happens when its host has an older checkout, for example.
+    """
     experiment, found = basis.run.experiment, basis.run.found_devices
     if not experiment.collected or basis.run.folders:
         return
@@ -71,7 +78,7 @@ def uncollected(basis: Basis) -> Iterator[Finding]:
             if not most:
                 kind = Kind.NOT_APPLICABLE if workload in with_tests else Kind.UNSUPPORTED
                 yield Finding(kind, f"{device}: {workload} selects no test there", *where)
-            # Ids may name their device. Lists of one length that differ so are no gap.
+            # Test ids may name their device, so two lists of the same length may differ without any gap.
             elif _size(tests) < _size(most) and not experiment.workloads[workload].spread:
                 text = f"its host did not collect {count(len(most - tests), 'test')} that its peers have"
                 yield Finding(Kind.UNSUPPORTED, f"{device}: {text}: {listing(sorted(most - tests), 3)}", *where)
@@ -79,12 +86,18 @@ def uncollected(basis: Basis) -> Iterator[Finding]:
 
 @lru_cache(64)
 def _size(tests: frozenset[str]) -> tuple[int, int]:
-    """A file that pytest has skipped as a whole is listed too, and counts for less than a test."""
+    """Return a key that orders lists of tests by size.
+
+    A file that pytest skipped as a whole counts less than a test.
+    """
     return sum("::" in test for test in tests), len(tests)
 
 
 def left_out(basis: Basis) -> Iterator[Finding]:
-    """By the user: of the whole run, of a point that its peers ran, or of one that was to load its whole host."""
+    """Yield a finding for each device that the user left out of tests.
+
+    It may be left out of the whole run, of a point that its peers ran, or of one that was to load its whole host.
+    """
     planned, experiment = basis.planned, basis.run.experiment
     is_left = planned["status"].isin(LEFT_OUT)
     is_left &= planned["status"] != Why.CORDONED  # that has a finding of its own
@@ -110,7 +123,7 @@ def left_out(basis: Basis) -> Iterator[Finding]:
 
 
 def awaited_peers(basis: Basis) -> Iterator[Finding]:
-    """A speed or an output is judged against peers. Until enough of those have run, it has not been judged."""
+    """Yield a finding for each device whose speed or output can't be judged until more of its peers have run."""
     cells, run = basis.cells, basis.run
     owed = cells["status"].isin(NO_VERDICT) & cells[CLOSED].isna() & cells[KNOWN].isna()
     if not owed.any():

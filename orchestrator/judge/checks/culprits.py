@@ -16,7 +16,7 @@ def culprits(basis: Basis) -> Iterator[Finding]:
         where = point(question.point, list(question.point))
         for each in inquiry.culprits:
             faults = [one.fault for one in question.tries if one.fault and one.cell_id in each.cell_ids]
-            sureness = min(each.confidence or 0, 0.999)  # rounding is not to make it certain
+            sureness = min(each.confidence or 0, 0.999)  # so that rounding never shows 100%
             grounds = "as was seen at the time" if each in inquiry.witnessed else f"at {sureness:.1%} confidence"
             figures = {"culprit": each, "subject": subject(each, question.among)}
             text = f"{figures['subject']} at fault in {where}, {grounds}: "
@@ -54,7 +54,7 @@ def _what_is_left(inquiry: Inquiry, where: str) -> Iterator[Finding]:
 
 
 def reassigned(basis: Basis, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """A job's failure stands against its culprit, and no longer keeps the members that are cleared from passing."""
+    """Yield the findings, with a job's failure moved to its culprit, so that the cleared members can pass."""
     of_cell = {cell_id: inquiry for inquiry in basis.inquiries for cell_id in inquiry.question.cell_ids}
     for finding in findings:
         inquiry = of_cell.get(finding.cell_ids[0]) if finding.cell_ids else None
@@ -90,7 +90,7 @@ def _of_a_failed_cell(basis: Basis, inquiry: Inquiry, finding: Finding) -> Findi
 
 
 def _not_cleared(basis: Basis, inquiry: Inquiry, finding: Finding) -> tuple[str, ...]:
-    """Members are cleared of a failure only once something else explains it."""
+    """Return the finding's devices that are not cleared. None is cleared until something else explains the failure."""
     by_chance = inquiry.failed_by_chance if basis.run.experiment.isolate else ()
     if not any(cell_id in inquiry.explained_cells or cell_id in by_chance for cell_id in finding.cell_ids):
         return finding.devices

@@ -16,7 +16,7 @@ from orchestrator.results.run import Run
 
 
 def is_loaded(frame: pd.DataFrame) -> "pd.Series[bool]":
-    """True where the axis `together` is on."""
+    """Return True for the rows in which the axis `together` is on."""
     return frame["together"].astype(str).str.casefold().map(TRUTH).astype(bool)
 
 
@@ -50,7 +50,10 @@ def failed_only_under_load(basis: Basis) -> pd.DataFrame:
 
 
 def slowdowns(basis: Basis) -> Iterator[Finding]:
-    """Against what full load costs the other hosts. With none, against no loss, where devices share nothing."""
+    """Yield a finding for each host whose devices lose more speed under full load than those of other hosts.
+
+    With no other host to compare with, no loss is expected, unless the devices share a CPU or a link.
+    """
     run, axes = basis.run, [axis for axis in basis.axes if axis != "together"]
     speeds = basis.outliers[basis.outliers["value"] > 0]
     speeds = _of_devices(run, speeds if "chip" in axes else speeds[speeds["chip"].isna()])
@@ -75,7 +78,7 @@ def slowdowns(basis: Basis) -> Iterator[Finding]:
 
 
 def partial_loads(basis: Basis) -> Iterator[Finding]:
-    """A pass beside fewer devices than were meant to run says nothing of the full load."""
+    """Yield a finding for each host whose cells passed beside too few neighbours to say anything of the full load."""
     if not basis.run.short_of_load:
         return
     cells = basis.cells

@@ -21,7 +21,10 @@ MAX_REASON_CHARS = 240
 
 
 def incidents(basis: Basis) -> Iterator[Finding]:
-    """As the journal has them. A host's missing devices are named with it."""
+    """Yield the incidents from the journal.
+
+    A finding that something is missing also gets its host's missing devices.
+    """
     devices = basis.run.devices
     for each in basis.run.incidents:
         if each.kind is Kind.MISSING:
@@ -32,7 +35,10 @@ def incidents(basis: Basis) -> Iterator[Finding]:
 
 
 def health(basis: Basis) -> Iterator[Finding]:
-    """A device that is in quarantine only for want of a reset is unchecked, and not unhealthy."""
+    """Yield a finding for each unhealthy device.
+
+    One that is quarantined only for want of a reset is unchecked instead.
+    """
     devices = basis.run.devices
     unchecked = {name for each in basis.run.incidents if each.kind is Kind.UNCHECKED for name in each.devices}
     for row in records(devices[devices["health"].isin(["faulty", "quarantined"]) & ~devices["device"].isin(unchecked)]):
@@ -80,7 +86,7 @@ def _alarm_sentence(row: Row) -> str:
 
 
 def _power_limits_w(run: Run) -> dict[_Unit, float]:
-    """The lowest under load, or else the one at the start."""
+    """Return each device's lowest power limit under load, or its limit at the start if telemetry has none."""
     details = {device: json.loads(text or "{}") for device, text in _column(run, "details").items()}
     limits = {device: float(own["power_limit_w"]) for device, own in details.items() if "power_limit_w" in own}
     if len(run.sensors[0]):
@@ -89,7 +95,7 @@ def _power_limits_w(run: Run) -> dict[_Unit, float]:
 
 
 def _below_peers(run: Run, values: Mapping[_Unit, float]) -> Iterator[tuple[_Unit, float, float]]:
-    """Those that at least half of the others of their board are above, each with what is usual for those."""
+    """Yield each unit that is below at least half of the others of its board, with its value and their usual one."""
     boards, by_board = _column(run, "board") if values else {}, defaultdict(list)
     for (device, _), value in values.items():
         by_board[boards[device]].append(value)

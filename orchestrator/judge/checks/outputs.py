@@ -1,4 +1,4 @@
-"""Digests that differ."""
+"""Findings about outputs whose digests differ between peers."""
 
 from collections.abc import Iterator
 
@@ -30,7 +30,7 @@ def _odd(odd: OddOutput) -> Finding:
     own = {"cell_id": cell.id, "digest": odd.digest, "expected": odd.expected, "peers": odd.peers}
     devices = () if cell.is_job else (cell.owner,)
     return Finding(
-        Kind.ODD_OUTPUT, text, () if cell.hosts[1:] else (cell.host,), devices, (cell.id,), figures=figures | own
+        Kind.ODD_OUTPUT, text, () if len(cell.hosts) > 1 else (cell.host,), devices, (cell.id,), figures=figures | own
     )
 
 

@@ -28,7 +28,7 @@ def _findings(matrix: Matrix, part: SlowPart) -> Iterator[Finding]:
     devices = question.devices_of(part.members)
     text = f"{slow_part_sentence(part, matrix.metric).rstrip('.')}, in {matrix.title}"
     figures = {"name": f"{matrix.metric} {matrix.title}", "pairs": part.pairs, "matrix": matrix, "can_go_on": False}
-    if part.verdict == UNDECIDED and part.members[1:]:  # the pair is slow, whichever part of it is to blame
+    if part.verdict == UNDECIDED and len(part.members) > 1:  # the pair is slow, whichever part of it is to blame
         hosts = () if question.among == "hosts" else culprit.hosts
         figures["subject"] = f"The pair of {listing(part.members)} is"
         yield from shared_fault(Finding(Kind.SLOW, text, hosts, figures=figures), devices)

@@ -27,7 +27,7 @@ def problems(basis: Basis) -> Iterator[Finding]:
 
 
 def pattern_findings(run: Run) -> Iterator[Finding]:
-    """One for each workload, pattern and problem, with the first example. They are about the files, not a machine."""
+    """Yield a finding for each workload, pattern and problem, with its first example. None stands against a machine."""
     found = defaultdict(list)
     for cell, each in run.pattern_problems:
         found[cell.workload, each.key, each.problem].append((cell, each.example))

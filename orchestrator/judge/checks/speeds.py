@@ -19,7 +19,10 @@ KINDS = {Verdict.SLOW.value: Kind.SLOW, Verdict.SUSPECT.value: Kind.SUSPECT, Ver
 
 
 def ranks(basis: Basis) -> Iterator[Finding]:
-    """These name no cell: a slow device is at fault, but the points at which it was measured are safe to run."""
+    """Yield a finding for each speed that is slow, suspect or missing.
+
+    A slow device is at fault, but the points at which it was measured are safe to run. So its finding names no cell.
+    """
     outliers, of_hosts = basis.outliers, of_whole_hosts(basis.outliers)
     if not outliers["verdict"].isin(KINDS).any():
         return
@@ -40,7 +43,7 @@ def ranks(basis: Basis) -> Iterator[Finding]:
 
 
 def unjudged(basis: Basis) -> Iterator[Finding]:
-    """A device whose every speed has nothing to be held against."""
+    """Yield a finding for each device none of whose speeds has anything to be compared with."""
     outliers = basis.outliers
     is_alone = outliers["verdict"] == Verdict.UNASSESSED.value
     if not is_alone.any():
@@ -69,7 +72,7 @@ def of_row(row: Row, axes: list[str]) -> Finding:
 
 
 def _of_a_job(basis: Basis, row: Row, finding: Finding) -> Iterator[Finding]:
-    """A chip's speed is that of the member that has it."""
+    """Yield the findings on a job's speed. The speed of one chip is put down to the member that has the chip."""
     cells = basis.cells[(basis.cells["host"] == row["host"]) & (basis.cells["workload"] == row["workload"])]
     cells = cells[cells["device"] == row["device"]]
     members = cells["members"].iloc[-1].split(",")

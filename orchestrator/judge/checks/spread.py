@@ -12,7 +12,7 @@ from orchestrator.model.finding import Finding, Kind
 from orchestrator.model.status import FAILED_CELL, Status
 from orchestrator.model.words import listing
 
-_RUN = "cell.run"  # where several runs are judged as one. No axis has a dot in its name
+_RUN = "cell.run"  # the column of run ids, for when several runs are judged as one. No axis has a dot in its name
 _NOT_CLEARED = "it failed a test that failed on another device too, so it is neither blamed nor shown to be sound"
 
 
@@ -31,7 +31,7 @@ class SecondTries:
             at_point[number].append(row)
 
     def findings(self, finding: Finding, row: Row) -> Iterator[Finding]:
-        """In the place of a failed cell's own."""
+        """Yield the findings that replace a failed cell's own, now that its second try is taken into account."""
         others = [each for each in self.at_point_of[row["cell_id"]] if each["device"] != row["device"]]
         others = [each for each in others if each["status"] == Status.PASSED or not each[KNOWN]]
         if passed := [each["device"] for each in others if each["status"] == Status.PASSED]:

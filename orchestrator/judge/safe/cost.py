@@ -18,11 +18,11 @@ from orchestrator.model.status import Status
 class Cost:
     metric: str
     against: float  # the harshest level that has a measurement
-    share: float  # of the throughput there
+    share: float  # the share of the throughput at that level that is given up
 
 
 def throughput_costs(frontiers: Sequence[Frontier], metrics: pd.DataFrame) -> list[list[Cost]]:
-    """For each frontier, a cost per higher-is-better metric.
+    """Return, for each frontier, a cost for each metric in which higher is better.
 
     Each device and workload is compared with itself. Else the few that survive the largest grid would be
     set against all the others. An attempt that hung counts with its speed until then.

@@ -1,4 +1,4 @@
-"""What a claim of safety covers: the tested values of each axis, less the combinations that did not pass."""
+"""What a claim of safety covers: the tested values of each axis, without the combinations that did not pass."""
 
 import itertools
 import math
@@ -18,14 +18,14 @@ class Coverage:
     where: dict[str, Combination]  # by device and by axis
     untested: tuple[Untested, ...]  # the combinations of those values that it does not cover
     cell_ids: tuple[str, ...]  # the passes that show it
-    inferred: dict[str, Combination]  # as `where`, of the cells within the limit that a search only infers to pass
+    inferred: dict[str, Combination]  # like `where`, for the cells within the limit that a search only infers to pass
     inferred_ids: tuple[str, ...]
 
 
 def coverage(frontiers: Sequence[Frontier], limit: float | None, axes: Collection[str]) -> Coverage:
-    """Up to `limit`, or with None at every level. What was left out is for the caller to add.
+    """Return what the passes cover up to `limit`, or at every level if that is None.
 
-    `axes` are the matrix's. Firmware that is merely observed is a fact about a device, and no axis.
+    The caller must add what was left out. `axes` are those of the matrix, so firmware that is only observed is not one.
     """
     first = frontiers[0]
     held = [key for key in first.group if key != "board" and (key != "firmware" or key in axes)]

@@ -18,11 +18,11 @@ class DeviceLimit:
 
     @property
     def place(self) -> dict[str, str | None]:
-        """Whose it is, and the values that are held still."""
+        """Return the host, the device, and the values of the axes that are held still."""
         return {"host": self.host, "device": self.device} | self.frontier.group
 
     def as_dict(self) -> Row:
-        """An axis that is named like one of its keys gets `axis_` in front."""
+        """Return the limit as JSON fields. An axis that is named like one of those fields gets `axis_` in front."""
         frontier = self.frontier
         own: Row = {"axis": frontier.axis, "direction": frontier.direction, "limit": frontier.value_at(self.level)}
         own |= {"bound": self.bound.value, "inferred": self.inferred}

@@ -49,9 +49,9 @@ class LevelCell(NamedTuple):
     inferred: bool
     failed: bool
     lost: bool
-    left_unrun: bool  # by the quarantine of a device that a cell lost
+    left_unrun: bool  # it did not run because another cell lost its device, which was then quarantined
     beyond: bool  # a cell that is easier on another axis has failed
-    family: str | None = None  # of a suite's test
+    family: str | None = None  # set for a test of a suite
 
     @property
     def safe(self) -> bool:
@@ -63,7 +63,7 @@ _Levels = dict[float, list[LevelCell]]  # the easiest first
 
 @dataclass(frozen=True)
 class Obstacle:
-    """What the first level that is not safe came to."""
+    """The results at the first level that is not safe."""
 
     level: float
     failed: int  # cells
@@ -83,22 +83,22 @@ class Frontier:
     labels_excluding_lost: tuple[str, ...]
     exceptions: tuple[Row, ...]  # the cells that `safe_excluding_lost` sets aside
     obstacle: Obstacle | None  # None where nothing harsher was planned
-    passed_beyond: tuple[str, ...]  # clean, though a level that is no harsher is not
+    passed_beyond: tuple[str, ...]  # the labels that passed, though a level that is no harsher is not safe
     monotone: bool  # False where one of those is harsher than a level that failed
     without_verdict: int  # cells, at any level
-    devices: int  # that passed at `safe`
-    devices_untested: tuple[str, ...]  # that passed nothing at `safe`, since it does not fit them
-    iterations: int | None  # of the passes at `safe`, for the workload that has the fewest
-    least_iterations: int | None  # of the shortest of them
+    devices: int  # how many devices passed at `safe`
+    devices_untested: tuple[str, ...]  # the devices that passed nothing at `safe`, since it does not fit them
+    iterations: int | None  # the total of the passes at `safe`, for the workload that has the fewest
+    least_iterations: int | None  # those of the shortest pass at `safe`
     by_device: dict[str, float | None]  # `safe`, had each device been alone
-    harshest: float  # of the levels that some device supports
+    harshest: float  # the harshest level that some device supports
     directed: bool = True  # False where neither end is known to be the harder one, so that nothing is `safe`
     bound: Bound = Bound.HARDEST_TRIED
     bound_level: float | None = None  # the next one after `safe`
     device_bounds: dict[str, Bound] = field(default_factory=dict)
     untested: tuple[Untested, ...] = ()  # what `exclude` or `-k` left out of the group
-    names: tuple[str, ...] = ()  # by level, for an axis that goes by the matrix's order
-    inferred: bool = False  # some device ran no safe level from `safe` on in full
+    names: tuple[str, ...] = ()  # the name of each level, for an axis whose values are ranked by their order
+    inferred: bool = False  # on some device, no safe level from `safe` on was run in full
     counts_starts: bool = False  # failures crowd at the starts of attempts, so its iterations bound nothing
     cells: tuple[LevelCell, ...] = field(default=(), repr=False, compare=False)
 
@@ -118,7 +118,7 @@ class Frontier:
         return min(1.0, NO_HANG_BOUND / self.iterations) if self.iterations and not self.counts_starts else None
 
     def as_dict(self) -> Row:
-        """The form of the JSON report. An axis that is named like one of its keys gets `axis_` in front."""
+        """Return the frontier as the JSON report has it. An axis named like one of its keys gets `axis_` in front."""
         name, labels = (CORES, "grids") if self.axis == CORES else ("limit", "values")
         own: Row = {
             name: self.value_at(self.safe),
@@ -145,7 +145,7 @@ class Frontier:
 
 
 def safe_grids(cells: pd.DataFrame, per_device: bool = False) -> pd.DataFrame:
-    """The safe core count per firmware, board and further axis, from cells.parquet."""
+    """Return the safe core count for each firmware, board and further axis, from the rows of cells.parquet."""
     frontiers = find_frontiers(cells)
     return device_table(frontiers) if per_device else frontier_table(frontiers)
 
@@ -171,7 +171,9 @@ def find_frontiers(
     order: Sequence[str] = (),
     beyond: "pd.Series[bool] | None" = None,
 ) -> list[Frontier]:
-    """How far `axis` is safe, with all else but the workload held still. `order` ranks values that are no numbers.
+    """Return how far `axis` is safe, with all else but the workload held still.
+
+    `order` ranks the values of an axis that are not numbers.
 
     Without `fails_when`, more cores are harder, and another axis takes one direction from all the cells, or none.
     The cells that are `beyond` a failure on another axis are not safe, even if they passed.
@@ -224,7 +226,7 @@ def _inferred(groups: dict[tuple[Any, ...], list[LevelCell]]) -> Direction | Non
 
 
 class _Walk:
-    """From the easiest level on, for as long as everything passes."""
+    """Walks the levels from the easiest one on, for as long as everything passes."""
 
     def __init__(self, matrix: Sequence[LevelCell], direction: Direction | None) -> None:
         planned = [cell for cell in matrix if cell.status not in LEFT_OUT]
@@ -237,14 +239,14 @@ class _Walk:
         # single grid would seem to have passed it, so that grid is never the limit.
         tried = {(cell.device, cell.workload) for cell in planned} if len(planned) < len(matrix) else set()
         self._holed = {c.label for c in matrix if c.status in LEFT_OUT and (c.device, c.workload) in tried}
-        # Nor is one at which a test was skipped that runs at others, whatever other tests have passed there.
+        # Nor is a grid the limit if a test that runs on other grids was skipped there, whatever else has passed.
         ran = {(cell.family, cell.label) for cell in self.cells if cell.family}
         families, skipped = {family for family, _ in ran}, (c for c in planned if c.status == Status.UNSUPPORTED)
         self._skipped = {c.label for c in skipped if c.family in families and (c.family, c.label) not in ran}
         self._directed = direction is not None
 
     def safe_levels(self, aside: frozenset[LevelCell] = frozenset()) -> int:
-        """How many levels are safe."""
+        """Return how many levels are safe, ignoring the cells in `aside`."""
         reached = 0
         for count, cells in enumerate(self.levels.values() if self._directed else (), 1):
             if not all(cell.safe or cell in aside for cell in cells):
@@ -342,12 +344,15 @@ def _frontier(
 
 
 def _shown(levels: Iterable[list[LevelCell]]) -> Iterable[LevelCell]:
-    """An inferred pass shows nothing beyond the limit."""
+    """Return the levels' cells without the inferred passes, which show nothing beyond the limit."""
     return (cell for cell in chain(*levels) if not (cell.inferred and cell.passed))
 
 
 def _set_aside(cells: list[LevelCell]) -> frozenset[LevelCell]:
-    """Cells that lost their device may show a separate fault, provided another device passed the same cell."""
+    """Return the cells that the lenient limit ignores, since a lost device may show a separate fault.
+
+    These are the cells that lost their device where another device passed, and those that then could not run.
+    """
     killed = {(cell.label, cell.device) for cell in cells if cell.lost}
     survived = {
         (c.label, c.workload) for c in cells if c.passed and not c.inferred and (c.label, c.device) not in killed
@@ -375,7 +380,7 @@ def _exception(axis: str, cell: LevelCell) -> Row:
 
 
 def lab_limit(frontiers: Sequence[Frontier], excluding_lost: bool = False) -> float | None:
-    """The level that is safe in every group, if there is one."""
+    """Return the level that is safe in every group, or None if there is none."""
     limits = [f.safe_excluding_lost if excluding_lost else f.safe for f in frontiers]
     known = [limit for limit in limits if limit is not None]
     if not known or len(known) < len(limits) or len({f.upward for f in frontiers}) > 1:

@@ -15,7 +15,10 @@ _PASSES = frozenset({Status.PASSED, Status.INFERRED_PASS})
 
 
 def beyond_a_failure(cells: pd.DataFrame, experiment: Experiment, along: str) -> "pd.Series[bool]":
-    """The cells that have such a failure on another line than their own, where a walk `along` it would meet none."""
+    """Return True for each cell that is as hard as a failure on every axis, and harder on one besides `along`.
+
+    A walk along that one axis would not meet such a failure.
+    """
     axes = experiment.searched_axes
     failed = cells["status"].isin(UNSAFE).to_numpy()
     if not (failed.any() and set(axes) - {along}):
@@ -23,7 +26,8 @@ def beyond_a_failure(cells: pd.DataFrame, experiment: Experiment, along: str) ->
     held = [axis for axis in dict.fromkeys(["device", "firmware", *experiment.axes]) if axis not in (*axes, "board")]
     cells = with_families(cells)
     places = [cells[axis].astype(object).map(ranks(experiment, axis)) for axis in axes]
-    placed = np.logical_and.reduce([place.notna() for place in places])  # not so a cell from before its axis
+    # False for a cell that was planned before the run gained the axis.
+    placed = np.logical_and.reduce([place.notna() for place in places])
     index = np.array([group_numbers(cells, held), *(place.fillna(0) for place in places)], dtype=int)
     spoiled = np.zeros(index.max(axis=1) + 1, bool)
     spoiled[tuple(index[:, failed & placed])] = True
@@ -52,7 +56,10 @@ class RowLimits:
         return infer_direction(zip(lines, level, ran["status"] != Status.PASSED.value, strict=True))
 
     def of(self, plane: pd.DataFrame) -> dict[str, str]:
-        """By row. A limit with "?" is not known to end there. There are none where neither end is the harder one."""
+        """Return the limit of each row, or nothing if neither end of the columns is the harder one.
+
+        A limit that ends in "?" stops at a cell without a verdict, so it may really be further.
+        """
         if not self._direction:
             return {}
         found: dict[str, dict[str, set[str]]] = {}

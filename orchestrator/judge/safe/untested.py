@@ -44,7 +44,7 @@ class Untested:
 
 
 def in_blocks(keys: Sequence[str], found: Iterable[tuple[Combination, str]]) -> tuple[Untested, ...]:
-    """Exactly these combinations, each with its reason, joined along one key after another."""
+    """Merge these combinations, each with its reason, into blocks that cover exactly them."""
     blocks: dict[tuple[Combination, ...], None] = {((why,), *zip(values)): None for values, why in found}
     for place in range(len(keys), 0, -1):
         joined: dict[tuple[Combination, ...], list[str | None]] = defaultdict(list)
@@ -71,8 +71,9 @@ def is_among(rows: pd.DataFrame, others: pd.DataFrame, keys: list[str]) -> "pd.S
 
 
 def _all_points(devices: pd.DataFrame, experiment: Experiment, axes: list[str]) -> pd.DataFrame:
-    """A row for each device and each point that it would have, had nothing been left out."""
-    alike: dict[tuple[int, ...], list[str]] = defaultdict(list)  # by the places of their tests in `collected`
+    """Return a row for each device and each point that it would have, had nothing been left out."""
+    # Devices, by the positions of their tests in `collected`.
+    alike: dict[tuple[int, ...], list[str]] = defaultdict(list)
     for device in devices["device"]:
         alike[tuple(n for n, each in enumerate(experiment.collected) if device in each.devices)].append(device)
     frames = []
@@ -83,7 +84,7 @@ def _all_points(devices: pd.DataFrame, experiment: Experiment, axes: list[str]) 
 
 
 def with_left_out(cells: pd.DataFrame, devices: pd.DataFrame, experiment: Experiment, selected: bool) -> pd.DataFrame:
-    """`cells`, and a row for each point of the matrix that a device has no cell for. Its status says why."""
+    """Return `cells`, and a row for each point of the matrix that a device has no cell for. Its status says why."""
     if not (experiment.exclude or selected):
         return cells
     keys, boards = matrix_keys(experiment), experiment.axes.get("board")
