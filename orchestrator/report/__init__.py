@@ -29,7 +29,7 @@ _FORMATS = {
 
 
 def render(run: Run, findings: Findings, format: str) -> str:
-    """The same run gives the same text, whenever it is asked for."""
+    """Return the report in this format. The same run always gives the same text."""
     if format not in _FORMATS:
         raise InputError(f"{format!r} is not a report format. {suggest(format, _FORMATS)}")
     return _FORMATS[format](run, findings)

@@ -200,7 +200,7 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
         for row in sorted(comparison.rate_changes, key=lambda row: row["change"] == "not_shown")
     ]
     sections = [
-        Section("Failure rates, with devices pooled", by_point if by_point[1:] else []),
+        Section("Failure rates, with devices pooled", by_point if len(by_point) > 1 else []),
         section("New failures", Change.NEW_FAILURE),
         Section("Other findings of B", [f"{each.severity}: {each.text}" for each in comparison.new_findings]),
         section("Fixed", Change.FIXED),

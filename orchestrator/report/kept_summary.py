@@ -14,7 +14,8 @@ from orchestrator.report.formats.terminal import place_of, print_brief
 from orchestrator.report.sections.brief import Brief, brief
 from orchestrator.report.sections.commands import command, next_steps
 
-_FOLDER = "\0"  # in a command, since the run may be read from another place. No path has this character
+# Stands for the folder in a command, since the run may be read from another place. No path has this character.
+_FOLDER = "\0"
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def ranking_records(found: Ranking) -> list[Row]:
 
 
 def _by_part(ranked: Sequence[RankedPairs]) -> list[list[tuple[SlowPart, RankedPairs]]]:
-    """One part is one finding, however many metrics show it. Worst first."""
+    """Group the slow parts, the worst first, so that each part is one finding however many metrics show it."""
     found = defaultdict(list)
     shown = ((part, each) for each in ranked for part in each.parts)
     for part, each in sorted(shown, key=lambda item: WORST_FIRST.index(item[0].verdict)):
@@ -49,7 +49,10 @@ def _by_part(ranked: Sequence[RankedPairs]) -> list[list[tuple[SlowPart, RankedP
 
 
 def _all_fall_short(ranked: RankedPairs) -> bool:
-    """As under a floor that no link reaches. It would be a finding for each."""
+    """Return whether every pair is slow, as under a floor that no link reaches.
+
+    That is said once, not for each pair.
+    """
     links = link_values(ranked.measured.pairs, ranked.measured.better)
     return 1 < len(links) == sum(part.verdict == UNDECIDED for part in ranked.parts)
 
@@ -100,7 +103,7 @@ def _pair_section(ranked: RankedPairs) -> Section:
 
 
 def _metric_sections(outliers: pd.DataFrame) -> list[Section]:
-    """A row per device: its worst point, where it has several."""
+    """Return a table for each metric, with a row for each device at its worst point."""
     ranked = outliers.assign(
         _name=slowness.device_names(outliers),
         _rank=outliers["verdict"].map({verdict.value: rank for rank, verdict in enumerate(slowness.WORST_FIRST)}),

@@ -27,7 +27,7 @@ MAX_ENTRIES = 2_000_000
 def render_table(
     run: Run, cells: pd.DataFrame, rows: Sequence[str], columns: Sequence[str], value: str | None, format: str
 ) -> str:
-    """`cells` are those of the run that are to be shown."""
+    """Return a pivot table as text, Markdown or CSV. `cells` are those of the run that are to be shown."""
     experiment, run_id = run.experiment, known.own_name(known.RUN_ID, cells)
     of_runs = {run_id: tuple(run.folders)}  # in order of time
     if "run" not in cells:
@@ -73,7 +73,10 @@ def render_table(
 def render_limits(
     findings: Findings, cells: pd.DataFrame | None, rows: Sequence[str], columns: Sequence[str], axis: str, format: str
 ) -> str:
-    """`cells` choose the entries. Each limit still rests on all its cells, so none passes over a failure."""
+    """Return a table of each device's limit along an axis.
+
+    `cells` choose the entries. Each limit still rests on all its cells, so that none ignores a failure.
+    """
     run, along = findings.run, {each[0].label_key: each for each in findings.frontiers}
     name = next((name for name in along if axis.casefold() in (name.casefold(), along[name][0].axis)), None)
     if name is None:
@@ -97,7 +100,7 @@ def render_limits(
 
 
 def _placed(rows: Sequence[str], columns: Sequence[str], keys: Sequence[str]) -> tuple[list[str], list[str]]:
-    """As the run spells them."""
+    """Check the names of the rows and columns, and return them as the run spells them."""
     rows, columns = (
         [_one_of(flag, name, keys) for name in names] for flag, names in (("--rows", rows), ("--cols", columns))
     )

@@ -19,7 +19,7 @@ from orchestrator.report.sections.rates import ratio_words
 from orchestrator.report.sections.section import Section, cut_all
 
 WARMER_C = 5  # a smaller change of temperature is not named
-FROM_ZERO = 1e6  # times
+FROM_ZERO = 1e6  # a ratio above this is worded as "up from zero"
 POINTS = 30
 _SCOPES = {
     "fleet": "Its whole fleet moved",
@@ -30,7 +30,7 @@ _SCOPES = {
 
 @dataclass(frozen=True)
 class TrendReport(Trends):
-    """In words."""
+    """The trends, with the methods that put them into words."""
 
     @property
     def notes(self) -> list[str]:
@@ -130,7 +130,7 @@ class TrendReport(Trends):
         before, found = self.past.conditions(device, move.last_before), {}
         for after in (self.past.conditions(device, order) for order in (move.since, move.until)):
             for name, value in ((n, v) for n, v in after.items() if v is not None and before.get(n) not in (None, v)):
-                if isinstance(name, tuple):  # of a workload's definition
+                if isinstance(name, tuple):  # the key is a part of a workload's definition
                     if move.point.get("workload", name[0]) == name[0]:
                         found[name] = {"name": f"{name[1]} of {name[0]}", "before": None, "after": None}
                 elif name != TEMPERATURE or abs(value - before[name]) >= WARMER_C:
@@ -138,7 +138,7 @@ class TrendReport(Trends):
         return list(found.values())
 
     def _sentences(self, moves: Sequence[tuple[Trend, Move]], word: str) -> Iterator[str]:
-        """A fleet's move, or a host's, is said once."""
+        """Yield a sentence for each move. A move of a whole fleet or host is said only once."""
         alike = defaultdict(list)
         for trend, move in moves:
             host = self.past.conditions(trend.device, move.since).get("host")

@@ -27,11 +27,14 @@ class UntestedWords:
         self._devices = set[str]().union(*self._boards.values())
 
     def singles_out(self, block: Untested) -> bool:
-        """Whether other devices were tried where these were not."""
+        """Return whether other devices were tried where the block's devices were not."""
         return set(block.where["device"]) != self._devices
 
     def one(self, block: Untested, limit: int = 4) -> str:
-        """t3k (t1) never ran at throttle=0 (excluded). An axis is named only where it narrows the block."""
+        """Return a block in words, such as "t3k (t1) never ran at throttle=0 (excluded)".
+
+        An axis is named only if it narrows the block.
+        """
         narrowing = {
             axis: listing(values, limit, "or")
             for axis, values in block.where.items()
@@ -45,7 +48,7 @@ class UntestedWords:
         return " ".join([who, *words, f"({self._causes[block.why]})"])
 
     def some(self, blocks: Sequence[Untested], limit: int = MAX_BLOCKS) -> list[str]:
-        # Those of single devices first: they are the ones that a reader would take for tested.
+        # Blocks that single out devices come first, since a reader would otherwise take those for tested.
         ranked = sorted(blocks, key=lambda block: not self.singles_out(block))
         rest = sum(block.size for block in ranked[limit:])
         return [*map(self.one, ranked[:limit]), *([f"{count(rest, 'more point')} left out"] if rest else [])]

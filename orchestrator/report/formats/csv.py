@@ -5,7 +5,8 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
-# Quotes protect a field only for a reader that splits at commas, so each place where another may begin one counts.
+# Quotes protect a field only from a reader that splits at commas. So every place where any reader may begin a field is
+# checked.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@])""")
 _NUMBER = re.compile(r"[+-]?[\d.]*(?:e[+-]?\d+)?")  # or a lone dash
 _CALL = re.compile(r"[(|!]")  # what a formula needs, to do anything but add up

@@ -66,7 +66,7 @@ def to_markdown(run: Run, findings: Findings) -> str:
 
 
 def _with_cell_tables(whole: Brief, findings: Findings) -> list[Brief]:
-    """Where there is room, each firmware and workload has a table of its own in the place of the map."""
+    """Return the brief with a table for each firmware and workload in place of the map, or nothing if it can't fit."""
     if len(findings.cells) > MAX_POST_CHARS or findings.run.devices["health"].eq(MISSING).any():
         return []
     tables, first = [Part(Need.MAP, each) for each in apart(findings) if each], next(whole.ever_shorter())

@@ -68,7 +68,7 @@ def _samples(run: Run, findings: Findings) -> Iterator[_Sample]:
 
 
 def _speeds(findings: Findings) -> Iterator[_Sample]:
-    """There are as many as there are cells, but few devices and points, so each of those is worded once."""
+    """Yield the samples of speed. They are many, but share few devices and points, so those labels are cached."""
     outliers, axes = findings.outliers, list(dict.fromkeys([*findings.axes, "chip"]))
     device = cache(_device)
 
@@ -88,10 +88,10 @@ def _speeds(findings: Findings) -> Iterator[_Sample]:
 
 
 def _device(host: str, device: str | None) -> str:
-    """dcgm-exporter has the label `UUID` too, so its readings can be joined."""
+    """Return a device's labels. A GPU also gets `UUID`, so that dcgm-exporter's readings can be joined with these."""
     return _labels(host=host, device=device, UUID=device if str(device).startswith("GPU-") else None)
 
 
 def _labels(**texts: object) -> str:
-    """Each with a comma before it. An empty one is left out."""
+    """Return the labels, each with a comma before it. An empty one is left out."""
     return "".join(f',{key}="{one_line(text).translate(_ESCAPES)}"' for key, text in texts.items() if text)

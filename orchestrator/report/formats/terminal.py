@@ -37,7 +37,7 @@ _ENTRY_STYLES = {
 
 
 def print_summary(run: Run, findings: Findings, console: Console) -> None:
-    """The closing summary of a run."""
+    """Print the closing summary of a run."""
     place = place_of(run.path, listing(run.folders.values()))
     print_brief(console, brief(findings), place, next_steps(findings, str(run.path)))
 
@@ -47,7 +47,7 @@ def place_of(folder: Path, names: str = "") -> str:
 
 
 def print_brief(console: Console, whole: Brief, place: str, steps: Sequence[tuple[str, str]]) -> None:
-    """As much of it as fits a screen."""
+    """Print as much of the brief as fits a screen."""
 
     def show(console: Console, shown: Brief) -> None:
         _print_answer(console, shown)
@@ -66,7 +66,7 @@ def to_text(run: Run, findings: Findings) -> str:
 
 
 def section_to_text(section: Section) -> str:
-    """Its table in one piece, however wide."""
+    """Return a section as text, with its table in one piece however wide it is."""
     return _as_text(lambda console: print_sections(console, [section]), sys.maxsize).lstrip("\n")
 
 
@@ -137,7 +137,7 @@ def print_sections(console: Console, sections: Iterable[Section]) -> None:
 
 
 def _print_table(console: Console, table: TextTable) -> None:
-    """Columns that do not fit go to a table below, with the keys again. No name is ever cut."""
+    """Print a table. Columns that do not fit go to a further table below, with the keys again. No name is ever cut."""
     lines = [[one_line(entry) for entry in row] for row in (table.header, *table.rows)]
     widths = [max(cell_len(line[column]) for line in lines) for column in range(len(table.header))]
     if table.header[-1] == "devices":  # a list of names, which may run on

@@ -19,10 +19,11 @@ from orchestrator.report.sections.gaps import gap_phrases
 from orchestrator.report.sections.section import sentence
 from orchestrator.results.cells import Closed
 
-MAX_CULPRITS = 8  # each is among its machines' reasons too
+MAX_CULPRITS = 8  # each culprit is also listed among its machines' reasons
 MAX_FAULTS_WORDED = 3
 MAX_HOSTS_NAMED = 6
-# A bisection's own counts say the same, and a pass at one of its steps is no claim about that build.
+# These claims are left out of a bisection. Its own counts say the same, and a pass at one of its steps is no claim
+# about that build.
 _BESIDE_THE_POINT_OF_A_BISECTION = (claims.Kind.INFERRED, claims.Kind.RATE, claims.Kind.NO_DIFFERENCE)
 
 
@@ -39,7 +40,7 @@ def answer(findings: Findings) -> Answer:
     conditions = _grounds(findings.of(Kind.CULPRIT)[:MAX_CULPRITS], is_named=not experiment.is_acceptance)
     conditions += chance.left_on_bad_firmware(findings)
     for each in found:
-        # That a harder grid fails more often is what its limit has said.
+        # The limit already says that a harder grid fails more often.
         is_plain = each.kind is claims.Kind.RATE and each.axis in experiment.searched_axes and each.axis != "firmware"
         said = 1 if each.kind is claims.Kind.PROOF else each.leading  # the headline sums several proofs up
         conditions += () if each.kind in unsaid or is_plain else each.sentences[said:]
@@ -54,19 +55,19 @@ def answer(findings: Findings) -> Answer:
 
 
 def _tally_alone(findings: Findings) -> str:
-    """For a part of a run that holds no machine's answer."""
+    """Return the headline for a part of a run that says nothing about any machine."""
     return f"{findings.rates.passed:,} of {count(findings.rates.total, 'cell')} passed."
 
 
 def _grounds(culprits: Sequence[Finding], *, is_named: bool) -> list[str]:
-    """A lone culprit that the headline names is not named again."""
+    """Return a sentence on each culprit. A lone culprit that the headline names is not named again."""
     if is_named and len(culprits) == 1 and not culprits[0].known:
         return [sentence(culprits[0]).replace(f"{culprits[0].figures['subject']} at fault", "Shown", 1)]
     return list(map(sentence, culprits))
 
 
 def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
-    """The answer, and then whatever else decides the exit code."""
+    """Yield the sentences of the headline: the answer, and then whatever else decides the exit code."""
     rates, is_acceptance = findings.rates, findings.run.experiment.is_acceptance
     if findings.cells.empty or 0 < rates.unsupported == rates.total:
         yield f"Nothing ran: {'every cell is unsupported' if rates.total else 'no cell was planned'}."
@@ -104,7 +105,7 @@ def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
 
 
 def _not_answered(findings: Findings) -> list[Finding]:
-    """The failures that a limit, a proof or a bisection does not account for."""
+    """Return the failures that a limit, a proof or a bisection does not account for."""
     frontiers = (each for own in findings.frontiers[findings.told] for each in own if each.bound is Bound.FAILED)
     placed = {cell.cell_id for each in frontiers for cell in each.cells if cell.failed}
     lines = findings.basis.bisected if findings.run.experiment.only_bisects else ()
@@ -120,7 +121,7 @@ def _not_answered(findings: Findings) -> list[Finding]:
 
 
 def _of_no_known_cause(failures: Sequence[Finding]) -> set[str]:
-    """The ids of the failed cells that no finding about a machine explains."""
+    """Return the ids of the failed cells that no finding about a machine explains."""
     explained = {
         cell_id for each in failures if each.kind in (Kind.FULL_LOAD, Kind.CULPRIT) for cell_id in each.cell_ids
     }
@@ -142,7 +143,10 @@ def _each_fault(faults: Sequence[Fault]) -> list[str]:
 
 
 def _machines(findings: Findings, faults: Sequence[Fault], *, has_common: bool) -> Iterator[str]:
-    """Accept h1 and h2. Send back h3 (SN32: 10% slow). Only the built-in tests can tell that a machine must go back."""
+    """Yield the hosts' verdicts, such as "Accept h1 and h2. Send back h3 (SN32: 10% slow)."
+
+    Only an acceptance is worded so, since only the built-in tests can tell that a machine must go back.
+    """
     by_host = defaultdict(list)
     for each in faults:
         by_host[each.host].append(each)
@@ -166,7 +170,7 @@ def _machines(findings: Findings, faults: Sequence[Fault], *, has_common: bool) 
 
 
 def _failing_elsewhere(findings: Findings, failures: Sequence[Finding]) -> Iterator[str]:
-    """A part of a run has its machines' whole verdicts, which may rest on cells that are not shown."""
+    """Yield a sentence on the hosts that fail only in cells that this part of the run does not show."""
     named = {host for each in failures for host in each.hosts}
     if isinstance(findings, Excerpt) and (hosts := [host for host in _hosts(findings, FAIL) if host not in named]):
         if findings.rates.passed == findings.rates.total:
@@ -194,7 +198,7 @@ def _some_hosts(hosts: Sequence[str], findings: Findings, every: str = "All") ->
 
 
 def _with_faults(failing: dict[str, list[Fault]]) -> Iterator[str]:
-    """The hosts with their faults, in ever fewer words."""
+    """Yield ever shorter ways to list the hosts with their faults."""
     if len(failing) <= MAX_HOSTS_NAMED:
         for most in (2, 1):
             yield listing((f"{host} ({_labels(own, most)})" for host, own in failing.items()), MAX_HOSTS_NAMED)
@@ -208,7 +212,7 @@ def _labels(faults: Sequence[Fault], most: int) -> str:
 
 
 def _suspects(findings: Findings) -> list[str]:
-    """They do not decide the exit code, but nobody should accept a machine without hearing of them."""
+    """Return a sentence on the suspect machines. They set no exit code, but nobody should accept one unawares."""
     slow = {name for each in findings.of(Kind.SLOW) for name in each.devices}
     found = (each for each in findings.of(Kind.SUSPECT) if each.severity is Severity.NOTE and not each.known)
     faults = worst_faults(findings, [each for each in found if slow.isdisjoint(each.devices)])
@@ -220,7 +224,7 @@ def _suspects(findings: Findings) -> list[str]:
 
 
 def _known(findings: Findings) -> Iterator[str]:
-    """A replaced card's failures are excused too, but nobody knew of them beforehand."""
+    """Yield a sentence on the known failures. A replaced card's are left out, since nobody knew of them beforehand."""
     excused = findings.failed_cells[
         findings.failed_cells[KNOWN].notna() & (findings.failed_cells[CLOSED] != Closed.REPLACED)
     ]
@@ -233,7 +237,7 @@ def _known(findings: Findings) -> Iterator[str]:
 
 
 def _incomplete(findings: Findings, gaps: Sequence[Finding], *, by_host: bool) -> Iterator[str]:
-    """What is still open. In an acceptance, it changes nothing on a host that goes back anyway."""
+    """Yield sentences on what is still open. An acceptance leaves out what is open on a host that goes back anyway."""
     hosts = _hosts(findings, INCOMPLETE) if by_host else []
     if findings.run.experiment.is_acceptance and not findings.run.driving:
         failing = set(_hosts(findings, FAIL))

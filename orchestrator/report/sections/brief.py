@@ -38,7 +38,7 @@ class Need(IntEnum):
 
 class _Fit(NamedTuple):
     least_need: Need
-    points: int = MAX_POINTS  # of a section
+    points: int = MAX_POINTS  # the most that a section may have
     is_terse: bool = False
 
 
@@ -63,7 +63,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Brief:
-    """Plain values, which know nothing of where the run is kept."""
+    """A run's summary as plain values, which do not depend on where the run is kept."""
 
     exit_code: ExitCode
     notice: str
@@ -73,7 +73,7 @@ class Brief:
     parts: Sequence[Part]
 
     def ever_shorter(self) -> Iterator["Brief"]:
-        """A format takes the first of these that fits its room."""
+        """Yield ever shorter versions of the brief. A format takes the first that fits its room."""
         for fit in _EVER_TIGHTER:
             conditions = Section("", self.conditions).cut(fit.points + 2).points
             parts = [_cut(each, fit) for each in self.parts if each.need >= fit.least_need]
@@ -126,12 +126,15 @@ def _parts(findings: Findings) -> Iterator[Part]:
 
 
 def _machines_and_failures(findings: Findings) -> Iterator[Part]:
-    """Each odd machine is one entry, with one of its failures. A suite's failed tests are listed apart."""
+    """Yield the section with an entry for each odd machine and one of its failures, and then the other failures.
+
+    A suite's failed tests are all listed with the other failures.
+    """
     experiment, failed = findings.run.experiment, findings.new_failures
     faults, slow = summary.fault_remarks(findings), slowness.slow_remarks(findings.outliers, findings.axes)
     lone = summary.lone_failures(findings)
     odd = [*lone, *(each.about for each in (*faults, *slow))]
-    # Where the question is the edge, only a failure that its peers do not share is news.
+    # If the run looks for the edge, failures are expected. Only one that the device's peers do not share is news.
     is_news = not experiment.seeks_an_edge or bool(experiment.suites)
     telling = failed["cell_id"].isin([rows[0]["cell_id"] for rows in lone.values()])
     if is_news:
@@ -158,7 +161,7 @@ def _machines_and_failures(findings: Findings) -> Iterator[Part]:
 
 
 def _by_machine(kinds: Sequence[Sequence[Remark]], notes: Sequence[Remark]) -> list[list[Remark]]:
-    """The first remark of each kind says enough about a machine. Those with notes alone come last."""
+    """Group the remarks by machine, with only the first of each kind. Machines that have only notes come last."""
     remarks: dict[str, list[Remark]] = defaultdict(list)
     for own in kinds:
         firsts: dict[str, Remark] = {}
@@ -171,7 +174,7 @@ def _by_machine(kinds: Sequence[Sequence[Remark]], notes: Sequence[Remark]) -> l
 
 
 def _entry(remarks: Sequence[Remark]) -> str:
-    """Its name stands once."""
+    """Join the remarks on one machine into one entry, which names the machine only once."""
     name = re.escape(remarks[0].about)
     as_subject = re.compile(
         rf"^(Host )?{name}( \([^)]*\)| on \S+)? (?=(is|has|gives|failed|fails|fell|slows|logged|was) )"

@@ -24,7 +24,7 @@ def worded_proofs(findings: Findings) -> list[Proof]:
 
 
 def proofs_answer(proofs: Sequence[Proof]) -> list[str]:
-    """Several proofs in a sentence for each verdict."""
+    """Sum up several proofs, in one sentence for each verdict."""
     target, sentences = proofs[0].target, []
     openings = (
         f"The target of {target} is missed, at 95% confidence,",
@@ -38,7 +38,7 @@ def proofs_answer(proofs: Sequence[Proof]) -> list[str]:
 
 
 def proof_sentences(proof: Proof, *, is_alone: bool) -> list[str]:
-    """The verdict, and then what it rests on."""
+    """Return a sentence with the proof's verdict, and one with the evidence for it."""
     tally, target, bad = proof.tally, proof.target, proof.decision.bad
     devices = sum(len(share.devices) for share in proof.samples.shares.values())
     failures = count(tally.failures, "failure") if tally.failures else "no failure"
@@ -78,7 +78,7 @@ def proof_section(findings: Findings) -> Section:
     ]
     header = ["where", "verdict", "ran", "failures", "rate is under", "bad devices"]
     table = TextTable(header, rows, ["ran", "failures"]).without_empty_columns()
-    return Section("Proofs", table=table if rows[1:] else None)
+    return Section("Proofs", table=table if len(rows) > 1 else None)
 
 
 def crowding_sentence(workloads: Sequence[str]) -> str:
@@ -93,7 +93,7 @@ def first_bad_sentences(found: FirstBadBuild, every: Sequence[FirstBadBuild]) ->
     who = f" on {found.board}" if len(same_board) < len(every) else ""
     if any(each.devices != found.devices and each.where == found.where for each in same_board):
         who = f" on {listing(found.devices)}"
-    elif same_board[1:]:
+    elif len(same_board) > 1:
         who += f" for {point(found.where, list(found.where))}"
     sureness = f"{min(found.candidates_confidence, 0.99):.0%} sure"
     if found.candidates_confidence < CONFIDENCE:
@@ -135,7 +135,7 @@ def no_regression_sentences(lines: Sequence[Line], axis: str) -> Iterator[tuple[
 
 
 def builds_section(findings: Findings) -> Section:
-    """The builds that a bisection has tried, in their order."""
+    """Return a table of the builds that a bisection has tried, in their order."""
     experiment, cells = findings.run.experiment, findings.cells
     if not (experiment.only_bisects and (axis := experiment.build_axis)):
         return Section("")

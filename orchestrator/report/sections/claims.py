@@ -21,7 +21,7 @@ from orchestrator.report.untested import UntestedWords
 
 MAX_NOTES = 12
 MAX_BUILDS_LEADING = 2
-RATE_CLAIMS = 2  # the largest. A section has them all
+RATE_CLAIMS = 2  # how many of the largest differences become claims. A section lists them all
 
 
 class Kind(StrEnum):
@@ -50,13 +50,13 @@ class Claim:
     kind: Kind
     sentences: Sequence[str]
     cell_ids: Sequence[str] = ()
-    where: dict[str, tuple[str | None, ...]] = field(default_factory=dict)  # what `safe` and `passed` cover,
-    untested: Sequence[Untested] = ()  # less these
+    where: dict[str, tuple[str | None, ...]] = field(default_factory=dict)  # what a `safe` or `passed` claim covers
+    untested: Sequence[Untested] = ()  # the blocks that it does not cover
     axis: str | None = None
     group: dict[str, str | None] | None = None  # None: it is about the lab
     limit: float | str | None = None
     direction: str | None = None
-    leading: int = 0  # so many of its sentences answer the run's question. The others are conditions
+    leading: int = 0  # how many of its sentences answer the run's question. The others are conditions
 
     def as_dict(self) -> Row:
         own = {name: value for name, value in vars(self).items() if name not in ("kind", "sentences", "leading")}
@@ -65,7 +65,7 @@ class Claim:
 
 
 def conclusions(findings: Findings) -> list[Claim]:
-    """The claims that the headline and its conditions are made of."""
+    """Return the claims that the headline and its conditions are made of."""
     experiment = findings.run.experiment
     claims = [*_of_chance(findings), *limit_claims(findings)]
     if findings.untested and not _worded_limits(findings):
@@ -96,7 +96,11 @@ def conclusions(findings: Findings) -> list[Claim]:
 
 
 def _worded_limits(findings: Findings) -> list[list[Frontier]]:
-    """A shmoo has a limit along each of its two axes, and both say the same. People ask what a clock needs."""
+    """Return the frontiers that are put into sentences.
+
+    A shmoo has a limit along each of its two axes, and both say the same. Only one is kept, by preference a lower
+    limit, since people ask what voltage a clock needs.
+    """
     worded: list[list[Frontier]] = []
     for frontiers in sorted(
         findings.frontiers[findings.told], key=lambda each: (each[0].axis != CORES, each[0].upward)
@@ -109,11 +113,11 @@ def _worded_limits(findings: Findings) -> list[list[Frontier]]:
 
 
 def _of_firmware(findings: Findings) -> Iterator[Claim]:
-    """How the labels differ in speed, and in what they have shown no difference."""
+    """Yield claims on how the firmware labels differ in speed, and on what they have shown no difference in."""
     speeds, cells = findings.speed_differences, findings.cells
     for each in (speeds or [])[:RATE_CLAIMS]:
         yield Claim(Kind.SPEED, [rates.speed_sentence(each)], axis="firmware", group={"board": each.board})
-    if not findings.run.experiment.axes.get("firmware", ())[1:]:
+    if len(findings.run.experiment.axes.get("firmware", ())) < 2:
         return
     tried = cells[cells["status"].isin([Status.PASSED, *FAILED_CELL])]
     compared = tried[tried.groupby("device")["firmware"].transform("nunique") > 1]
@@ -127,12 +131,15 @@ def _of_firmware(findings: Findings) -> Iterator[Claim]:
 
 
 def limit_claims(findings: Findings) -> list[Claim]:
-    """How far the lab is safe along each axis."""
+    """Return a claim for each axis on how far the lab is safe along it."""
     return [_lab_claims(findings, each)[0] for each in _worded_limits(findings)]
 
 
 def further_claims(findings: Findings) -> Iterator[Claim]:
-    """One for each row of a table of limits. What a limit only infers is a claim of its own, in the same words."""
+    """Yield a claim for each row of the tables of limits.
+
+    What is only inferred gets a second claim, in the same words.
+    """
     words = UntestedWords(findings.run)
     worded = _worded_limits(findings)
     for frontiers in findings.frontiers[findings.told]:
@@ -221,7 +228,10 @@ def _inferred(findings: Findings) -> Iterator[Claim]:
 
 
 def _coarse(findings: Findings) -> Iterator[Claim]:
-    """Of a search that was cut short. It climbs, so its last short try that passed is a hard one."""
+    """Yield a claim on how far the short tries of an unfinished search got.
+
+    It climbs, so the last pass is a hard one.
+    """
     run = findings.run
     if not run.experiment.search:
         return
@@ -236,7 +246,7 @@ def _coarse(findings: Findings) -> Iterator[Claim]:
 
 
 def _confounded(findings: Findings) -> Iterator[Claim]:
-    """A board whose firmware versions differ in their failures, and share no host."""
+    """Yield a claim for each board whose firmware versions differ in their failures, but never ran on the same host."""
     cells = findings.run.cells
     tried = cells[cells["attempts"] > 0]
     tried = tried.assign(firmware=tried["firmware"].fillna("unknown"), failures=tried["status"].isin(FAILED_CELL))

@@ -26,10 +26,10 @@ def command(verb: str, folder: str, *options: str) -> str:
 
 
 def driver_flags(run: Run, wanted: set[tuple[str, str | None]], *, flash: bool = False) -> list[str]:
-    """What a driver needs to run each of these devices on its firmware label, and to judge as the last one did."""
+    """Return the flags that a driver needs to run each device on its label, and to judge as the last one did."""
     flags, has_labels = [], "firmware" in run.experiment.axes
     flash = flash or (has_labels and any(run.running_labels.get(device) != label for device, label in wanted))
-    if flash and not run.experiment.lab.slurm:  # a job would refuse it
+    if flash and not run.experiment.lab.slurm:  # flashes are refused inside a Slurm job
         flags.append("--flash")
     if has_labels and run.assumed_firmware:
         flags += ["--assume-firmware", run.assumed_firmware]
@@ -37,7 +37,7 @@ def driver_flags(run: Run, wanted: set[tuple[str, str | None]], *, flash: bool =
 
 
 def driving(verb: str, run: Run, folder: str, cells: pd.DataFrame, *options: str, flash: bool = False) -> str:
-    """A `resume` or `rerun` that is to run these cells."""
+    """Return the `resume` or `rerun` command, with the flags that it needs to run these cells."""
     rows = by_member(run.cells.loc[cells.index, ["device", "members", "firmware"]].drop_duplicates())
     wanted = set(zip(values_of(rows["device"]), values_of(rows["firmware"]), strict=True))
     if verb == "resume" and run.unreached:
@@ -53,7 +53,7 @@ def resume_command(findings: Findings, folder: str) -> str:
 
 
 def next_steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
-    """Commands, each with what it is for."""
+    """Return the commands to offer next, each with what it is for."""
     return [
         (line, f"{purpose}, flashing firmware" if "--flash" in line.split() else purpose)
         for line, purpose in _steps(findings, folder)
@@ -65,7 +65,7 @@ def _steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
     cells = findings.cells[findings.cells[CLOSED].isna()]
     failed, stuck = findings.failed_cells, cells[cells["status"].isin(_STUCK)]
     telling = (failed if len(failed) else stuck).head(1)
-    if run.folders:  # all else is for one run at a time
+    if run.folders:  # the other commands take only one run at a time
         places = (run.locate(cell_id, folder) for cell_id in telling["cell_id"])
         return [(command("logs", where, "-k", cell_id), "read a log") for where, cell_id in places]
     if len(telling):

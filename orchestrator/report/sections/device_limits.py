@@ -12,7 +12,7 @@ from orchestrator.report.sections.section import Section, TextTable
 
 
 def limit_sections(findings: Findings) -> list[Section]:
-    """Along each axis but the grid, which has a table of its own. With one device, the lab's limits are its own."""
+    """Return a table of limits for each axis but the grid, which has its own. A lab of one device gets none."""
     experiment = findings.run.experiment
     found = (list(device_limits(each)) for each in findings.frontiers[findings.told] if each[0].axis != CORES)
     return [limit_section(limits, experiment) for limits in found if len({each.device for each in limits}) > 1]
@@ -59,13 +59,16 @@ def limit_table(
 
 
 def _keys(limits: Sequence[DeviceLimit], rows: Sequence[str], columns: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Limits are never taken together, so each axis that tells two of one device apart gets a place."""
+    """Return the keys of the rows and columns.
+
+    Limits are never merged, so every axis that tells them apart is placed.
+    """
     devices = {each.device for each in limits}
     varying = [
         name for name in limits[0].place if len({(each.device, each.place[name]) for each in limits}) > len(devices)
     ]
     unplaced = [name for name in ("device", *varying) if name not in (*rows, *columns)]
-    if not columns and unplaced and (rows or unplaced[1:]):
+    if not columns and unplaced and (rows or len(unplaced) > 1):
         columns = [unplaced.pop()]
     return [*rows, *unplaced], list(columns)
 

@@ -48,13 +48,13 @@ class Fault:
 
     @property
     def label(self) -> str:
-        """For the brackets after its host's name."""
+        """Return the fault as it stands in the brackets after its host's name."""
         text = self.text.removeprefix("is ")
         return f"{self.device}: {text}" if self.device else text
 
 
 def worst_faults(findings: Findings, found: Sequence[Finding]) -> list[Fault]:
-    """One for each machine that these findings name."""
+    """Return the worst fault of each machine that these findings name."""
     kinds = list(_FAULTS)
     worst: dict[tuple[str | None, str | None], Finding] = {}
     for each in sorted(found, key=lambda each: (kinds.index(each.kind), each.figures.get("speed_share") or 0)):
@@ -97,13 +97,13 @@ def _failure(findings: Findings, row: Row, axes: Sequence[str]) -> str:
 
 
 def _verb(row: Row) -> str:
-    """A test that fails an assertion has the status `mismatch`, whatever it asserted."""
+    """Return the verb for a failed cell. A test just "failed", since any failed assertion has the status `mismatch`."""
     status: str = row["status"]
     return "failed" if status == Status.MISMATCH and row.get(TEST) else _VERBS.get(status, status)
 
 
 def _telling_axes(findings: Findings) -> list[str]:
-    """The workload, and the axes that the experiment varies."""
+    """Return the axes that name a cell: the workload, the test, and those that the experiment varies."""
     cells, experiment = findings.cells, findings.run.experiment
     return [
         a
@@ -113,14 +113,14 @@ def _telling_axes(findings: Findings) -> list[str]:
 
 
 def _name(row: Row, axes: Sequence[str]) -> str:
-    """A test goes by its own name, and not by its suite's."""
+    """Return a cell's short name. A test goes by its own name, and not by its suite's."""
     test = row[TEST] if TEST in axes else None
     name = point(row, [axis for axis in axes if not test or axis not in ("workload", TEST)])
     return one_line(f"{test or ''} {name}", MAX_NAME_CHARS)
 
 
 def common_failures(findings: Findings, cell_ids: Collection[str]) -> pd.DataFrame:
-    """Those of these failed cells that no peer has passed. They say more about the test than about a machine."""
+    """Return those of these failed cells that no peer has passed. They say more about the test than about a machine."""
     cells = findings.cells
     if not cell_ids:
         return cells[:0]
@@ -133,7 +133,7 @@ def common_failures(findings: Findings, cell_ids: Collection[str]) -> pd.DataFra
 
 
 def common_sentences(findings: Findings, failed: pd.DataFrame) -> Iterator[str]:
-    """test_a and test_b hung on all 3 devices."""
+    """Yield sentences such as "test_a and test_b hung on all 3 devices"."""
     if failed.empty:
         return
     axes, devices = _telling_axes(findings), defaultdict(list)

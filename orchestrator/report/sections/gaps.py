@@ -37,7 +37,7 @@ _CONSEQUENCES = {
 
 
 def gap_phrases(findings: Findings, found: Sequence[Finding]) -> list[str]:
-    """3 cells have no verdict, part of the lab is missing, and so on."""
+    """Return phrases such as "3 cells have no verdict" and "part of the lab is missing"."""
     kinds, phrases = {each.kind for each in found}, []
     if owed := len({cell_id for each in found if each.kind is Kind.NO_VERDICT for cell_id in each.cell_ids}):
         phrases.append(f"{count(owed, 'cell')} {'has' if owed == 1 else 'have'} no verdict")
@@ -55,7 +55,7 @@ def gap_phrases(findings: Findings, found: Sequence[Finding]) -> list[str]:
 
 
 def gap_sentences(findings: Findings) -> list[str]:
-    """All that leaves the run incomplete, beside cells without a verdict and speeds without a value."""
+    """Return a sentence on each thing that leaves the run incomplete, except for missing verdicts and speeds."""
     apart = (Kind.NO_VERDICT, Kind.NO_SPEED, Kind.SHARED_FAULT, Kind.AWAITS_PEERS, Kind.FAILED_UNDECIDED)
     found = (each for each in findings if each.severity is Severity.INCOMPLETE and each.kind not in apart)
     return [each.text if each.kind is Kind.MISSING else sentence(each) for each in found]

@@ -37,7 +37,7 @@ class _Limit(NamedTuple):
 
 
 def answer(frontiers: Sequence[Frontier], lab: str, shown: Coverage | None) -> list[str]:
-    """The sentences for the headline. `lab` is what to call all that these frontiers cover."""
+    """Return the sentences for the headline. `lab` is what to call all that these frontiers cover."""
     first, strict = frontiers[0], lab_limit(frontiers)
     if not first.directed and shown:
         tried = f"All that was tried passed: {value_list(first.label_key, shown.where[first.label_key])}"
@@ -66,7 +66,7 @@ def answer(frontiers: Sequence[Frontier], lab: str, shown: Coverage | None) -> l
 
 
 def conditions(frontiers: Sequence[Frontier], lab: str, shown: Coverage | None) -> Iterator[str]:
-    """What a reader must know before relying on the answer."""
+    """Yield what a reader must know before relying on the answer."""
     first, strict = frontiers[0], lab_limit(frontiers)
     limits = _limits(frontiers)
     if (
@@ -94,7 +94,7 @@ def conditions(frontiers: Sequence[Frontier], lab: str, shown: Coverage | None) 
 
 
 def row_axis(frontiers: Sequence[Frontier]) -> str | None:
-    """The numeric axis along which these limits make a curve, as the clock is for a voltage."""
+    """Return the numeric axis along which these limits make a curve, such as the clock for limits of voltage."""
     values = {key: {each.group[key] for each in frontiers} for key in frontiers[0].group}
     numeric = (
         key
@@ -111,7 +111,7 @@ def _constant(frontiers: Sequence[Frontier]) -> list[str]:
 
 
 def _who(name: str) -> str:
-    """A board is written as its maker writes it: N300."""
+    """Return the name with its board written as the maker writes it, such as N300."""
     return _MODEL_NAME.sub(lambda match: match[0].upper(), name)
 
 
@@ -137,7 +137,10 @@ def _as_far_as_tried(frontier: Frontier) -> str:
 
 
 def _is_uniform(frontiers: Sequence[Frontier], limits: Sequence[tuple[str, _Limit]]) -> bool:
-    """Whether one sentence about the lab says it all. It must not cover a board on a firmware that it never ran."""
+    """Return whether one sentence about the lab says it all.
+
+    It must not cover a board on firmware that it never ran.
+    """
     labels = {each.group.get("firmware") for each in frontiers}
     is_plain = all(
         each.safe is not None and not (each.exceptions or each.inferred or shortfall_words(each)) for each in frontiers
@@ -155,7 +158,7 @@ def _whole_lab(frontiers: Sequence[Frontier], lab: str, shown: Coverage | None) 
 
 
 def _held(frontier: Frontier, shown: Coverage | None) -> str:
-    """The values of the further axes under which it was shown."""
+    """Return a phrase with the values of the further axes at which the limit was shown."""
     named = ("device", "firmware", "workload", frontier.label_key)
     where = shown.where if shown else {}
     held = [
@@ -167,7 +170,7 @@ def _held(frontier: Frontier, shown: Coverage | None) -> str:
 
 
 def _each_group(limits: Sequence[tuple[str, _Limit]]) -> list[str]:
-    """N150 is safe up to 56 cores and T3K up to 48. Those with more to say get a sentence each."""
+    """Return sentences such as "N150 is safe up to 56 cores and T3K up to 48." A longer limit gets its own sentence."""
     alike = defaultdict(list)
     for who, limit in limits:
         alike[limit].append(who)
@@ -185,7 +188,7 @@ def _each_group(limits: Sequence[tuple[str, _Limit]]) -> list[str]:
 
 
 def _setters(frontier: Frontier) -> list[str]:
-    """The devices that fail just past the limit, if at least as many of their peers are safe further."""
+    """Return the devices that fail just past the limit, if at least as many of their peers are safe further."""
     if frontier.bound is not Bound.FAILED or frontier.exceptions:
         return []
     at_limit = [device for device, level in frontier.by_device.items() if level == frontier.safe]
@@ -194,7 +197,7 @@ def _setters(frontier: Frontier) -> list[str]:
 
 
 def _set_by_few(frontiers: Sequence[Frontier]) -> list[str]:
-    """A limit that one bad card sets would otherwise read as that of its whole board."""
+    """Return sentences that name the few cards that set a limit, which would otherwise read as their whole board's."""
     by_devices = defaultdict(list)
     for each in frontiers:
         if devices := _setters(each):
@@ -216,7 +219,7 @@ def _best(frontiers: Sequence[Frontier]) -> Frontier | None:
 
 
 def _shmoo(frontiers: Sequence[Frontier], rows: str) -> list[str]:
-    """Each board's curve by its ends. Many curves are taken together, by the strictest limit of each row."""
+    """Describe each board's curve by its ends. Many curves are merged, by the strictest limit of each row."""
     keys = [key for key in frontiers[0].group if key != rows and key not in _constant(frontiers)]
     planes = defaultdict(list)
     for each in frontiers:
@@ -231,7 +234,7 @@ def _shmoo(frontiers: Sequence[Frontier], rows: str) -> list[str]:
 
 
 def _curve(frontiers: Sequence[Frontier], rows: str) -> list[str]:
-    """700 MHz needs 860 mV, and 1200 MHz needs 950 mV. Nothing above 1200 MHz is safe."""
+    """Describe one curve: "700 MHz needs 860 mV, and 1200 MHz needs 950 mV. Nothing above 1200 MHz is safe"."""
     first, by_row = frontiers[0], defaultdict(list)
     for each in frontiers:
         by_row[str(each.group[rows])].append(each)
@@ -254,7 +257,7 @@ def _curve(frontiers: Sequence[Frontier], rows: str) -> list[str]:
 
 
 def _need(frontiers: Sequence[Frontier], limit: float) -> str:
-    """A row needs its limit only where the next level has failed."""
+    """Return the words for one row's limit. They say "needs" only if the next level below it has failed."""
     first, at_limit = frontiers[0], [each for each in frontiers if each.safe == limit]
     inference = " by inference" if any(each.inferred for each in at_limit) else ""
     if not first.upward and any(each.obstacle and each.obstacle.failed for each in at_limit):

@@ -15,7 +15,10 @@ _SAID_ELSEWHERE = (Kind.FIRMWARE, Kind.SENSOR_ALARM, Kind.SLOW_LINK, Kind.POWER_
 
 
 def reasons(machine: Machine) -> list[str]:
-    """The worst first. One that passes may have remarks. A host has its own, and the first of each device."""
+    """Return the reasons for a machine's verdict, the worst first.
+
+    A machine that passes may have remarks. A host gets its own reasons, and the first of each of its devices.
+    """
     found = [each for each in machine.findings if each.kind not in _SAID_ELSEWHERE]
     if machine.device:
         texts = [each.text.removeprefix(f"{machine.device}: ") for each in found]
@@ -25,7 +28,7 @@ def reasons(machine: Machine) -> list[str]:
             first.setdefault(each.devices if len(each.devices) == 1 else each.text, each)
         texts = [each.text.removeprefix(f"{machine.host}: ") for each in first.values()]
     texts = list(dict.fromkeys(texts))
-    more = [f"and {len(texts) - MAX_REASONS:,} more"] if texts[MAX_REASONS:] else []
+    more = [f"and {len(texts) - MAX_REASONS:,} more"] if len(texts) > MAX_REASONS else []
     return [*(one_line(text, MAX_REASON_CHARS) for text in texts[:MAX_REASONS]), *more]
 
 
@@ -53,12 +56,12 @@ def unjudged_speed(findings: Findings) -> str:
 def verdict_sentence(findings: Findings) -> str:
     names = {verdict: [each.host for each in findings.hosts if each.verdict == verdict] for verdict in WORST_FIRST}
     parts = [
-        f"{listing(found, 6)} {many if found[1:] else one}"
+        f"{listing(found, 6)} {many if len(found) > 1 else one}"
         for verdict, one, many in ((FAIL, "fails", "fail"), (INCOMPLETE, "is incomplete", "are incomplete"))
         if (found := names[verdict])
     ]
     if found := names[PASS]:
-        parts.append(f"{len(found):,} hosts pass" if found[1:] else f"{found[0]} passes")
+        parts.append(f"{len(found):,} hosts pass" if len(found) > 1 else f"{found[0]} passes")
     failing = listing(
         (str(each.device) for each in findings.devices if each.verdict == FAIL and not each.replaced_by), 6
     )
@@ -67,7 +70,7 @@ def verdict_sentence(findings: Findings) -> str:
 
 
 def _deciding(host: Machine) -> Machine:
-    """For a host that fails: one failure of each card, and one of the host as a whole. Other sections have the rest."""
+    """Cut a failing host's findings to one failure of each card and one of the host. Other sections have the rest."""
     if host.verdict != FAIL:
         return host
     first: dict[tuple[str, ...], Finding] = {}

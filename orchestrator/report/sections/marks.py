@@ -31,7 +31,10 @@ _MEANINGS = {
 
 
 def tally(statuses: Counter[str]) -> str:
-    """C 1/8 ? 7/8. Each kind has a count of its own, and passes need none beside a failure."""
+    """Return marks with counts, such as "C 1/8 ? 7/8".
+
+    Passes are left out if there is a failure or a gap beside them.
+    """
     marks = Counter(dict.fromkeys(_MARKS.values(), 0))
     for status, amount in statuses.items():
         marks[_MARKS[status]] += amount
@@ -45,7 +48,7 @@ def tally(statuses: Counter[str]) -> str:
 
 
 def legend(entries: Iterable[str], drawn_as: Mapping[str, str] | None = None) -> str:
-    """Explains the marks that these entries use, and no others."""
+    """Return a legend of the marks that these entries use, and of no others."""
     words = dict.fromkeys(word for entry in entries for word in entry.split(" "))
     notes = [f"{(drawn_as or {}).get(mark, mark)}: {text}." for mark, text in _MEANINGS.items() if mark in words]
     if share := next((word for word in words if "/" in word), None):
@@ -54,6 +57,6 @@ def legend(entries: Iterable[str], drawn_as: Mapping[str, str] | None = None) ->
 
 
 def gravest(statuses: Counter[str]) -> str:
-    """The one mark that stands for all these cells. A cell that ran in full counts before one that is inferred."""
+    """Return the one mark that stands for all these cells. A cell that ran in full counts before an inferred one."""
     marks = {_MARKS[status] for status in statuses}
     return next((mark for mark in _MARKS.values() if mark in marks), "")

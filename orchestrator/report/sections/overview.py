@@ -13,12 +13,12 @@ from orchestrator.report.sections.safety_tables import grid_order
 from orchestrator.report.sections.section import Section, TextTable
 from orchestrator.results.missing import MISSING
 
-FOLD_ABOVE = 24  # devices: from there on, those of one board with the same results share a row
+FOLD_ABOVE = 24  # with more devices than this, those of one board with the same results share a row
 MAX_NAMED_IN_A_ROW = 2
 
 
 def overview(findings: Findings, fold_above: int = FOLD_ABOVE, mark: Callable[[Counter[str]], str] = tally) -> Section:
-    """A column per grid, or per workload where the matrix has no grid. All other axes are taken together."""
+    """Return a table with a column per grid, or per workload if there is no grid. All other axes are taken together."""
     cells = findings.mapped
     across = "grid" if "grid" in findings.run.experiment.axes and cells["grid"].notna().any() else "workload"
     if cells["cell_id"].hasnans:  # a point that no device was given is said in words, and tells no devices apart
@@ -55,7 +55,7 @@ def overview(findings: Findings, fold_above: int = FOLD_ABOVE, mark: Callable[[C
 
 
 def apart(findings: Findings) -> Iterator[Section]:
-    """A table for each firmware and workload, of devices by grid, with each failure's iteration."""
+    """Yield a table for each firmware and workload, of devices by grid, with each failure's iteration."""
     run, cells = findings.run, findings.mapped
     held = [axis for axis in ("firmware", "workload") if axis in peer_axes(run)]
     if "grid" not in run.experiment.axes:

@@ -26,7 +26,7 @@ class Entry:
     failure: tuple[float, str] | None = None  # the earliest, by its iteration and status
 
     def text(self, iteration: Callable[[float], str]) -> str:
-        """H 31k, or H 31k 2/6 for two of six cells."""
+        """Return the marks with the earliest failure's iteration: "H 31k", or "H 31k 2/6" for two of six cells."""
         marks = tally(self.statuses)
         if self.failure is None:
             return marks
@@ -68,7 +68,7 @@ class Pivot:
 def pivot(
     cells: pd.DataFrame, experiment: Experiment, rows: Sequence[str], columns: Sequence[str], value: str | None = None
 ) -> Pivot:
-    """Cells that share a row and a column are taken together."""
+    """Lay the cells out by these rows and columns. Cells that share a row and a column are taken together."""
 
     def keys(names: Sequence[str]) -> Iterable[Key]:
         return zip(*(["-" if each is None else str(each) for each in values_of(cells[n])] for n in names), strict=True)
@@ -105,7 +105,7 @@ def in_axis_order(found: set[Key], names: Sequence[str], experiment: Experiment)
 
 
 def axis_order(experiment: Experiment, axis: str) -> Sequence[str]:
-    """By size, in the direction in which the matrix goes; words as the matrix has them."""
+    """Return an axis's values for display: numbers by size in the matrix's direction, and words in its order."""
     values = experiment.axes.get(axis, ())
     ordered = in_order(axis, values)
     return ordered[::-1] if values and ordered.index(values[0]) > ordered.index(values[-1]) else ordered

@@ -15,7 +15,7 @@ def times(ratio: float) -> str:
 
 
 def ratio_words(ratio: float, low: float, high: float) -> str:
-    """Of a rate over another: 8 times as often (95%: 3.1 to 21)."""
+    """Return the ratio of two rates in words, such as "8 times as often (95%: 3.1 to 21)"."""
     if math.isinf(ratio):
         return f"at least {times(low)} times as often (95%)"
     if ratio == 0:

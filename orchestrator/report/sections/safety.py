@@ -22,7 +22,7 @@ def level_words(frontier: Frontier, level: float) -> str:
 
 
 def value_words(axis: str, value: str) -> str:
-    """860 mV where the axis is named for its unit, and else throttle=3."""
+    """Return a value in words: "860 mV" if the axis is named for its unit, and otherwise such as "throttle=3"."""
     unit = _UNITS.get(axis.casefold())
     return f"{value} {unit}" if unit and value[-1:].isdigit() else f"{axis}={value}"
 
@@ -42,7 +42,10 @@ def axis_noun(frontier: Frontier) -> str:
 def merged(
     frontiers: Sequence[Frontier], say: Callable[[Frontier], _Said], unnamed: Collection[str] = ()
 ) -> list[tuple[str, _Said]]:
-    """Pairs of a group's name and its text. The firmware is named only where it makes a difference."""
+    """Return pairs of a group's name and what `say` gives for it.
+
+    Firmware is named only where it makes a difference.
+    """
     groups: dict[str, dict[_Said, list[str | None]]] = defaultdict(lambda: defaultdict(list))
     for frontier in frontiers:
         who = point(frontier.group, [key for key in frontier.group if key not in ("firmware", *unnamed)])
@@ -57,7 +60,7 @@ def merged(
 
 
 def lost_words(frontier: Frontier) -> str:
-    """n300-07, which was lost on lm_head 6x8"""
+    """Return words such as "n300-07, which was lost on lm_head 6x8"."""
     label = "grid" if frontier.axis == CORES else "value"
     devices = listing((cell["device"] for cell in frontier.exceptions), 3)
     lost = [f"{cell['workload']} {cell[label]}" for cell in frontier.exceptions if cell["device_lost"]]
@@ -66,7 +69,7 @@ def lost_words(frontier: Frontier) -> str:
 
 
 def shortfall_words(frontier: Frontier) -> str:
-    """Why the limit is no higher, where the cause is no failure."""
+    """Return why the limit goes no further if the cause is not a failure, or else an empty string."""
     if frontier.bound_level is None:
         return ""
     at = level_words(frontier, frontier.bound_level)
@@ -75,7 +78,7 @@ def shortfall_words(frontier: Frontier) -> str:
 
 
 def no_limit_words(bound: Bound, noun: str) -> str:
-    """Why there is no limit. Only a real failure is worded as one."""
+    """Return why there is no limit. Only a real failure is worded as one."""
     words = {Bound.FAILED: f"no safe {noun}", Bound.UNSUPPORTED: "unsupported", Bound.NO_DIRECTION: "no direction"}
     return (words | {Bound.NO_VERDICT: "no verdict", Bound.KNOWN: "known to fail"}).get(bound, "not tested")
 
@@ -104,19 +107,19 @@ def value_list(axis: str, values: Sequence[str | None]) -> str:
 
 
 def passed_workloads(frontiers: Sequence[Frontier]) -> str:
-    """The workloads with which the limits were shown."""
+    """Return a listing of the workloads with which the limits were shown."""
     limited = (each for each in frontiers if each.safe is not None or not each.directed)
     return listing(filter(None, (cell.workload for each in limited for cell in each.cells if cell.passed)), 6)
 
 
 def all_passed(frontiers: Sequence[Frontier]) -> bool:
-    """Along an axis with no direction."""
+    """Return whether the axis has no direction, and all that was tried along it passed."""
     spoiled = any(f.directed or f.without_verdict or any(cell.failed for cell in f.cells) for f in frontiers)
     return not spoiled and any(frontier.passed_beyond or frontier.bound is Bound.NO_DIRECTION for frontier in frontiers)
 
 
 def left_out(frontier: Frontier) -> list[Untested]:
-    """With the values that the group holds still."""
+    """Return the blocks that were left out of a frontier, with the values that its group holds still added."""
     held = {key: (value,) for key, value in frontier.group.items() if key != "board" and value is not None}
     return [Untested(block.why, block.where | held) for block in frontier.untested]
 

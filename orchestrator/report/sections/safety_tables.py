@@ -100,7 +100,7 @@ def safe_section(frontiers: Sequence[Frontier], costs: Sequence[Sequence[Cost]])
 
 
 def device_section(frontiers: Sequence[Frontier]) -> Section:
-    """Devices with the same limit share a row."""
+    """Return the table of each device's safe grid. Devices with the same limit share a row."""
     if all(len(frontier.by_device) == 1 for frontier in frontiers):
         return Section("")
     rows = []
@@ -154,5 +154,5 @@ def _rate(row: Row, name: str) -> str:
 
 
 def grid_order(text: str | None) -> tuple[int, int]:
-    """Fewest cores first, and 8x6 before 6x8."""
+    """Return a sort key that puts the fewest cores first, and 8x6 before 6x8."""
     return (grid.cores, -grid.x) if text and (grid := Grid.parse(text)) else (0, 0)

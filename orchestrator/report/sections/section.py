@@ -39,7 +39,10 @@ class Section:
         return replace(self, points=points)
 
     def cut(self, limit: int, rows: int = 0) -> "Section":
-        """At most `limit` points and, by default, three times as many rows, with a count of what is left out."""
+        """Return the section cut to `limit` points and `rows` rows, with a count of the rest.
+
+        `rows` defaults to 3 * limit.
+        """
         points, table, footnote, rows = list(self.points), self.table, self.footnote, rows or 3 * limit
         if len(points) > limit + 1:
             points[limit:] = [f"... and {len(points) - limit:,} more."]

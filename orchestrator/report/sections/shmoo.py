@@ -26,21 +26,24 @@ class Plane:
 
 
 def shmoo_axes(experiment: Experiment) -> tuple[str, str] | None:
-    """Rows and columns: those of `fails_when` before others, in the matrix's order."""
+    """Return the axes of a shmoo's rows and columns, in the matrix's order. Those of `fails_when` are preferred."""
     numeric = [
         axis
         for axis in experiment.further_axes
-        if experiment.axes[axis][1:]
+        if len(experiment.axes[axis]) > 1
         and axis not in ("card", "chip")
         and all(map(parse_quantity, experiment.axes[axis]))
     ]
     chosen = sorted(numeric, key=lambda axis: axis not in experiment.fails_when)[:2]
-    first, second = sorted(chosen, key=numeric.index) if chosen[1:] else (None, None)
+    first, second = sorted(chosen, key=numeric.index) if len(chosen) > 1 else (None, None)
     return (first, second) if first and second else None
 
 
 def planes(findings: Findings, *, each_device: bool = True) -> Iterator[Plane]:
-    """For each point of the other axes. With one device, its own plane is the overlay."""
+    """Yield the planes for each point of the other axes: all devices overlaid, and then each device's own.
+
+    With only one device, its own plane is the overlay.
+    """
     experiment, cells = findings.run.experiment, with_families(findings.mapped)
     if not (axes := shmoo_axes(experiment)):
         return
@@ -49,7 +52,8 @@ def planes(findings: Findings, *, each_device: bool = True) -> Iterator[Plane]:
         axis for axis in peer_axes(findings.run) if axis not in axes and (axis != "grid" or axis in experiment.axes)
     ]
     limits = RowLimits(cells, experiment, held, *axes)
-    has_limits = not isinstance(findings, Excerpt) or findings.has_all_cells  # or one might pass over a failure
+    # Otherwise a limit might ignore a failure that is not shown.
+    has_limits = not isinstance(findings, Excerpt) or findings.has_all_cells
 
     def plane(title: str, device: str | None, own: pd.DataFrame) -> Plane:
         by_row: dict[Key, str] = {(row,): limit for row, limit in limits.of(own).items() if has_limits}
@@ -57,7 +61,7 @@ def planes(findings: Findings, *, each_device: bool = True) -> Iterator[Plane]:
 
     for _, group in cells.groupby(group_numbers(cells, held)):
         name, devices = point(records(group.head(1))[0], held), sorted(group["device"].unique(), key=natural)
-        if devices[1:]:
+        if len(devices) > 1:
             yield plane(f"{name}, all {len(devices)} devices", None, group)
-        for device in devices if each_device or not devices[1:] else ():
+        for device in devices if each_device or len(devices) < 2 else ():
             yield plane(f"{name}, {device}", device, group[group["device"] == device])

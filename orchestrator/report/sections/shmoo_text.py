@@ -15,7 +15,7 @@ _ONE_CHARACTER = {"ok": "o", "(ok)": "~", "(x)": "x", "out": "_"}
 
 
 def drawn_shmoos(findings: Findings) -> Iterator[Section]:
-    """For each point of the other axes, with all devices overlaid."""
+    """Return a drawn shmoo for each point of the other axes, with all devices overlaid."""
     return map(_drawn, planes(findings, each_device=False))
 
 
@@ -44,7 +44,7 @@ def _drawn(plane: Plane) -> Section:
 
 
 def _labels_that_fit(names: Sequence[str], room_chars: int) -> list[str] | None:
-    """Every column's name, or every second or third one's."""
+    """Return labels for every column, or for every second or third one, or None if even those do not fit."""
     for step in (1, 2, 3):
         labels = ["" if place % step else name for place, name in enumerate(names)]
         if sum(max(len(label), 1) + 2 for label in labels) <= room_chars:

@@ -14,12 +14,15 @@ from orchestrator.model.words import listing, natural, number
 from orchestrator.report.sections.section import Remark, Section
 
 WORST_FIRST = (Verdict.SLOW, Verdict.SUSPECT, Verdict.NO_DATA, Verdict.OK, Verdict.UNASSESSED)
-MAX_RATED_METRICS = 2  # that are named one by one
+MAX_RATED_METRICS = 2  # the most metrics that are named one by one
 _FACTS = {CORES_HELD: "{} cores", POWER_LIMIT: "a power limit of {} W"}
 
 
 def device_names(outliers: pd.DataFrame) -> "pd.Series[str]":
-    """In a table, several hosts may each have a gpu0, and a bare number would read as a count."""
+    """Return a clear name for each row's device.
+
+    Several hosts may each have a gpu0, and a bare number reads as a count.
+    """
     names = outliers["device"].astype(object)
     if (outliers.groupby("device")["host"].nunique() > 1).any():
         return outliers["host"].astype(object) + "/" + names
@@ -27,7 +30,7 @@ def device_names(outliers: pd.DataFrame) -> "pd.Series[str]":
 
 
 def _unmeasured(outliers: pd.DataFrame) -> "pd.Series[bool]":
-    """The rows of a metric that no device gave. That is the metric's problem, not any device's."""
+    """Return True for the rows of a metric that no device gave. That is the metric's problem, not any device's."""
     metric = group_numbers(outliers, [name for name in ("metric", "workload") if name in outliers])
     return ~outliers["value"].notna().groupby(metric).transform("any").astype(bool)
 
@@ -45,12 +48,12 @@ def _by_verdict(names: "pd.Series[str]", verdicts: "pd.Series[str]") -> dict[Ver
 
 
 def devices_by_verdict(outliers: pd.DataFrame) -> dict[Verdict, list[str]]:
-    """Each device once, under its worst verdict. One that is ok wherever it has peers is ok."""
+    """Return the devices by their worst verdict. A device that is ok wherever it has peers is ok."""
     return _by_verdict(device_names(outliers), outliers["verdict"].mask(_unmeasured(outliers)))
 
 
 def culprits(outliers: pd.DataFrame) -> tuple[dict[Verdict, list[str]], dict[Verdict, list[str]]]:
-    """By verdict, the hosts whose devices are all flagged alike, and the devices that this does not explain."""
+    """Return, by verdict, the hosts whose devices are all flagged alike, and the devices that this does not explain."""
     of_hosts, names = of_whole_hosts(outliers), device_names(outliers)
     explained = of_hosts | (names.isin(names[of_hosts]) & ~outliers["verdict"].isin(FLAGGED))
     hosts = _by_verdict(outliers["host"], outliers["verdict"].where(of_hosts))
@@ -73,7 +76,7 @@ def speed_sentence(outliers: pd.DataFrame) -> str:
         (Verdict.UNASSESSED, f"has nothing to compare with{alone_in}", f"have nothing to compare with{alone_in}"),
     ):
         if names := hosts[verdict]:
-            parts.append(f"hosts {listing(names)} {many}" if names[1:] else f"host {names[0]} {one}")
+            parts.append(f"hosts {listing(names)} {many}" if len(names) > 1 else f"host {names[0]} {one}")
         if devices := found[verdict]:
             parts.append(f"{listing(devices)} {one if len(devices) == 1 else many}")
     # A host's job is ranked under the host's name, and is no further device.
@@ -82,12 +85,12 @@ def speed_sentence(outliers: pd.DataFrame) -> str:
         on = f" on {listing(outliers.loc[outliers['value'].notna(), 'metric'])}" if unmeasured else ""
         parts.insert(len(parts) - bool(found[Verdict.UNASSESSED]), f"{count(fine, 'device')} ok{on}")
     if unmeasured:
-        parts.append(f"{listing(unmeasured)} {'have' if unmeasured[1:] else 'has'} no value")
+        parts.append(f"{listing(unmeasured)} {'have' if len(unmeasured) > 1 else 'has'} no value")
     return f"Speed: {'; '.join(parts)}.{_figures(outliers)}"
 
 
 def _figures(outliers: pd.DataFrame) -> str:
-    """The speeds themselves, where each device has one figure of few metrics."""
+    """Return a sentence with the speeds themselves if there are few, and one with their shares of any ratings."""
     if outliers["metric"].nunique() > MAX_RATED_METRICS or outliers.duplicated(["host", "device", "metric"]).any():
         return _shares_of_rating(outliers)
     ranges = outliers.groupby("metric", sort=False)["value"].agg(["min", "max"]).dropna()
@@ -124,7 +127,7 @@ def _differences(outliers: pd.DataFrame) -> list[str]:
         rows = outliers.assign(_name=device_names(outliers)).dropna(subset=name)
         for _, board in rows.drop_duplicates("_name").groupby("board", dropna=False):
             alike = sorted((len(same), same[name].iloc[0], list(same["_name"])) for _, same in board.groupby(name))
-            if alike[1:]:
+            if len(alike) > 1:
                 told = (
                     f"{listing(names)} {'have' if n > 1 else 'has'} {words.format(number(v))}" for n, v, names in alike
                 )
@@ -138,7 +141,7 @@ def speed_section(outliers: pd.DataFrame, axes: Sequence[str]) -> Section:
 
 
 def speed_notes(outliers: pd.DataFrame) -> list[str]:
-    """Which speeds are missing, and how devices of one board differ in cores or power."""
+    """Return sentences on which speeds are missing, and on how devices of one board differ in cores or power."""
     points, lacking = [], outliers["verdict"] == Verdict.NO_DATA.value
     for metric, silent in outliers.assign(_name=device_names(outliers))[lacking].groupby("metric"):
         why = "is zero on every peer" if silent["value"].notna().all() else "has no value"
@@ -147,7 +150,7 @@ def speed_notes(outliers: pd.DataFrame) -> list[str]:
 
 
 def slow_remarks(outliers: pd.DataFrame, axes: Sequence[str]) -> list[Remark]:
-    """One for each odd device, chip and metric, with its worst case. The slowest come first."""
+    """Return a remark for each odd device, chip and metric, with its worst case. The slowest come first."""
     if not outliers["verdict"].isin(FLAGGED).any():
         return []
     fine = outliers["verdict"] == Verdict.OK.value
@@ -182,5 +185,5 @@ def slow_remarks(outliers: pd.DataFrame, axes: Sequence[str]) -> list[Remark]:
 
 
 def _all_chips_alike(odd: dict[tuple[str, int | None, str], list[Row]], name: str, metric: str) -> bool:
-    """Where a slow device has several slow chips, the device is reported, not the chips."""
+    """Return whether several of a device's chips are slow. Then the device is reported, and not its chips."""
     return sum(key[0] == name and key[1] is not None and key[2] == metric for key in odd) > 1

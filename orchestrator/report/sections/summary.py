@@ -60,7 +60,7 @@ def cell_name(row: Row, axes: list[str]) -> str:
 
 
 def outcome(row: Row) -> str:
-    """hung at iteration 31,200, device lost"""
+    """Return an outcome in words, such as "hung at iteration 31,200, device lost"."""
     text = str(row["status"])
     if row["failed_at_iteration"] is not None:
         text += f" at iteration {row['failed_at_iteration']:,}"
@@ -80,7 +80,7 @@ def failures_title(findings: Findings) -> str:
 
 
 def failure_remarks(findings: Findings, failed: pd.DataFrame, limit: int) -> list[Remark]:
-    """Each kind of failure gets a turn, so that one mismatch is not buried under a hundred hangs."""
+    """Return remarks on up to `limit` failures. The kinds take turns, so that many hangs can't bury one mismatch."""
     turn, axes = failed.groupby(["first_failure", "device_lost"]).cumcount(), peer_axes(findings.run)
     return [
         Remark(
@@ -98,13 +98,13 @@ def _remark(finding: Finding) -> Remark:
 
 
 def fault_remarks(findings: Findings) -> list[Remark]:
-    """The faults of machines, other than their speeds and their failed cells."""
+    """Return remarks on the faults of machines, other than their speeds and their failed cells."""
     kinds = (Kind.FELL_SICK, Kind.NARROW_LINK, Kind.FULL_LOAD, Kind.ODD_OUTPUT, Kind.UNHEALTHY, Kind.KILLED_HOST)
     return [_remark(each) for kind in kinds for each in findings.of(kind)]
 
 
 def lone_failures(findings: Findings) -> dict[str, list[Row]]:
-    """By device, the cells that it failed and its peers pass, the most telling first. The worst device comes first."""
+    """Return, by device, the cells that it failed and its peers pass. The worst device and clearest cell come first."""
     lone, by_device = findings.lone_failures, defaultdict(list)
     for row in records(lone[~lone["cell_id"].isin(findings.cells_named(Kind.FULL_LOAD)["cell_id"])]):
         by_device[row["device"]].append(row)
@@ -124,7 +124,7 @@ def _lone_sentences(findings: Findings) -> Iterator[str]:
 
 
 def note_remarks(findings: Findings) -> list[Remark]:
-    """What else is worth knowing of a machine, and does not fail it by itself."""
+    """Return remarks on what else is worth knowing of a machine, but does not fail it by itself."""
     remarks = []
     for (device, failures), named in findings.chips_at_fault.groupby(["device", "failures"]):
         which = listing((f"chip {row['chip']} ({row['named']:,})" for row in records(named)), 8)
@@ -167,7 +167,7 @@ def _by_reason(cells: pd.DataFrame) -> list[str]:
 
 
 def opening_sections(findings: Findings) -> list[Section]:
-    """Before any map of the cells."""
+    """Return the sections that come before any map of the cells."""
     return (
         [chance.builds_section(findings)]
         if findings.run.experiment.seeks_an_edge
@@ -194,7 +194,7 @@ def safe_sections(findings: Findings) -> list[Section]:
 
 
 def difference_sections(findings: Findings) -> list[Section]:
-    """Only where there are more than the conditions under the headline have room for."""
+    """Return the sections on rates and speeds that differ. Each is empty if the conditions already list them all."""
     rates, speeds = findings.rate_differences, findings.speed_differences or []
     return [
         rate_section(rates if len(rates) > claims.RATE_CLAIMS else []),
@@ -227,7 +227,7 @@ def closing_sections(findings: Findings) -> list[Section]:
 
 
 def _firmware_points(findings: Findings) -> list[str]:
-    """Hosts of which the same is said share a point."""
+    """Return the points on firmware. Hosts of which the same is said share a point."""
     hosts: dict[tuple[str, str], list[str]] = defaultdict(list)
     for each in findings.of(*FIRMWARE):
         host, verb, rest = each.text.partition(" is ")

@@ -30,7 +30,7 @@ Chart = TypeVar("Chart")
 
 @dataclass(frozen=True)
 class Charts(Generic[Chart]):
-    """Those of one kind, and a sentence on whatever the page has no room for."""
+    """The charts of one kind, and sentences on those that the page has no room for."""
 
     drawn: list[Chart]
     left_out: list[str]
@@ -69,7 +69,7 @@ class PeerChart:
 class Curve:
     name: str
     style: int
-    points: list[tuple[float, float, str]]  # one with a label gets a marker
+    points: list[tuple[float, float, str]]  # x, y and a label. A point with a label gets a marker
     about: Row = field(default_factory=dict)  # for the filters
 
 
@@ -87,7 +87,7 @@ class LineChart:
 
 
 def scale(low: float, high: float) -> list[float]:
-    """Round values that enclose the range."""
+    """Return evenly spaced round values that enclose the range."""
     span = high - low or abs(high) or 1
     power = 10 ** math.floor(math.log10(span / 5))
     step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if span / (power * factor) <= 5)
@@ -100,7 +100,7 @@ def place(value: float, steps: Sequence[float]) -> float:
 
 
 def peer_charts(findings: Findings) -> Charts[PeerChart]:
-    """The metrics by which a device is flagged come first."""
+    """Return a chart of each metric against the peers. The metrics by which a device is flagged come first."""
     outliers = findings.outliers
     whole = outliers if "chip" in findings.axes else outliers[outliers["chip"].isna()]
     judged = whole[whole["ratio"].notna() & (whole["reference_kind"] != OWN_START) & (whole["metric"] != PACE)]
@@ -141,7 +141,7 @@ def peer_charts(findings: Findings) -> Charts[PeerChart]:
 
 
 def _fold_peers(devices: pd.DataFrame) -> pd.DataFrame:
-    """In a large lab, the devices that are fine share a row per board."""
+    """In a large lab, merge the devices that are fine into one row for each board."""
     if len(devices) <= MAX_PEER_ROWS:
         return devices
     flagged = devices["rank"] < len(FLAGGED)
@@ -154,7 +154,7 @@ def _fold_peers(devices: pd.DataFrame) -> pd.DataFrame:
 
 
 def core_charts(findings: Findings) -> Charts[LineChart]:
-    """Throughput and power against cores, per board: a line for each workload and value of the other axes."""
+    """Return charts of throughput and power against cores, by board, with a line for each point of the other axes."""
     run = findings.run
     if run.cells["cores"].nunique() < 2:
         return Charts([], [])
@@ -175,7 +175,7 @@ def core_charts(findings: Findings) -> Charts[LineChart]:
 
     charts: list[LineChart] = []
     left_out = (
-        [f"There is no room for the charts of {listing(metrics[MAX_METRICS:])}."] if metrics[MAX_METRICS:] else []
+        [f"There is no room for the charts of {listing(metrics[MAX_METRICS:])}."] if len(metrics) > MAX_METRICS else []
     )
     for quantity, rows in quantities:
         rows = own.merge(rows[["cell_id", "attempt", "value"]])  # noqa: PLW2901
@@ -220,7 +220,7 @@ def _core_chart(findings: Findings, quantity: str, lines: list[list[Row]], axes:
 
 
 def time_charts(findings: Findings) -> Charts[LineChart]:
-    """A chart for each board, point and metric on which a device faded, and for a few of the others."""
+    """Return a chart for each board, point and metric on which a device faded, and for a few of the others."""
     traces = run_traces(findings.run)
     loss = (1 - traces[LATE] / traces[EARLY]) * traces["better"].map({"higher": 1, "lower": -1}).astype(float)
     ranks = {"fade.found": has_faded(traces, findings.run.experiment.outliers), "fade.loss": loss}
@@ -233,7 +233,7 @@ def time_charts(findings: Findings) -> Charts[LineChart]:
         rows = records(found.drop_duplicates(["device", "chip"]))
         note = (
             f"{MAX_SERIES} of {len(rows):,} lines: those that lost the most, and the steadiest."
-            if rows[MAX_SERIES:]
+            if len(rows) > MAX_SERIES
             else ""
         )
         rows[MAX_SERIES - 1 : -1] = []  # the steadiest stays, to compare with
@@ -265,7 +265,7 @@ def _trace_name(row: Row, axes: Sequence[str]) -> str:
 def _series(
     lines: dict[str, list[tuple[float, float]]], abouts: dict[str, Row], x_scale: Sequence[float], marks: slice
 ) -> tuple[list[Curve], list[Tick]]:
-    """And the ticks of their scale. `marks` picks the points that get a marker."""
+    """Return the curves, and the ticks of their y scale. `marks` picks the points that get a marker."""
     values = [y for line in lines.values() for _, y in line]
     y_scale = scale(min(0, *values), max(values))
     series = []

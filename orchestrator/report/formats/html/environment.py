@@ -39,12 +39,12 @@ def _environment() -> jinja2.Environment:
 
 
 def _at(share: float, start: float, length: float) -> str:
-    """A chart's position, from one between 0 and 1."""
+    """Return the position in a chart for a share between 0 and 1."""
     return f"{start + share * length:.1f}"
 
 
 def _entry(tag: str, text: str, figure: bool = False, shown: str | None = None) -> Markup:
-    """A cell of a plain table. `shown` is its text with links in it."""
+    """Return a cell of a plain table. `shown` is its text with links in it."""
     look = ' class="long"' if widths.has_long_word(text) else ' class="figure"' if figure else ""
     return Markup(f"<{tag}{look}>{escape(shown or text)}</{tag}>")
 
@@ -55,7 +55,10 @@ def template(name: str) -> jinja2.Template:
 
 @cache
 def script() -> tuple[Markup, str]:
-    """And its hash, by which the page's policy lets it run and nothing else. No value of a run is ever put into it."""
+    """Return the page's script, and the hash by which the page's policy lets only that script run.
+
+    No value of a run is ever put into the script.
+    """
     parts = (files(__package__).joinpath("scripts", name).read_text(encoding="ascii") for name in _SCRIPTS)
     text = "\n".join(['"use strict";', *parts])
     return Markup(text), base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -36,7 +36,7 @@ _ATTEMPT_COLUMNS = [
 
 
 class Lead(NamedTuple):
-    """To one cell. Leads sort with the gravest cell first, and then the one that failed earliest."""
+    """A link to one cell. Leads sort with the gravest cell first, and then the one that failed earliest."""
 
     gravity: int
     iteration: int
@@ -44,11 +44,11 @@ class Lead(NamedTuple):
     cell_id: str
     link: str
     has_drawer: bool
-    kinds: frozenset[str]  # of failure: the cell's status, and those of its attempts that count
+    kinds: frozenset[str]  # the kinds of failure in the cell's status, and in its attempts that count
 
 
 def evidence(findings: Findings) -> tuple[list[Row], dict[str, Lead]]:
-    """The drawers, and by cell id where each cell leads."""
+    """Return the drawers, and the lead to each cell by its id."""
     run, axes = findings.run, peer_axes(findings.run)
     said = {cell_id: each.text for each in findings if each.severity is Severity.FAIL for cell_id in each.cell_ids}
     cells = findings.cells[findings.cells["status"].isin(_WITH_LOG) | findings.cells["cell_id"].isin(said)]
@@ -95,15 +95,15 @@ def evidence(findings: Findings) -> tuple[list[Row], dict[str, Lead]]:
 
 
 def _tells(attempt: Row, cell: Row) -> bool:
-    """Whether its log belongs in the page."""
+    """Return whether the attempt's log belongs in the page."""
     return attempt["status"] in _WITH_LOG or attempt["log"] == cell["log"]
 
 
 def _logs(run: Run, attempts: Sequence[Row]) -> dict[str, Excerpt]:
-    """By their paths."""
+    """Return an excerpt of each attempt's log, by the log's path."""
     files = {each["log"]: run.path / each["log"] for each in attempts if each["log"]}
     room_bytes = _fair_share([size_of(file) for file in files.values()], ALL_LOGS_BYTES, MAX_LOG_BYTES)
-    secrets = Secrets(run.experiment, {})  # the logs of earlier releases hold them
+    secrets = Secrets(run.experiment, {})  # the logs of earlier releases may hold secrets
     return {
         path: found._replace(head=secrets.hide(found.head), tail=secrets.hide(found.tail))
         for path, file in files.items()
@@ -112,7 +112,7 @@ def _logs(run: Run, attempts: Sequence[Row]) -> dict[str, Excerpt]:
 
 
 def file_link(run: Run, path: str | None) -> str:
-    """Empty where there is no such file."""
+    """Return the link to a file of the run, or an empty string if the file is missing or empty."""
     return quote(path) if path and size_of(os.path.join(run.path, path)) else ""
 
 
@@ -144,7 +144,7 @@ def _attempts(run: Run, cell_ids: Sequence[str]) -> dict[str, list[Row]]:
 
 
 def _fair_share(amounts: Sequence[int], total: int, limit: int) -> int:
-    """The most that one may have, so that all stay within the total and only the largest are cut."""
+    """Return the largest cap, up to `limit`, under which the capped amounts stay within the total."""
     return bisect_right(range(1, limit + 1), total, key=lambda most: sum(min(amount, most) for amount in amounts))
 
 

@@ -37,12 +37,12 @@ _MISSING = Tile("open", "missing")
 class MapRow(NamedTuple):
     devices: list[str]  # several, where a large lab's rows are alike
     tiles: tuple[Tile, ...]
-    verdict: str = ""  # of its speed, where that is flagged
+    verdict: str = ""  # the verdict on its speed, if that is flagged
     remark: str = ""
 
 
 class Group(NamedTuple):
-    hosts: list[str]  # likewise
+    hosts: list[str]  # several, where a large lab's hosts are alike
     board: str
     rows: list[MapRow]
 
@@ -66,7 +66,7 @@ class HeatMap:
 
     @property
     def partial(self) -> bool:
-        """Whether some of it was not tested."""
+        """Return whether some of the map was not tested."""
         return any(tile.kind in ("out", "unsupported", "inferred_pass") for tile in self.tiles)
 
     @property
@@ -85,7 +85,10 @@ def _lines(statuses: tuple[str, ...]) -> str:
 
 
 def _failed(cells: Sequence[Row], leads: Sequence[Lead]) -> Tile:
-    """A line for each kind, with its earliest iteration. +M is a kind that no cell's status tells of."""
+    """Return a tile with a line for each kind of failure, and its earliest iteration.
+
+    A line such as +M is a kind that some attempt had, but that is no cell's status.
+    """
     statuses = tuple(cell["status"] for cell in cells)
     text = _lines(statuses)
     for kind in kinds_of(leads):
@@ -133,7 +136,7 @@ def _passed(iterations: float) -> Tile:
 
 
 def _tiles(cells: pd.DataFrame, place: "pd.Series[int]", leads: Mapping[str, Lead]) -> list[Tile]:
-    """A tile per place. Most places simply passed, and those are made without a look at each cell."""
+    """Return a tile for each place. Most places simply passed, and those are made without a look at each cell."""
     iterations = cells["iterations_done"].astype(float).groupby(place).sum()
     tiles = list(map(_passed, iterations.tolist()))
     plain = (cells["status"] == Status.PASSED.value) & (cells["host_losses"] < REPEATED_HOST_LOSS)
@@ -153,7 +156,10 @@ def heat_maps(
     flagged: Mapping[str, str],
     missing: Sequence[Row] = (),
 ) -> Iterator[HeatMap]:
-    """`axes` get a map per value. `leads` says where a cell leads, and `flagged` which devices are slow."""
+    """Yield a map for each point of `axes`.
+
+    `leads` says where a cell links to, and `flagged` which devices are slow.
+    """
     keys = [*axes, "device", "workload", "grid"]
     place = group_numbers(cells, keys)
     places = cells.loc[~place.duplicated(), keys].iloc[place.drop_duplicates().argsort()]
@@ -185,7 +191,7 @@ def heat_maps(
             for workload, grid in columns:
                 blocks[workload].append(grid)
             drawn = set[Tile]().union(*(row.tiles for group in groups for row in group.rows))
-            part = f"{number} of {len(tables)}" if tables[1:] else ""
+            part = f"{number} of {len(tables)}" if len(tables) > 1 else ""
             yield HeatMap(dict(zip(axes, at, strict=True)), blocks, groups, drawn, part)
 
 
@@ -205,20 +211,20 @@ def _tables(columns: list[_Column]) -> list[list[_Column]]:
 
 
 def _folded(rows: list[MapRow]) -> list[MapRow]:
-    """A host's devices with the same uneventful row share it, so that the odd ones stand out."""
+    """Merge a host's devices that have the same row, so that the odd ones stand out."""
     alike = defaultdict(list)
     for row in rows:
         # The hint of an inferred tile names cells of its own device.
         tiles = tuple([tile._replace(hint="") if tile.kind in INFERRED else tile for tile in row.tiles])
         alike[tiles, row.verdict, row.remark].append(row)
     return [
-        MapRow([row.devices[0] for row in same], *key) if same[1:] else same[0]
+        MapRow([row.devices[0] for row in same], *key) if len(same) > 1 else same[0]
         for key, same in sorted(alike.items(), key=lambda item: -len(item[1]))
     ]
 
 
 def _folded_hosts(groups: list[Group]) -> list[Group]:
-    """So do hosts that have come down to the same one row. A host with a slow device keeps its name."""
+    """Merge the hosts that have come down to the same single row. A host with a slow device keeps its own."""
     alike = defaultdict(list)
     for group in groups:
         first, *others = group.rows

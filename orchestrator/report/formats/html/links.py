@@ -31,7 +31,7 @@ def matrix_html(
     marks: Mapping[frozenset[str], str],
     tags_of: Callable[[str], str] = lambda member: "",
 ) -> Markup:
-    """`marks` has a word for a pair, which then needs no value, or for a single member."""
+    """Return the matrix as HTML. `marks` has a word for a pair or for a single member. A marked pair needs no value."""
     values, paths = directed_values(pairs), link_paths(pairs)
     members = sorted({end for pair in pairs for end in pair[:2]}.union(*marks), key=lambda name: (natural(name), name))
     if not members:

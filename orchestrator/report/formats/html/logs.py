@@ -15,7 +15,7 @@ class Excerpt(NamedTuple):
 
 
 def size_of(file: str | Path) -> int:
-    """0 for one that is not there."""
+    """Return the file's size in bytes, or 0 if it is not there."""
     try:
         return os.stat(file).st_size
     except OSError:
@@ -23,7 +23,7 @@ def size_of(file: str | Path) -> int:
 
 
 def excerpt(file: Path, room_bytes: int = MAX_LOG_BYTES) -> Excerpt | None:
-    """The start and the end, in whole lines where it has several. The middle is never read."""
+    """Return the start and the end of a log, cut at whole lines where possible. The middle is never read."""
     try:
         with file.open("rb") as log:
             size = os.fstat(log.fileno()).st_size

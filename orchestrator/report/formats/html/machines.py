@@ -33,7 +33,7 @@ class Reason(NamedTuple):
 def machine_drawers(
     findings: Findings, cell_names: Mapping[str, str], charted: Mapping[str, Collection[str]]
 ) -> tuple[list[Row], list[Row]]:
-    """Those of the hosts and of the devices, the worst first.
+    """Return the drawers of the hosts and those of the devices, the worst first.
 
     `cell_names` has the cells that have a drawer, and `charted` the machines that each section of charts shows.
     """
@@ -89,7 +89,7 @@ def _reason(
     finding: Finding, machine: str, cell_names: Mapping[str, str], charted: Mapping[str, Collection[str]]
 ) -> Reason:
     cells = [cell_id for cell_id in finding.cell_ids if cell_id in cell_names][:MAX_CELLS]
-    links = [(f"cell-{each}", f"the log of {cell_names[each]}" if cells[1:] else "its log") for each in cells]
+    links = [(f"cell-{each}", f"the log of {cell_names[each]}" if len(cells) > 1 else "its log") for each in cells]
     if finding.kind in _OF_SPEED or finding.kind is Kind.CULPRIT:
         named = {machine, *finding.devices}
         sections = ["pairs"] if "pairs" in finding.figures or finding.kind is Kind.CULPRIT else ["peers", "over-time"]
@@ -107,9 +107,9 @@ class MachineLinks:
         }
 
     def leading(self, text: str) -> tuple[str, str] | None:
-        """The kind and the name of the machine that a sentence begins with.
+        """Return the kind and the name of the machine that a sentence begins with, or None.
 
-        Further on, a device called `word` can't be told from the word.
+        Only the first word is looked at, since further on a device's name can't be told from an ordinary word.
         """
         first = text.partition(" ")[0]
         name = first.removesuffix(":")

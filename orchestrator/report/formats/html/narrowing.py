@@ -51,7 +51,7 @@ class Narrowing:
 
     @property
     def filters(self) -> dict[str, list[Option]]:
-        """Those that offer a choice. A status is its own tag."""
+        """Return the options of each filter that offers a choice. A status is its own tag."""
         found = {
             name: [Option(value, tag) for value, tag in tags.items() if value is not None]
             for name, tags in self._tags.items()
@@ -68,7 +68,7 @@ class Narrowing:
         return self._tags.get(name, {}).get(value, "")
 
     def tags(self, about: Mapping[str, Any]) -> str:
-        """`about` has a value, or a list of them, by axis. A device stands for its host and board too."""
+        """Return the tags for `about`, which has a value or a list for each axis. A device adds its host and board."""
         devices = about.get("device", self._of_board.get(about.get("board", ""), []))
         if of_machines := self.of_devices(*_listed(devices)):
             about = {name: value for name, value in about.items() if name not in _OF_A_DEVICE}
@@ -83,7 +83,10 @@ class Narrowing:
         return " ".join(found)
 
     def of_devices(self, *names: str) -> str:
-        """A job or a pair may have a host's name in the place of a device's."""
+        """Return the tags of these devices.
+
+        A job or a pair may give a host's name, which stands for all its devices.
+        """
         if names not in self._of_devices:
             own = ([name] if name in self._devices else self._of_host.get(name, []) for name in names)
             rows = [self._devices[device] for devices in own for device in devices]
@@ -91,7 +94,7 @@ class Narrowing:
         return self._of_devices[names]
 
     def of_sentence(self, text: str) -> str:
-        """One that is about a machine stays in view for every machine that it may name."""
+        """Return the tags of every machine that a sentence may name, so that it stays in view for each of them."""
         if re.search(r"\d more\b", text):  # its list is cut short
             return ""
         words = [word.strip("():;,.").removesuffix("'s") for word in text.split()]
@@ -99,7 +102,7 @@ class Narrowing:
         return self.of_devices(*of_its_host, *(w for w in words if w in self._devices or w in self._of_host))
 
     def of_row(self, table: TextTable, row: Sequence[str]) -> str:
-        """A table of words is narrowed by the columns that are named after a filter."""
+        """Return the tags of a table's row, from the columns that are named after a filter."""
         about: dict[str, Any] = dict(zip(table.header, row, strict=True))
         if "host" in about:  # its row is about all of its devices
             about.setdefault("device", self._of_host.get(about["host"], []))

@@ -45,7 +45,7 @@ MAX_MAPS_BESIDE_A_SHMOO = 24
 
 
 def _artifacts(run: Run) -> list[Row]:
-    """Those of the cells that did not pass come first."""
+    """Return a row for each cell that has artifacts. The cells that did not pass come first."""
     cells = with_owner(run.cells[run.cells["cell_id"].isin(run.artifacts)])
     rows, axes = (
         records(pd.concat([cells[cells["status"] != Status.PASSED], cells]).drop_duplicates("cell_id")),
@@ -63,7 +63,7 @@ def _artifacts(run: Run) -> list[Row]:
 
 
 def _pair_matrices(findings: Findings, narrowing: Narrowing) -> tuple[charts.Charts[Markup], set[str]]:
-    """Those with a mark come first. And the members that have a mark."""
+    """Return the matrices of pairs, those with a mark first, and the members that have a mark."""
     drawn = []
     for matrix in findings.basis.matrices:
         own = (each for each in findings if each.figures.get("matrix") is matrix)
@@ -85,12 +85,13 @@ def _pair_matrices(findings: Findings, narrowing: Narrowing) -> tuple[charts.Cha
 
 
 def _by_family(findings: Findings) -> tuple[pd.DataFrame, list[str], dict[str, Row]]:
-    """The cells as the maps draw them, the axes that get a map per value, and what each block of columns is about."""
+    """Return the cells as the maps draw them, the axes that get a map per value, and what each block is about."""
     run, mapped = findings.run, findings.mapped
     axes = [axis for axis in peer_axes(run) if axis not in ("workload", "grid")]
     if FAMILY not in mapped:
         return mapped, axes, {name: {"workload": name} for name in mapped["workload"].unique()}
-    # A map for each test would be thousands. Few families get columns, and many share a tile.
+    # A map for each test would make thousands. If there are few families, each gets columns. Otherwise they share a
+    # tile.
     axes = [axis for axis in axes if axis != TEST or TEST not in run.experiment.open_axes]
     names = mapped["workload"]
     if mapped[FAMILY].nunique() <= MAX_FAMILIES_MAPPED:

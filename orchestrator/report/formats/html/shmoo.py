@@ -48,7 +48,7 @@ class Shmoo:
 
 
 def shmoos(findings: Findings, leads: Mapping[str, Lead]) -> tuple[list[Shmoo], bool]:
-    """And whether those are all."""
+    """Return as many shmoos as the page has room for, and whether those are all."""
     found: list[Shmoo] = []
     tiles = 0
     for plane in planes(findings):
@@ -87,7 +87,7 @@ def _tile(entry: Entry | None, failing_devices: int | None, leads: Sequence[Lead
     if not FAILED_CELL.isdisjoint(entry.statuses) and (kinds := kinds_of(leads)):
         text = "".join(LETTERS[kind] for kind in kinds)
         if failing_devices:  # where they fail in one way, the colour says which
-            text = f"{failing_devices}\n{text}" if kinds[1:] else str(failing_devices)
+            text = f"{failing_devices}\n{text}" if len(kinds) > 1 else str(failing_devices)
         hint = entry.text(lambda at: f"at {at:,.0f}")
         hint += "".join(f" +{LETTERS[kind]}" for kind in kinds if kind not in entry.statuses)
         tile = Tile(colour_of(leads), text, hint)

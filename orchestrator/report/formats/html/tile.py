@@ -13,21 +13,21 @@ from orchestrator.report.sections.marks import LETTERS
 
 
 class Tile(NamedTuple):
-    """The cells at one point, repeats together. Text says all that colour does."""
+    """The cells at one point, with all their repeats. Its text says all that its colour does."""
 
     kind: str
     text: str = ""
     hint: str = ""
     link: str = ""
     more: tuple[tuple[int, str], ...] = ()  # further repeats, each with its link
-    statuses: str = ""  # of its cells, for the filter. Empty where its kind is their one status
+    statuses: str = ""  # its cells' statuses, for the filter. Empty if `kind` is their only status
 
     def of(self, statuses: Iterable[str]) -> "Tile":
         found = " ".join(sorted(set(statuses)))
         return self if found == self.kind else self._replace(statuses=found)
 
     def leading_to(self, leads: Sequence[Lead]) -> "Tile":
-        """To the gravest cell, whose drawer lists the others. Where it has none, the tile must."""
+        """Return the tile with a link to the gravest cell. If that has no drawer to list the others, link them too."""
         if not leads:
             return self
         first, *rest = sorted(leads)
@@ -36,7 +36,7 @@ class Tile(NamedTuple):
 
 
 def draw_tiles(tiles: Iterable[Tile], usual_hint: str = "") -> Markup:
-    """`usual_hint` stands once, on their table: on each tile it would be a third of a large page."""
+    """Return the tiles as HTML. Their table states `usual_hint` once, since on each tile it would bloat the page."""
     return Markup("".join([_draw(tile, usual_hint) for tile in tiles]))
 
 
@@ -50,19 +50,22 @@ def _draw(tile: Tile, usual_hint: str) -> str:
 
 
 def link_to(target: str, text: str) -> Markup:
-    """One to a file is no link until the script has seen that the run's files lie beside the page."""
+    """Return a link.
+
+    One to a file stays inactive until the script has seen that the run's files lie beside the page.
+    """
     attribute = "href" if target.startswith("#") else "data-href"
     return Markup(f'<a {attribute}="{escape(target)}">{escape(text)}</a>')
 
 
 def kinds_of(leads: Sequence[Lead]) -> list[str]:
-    """Every kind of failure among these cells and their attempts, the gravest first."""
+    """Return every kind of failure among these cells and their attempts, the gravest first."""
     found = frozenset[str]().union(*[lead.kinds for lead in leads])
     return [kind for kind in LETTERS if kind in found]
 
 
 def colour_of(leads: Sequence[Lead]) -> str:
-    """The gravest kind's. Flaky cells keep their own while they all fail in one way."""
+    """Return the colour of the gravest kind of failure. Flaky cells keep their own if they all fail in one way."""
     kinds = kinds_of(leads)
     flaky = all(Status.FLAKY in lead.kinds for lead in leads if lead.kinds)
     return Status.FLAKY if flaky and len(kinds) <= 2 else kinds[0]

@@ -40,7 +40,7 @@ def trend_page(
 
 
 def _groups(trends: Sequence[Trend]) -> Iterator[Sequence[Trend]]:
-    """One that has moved gets a plot of its own. The others share theirs."""
+    """Yield the trends of each plot. A trend that has moved gets a plot of its own, and the others share plots."""
     quiet = defaultdict(list)
     for trend in trends:
         if trend.move or trend.earlier:

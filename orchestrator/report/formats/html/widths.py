@@ -11,7 +11,7 @@ _GAP = 1  # between columns
 
 
 def even_parts(length: int, most: int) -> list[slice]:
-    """As few as possible, and alike in size, so that no column is left on its own."""
+    """Return as few slices as possible, alike in size, so that no column is left on its own."""
     size = math.ceil(length / math.ceil(length / most))
     return [slice(start, start + size) for start in range(0, length, size)]
 
@@ -21,7 +21,7 @@ def has_long_word(text: str) -> bool:
 
 
 def is_crowded(table: TextTable) -> bool:
-    """Whether it fits only if even short words break."""
+    """Return whether the table fits the sheet only if even short words break."""
     return sum(map(_width, zip(table.header, *table.rows, strict=True))) > _SHEET
 
 
