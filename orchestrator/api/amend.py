@@ -18,10 +18,13 @@ _POLL_S = 0.1
 
 
 def stop(folder: Path, device: str | None, *, now: bool, wait: bool) -> bool:
-    """Returns False where no driver is running. With `wait`, returns once the run has stopped or the device is free."""
+    """Ask the driver to stop the run or one device, and return whether a driver was running.
+
+    With `wait`, this returns only once the run has stopped or the device is free.
+    """
     history = read_history(folder)
     if device is not None and len(history.inventories) == len(history.created.experiment.lab.hosts):
-        _require_known(history, device)  # else it may be on a host that is still joining
+        _require_known(history, device)  # until all hosts have joined, an unknown device may be on one of them
     # A driver that is starting clears old requests, and writes its first snapshot after that.
     while writer_of(folder) and live.read_snapshot(folder) is None:
         time.sleep(_POLL_S)
@@ -50,7 +53,7 @@ def _require_known(history: History, device: str) -> None:
 
 
 def void(folder: Path, select: str, reason: str, *, undo: bool) -> tuple[int, int]:
-    """Returns how many attempts were set aside or brought back, and of how many cells."""
+    """Set attempts aside, or bring them back. Return how many attempts and how many cells that changed."""
     require_run(folder)
     if not (reason.strip() or undo):
         raise InputError("give --reason, such as 'bad cable': it is kept with the attempts.")

@@ -13,7 +13,10 @@ _KEYS = ("name", "run_id", "simulated", "state", "exit_code", "headline", "cells
 
 
 def runs(folder: str | os.PathLike[str] = catalogue.RUNS) -> list[dict[str, Any]]:
-    """A dictionary for each run in the folder, the newest first: its `path`, `name`, `state`, `headline` and more."""
+    """Return a dictionary for each run in the folder, the newest first.
+
+    Each has the run's `path`, `name`, `state`, `headline` and more.
+    """
     return [
         {"path": str(run), "started_at": datetime.fromtimestamp(catalogue.started_at(run), UTC), **_answer(run)}
         for run in catalogue.newest_first(Path(folder))

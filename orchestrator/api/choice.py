@@ -10,14 +10,14 @@ from orchestrator.spec.selection import Selection
 
 
 def _as_matched(run: Run, rows: pd.DataFrame) -> list[dict[str, str]]:
-    """As `Cell.values` has them. `rows` are by member."""
+    """Return each row's values as `Cell.values` has them. `rows` has a row for each cell and member."""
     own = rows[[*run.experiment.point_axes, "host", "device", "board"]].assign(repeat=rows["repeat"].astype("string"))
     own["cell_id"] = rows["cell_id"].str.replace(f"{IN_RUN}.*", "", regex=True)
     return [{key: value for key, value in row.items() if value is not None} for row in records(own)]
 
 
 def selected_rows(run: Run, rows: pd.DataFrame, select: str) -> pd.DataFrame:
-    """Of cells by member. Raises InputError where `-k` selects none."""
+    """Return the rows, of a cell and member each, that `-k` selects. Raise InputError if it selects none."""
     selection = Selection.of(select, run.experiment)
     if (chosen := _matching(selection, run, rows)).empty:
         raise selection.nothing_among(_as_matched(run, rows))
@@ -29,7 +29,10 @@ def _matching(selection: Selection, run: Run, rows: pd.DataFrame) -> pd.DataFram
 
 
 def choose(run: Run, select: str) -> Choice:
-    """A machine that has no cell, as when it is missing, is chosen if any of the matrix would have been on it."""
+    """Return the cells, devices and hosts that `-k` chooses.
+
+    A machine without cells, such as a missing one, is chosen if `-k` matches any point that it would have run.
+    """
     selection, rows = Selection.of(select, run.experiment), by_member(run.cells, run.devices)
     chosen = _matching(selection, run, rows)
     idle = records(run.devices.loc[~run.devices["device"].isin(rows["device"].unique()), ["host", "device", "board"]])

@@ -14,7 +14,7 @@ from orchestrator.workloads import units
 
 
 def cordon(name: str, reason: str, duration: str | None, lab: Path | None, address: str | None) -> list[str]:
-    """Returns a sentence for each device."""
+    """Take a device or a host out of service, and return a sentence for each device."""
     if not reason.strip() or len(reason) > MAX_REASON_CHARS:
         raise InputError(
             f"give a --reason of up to {MAX_REASON_CHARS} characters. Everyone who lists the devices sees it."

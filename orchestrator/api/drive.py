@@ -219,7 +219,7 @@ def rerun(
             return everything or entry.status in statuses or entry.cell.id in flagged
 
         entries = map(history.cells.__getitem__, selected_cells(history, select))
-        # A trial is repeated only where it is named.
+        # A trial is repeated only if `-k` names its id.
         chosen = [
             e for e in entries if wanted(e) and not e.closed and (not e.cell.round or e.cell.id in (select or ""))
         ]
@@ -262,11 +262,12 @@ def _go_on(
         write = partial(write_record, journal, history)
         if grow:
             write(grow(history))
-        settle_inferences(history, write)  # a driver may have died just before it did
+        settle_inferences(history, write)  # a driver may have died just before it could do this
         created, frozen = history.created, history.created.experiment
         time_limit = _time_limit(frozen, options, began_s)
         check_assumed(frozen, options.assume_firmware)
-        agenda = choose(history)  # by the statuses that the user has seen
+        # This comes before changed programs are recorded, so that it goes by the statuses that the user has seen.
+        agenda = choose(history)
         programs = find_programs(frozen)
         changed = history.changed_programs(programs)
         for notice in (*_changed_files(created, folder, changed), *itertools.starmap(changed_program, changed.items())):
@@ -342,7 +343,7 @@ def _finish(folder: Path, history: History, interrupted: bool) -> "Result":
 def assignments_of(
     overrides: Mapping[str, object] | Sequence[str], search: bool = False, isolate: bool = False
 ) -> tuple[str, ...]:
-    """As `--set` takes them."""
+    """Return the overrides as KEY=VALUE texts, as `--set` takes them."""
     if isinstance(overrides, Mapping):
         overrides = [
             f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in overrides.items()

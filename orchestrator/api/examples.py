@@ -12,14 +12,14 @@ FOLDER = _PACKAGE / "experiments" if (_PACKAGE / "experiments").is_dir() else _P
 
 
 def summaries() -> dict[str, str]:
-    """Each name, with its file's first line."""
+    """Return the name of each ready experiment, with the first line of its file."""
     return {
         path.stem: path.read_text("utf-8").partition("\n")[0].lstrip("# ") for path in sorted(FOLDER.glob("*.yaml"))
     }
 
 
 def copy(name: str, destination: Path) -> list[Path]:
-    """The experiment, and the ready files that it names or that share its name. None is ever overwritten."""
+    """Copy an experiment, and the ready files that it names or that share its name. No file is ever overwritten."""
     stem = name.removesuffix(".yaml")
     if stem not in summaries():
         raise InputError(f"there is no ready experiment {name!r}. {suggest(stem, summaries())}")

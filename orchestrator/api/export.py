@@ -24,7 +24,7 @@ from orchestrator.results.stored import stored_run
 @dataclass(frozen=True)
 class Export:
     path: Path
-    hosts: list[str]  # that it is about, and names
+    hosts: list[str]  # the hosts that it is about, and names
     left_out: list[str]  # what it lacks of their evidence, a sentence each
     still_named: list[str]  # other machines' names that can't be told from other words, and so stay in running text
 
@@ -41,7 +41,8 @@ def export(
     """
     folder = named_run(run)
     history, opened = read_history(folder), stored_run(folder)
-    if not opened or opened.updated_at != datetime.fromtimestamp(history.updated_at, UTC):  # a driver came between
+    # A driver wrote to the run between the two reads.
+    if not opened or opened.updated_at != datetime.fromtimestamp(history.updated_at, UTC):
         opened = open_run(folder, history)
     choice = choose(opened, select)
     if choice.devices and all(name in history.devices and history.devices[name].replaced_by for name in choice.devices):
@@ -50,11 +51,11 @@ def export(
         later = f"All that came after {listing(choice.devices)} was replaced. `gridsoak rerun` can't reach it now."
         choice = choose(opened := replace(open_run(folder, history), notes=(later,)), select)
     hosts = sorted(choice.hosts, key=natural)
-    path = Path(f"{file_name(opened.experiment.name if hosts[1:] else hosts[0])}.zip" if out is None else out)
+    path = Path(f"{file_name(opened.experiment.name if len(hosts) > 1 else hosts[0])}.zip" if out is None else out)
     if os.path.lexists(path):
         raise InputError(f"{path} is there already. Give --out a new file.")
     try:
-        # Beside the zip, where there is known to be room. Only its owner can enter it.
+        # The files are staged beside the zip, where there is known to be room. Only the owner can enter that folder.
         with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as stage:
             written = write_contents(Path(stage), history, opened, choice, unchecked)
             with replacing(path, at_most=written.mode) as file:
@@ -65,7 +66,7 @@ def export(
 
 
 def _pack(stage: Path, file: BinaryIO) -> None:
-    """What is unpacked gets the zip's own permissions."""
+    """Write the staged files into the zip, in such a way that they unpack with the zip's own permissions."""
     mode = os.fstat(file.fileno()).st_mode & 0o666
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         for path in sorted(stage.rglob("*")):

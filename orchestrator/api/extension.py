@@ -38,7 +38,7 @@ class Extension:
     warnings: list[str]
 
     def changes(self, history: History) -> Iterator[str]:
-        """Those that set results aside, in words."""
+        """Yield a sentence on each change that sets results aside."""
         for name, keys in redefinitions(history.created.experiment, self.record.experiment).items():
             attempts = sum(
                 a.cell.workload == name and not history.cells[a.cell.id].superseded(a) for a in history.attempts
@@ -48,7 +48,7 @@ class Extension:
         yield from (f"{new} takes the place of {old}." for old, new in self.record.replaced_devices.items())
 
     def applied_to(self, history: History) -> History:
-        """A copy of the history, as the extension would leave it."""
+        """Return a copy of the history, as the extension would leave it."""
         after = copy.deepcopy(history)
         after.apply(self.record, after.updated_at)
         after.apply(find_programs(self.record.experiment), after.updated_at)
@@ -110,7 +110,7 @@ def plan_extension(
 
 
 def _faults_of(folder: Path, history: History, devices: Container[str]) -> dict[str, tuple[str, ...]]:
-    """The first failure of each kind, of each of these cards that the run fails now."""
+    """Return the first failure of each kind, for each of these cards that the run now fails."""
     from orchestrator.judge.assess import assess  # only now, since it loads pandas
     from orchestrator.results.run import open_run
 
@@ -124,7 +124,7 @@ def _faults_of(folder: Path, history: History, devices: Container[str]) -> dict[
 
 
 def _require_tests(old: Experiment, new: Experiment, unreachable: Sequence[Unreachable]) -> None:
-    """A host lists a suite's tests only when it is planned or extended."""
+    """Refuse a changed suite if a host can't be reached, since hosts list tests only when planned or extended."""
     for name in (name for name in redefinitions(old, new) if name in new.suites):
         for each in unreachable:
             raise InputError(f"the suite {name} has changed, and host {each.host} can't list its tests: {each.reason}")

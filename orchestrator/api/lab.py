@@ -35,12 +35,12 @@ class LabPlan:
     flashes: dict[str, list[str]]  # by host
     unreachable: list[Unreachable]
     warnings: Sequence[str] = ()
-    further_jobs: Sequence[Cell] = ()  # of pairs, and of the lab
+    further_jobs: Sequence[Cell] = ()  # the jobs of pairs, and those of the whole lab
 
 
 @contextmanager
 def open_cluster(settings: ClusterSettings) -> Iterator[tuple[ClusterSettings, Cluster]]:
-    """Starts Ray, or joins it. Without a lab file, a joined cluster's nodes become the experiment's hosts."""
+    """Start Ray, or join it. Without a lab file, a joined cluster's nodes become the experiment's hosts."""
     cluster = Cluster(settings)
     try:
         if settings.address:
@@ -69,7 +69,7 @@ def job_nodes(slurm: bool, address: str | None) -> list[str]:
 
 
 def lab_of(path: Path | None, *, joining: bool = False, nodes: Sequence[str] = ()) -> Lab:
-    """From a lab file, or from an experiment's."""
+    """Return the lab of a lab file or an experiment file. Without a file, return the implied lab."""
     document = path and read_document(path)
     if path and document and "matrix" in document.tree:
         return Source(path, None, (), joining=joining, nodes=nodes).experiment.lab
@@ -80,7 +80,7 @@ def lab_of(path: Path | None, *, joining: bool = False, nodes: Sequence[str] = (
 def devices(
     lab_path: Path | None, address: str | None, slurm: bool = False, change: CordonChange | None = None
 ) -> Iterator[list[Found]]:
-    """The hosts, in batches as they answer. With a `change`, only those that it may concern are asked."""
+    """Yield the hosts in batches, as they answer. With a `change`, only the hosts that it may concern are asked."""
     lab = lab_of(lab_path, joining=bool(address), nodes=job_nodes(slurm, address))
     # No firmware is defined without an experiment, so there is none to restore.
     lab = replace(lab, hosts={name: replace(host, restore=None) for name, host in lab.hosts.items()})
@@ -104,7 +104,7 @@ def _concerned(lab: Lab, name: str) -> dict[str, Host]:
 
 
 def described(cluster_desc: Path) -> list[Found]:
-    """The devices in a Tenstorrent cluster descriptor, which may be of any machine."""
+    """Return the devices in a Tenstorrent cluster descriptor, which may be of any machine."""
     from orchestrator.backends.tenstorrent import read_cluster_desc
 
     try:
@@ -114,7 +114,7 @@ def described(cluster_desc: Path) -> list[Found]:
 
 
 def setup(lab_path: Path, *, torch: bool) -> Iterator[tuple[str, bool, str]]:
-    """Each host with `ssh` as it finishes: its name, whether it is set up, and what there is to say."""
+    """Set up each host that has `ssh`. As each finishes, yield its name, whether it succeeded, and a message."""
     from orchestrator.cluster.install import install
 
     hosts = [host for host in lab_of(lab_path).hosts.values() if host.ssh]

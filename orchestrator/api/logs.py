@@ -29,7 +29,10 @@ class Logged(NamedTuple):
 
 
 def logged_attempts(folder: Path, select: str | None, *, everything: bool) -> list[Logged]:
-    """Those of the cells that `-k` selects. Without it, those that did not pass, or else the last few."""
+    """Return the attempts of the cells that `-k` selects.
+
+    Without `-k` or `everything`, return those that did not pass, or the last few if all passed.
+    """
     attempts = _from_tables(folder, select) or _from_journal(folder, select)
     if select or everything:
         return attempts
@@ -37,13 +40,16 @@ def logged_attempts(folder: Path, select: str | None, *, everything: bool) -> li
 
 
 def _from_journal(folder: Path, select: str | None) -> list[Logged]:
-    """It alone has the attempts that are running, and all the cells by which to say why `-k` selects none."""
+    """Return the selected attempts from the journal.
+
+    Only the journal has the running attempts, and all the cells that are needed to say why `-k` selects none.
+    """
     from orchestrator.api.drive import selected_cells
 
     selected = selected_cells(history := read_history(folder), select)
     axes, found = history.created.experiment.point_axes, []
     for each in (each for each in history.attempts if each.cell.id in selected):
-        # In the order of the table's columns. A cell has its axes in the order of the time when it was planned.
+        # Put the axes in the order of the table's columns. A cell has them in the order in which it was planned.
         cell = replace(each.cell, point={axis: each.cell.point[axis] for axis in axes if axis in each.cell.point})
         status = each.outcome.status if each.outcome else "running"
         found.append(Logged(cell, each.number, status, each.void_reason is not None, each.short, each.log))

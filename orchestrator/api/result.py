@@ -41,7 +41,7 @@ class Result(Run):
 
     @property
     def exit_code(self) -> ExitCode:
-        """As the command line would give it."""
+        """Return the exit code that the command line would give."""
         return ExitCode.INTERRUPTED if self.interrupted else self.findings.exit_code
 
     def __fspath__(self) -> str:
@@ -50,7 +50,7 @@ class Result(Run):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Results(Runs, Result):
-    """Of several runs."""
+    """Several runs, with the findings of all of them together."""
 
     @cached_property
     def findings(self) -> "Findings":
@@ -60,7 +60,7 @@ class Results(Runs, Result):
 
 
 def store(folder: Path, history: History) -> Run:
-    """Bring the tables up to the journal. Only the run's one writer may."""
+    """Bring the tables up to date with the journal. Only the run's writer may call this."""
     tables = build_tables(history)
     with writing(folder):
         if count_parts(folder) > SMALL_TELEMETRY_PARTS:
@@ -72,7 +72,7 @@ def store(folder: Path, history: History) -> Run:
 
 
 def publish(folder: Path, history: History, *, interrupted: bool = False) -> Result:
-    """Likewise, and its findings and report.html."""
+    """Bring the tables, the findings and report.html up to date. Only the run's writer may call this."""
     from orchestrator.report import render
 
     run = store(folder, history)
@@ -87,9 +87,10 @@ def publish(folder: Path, history: History, *, interrupted: bool = False) -> Res
 
 
 def load(run: PathLike | Iterable[PathLike]) -> Result:
-    """A run's tables as pandas frames: `cells`, `attempts`, `metrics`, `telemetry` and `devices`.
+    """Return a run's tables as pandas frames: `cells`, `attempts`, `metrics`, `telemetry` and `devices`.
 
-    It reads the journal's latest, so it works during a run and after a crash. Of several runs, it stacks the tables.
+    It reads up to the journal's last line, so it works during a run and after a crash. Given several runs, it stacks
+    their tables.
     """
     if isinstance(run, str | os.PathLike):
         return _with_small_telemetry(Result(**vars(read_run(named_run(run)))))
@@ -100,7 +101,7 @@ def load(run: PathLike | Iterable[PathLike]) -> Result:
 
 
 def _with_small_telemetry(result: Result) -> Result:
-    """Read at once, so that the result is whole should its folder go."""
+    """Read the telemetry now if it is small, so that the result stays whole if its folder is removed."""
     if (parts := count_parts(result.path)) <= SMALL_TELEMETRY_PARTS:
         _ = result.sensors  # all that its findings need
     if parts <= 1:

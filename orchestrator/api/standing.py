@@ -1,4 +1,4 @@
-"""How a run stands, for `status`, `wait` and `runs`. One that has ended keeps its answer, and needs no pandas."""
+"""How a run stands, for `status`, `wait` and `runs`. The answer of an ended run is cached, and needs no pandas."""
 
 import time
 from dataclasses import asdict, replace
@@ -25,12 +25,12 @@ def wait_for_end(folder: Path) -> None:
 
 
 def kept_answer(folder: Path) -> dict[str, Any] | None:
-    """What `answer_of` gave, if that still holds."""
+    """Return the cached result of `answer_of`, or None if it is out of date or a driver is running."""
     return None if writer_of(folder) else kept(folder, STANDING)
 
 
 def answer_of(findings: "Findings") -> dict[str, Any]:
-    """All that is kept of the findings of a run that has ended."""
+    """Return all that is cached of the findings of a run that has ended."""
     from orchestrator.report.kept_summary import summary_as_json
 
     return {
@@ -41,7 +41,7 @@ def answer_of(findings: "Findings") -> dict[str, Any]:
 
 
 def standing(folder: Path, *, may_keep: bool = False) -> dict[str, Any]:
-    """With `may_keep`, an answer that had to be worked out is left in the folder for the next time."""
+    """Return how the run stands. With `may_keep`, an answer that had to be calculated is cached in the folder."""
     if answer := kept_answer(folder):
         return dict(answer["standing"])
     from orchestrator.judge.assess import assess

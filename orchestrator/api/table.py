@@ -14,7 +14,7 @@ from orchestrator.results.run import Run
 
 
 def chosen_cells(run: Run, select: str | None) -> pd.DataFrame:
-    """Those that `-k` selects, with a row for each member, and marked as in every map."""
+    """Return the cells that `-k` selects, with a row for each member, and marked as in every map."""
     rows = by_member(without_trials(run.cells), run.devices)
     with contextlib.suppress(InputError):  # runs with other axes have no findings in common
         judged = run.as_one() if isinstance(run, Runs) else run
