@@ -12,7 +12,8 @@ from orchestrator.cli.typed import TakesACommand
 from orchestrator.model.errors import ExitCode, GridsoakError
 from orchestrator.model.release import VERSION
 
-_SOON_DONE = frozenset({"report", "table", "compare", "outliers", "export", "logs"})  # so little garbage piles up
+# These verbs end before much garbage can pile up.
+_SOON_DONE = frozenset({"report", "table", "compare", "outliers", "export", "logs"})
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 lab_app = typer.Typer(no_args_is_help=True, help="Prepare the hosts of a lab.\n\nExample: gridsoak lab setup lab.yaml")
@@ -64,4 +65,4 @@ def main() -> None:
         sys.excepthook(*sys.exc_info())
         sys.exit(ExitCode.INCOMPLETE)
     finally:
-        gc.freeze()  # or Python's exit would scan them all, several times
+        gc.freeze()  # otherwise Python would scan all objects several times as it exits

@@ -10,7 +10,7 @@ from orchestrator.results.folder import DRIVER_LOG, open_in
 
 
 class Detached(PlainView):
-    """Making one forks. The parent waits for the run to start or be refused, and exits."""
+    """The view of a detached run. Making one forks, and the parent exits once the run has started or been refused."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -143,7 +143,7 @@ def extend(
 
 
 def _api() -> ModuleType:
-    """Imported only now, so that --help is quick."""
+    """Return the module that drives runs. It is imported only now, so that --help is quick."""
     return importlib.import_module("orchestrator.api.drive")
 
 

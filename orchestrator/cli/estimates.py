@@ -24,7 +24,10 @@ MAX_CELLS_LISTED = 40
 
 
 def search_ranges(experiment: Experiment, cells: Iterable[Cell]) -> dict[str, Any]:
-    """The best-case and the worst-case cost of a search. Counts are the lab's, and `seconds` the slowest device's."""
+    """Return the best-case and worst-case cost of a search.
+
+    Counts are the lab's, and `seconds` the slowest device's.
+    """
     by_device = defaultdict(list)
     for cell in (cell for cell in cells if not cell.unsupported):
         by_device[cell.is_job, cell.owner].append(cell)
@@ -53,7 +56,7 @@ def search_ranges(experiment: Experiment, cells: Iterable[Cell]) -> dict[str, An
 
 
 def proof_costs(experiment: Experiment, cells: Iterable[Cell]) -> list[dict[str, Any]]:
-    """For each board, what it takes where nothing fails. `seconds` is null where only a run can tell."""
+    """Return what a proof costs on each board if nothing fails. `seconds` is None if only a run can tell."""
     assert experiment.prove
     target, needed = experiment.prove, exposure_needed(experiment.prove)
     pools: dict[tuple[str, str], list[Cell]] = defaultdict(list)
@@ -139,7 +142,7 @@ def extension_lines(history: History, extension: Extension) -> Iterator[str]:
         if added := [
             value for value in values if value not in old.axes.get(axis, () if axis == "firmware" else values)
         ]:
-            more = " and more" if added[MAX_CELLS_LISTED:] else ""
+            more = " and more" if len(added) > MAX_CELLS_LISTED else ""
             yield f"new on {axis}: {', '.join(added[:MAX_CELLS_LISTED])}{more}"
     yield from (f"new host: {host}" for host in new.lab.hosts if host not in old.lab.hosts)
     yield from (f"new device: {d} on {after.devices[d].device.host}" for d in after.devices if d not in history.devices)

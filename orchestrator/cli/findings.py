@@ -77,7 +77,7 @@ def report(
     from orchestrator.results.many import open_runs
     from orchestrator.results.stored import read_run
 
-    opened = open_runs(runs).as_one() if runs[1:] else read_run(runs[0])
+    opened = open_runs(runs).as_one() if len(runs) > 1 else read_run(runs[0])
     findings = assess(opened)
     if select is not None:
         findings = excerpt(findings, choose(opened, select))
@@ -106,7 +106,7 @@ def table(
 
     if limit and value:
         raise InputError("--limit and --value each say what an entry shows. Give one of them.")
-    opened = open_runs(runs) if runs[1:] else read_run(runs[0])
+    opened = open_runs(runs) if len(runs) > 1 else read_run(runs[0])
     cells = chosen_cells(opened, select)
     for note in opened.notes if format is TableFormat.CSV else ():
         print(f"warning: {note}", file=sys.stderr)

@@ -71,7 +71,7 @@ def _problems(
 
 
 def _machine_warnings(inventories: Iterable[Inventory]) -> dict[str, str | None]:
-    """Each once, though several hosts may be this machine, with the first host that it is about."""
+    """Return each warning once, with the first host that it is about. Several hosts may be this same machine."""
     hosts: dict[str, str | None] = {}
     for inventory in inventories:
         hosts |= {warning: inventory.host for warning in inventory.warnings if warning not in hosts}
@@ -90,7 +90,7 @@ def _warn(problems: Iterable[str]) -> None:
 
 
 def print_lab(batches: Iterable[Sequence[Found]], as_json: bool) -> None:
-    """A table comes for those hosts that have answered, while the others are waited for."""
+    """Print the lab's devices. Each batch of hosts gets its table at once, while the others are waited for."""
     found: list[Found] = []
     for batch in batches:
         found += batch
@@ -135,7 +135,8 @@ def _print_devices(found: Sequence[InventoryTaken | Unreachable], as_json: bool)
     usage = {name: use for each in found if isinstance(each, InventoryTaken) for name, use in each.usage.items()}
     warnings = _machine_warnings(inventories)
     if as_json:
-        for warning, host in warnings.items() if devices else ():  # the list has no place for a host but its devices
+        # The JSON lists only devices, so a host's warning goes to its first device.
+        for warning, host in warnings.items() if devices else ():
             first = next((index for index, device in enumerate(devices) if device.host == host), 0)
             devices[first] = replace(devices[first], warnings=(*devices[first].warnings, warning))
         print(

@@ -32,7 +32,7 @@ def view() -> "PlainView":
 
 
 class PlainView(Observer):
-    """Output that can no longer be written, to a closed pipe or terminal, never ends a run."""
+    """Prints plain lines. Output that can no longer be written, to a closed pipe or terminal, never ends a run."""
 
     def __init__(self) -> None:
         self._totals_s = time.monotonic() + PLAIN_TOTALS_PERIOD_S
@@ -87,7 +87,7 @@ class TerminalView(PlainView):
             self._live.update(picture(snapshot, self._live.console.height), refresh=True)
 
     def _print_lines(self) -> None:
-        """In batches, since each print draws the table again."""
+        """Print the waiting lines in one batch, since each print draws the table again."""
         lines, self._lines = self._lines, []
         if lines:
             self._live.console.print(Group(*lines))

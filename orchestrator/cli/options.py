@@ -14,7 +14,7 @@ class Level(StrEnum):
 
 
 def a_run(given: Path) -> Path:
-    """Says which run `latest` stands for, since a verb may go on to change it."""
+    """Return the run's folder, and print which run `latest` stands for, since a verb may go on to change that run."""
     from orchestrator.results.catalogue import named_run
 
     if (folder := named_run(given)) != given:

@@ -17,7 +17,8 @@ class _Forgiving(io.FileIO):
 def forgive_closed_streams() -> None:
     for fd, name in ((1, "stdout"), (2, "stderr")):
         stream = getattr(sys, name)
-        if stream is None:  # closed from the start. Were the number left free, a run's journal could get it
+        # It was closed from the start. If its descriptor were left free, a run's journal could get it.
+        if stream is None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), fd)
         buffer = io.BufferedWriter(_Forgiving(fd, "w", closefd=False))
         by_line = bool(stream and (stream.line_buffering or stream.write_through))

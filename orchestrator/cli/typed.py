@@ -26,5 +26,6 @@ def experiment_or_command(context: typer.Context, experiment: Path | None) -> Pa
         raise InputError(
             f"give an experiment file, or a command after --, as in: gridsoak {context.info_name} -- pytest tests"
         )
-    is_a_file = len(command) == 1 and command[0].endswith((".yaml", ".yml"))  # as after -- in any program
+    # Other programs take a file after --, so a user may do that here too.
+    is_a_file = len(command) == 1 and command[0].endswith((".yaml", ".yml"))
     return Path(command[0]) if is_a_file else command
