@@ -37,6 +37,7 @@ class Comparison:
     fail_on_slow: bool
     rate_change: Row | None  # over all cells that failed in either run
     rate_changes: list[Row]  # for each board and point
+    fails_more_often: bool  # at some point, counting only the cells that are not known
 
     @property
     def keys(self) -> list[str]:
@@ -61,8 +62,7 @@ class Comparison:
         speeds = self.speeds
         lost = speeds["change"] < -self.b.experiment.outliers.slow - 1e-9
         slower = self.fail_on_slow and (lost | (speeds["change"].isna() & (speeds["better"] == "lower"))).any()
-        rose = any(each["change"] == "more_often" for each in self.rate_changes) and not self.known
-        if Change.NEW_FAILURE in changes or rose or slower or of_findings is ExitCode.FINDING:
+        if Change.NEW_FAILURE in changes or self.fails_more_often or slower or of_findings is ExitCode.FINDING:
             return ExitCode.FINDING
         compared = set(self.cells["change"].unique()) - {*UNSHARED, Change.UNSUPPORTED}
         return ExitCode.INCOMPLETE if Change.UNDECIDED in changes or not compared else of_findings
@@ -92,9 +92,11 @@ def compare_runs(a: Run, b: Run, ignore: Sequence[str] = (), *, fail_on_slow: bo
     known |= {each.cell_ids[0]: "it is under the rate that B has shown" for each in after.of(Kind.WITHIN_RATE)}
     versions, new = version_changes(a.attempts, b.attempts), _new_findings(before, after, by_machine="device" in keys)
     new = [each for each in new if fail_on_slow or each.kind not in _OF_SPEED]
-    return Comparison(
-        a, b, keys, list(ignore), cells, moved, versions, new, known, fail_on_slow, next(iter(overall), None), by_point
-    )
+    news = by_point
+    if known and any(each["change"] == "more_often" for each in by_point):
+        news = records(pooled_changes(sides[0], sides[1][~sides[1]["cell_id"].isin(known)], keys, crowding)[1])
+    rates = next(iter(overall), None), by_point, any(each["change"] == "more_often" for each in news)
+    return Comparison(a, b, keys, list(ignore), cells, moved, versions, new, known, fail_on_slow, *rates)
 
 
 def _new_findings(a: Findings, b: Findings, *, by_machine: bool) -> list[Finding]:

@@ -163,6 +163,19 @@ def test_compare_leads_with_the_rate_pooled_over_devices(rate, words):
     assert words in json.loads(comparison_json(compare_runs(a, b)))["conclusion"].partition(": ")[0]
 
 
+@pytest.mark.parametrize(("known", "code"), [("1", 1), ("2", 0)])
+def test_a_known_failure_excuses_a_higher_rate_only_at_its_own_point(known, code):
+    def run(rate, seed):
+        frozen = experiment(
+            [8], {"n": ["1", "2"]}, repeats="3", iterations="20k", known=[{"n": known, "reason": "old"}]
+        )
+        worse = steady(rate, seed)
+        return Played(frozen, lambda order: worse(order) if order.point["n"] == "2" else 5000).findings.run
+
+    comparison = compare_runs(run(1 / 5e3, 0), run(1 / 1e3, 1))
+    assert (comparison.fails_more_often, comparison.exit_code) == (bool(code), code)
+
+
 def test_compare_does_not_exit_0_where_the_fix_was_refuted_as_its_control_was():
     a, b = (Played(experiment([2], prove="1 in 2M"), steady(20 * RATE, seed)).findings.run for seed in (1, 2))
     assert compare_runs(a, b).exit_code == 1
