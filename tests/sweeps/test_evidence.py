@@ -164,7 +164,7 @@ def test_each_command_of_a_report_works_as_pasted(lab):
     lab.experiment(hosts={"h": host}, matrix={"firmware": ["80.10.2", "80.10.3"]}, workloads=workloads)
 
     def paste(said, purpose):
-        (line,) = (line for line in said.splitlines() if line.endswith(f"# {purpose}"))
+        (line,) = (line for line in said.splitlines() if f"# {purpose}" in line)
         path = f"{os.path.dirname(GRIDSOAK[0])}:{os.environ['PATH']}"
         return subprocess.run(
             sh(line), cwd=lab.folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
