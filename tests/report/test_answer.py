@@ -10,8 +10,11 @@ import pytest
 from rich.console import Console
 
 from orchestrator.judge.assess import assess
+from orchestrator.judge.policy import weighed
+from orchestrator.model.finding import Finding, Kind, Severity
 from orchestrator.model.status import Status
 from orchestrator.report import print_summary, render
+from orchestrator.report.sections import faults
 from orchestrator.report.sections.answer import answer
 from tests.report.reading import assert_is_brief, long_sentences
 from tests.report.runs import Try, boards, cores, hung, passed, write_run
@@ -154,3 +157,8 @@ def test_a_part_of_a_run_says_that_its_machine_fails_elsewhere(verb, tmp_path):
     assert verb("report", tmp_path, "-k", "workload=a").stdout.startswith(
         "All that is shown here passed. lab-1 fails in another part of the run."
     )
+
+
+def test_every_kind_of_failure_has_words_for_a_headline():
+    failing = {kind for kind in Kind if weighed(Finding(kind, ""), fail_on_suspect=True).severity is Severity.FAIL}
+    assert failing == set(faults._FAULTS)
