@@ -382,7 +382,10 @@ class Pool:
             return False
         others = self._others(entry)
         in_vain = sum(each.own_status in NO_VERDICT and not each.tries_left(driver_number) for each in others)
-        return in_vain > 1 or any(each.is_running for each in others)
+        running = sum(each.is_running for each in others)
+        answered = sum(not each.is_running and each.own_status not in NO_VERDICT for each in others)
+        # Where two passes are needed, a device must not pass the point over just because one other is at it.
+        return in_vain > 1 or (running > 0 and running + answered >= self.passes_needed)
 
     def _others(self, entry: CellHistory) -> list[CellHistory]:
         """Return the cells that other devices have tried on the same firmware."""

@@ -174,4 +174,4 @@ def test_a_lone_simulated_device_is_held_against_its_rating(lab):
     devices = [{"id": "d0", "board": "n150", "flaws": {"speed": 0.33}}]
     matrix = {"workload": ["ff1", "memory", "link"], "grid": ["4x4"]}
     lab.experiment(hosts={"h": {"backend": "simulated", "devices": devices}}, matrix=matrix)
-    assert "Share of the rating: tflops 33%, memory_gb_per_s 33%" in " ".join(lab.run(code=1).stdout.split())
+    assert "Speeds are 33% of their ratings." in " ".join(lab.run(code=1).stdout.split())

@@ -154,5 +154,5 @@ def test_nvbandwidth_gives_a_speed_for_each_test_and_no_pass_for_an_error(lab, m
 @pytest.mark.skipif(not shutil.which("stress-ng"), reason="needs stress-ng")
 def test_real_stress_ng_gives_a_speed_for_each_stressor(lab):
     lab("init", "stress-ng-speeds")
-    lab("run", "stress-ng-speeds.yaml", "--out", "run", "--set", "workloads.stress_ng.params.seconds=1")
+    lab("run", "stress-ng-speeds.yaml", "--out", "run", "--set", "workloads.stress_ng.params.seconds=3")
     assert set(lab.table("metrics").metric) == {f"{name}.bogo_ops_per_s" for name in ("cpu", "matrix", "memcpy", "vm")}

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from orchestrator.model.orders import Launch
+from tests.chance import labs
 from tests.suites.test_pytest import report, suite
 from tests.support import sh, shell_host
 
@@ -98,3 +100,8 @@ def test_a_digest_is_still_held_against_a_peers(lab):
     workload = {"command": sh("echo sum $CARD"), "digest": r"sum (\w+)", "spread": True}
     lab.experiment(hosts=hosts_of("n300", "n300"), workloads={"w": workload})
     assert "2 different outputs" in " ".join(lab.run(code=3).stdout.split())
+
+
+def test_a_device_does_not_pass_over_a_digest_that_one_peer_is_still_working_on():
+    frozen = labs.experiment([1, 1], workload={"spread": "true", "digest": r"sum (\w+)"})
+    assert len(labs.Played(frozen, labs.steady(0, 0)).of(Launch)) == 2

@@ -103,7 +103,8 @@ def _shares_of_rating(outliers: pd.DataFrame) -> str:
         return ""
     ranges = outliers.dropna(subset=RATED_SHARE).groupby("metric", sort=False)[RATED_SHARE].agg(["min", "max"])
     if len(ranges) > MAX_RATED_METRICS:
-        return f" Speeds are {ranges['min'].min():.0%} to {ranges['max'].max():.0%} of their ratings."
+        ends = (f"{end:.0%}" for end in (ranges["min"].min(), ranges["max"].max()))
+        return f" Speeds are {listing(ends, joint='to')} of their ratings."
     shares = [
         f"{metric} {listing((f'{end:.0%}' for end in ends), joint='to')}" for metric, *ends in ranges.itertuples()
     ]
