@@ -8,6 +8,8 @@ import pandas as pd
 from orchestrator.analysis.axes import is_in
 from orchestrator.model.status import BLAMED, FAILED_CELL, Status
 
+FAILED_ELSEWHERE = "the job failed through another member, so it says nothing of this device"
+
 
 @dataclass(frozen=True)
 class Marks:
@@ -24,4 +26,6 @@ class Marks:
             members = zip(rows["cell_id"][is_other], rows["device"][is_other], strict=True)
             is_other[is_other] = [device not in self.failed_on[job] for job, device in members]
             status = status.mask(is_other, Status.NOT_RUN.value)
+            if "reason" in rows:
+                rows = rows.assign(reason=rows["reason"].mask(is_other, FAILED_ELSEWHERE))
         return rows.assign(status=status)

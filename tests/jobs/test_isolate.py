@@ -34,6 +34,8 @@ def test_a_link_within_a_host_is_named(lab):
     lab.run(code=1)
     assert culprits(lab) == [("link", ["h1b", "h1d"])]
     assert [name for name, verdict in verdicts(lab, "devices").items() if verdict != "pass"] == ["h1b", "h1d"]
+    page = (lab.run_folder / "report.html").read_text()
+    assert page.count("the job failed through another member") == 2  # on the tiles of h1a and h1c
 
 
 def test_a_host_that_keeps_the_whole_job_under_its_floor_is_named(lab):
