@@ -146,12 +146,17 @@ def plan(
     hosts = plan_found(planner, found, source.document)
     flashes = {host.inventory.host: planner.flashes(host, assumed) for host in hosts}
     experiment = experiment.with_collected(each for host in hosts for each in host.inventory.collected)
+    refusals = [
+        f"no flash will be made on {each.inventory.host}, since {each.cordon_in_the_way}"
+        for each in found
+        if isinstance(each, InventoryTaken) and each.cordon_in_the_way and flashes[each.inventory.host]
+    ]
     return LabPlan(
         experiment,
         hosts,
         flashes,
         [each for each in found if isinstance(each, Unreachable)],
-        source.warnings,
+        [*source.warnings, *refusals],
         list(planner.further_jobs(planner.inventories)),
     )
 

@@ -129,11 +129,21 @@ def _usage_lines(device: str, usage: Usage) -> Iterator[str]:
         yield f"{device} was last quarantined on {when(quarantine.at)}: {one_line(quarantine.text)}"
 
 
+def _unlisted_cordons(found: Sequence[Found]) -> dict[str, str | None]:
+    """Return a warning, with its host, for each cordon that no listed device shows, such as a removed card's."""
+    return {
+        f"{each.inventory.host} can't be flashed or power-cycled, since {each.cordon_in_the_way}": each.inventory.host
+        for each in found
+        if isinstance(each, InventoryTaken) and each.cordon_in_the_way
+        if not any(use.cordon for use in each.usage.values())
+    }
+
+
 def _print_devices(found: Sequence[InventoryTaken | Unreachable], as_json: bool) -> None:
     inventories = [each.inventory for each in found if isinstance(each, InventoryTaken)]
     devices = [device for inventory in inventories for device in inventory.devices]
     usage = {name: use for each in found if isinstance(each, InventoryTaken) for name, use in each.usage.items()}
-    warnings = _machine_warnings(inventories)
+    warnings = _machine_warnings(inventories) | _unlisted_cordons(found)
     if as_json:
         # The JSON lists only devices, so a host's warning goes to its first device.
         for warning, host in warnings.items() if devices else ():

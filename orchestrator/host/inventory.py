@@ -49,11 +49,12 @@ def take_inventory(context: HostContext) -> InventoryTaken | Unreachable:
     inventory = Inventory(
         host.name, tuple(devices), tuple(left_out), missing, tuple(lost), hidden_by, _warnings(context)
     )
+    taken = InventoryTaken(inventory, usage, tuple(changed), context.cordons.in_the_way())
     if not (context.assignment.collects and context.experiment.suites):
-        return InventoryTaken(inventory, usage, tuple(changed))
+        return taken
     context.assignment = replace(context.assignment, inventory=inventory)
     try:
-        return InventoryTaken(replace(inventory, collected=collect(context, devices)))
+        return replace(taken, inventory=replace(inventory, collected=collect(context, devices)))
     except (SetupFault, NotCollected) as error:
         return Unreachable(host.name, str(error), bad_input=isinstance(error, SetupFault))
 

@@ -191,6 +191,7 @@ class InventoryTaken:
     inventory: Inventory
     usage: dict[str, Usage] = field(default_factory=dict)  # by device
     changed: tuple[str, ...] = ()  # the devices whose cordon was set or lifted on this visit
+    cordon_in_the_way: str | None = None  # why a cordon forbids a flash or a power cycle there
 
 
 @dataclass(frozen=True)

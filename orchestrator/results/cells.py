@@ -377,7 +377,7 @@ class Pool:
         return new_failures > 1 or (not new_failures and statuses.count(Status.UNSUPPORTED) >= SKIPS_ENOUGH)
 
     def is_taken(self, entry: CellHistory, driver_number: int) -> bool:
-        """Return whether another device is running this point now, or this driver has tried it on two in vain."""
+        """Return whether enough other devices are running this point, or this driver has tried it on two in vain."""
         if not self.tried or entry.has_its_own_answer:
             return False
         others = self._others(entry)

@@ -52,6 +52,7 @@ def test_no_flash_or_power_cycle_passes_over_a_cordon_and_a_quarantine_is_rememb
     assert "--reason" in lab("cordon", "A2", *LAB, code=2).stderr
     assert "Did you mean" in lab("cordon", "A22", "--reason", "x", *LAB, code=2).stderr
     lab("cordon", "A2", "--reason", "on loan", *LAB)
+    assert "no flash will be made on h, since it would disturb A2" in lab("plan", "e.yaml").stderr
     assert "it would disturb A2, which is cordoned" in " ".join(lab.run("--flash", code=1).stdout.split())
     assert [path.name for name in ("ran-*", "flashed", "cycled") for path in lab.folder.glob(name)] == ["ran-A1"]
     assert "no power cycle" in states(lab)["A3"]["last_quarantine"]["reason"]
@@ -62,6 +63,18 @@ def test_no_flash_or_power_cycle_passes_over_a_cordon_and_a_quarantine_is_rememb
         "A2": "cordoned",
         "A3": "free",
     }
+
+
+def test_devices_shows_the_cordon_of_a_card_that_has_been_removed(lab):
+    work = {"w": {"command": sh("true")}}
+    lab.experiment(hosts={"h": shell_host("A1", "A2")}, workloads=work)
+    lab("cordon", "A2", "--reason", "goes back", *LAB)
+    assert "can't be flashed" not in lab("devices", *LAB).stderr
+    lab.experiment(hosts={"h": shell_host("A1", "A3")}, workloads=work)
+    assert "`gridsoak uncordon A2` lifts that" in lab("devices", *LAB).stderr
+    assert "goes back" in states(lab)["A1"]["warnings"][-1]
+    lab("uncordon", "A2", *LAB)
+    assert "A2" not in lab("devices", *LAB).stderr
 
 
 def test_a_hosts_cordon_covers_cards_that_come_later_and_ends_by_itself():
