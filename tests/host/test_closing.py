@@ -38,6 +38,12 @@ ENDINGS = {
     "crashes": (f"trap 'kill -SEGV $$' TERM; {LOOP}", COUNTS, "crashed", "end of its duration: signal 11"),
     "counts errors": (f"exec {CHECK} 0 '17 errors' 1", COUNTS, "mismatch", "17 errors"),
     "counts errors, and exits 0": (f"exec {CHECK} 0 'errors: 17' 0", COUNTS, "mismatch", "errors: 17"),
+    "counts errors in a line that it does not end": (
+        f"trap 'printf \"17 errors\"; exit 0' TERM; {LOOP}",
+        COUNTS,
+        "mismatch",
+        "17 errors",
+    ),
     "counts none": (f"exec {CHECK} 0 'GPU 1 errors: 0, 0 errors, 3 corrected errors' 0", COUNTS, "passed", None),
     "fails behind a shell": (f"{CHECK} 0.5 bad 1; true", COUNTS, "crashed", "exit code 1: bad"),
     "finds a fault behind a pipe": (f"{CHECK} 3 FAULTY 0 | cat", COUNTS, "mismatch", "FAULTY"),
@@ -58,6 +64,13 @@ ENDINGS = {
         COUNTS,
         "hung",
         "chip 1: the output says: no answer",
+    ),
+    "gives up in a line that it does not end": ("printf 'no answer from chip 1'", COUNTS, "hung", "no answer"),
+    "has a full disk, in a line that it does not end": (
+        "echo step 1; printf 'write: No space left on device'; exit 1",
+        COUNTS,
+        "error",
+        "No space left",
     ),
     "gives up and stays": (f"echo no answer from chip 1; {LOOP}", COUNTS | {"duration": "8h"}, "hung", "no answer"),
 }

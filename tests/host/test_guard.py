@@ -1,6 +1,7 @@
 """A real guard with real processes, and the test in its actor's place."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -190,6 +191,28 @@ def test_a_process_that_outlives_sigkill_is_reported(monkeypatch, no_process_lef
         assert stuck.end(0.1) == [stuck.pid]
     assert stuck.end(60) == []
     assert not psutil.pid_exists(stuck.pid)
+
+
+def test_a_process_is_not_seen_to_have_ended_before_its_last_words_are_read():
+    """On a busy host, a program can print and exit between the guard's read of its output and its look at its exit."""
+
+    class Line:
+        child_ended = False
+
+        def wait(self, fds, timeout_s):
+            return select.select(fds, [], [], timeout_s)[0]
+
+    def hold_the_guard_up(text):
+        printed.append(text)
+        process.tell("go on")
+        wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE if text == "first\n" else True)
+
+    printed, process = [], supervised.Process(Line(), hold_the_guard_up)
+    process.start(supervised.Program(["sh", "-c", "echo first; read go; echo last"], os.environ, "/"), stoppable=True)
+    process.pump(60)
+    seen = process.code, "".join(printed)
+    process.end(1)
+    assert seen == (0, "first\nlast\n")
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to act as two users")

@@ -43,6 +43,7 @@ def close(
     # A shell dies of the signal at once, so the exit code that matters is that of the program which it started.
     codes = [process.code or 0, *(code for pid, code in process.orphan_codes.items() if pid in telling.handlers)]
     process.pump(0)
+    process.finish_line()
     answer = parser.log.text()[printed_before - parser.log.length :] if parser.log.length > printed_before else ""
     ceilings = (name for outer, inner in rules.floor_by_board.items() for name in (outer, *inner))
     if not any(map(counts_errors, (*rules.floor, *ceilings))):  # else the user has said how many are too many

@@ -207,6 +207,8 @@ class Supervisor:
         self._ended_s = None if cut else CLOCK.now_s()
         if cut and cut[0] is Status.PASSED and process.code is None:
             cut = close(process, self._workload, self._context.experiment.outliers, self._parser, self._must_stop_now)
+        elif not cut and process.code is not None:  # its last words decide on the triage, and on whom to blame
+            process.finish_line()
         if self._parser.said_hung:
             cut = Status.HUNG, self._parser.said_hung
         advanced_s = self._watchdog.advanced_at_s
@@ -316,7 +318,7 @@ class Supervisor:
 
     def _left_running(self, status: Status, code: int | None) -> bool:
         """Return whether the workload may have died without closing the device, or has reported it stuck."""
-        if self._parser.hang or self._parser.unopened:
+        if self._parser.hang or self._parser.said_hung or self._parser.unopened:
             return True
         loaded = bool(self._workload.command) or self._parser.job_loaded
         killed = (code or 0) < 0 and loaded and not self._setup_fault

@@ -118,6 +118,8 @@ class Process:
         if self._channel.child_ended and self.code is None:
             self._channel.child_ended = False
             self._reap_orphans()
+        if was_running and self.code is not None:  # it may have printed its last words since the read above
+            printed |= self._drain(_TERMINAL_BUFFER_READS)
         if was_running and self.code != 0 and not self._ending:
             self._memory.look(CLOCK.now_s(), self._at_work, ended=self.code is not None)
         return printed
@@ -157,10 +159,14 @@ class Process:
     def detach(self) -> None:
         """Take the last of the output and stop listening. What the process left behind runs on."""
         self._drain(_TERMINAL_BUFFER_READS)
-        if text := self._lines.flush():
-            self._on_text(text)
+        self.finish_line()
         self._open.close()
         self._output_fds, self._stop_fd = [], None
+
+    def finish_line(self) -> None:
+        """Pass on a last line that the process has left without a newline."""
+        if text := self._lines.flush():
+            self._on_text(text)
 
     def _drain(self, reads: int) -> bool:
         chunks: list[bytes] = []
