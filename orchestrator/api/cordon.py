@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.api.lab import devices
@@ -9,7 +10,7 @@ from orchestrator.cluster.contact import host_of
 from orchestrator.host.context import user_name
 from orchestrator.model.errors import ClusterError, InputError, suggest
 from orchestrator.model.events import InventoryTaken, Unreachable
-from orchestrator.model.service import MAX_REASON_CHARS, Cordon, CordonChange
+from orchestrator.model.service import MAX_REASON_CHARS, Cordon, CordonChange, Usage
 from orchestrator.workloads import units
 
 
@@ -39,12 +40,13 @@ def _change(change: CordonChange, lab: Path | None, address: str | None) -> list
     for device in (device for device in named if usage[device].cordon):
         raise InputError(f"{device} stays out of service, since its whole host is cordoned. Uncordon the host.")
     if changed := [(each.inventory.host, device) for each in reached for device in each.changed]:
-        return [
-            _sentence(host, device, change, device in usage and bool(usage[device].holder)) for host, device in changed
-        ]
+        sentences = [_sentence(host, device, change, usage.get(device, Usage())) for host, device in changed]
+        return list(dict.fromkeys([*sentences, *_cordoned_themselves(reached, change)]))
     names = [*map(host_of, reached), *usage]
     if not change.cordon and name in map(str.casefold, names):
-        return [f"{change.name} was not cordoned."]
+        return [f"{change.name} was not cordoned.", *_cordoned_themselves(reached, change)]
+    for each in (each for each in found if isinstance(each, Unreachable) and each.bad_input):
+        raise InputError(f"nothing was changed on {each.host}: {each.reason}")
     for each in (each for each in found if isinstance(each, Unreachable)):
         raise ClusterError(
             f"nothing was changed. A cordon is kept on its host, and {each.host} is not reached: {each.reason}"
@@ -53,10 +55,21 @@ def _change(change: CordonChange, lab: Path | None, address: str | None) -> list
     raise InputError(f"there is no device or host {change.name!r}. {hint}")
 
 
-def _sentence(host: str, device: str, change: CordonChange, is_held: bool) -> str:
+def _cordoned_themselves(reached: Sequence[InventoryTaken], change: CordonChange) -> Iterator[str]:
+    """Yield a sentence on each card that keeps a cordon of its own when that of its host is lifted."""
+    for each in reached:
+        if not change.cordon and each.inventory.host.casefold() == change.name.casefold():
+            yield from (
+                _sentence(each.inventory.host, name, change, use) for name, use in each.usage.items() if use.cordon
+            )
+
+
+def _sentence(host: str, device: str, change: CordonChange, usage: Usage) -> str:
     who = host if device == host else f"{device} on {host}"
+    if not change.cordon and usage.cordon:
+        return f"{who} is still {usage.cordon}"
     if not change.cordon:
         return f"{who} is back in service. `gridsoak resume` runs what a run has missed on it."
     return f"{who} is {change.cordon}" + (
-        ". It is still at work: a sweep gives it up at its next piece." if is_held else ""
+        ". It is still at work: a sweep gives it up at its next piece." if usage.holder else ""
     )

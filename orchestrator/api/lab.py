@@ -146,11 +146,11 @@ def plan(
     hosts = plan_found(planner, found, source.document)
     flashes = {host.inventory.host: planner.flashes(host, assumed) for host in hosts}
     experiment = experiment.with_collected(each for host in hosts for each in host.inventory.collected)
-    refusals = [
-        f"no flash will be made on {each.inventory.host}, since {each.cordon_in_the_way}"
-        for each in found
-        if isinstance(each, InventoryTaken) and each.cordon_in_the_way and flashes[each.inventory.host]
-    ]
+    refusals = []
+    for each in (each for each in found if isinstance(each, InventoryTaken) and each.cordon_in_the_way):
+        if flashes[name := each.inventory.host]:
+            refusals.append(f"no flash will be made on {name}, since {each.cordon_in_the_way}")
+            flashes[name] = []
     return LabPlan(
         experiment,
         hosts,

@@ -60,7 +60,8 @@ def proof_costs(experiment: Experiment, cells: Iterable[Cell]) -> list[dict[str,
     assert experiment.prove
     target, needed = experiment.prove, exposure_needed(experiment.prove)
     pools: dict[tuple[str, str], list[Cell]] = defaultdict(list)
-    for cell in (cell for cell in cells if not cell.unsupported and cell.repeat == 1):
+    in_service = (cell for cell in cells if not any(device.cordon for device in cell.members))
+    for cell in (cell for cell in in_service if not cell.unsupported and cell.repeat == 1):
         own = cell.owner if experiment.workloads[cell.workload].is_of_pairs else ""
         pools[cell.board, own + point_key(cell.point)].append(cell)
     boards: dict[str, list[tuple[int, float, float | None]]] = defaultdict(list)

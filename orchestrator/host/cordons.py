@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import shlex
 import time
@@ -12,11 +13,15 @@ from pathlib import Path
 from orchestrator.files import replace_file
 from orchestrator.host.leases import make_lease_folder, shared_folder
 from orchestrator.model.device import Device, file_name
+from orchestrator.model.errors import InputError
 from orchestrator.model.experiment import Host, Lab
 from orchestrator.model.service import Cordon, CordonChange
 
 _WHOLE_MACHINE = "whole machine"  # stands in for a card's name, and also covers cards that are lost or added later
 _OF_A_HOST = "host {}"  # does the same for a lab file's host that has only some of its machine's cards
+_WITH_ITS_HOST = (
+    "{} with its host"  # a card of such a host. It lies apart from the card's own note, and never replaces it
+)
 _SUFFIX, _SIMULATED = ".cordon", ".simulated"
 
 
@@ -27,6 +32,12 @@ class _Note:
     device: str | None  # the device's id when the cordon was set
     simulated: bool
     cordon: Cordon
+    host: str | None = None  # set if it is a part of a host's cordon
+
+    @property
+    def name(self) -> str:
+        """Return the name that `uncordon` takes to lift it."""
+        return self.host or self.device or self.card
 
 
 class Cordons:
@@ -44,7 +55,11 @@ class Cordons:
         by_path = {note.path: note.cordon for note in self._notes()}  # a damaged note is known by its path alone
         if not by_path:
             return {}
-        covering = ((d.id, card) for d in devices for card in (_WHOLE_MACHINE, self._own_card, *d.locks))
+        covering = (
+            (d.id, card)
+            for d in devices
+            for card in (_WHOLE_MACHINE, self._own_card, *map(_WITH_ITS_HOST.format, d.locks), *d.locks)
+        )
         found = ((device, by_path.get(self._path(card))) for device, card in covering)
         return {device: cordon for device, cordon in found if cordon}
 
@@ -56,11 +71,14 @@ class Cordons:
         note = next((note for note in self._notes() if (note.device or note.card) not in self._of_other_hosts), None)
         if not note:
             return None
-        lifting = shlex.join(["gridsoak", "uncordon", note.device or self._host.name])
+        lifting = shlex.join(["gridsoak", "uncordon", note.name if note.device else self._host.name])
         return f"it would disturb {note.device or 'this host'}, which is {note.cordon} (`{lifting}` lifts that)"
 
     def change(self, change: CordonChange, devices: Iterable[Device]) -> list[str]:
-        """Set or lift a cordon, and return the devices that it applied to. Raise OSError if a note can't be changed."""
+        """Set or lift a cordon, and return the devices that it applied to. A host's and a card's are independent.
+
+        Raise InputError if that would cut a cordon short, and OSError if a note can't be changed.
+        """
         name, devices = change.name.casefold(), list(devices)
         is_host = name == self._host.name.casefold()
         cards = [
@@ -69,20 +87,26 @@ class Cordons:
         owns_machine = is_host and not self._host.devices and self._host.only is None
         notes: list[tuple[str | None, str]] = [(d.id, card) for d, card in cards]
         if is_host:
-            notes = [(None, _WHOLE_MACHINE)] if owns_machine else [*notes, (None, self._own_card)]
+            of_cards = [(device, _WITH_ITS_HOST.format(card)) for device, card in notes]
+            notes = [(None, _WHOLE_MACHINE)] if owns_machine else [*of_cards, (None, self._own_card)]
+        paths = {self._path(card) for _, card in notes}
         if change.cordon is None:
-            return self._lift(name, {card for _, card in notes}, owns_machine)
+            return self._lift(name, paths, owns_machine)
+        for standing in (note.cordon for note in self._notes() if note.path in paths):
+            if (standing.until or math.inf) > (change.cordon.until or math.inf):
+                raise InputError(f"{change.name} is already {standing}. To shorten that, uncordon it first.")
         make_lease_folder(self._folder)
         for device, card in notes:
             note = {"card": card, "device": device, "simulated": self._simulated, "cordon": asdict(change.cordon)}
+            note["host"] = self._host.name if is_host else None
             replace_file(self._path(card), json.dumps(note).encode(), 0o666, sync=True)
         return list(dict.fromkeys(d.id for d, _ in cards)) or ([self._host.name] if is_host else [])
 
-    def _lift(self, name: str, cards: set[str], owns_machine: bool) -> list[str]:
+    def _lift(self, name: str, paths: set[Path], owns_machine: bool) -> list[str]:
         """Remove cordons, and return their devices. A name matches too, since a card may have left its host since."""
         lifted = []
         for note in self._notes():
-            if owns_machine or note.path in map(self._path, cards) or name == (note.device or "").casefold():
+            if note.path in paths or name == note.name.casefold() or (owns_machine and note.host):
                 note.path.unlink(missing_ok=True)
                 lifted.append(note.device or self._host.name)
         return list(dict.fromkeys(lifted))
@@ -101,7 +125,8 @@ class Cordons:
     def _read(self, path: Path) -> _Note | None:
         try:
             found = json.loads(path.read_bytes())
-            return _Note(path, found["card"], found["device"], found["simulated"], Cordon(**found["cordon"]))
+            cordon = Cordon(**found["cordon"])
+            return _Note(path, found["card"], found["device"], found["simulated"], cordon, found.get("host"))
         except FileNotFoundError:
             return None
         except (OSError, ValueError, KeyError, TypeError):  # somebody meant to keep a card out of service

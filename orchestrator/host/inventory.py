@@ -11,7 +11,7 @@ from orchestrator.host.health import DeviceHealth
 from orchestrator.host.suite.collection import NotCollected, collect
 from orchestrator.host.usage import usage_of
 from orchestrator.model.device import Device, Inventory
-from orchestrator.model.errors import suggest
+from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.events import InventoryTaken, Unreachable
 from orchestrator.model.experiment import Host
 from orchestrator.model.service import Usage
@@ -38,6 +38,8 @@ def take_inventory(context: HostContext) -> InventoryTaken | Unreachable:
         changed = context.cordons.change(change, devices) if (change := context.assignment.cordon_change) else []
     except OSError as error:
         return Unreachable(host.name, f"the cordon could not be written: {error}", bad_input=True)
+    except InputError as error:
+        return Unreachable(host.name, str(error), bad_input=True)
     usage = {each.id: usage_of(context, each) for each in devices}
     devices = [
         each if each.id in context.assignment.spared else _as_it_is(context, each, usage[each.id]) for each in devices

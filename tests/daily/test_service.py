@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from orchestrator.host.cordons import Cordons
 from orchestrator.model.device import Device
 from orchestrator.model.experiment import Host, Lab, ListedDevice
@@ -52,7 +54,8 @@ def test_no_flash_or_power_cycle_passes_over_a_cordon_and_a_quarantine_is_rememb
     assert "--reason" in lab("cordon", "A2", *LAB, code=2).stderr
     assert "Did you mean" in lab("cordon", "A22", "--reason", "x", *LAB, code=2).stderr
     lab("cordon", "A2", "--reason", "on loan", *LAB)
-    assert "no flash will be made on h, since it would disturb A2" in lab("plan", "e.yaml").stderr
+    plan = json.loads(lab("plan", "e.yaml", "--json").stdout)
+    assert not plan["flashes"] and "no flash will be made on h, since it would disturb A2" in plan["warnings"][-1]
     assert "it would disturb A2, which is cordoned" in " ".join(lab.run("--flash", code=1).stdout.split())
     assert [path.name for name in ("ran-*", "flashed", "cycled") for path in lab.folder.glob(name)] == ["ran-A1"]
     assert "no power cycle" in states(lab)["A3"]["last_quarantine"]["reason"]
@@ -83,6 +86,7 @@ def test_a_hosts_cordon_covers_cards_that_come_later_and_ends_by_itself():
     cordons.change(CordonChange("h", Cordon("me", "moving", 0)), cards[:1])
     assert list(cordons.on(cards)) == ["old", "new"] and "this host" in cordons.in_the_way()
     assert not Cordons(Lab({}), Host("h", "simulated")).on(cards)
+    cordons.change(CordonChange("h", None), cards[:1])
     cordons.change(CordonChange("h", Cordon("me", "moving", 0, time.time() - 1)), cards[:1])
     assert not (cordons.on(cards) or cordons.in_the_way())
 
@@ -94,7 +98,26 @@ def test_a_cordon_of_a_host_that_lists_its_cards_covers_a_later_card_and_no_othe
     ours.change(CordonChange("a", Cordon("me", "a new supply", 0)), [old])
     assert list(ours.on([new])) == ["a2"] and not (theirs.on([other]) or theirs.in_the_way())
     ours.change(CordonChange("a", None), [new])
-    assert not ours.on([new]) and "`gridsoak uncordon a1` lifts that" in ours.in_the_way()
+    assert not (ours.on([old, new]) or ours.in_the_way())
+
+
+@pytest.mark.parametrize("listed", [(), (ListedDevice("a1", "n150"),)])
+def test_a_cards_own_cordon_outlasts_that_of_its_host(listed):
+    host, card = Host("a", "shell", devices=listed), Device("a1", "a", "n150", "shell")
+    cordons, own = Cordons(Lab({"a": host}), host), Cordon("me", "do not power", 0)
+    cordons.change(CordonChange("a1", own), [card])
+    for of_host in (Cordon("you", "a new supply", 0, time.time() - 1), Cordon("you", "moving", 0), None):
+        cordons.change(CordonChange("a", of_host), [card])
+        assert cordons.on([card]) == {"a1": own} and cordons.in_the_way()
+
+
+def test_only_uncordon_shortens_a_cordon_and_it_says_what_stays(lab):
+    lab.experiment(hosts={"h": shell_host("A1", "A2")}, workloads={"w": {"command": sh("true")}})
+    lab("cordon", "A2", "--reason", "do not power", *LAB)
+    assert "uncordon it first" in lab("cordon", "A2", "--reason", "x", "--for", "1s", *LAB, code=2).stderr
+    lab("cordon", "h", "--reason", "moving", *LAB)
+    said = lab("uncordon", "h", *LAB).stdout
+    assert "A1 on h is back" in said and "A2 on h is back" not in said and said.count("do not power") == 1
 
 
 def test_a_cordon_during_a_job_is_a_gap_and_leaves_nothing_owed(lab):
