@@ -43,7 +43,8 @@ class Document:
         if not equals or not key.strip():
             raise InputError(f"{place}: write it as KEY=VALUE, such as iterations=1000 or matrix.grid=8x8,8x7.")
         parts, node = key.strip().split("."), self.tree
-        if len(parts) == 1 and parts[0] in _mapping(node.get("matrix")) and parts[0] not in node:
+        axis = _mapping(node.get("matrix")).get(parts[0])
+        if axis is not None and parts[0] not in node and (len(parts) == 1 or isinstance(axis, dict)):
             parts.insert(0, "matrix")  # an axis needs no prefix
         location: Location = ()
         while True:
