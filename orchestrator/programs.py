@@ -27,7 +27,7 @@ def program_files(argv: Sequence[str], cwd: str, search_path: str | None) -> Ite
             yield os.path.join(cwd, word)
     # Also take scripts and executables among the arguments, such as the program behind `numactl` or `timeout`.
     for word in (word for text in argv[1:] for word in (re.split(r"[\s;&|()]+", text) if text in main else [text])):
-        path = os.path.join(cwd, word)
+        path = os.path.join(cwd, word := word.partition("::")[0])  # pytest names a test as FILE::TEST
         if word.endswith(SCRIPT_SUFFIXES) or ("/" in word and os.access(path, os.X_OK)):
             yield path
 
