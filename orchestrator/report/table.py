@@ -43,6 +43,10 @@ def render_table(
     usual = [*(shmoo_axes(experiment) or ()), "device", "grid" if cells["grid"].notna().any() else "workload", "board"]
     rows = rows or [next(key for key in usual if key not in columns)]
     columns = columns or [next((key for key in usual if key not in rows), "repeat")]
+    is_gone = cells["device"].isin(run.devices.loc[run.devices["replaced_by"].notna(), "device"])
+    gone = [] if "device" in (*rows, *columns) or is_gone.all() else list(cells["device"][is_gone].unique())
+    if gone:  # an entry that takes devices together is about the lab as it is now, as the summary is
+        cells = cells[~is_gone]
     if value is not None:
         metrics = list(cells.columns[cells.columns.get_loc("log") + 1 :])  # type: ignore[operator]
         value = _one_of("--value", value, [*metrics, *(name for name, kind in known.CELLS.items() if kind == "int")])
@@ -63,6 +67,8 @@ def render_table(
     entries = cells.groupby([*rows, *columns], dropna=False, sort=False)
     varying = [key for key in apart if len(cells) and entries[key].nunique().max() > 1]
     notes = [simulated_notice(run), *run.notes]
+    if gone:
+        notes.append(f"It leaves out the replaced {listing(gone)}.")
     if varying:
         together = listing((f"{count(cells[key].nunique(), 'value')} of {key}" for key in varying), 8)
         notes.append(f"An entry takes {together} together{', as a median' if value else ''}. -k chooses among them.")

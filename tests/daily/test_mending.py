@@ -1,8 +1,10 @@
 """Mending a workload, and replacing a card, in a run that has its results."""
 
 import json
+import re
 import zipfile
 
+from orchestrator.programs import program_files
 from tests.support import sh, shell_host
 
 
@@ -33,6 +35,10 @@ def test_a_mended_workload_is_run_again_and_the_others_keep_their_results(lab):
     assert report(lab)["counts"] == {"passed": 2, "crashed": 2} and len(lab.table("attempts")) == 5
 
 
+def test_the_file_of_a_test_that_a_command_names_is_a_part_of_its_program():
+    assert "/lab/test_x.py" in program_files(["pytest", "-q", "test_x.py::test_y[8x8]"], "/lab", None)
+
+
 def test_a_replaced_card_keeps_its_failure_and_its_host_passes(lab):
     def write(*ids):
         workloads = {
@@ -61,6 +67,10 @@ def test_a_replaced_card_keeps_its_failure_and_its_host_passes(lab):
     assert verdicts == {"A1": ("pass", None), "BAD": ("fail", "NEW"), "NEW": ("pass", None)}
     assert [each["verdict"] for each in found["hosts"]] == ["pass"]
     assert lab.table("cells").query("device == 'BAD' and workload == 'own'").status.item() == "crashed"
+    pooled = lab("table", "run", "--rows", "workload", "--cols", "board").stdout
+    assert "It leaves out the replaced BAD" in pooled and not re.search(r"own +C", pooled)
+    assert re.search(r"BAD +C", lab("table", "run", "--rows", "device", "--cols", "workload", "-k", "own").stdout)
+    assert "Known failures" not in lab("report", "run").stdout
 
     # A fresh run has the job's members in the lab file's order. It is the same job all the same.
     lab("run", "e.yaml", "--set", "workloads.job.command=[sh, -c, 'exit 1']", "--out", "later", code=1)

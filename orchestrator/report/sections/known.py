@@ -24,7 +24,8 @@ class KnownCells:
 
 def by_reason(findings: Findings) -> list[KnownCells]:
     cells, found = findings.cells[findings.cells[KNOWN].notna()], []
-    cells = cells[~cells["device"].isin(list(findings.basis.replaced))]  # "Out of service" has those
+    if gone := findings.basis.replaced.keys():  # "Out of service" has those
+        cells = cells[[gone.isdisjoint(members.split(",")) for members in cells["members"]]] if len(cells) else cells
     for reason, own in cells.groupby(KNOWN, sort=False):
         sides = (
             own[own["status"].isin([*FAILED_CELL, *NO_VERDICT, Status.UNSUPPORTED])],
