@@ -272,7 +272,7 @@ def _go_on(
         changed = history.changed_programs(programs)
         for notice in (*_changed_files(created, folder, changed), *itertools.starmap(changed_program, changed.items())):
             watcher.notice(notice)
-        if changed or (grow and programs != history.programs):
+        if changed or programs.prepare != history.programs.prepare or (grow and programs != history.programs):
             write(programs)
             settle_inferences(history, write)
         if verb != "rerun":
@@ -300,7 +300,7 @@ def _go_on(
             settings,
             cluster,
         ):
-            contact = first_contact(settings, cluster, hosts, watcher.notice, history.inventories)
+            contact = first_contact(settings, cluster, hosts, watcher.notice, history.listed_hosts())
 
             from orchestrator.sweep.loop import Sweep
 

@@ -15,7 +15,6 @@ from orchestrator.host.context import HostContext, cannot_start
 from orchestrator.host.process.output import BoundedLog, last_line
 from orchestrator.host.process.program import Program
 from orchestrator.host.process.supervised import Process, describe_exit
-from orchestrator.host.scratch import PREPARED_WHOLE
 from orchestrator.model.events import Prepared
 from orchestrator.model.orders import Prepare
 from orchestrator.model.placeholders import fill, names_in
@@ -63,9 +62,10 @@ def _lock(context: HostContext, note: TextIO) -> bool:
 
 
 def _once(context: HostContext, order: Prepare, note: TextIO) -> Prepared:
-    folder, failed = context.scratch.prepared / order.key, f"failed {order.since_driver}: "
+    folder = context.scratch.prepared / order.key
+    whole, failed = f"whole {order.version}", f"failed {order.version} {order.since_driver}: "
     note.seek(0)
-    if (said := note.read()) == PREPARED_WHOLE and folder.is_dir():
+    if (said := note.read()) == whole and folder.is_dir():
         return Prepared(order.device)
     if said.startswith(failed):
         return Prepared(order.device, said.removeprefix(failed))
@@ -78,7 +78,7 @@ def _once(context: HostContext, order: Prepare, note: TextIO) -> Prepared:
     if not answer.was_stopped:
         with contextlib.suppress(BackendError):  # so that the note can't survive a crash that the files don't
             context.run_tool(["sync", "--file-system", str(context.scratch.prepared)], limit_s=context.timeouts.reset_s)
-        note.write(failed + context.secrets.hide(answer.failure) if answer.failure else PREPARED_WHOLE)
+        note.write(failed + context.secrets.hide(answer.failure) if answer.failure else whole)
     context.take_log()
     return answer
 

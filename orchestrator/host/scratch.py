@@ -19,8 +19,6 @@ from orchestrator.model.untrusted import checked
 
 Shipment = Mapping[str, tuple[bytes | None, int]]  # by the driver's path: content (None for a folder), mode
 
-PREPARED_WHOLE = "whole"
-
 
 class Scratch:
     def __init__(self, run_id: str, host: str) -> None:

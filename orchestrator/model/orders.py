@@ -63,6 +63,7 @@ class Prepare:
     label: str | None
     since_driver: int  # a `prepare` that failed before the driver with this number is tried again
     unneeded: tuple[str, ...] = ()  # the keys of folders to remove first
+    version: str = ""  # of the command's scripts. What other scripts have built, or failed to, counts for nothing
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,7 @@ class ProgramsFound:
 
     programs: dict[str, dict[str, str]]  # by workload, the SHA-256 of each by its path
     local: tuple[str, ...] = ()  # paths that are not shipped, so their hashes hold only on the driver's machine
+    prepare: dict[str, str] = field(default_factory=dict)  # the scripts of `prepare`. Only the driver hashes those
 
 
 @dataclass(frozen=True, slots=True)

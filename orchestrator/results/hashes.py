@@ -2,7 +2,7 @@
 
 import os
 
-from orchestrator.model.experiment import Experiment, HostPath, Workload
+from orchestrator.model.experiment import Command, Experiment, HostPath, Workload
 from orchestrator.model.records import ProgramsFound
 from orchestrator.programs import SCRIPT_SUFFIXES, hashes, program_files
 
@@ -27,7 +27,7 @@ def find_programs(experiment: Experiment) -> ProgramsFound:
         programs[each.workload] |= hashes(each.files)
     shipped = tuple(f"{path}/" for path in experiment.files)
     local = {path for found in programs.values() for path in found if not f"{path}/".startswith(shipped)}
-    return ProgramsFound(programs, tuple(sorted(local)))
+    return ProgramsFound(programs, tuple(sorted(local)), hashes(_scripts_of(experiment.prepare)))
 
 
 def _files(workload: Workload) -> list[str]:
@@ -35,6 +35,18 @@ def _files(workload: Workload) -> list[str]:
         return []
     if not workload.command:
         return [workload.file.on()] if workload.file else []
-    program, *arguments = workload.command.argv
-    program = HostPath(program, workload.command.folder).on() if "/" in program else program
-    return list(program_files([program, *arguments], workload.cwd.on(), None))
+    return _run_by(workload.command, workload.cwd.on())
+
+
+def _scripts_of(prepare: Command | None) -> list[str]:
+    """Return the program and the scripts of `prepare`. Another executable in its command may be what it builds."""
+    if not prepare:
+        return []
+    own = HostPath(prepare.argv[0], prepare.folder).on()
+    return [file for file in _run_by(prepare, prepare.folder) if file == own or file.endswith(SCRIPT_SUFFIXES)]
+
+
+def _run_by(command: Command, cwd: str) -> list[str]:
+    program, *arguments = command.argv
+    program = HostPath(program, command.folder).on() if "/" in program else program
+    return list(program_files([program, *arguments], cwd, None))

@@ -122,6 +122,8 @@ class History:
                 self._plan_jobs(record)
             case records.ProgramsFound():
                 self.programs = record
+                self.prepared.scripts_seen(record.prepare)
+                self.tracks.built_by(self.prepared.version if self.prepared.scripts else "")
                 for host in self.inventories:
                     self._expect_programs(host)
             case records.HostUnreachable():
@@ -216,6 +218,16 @@ class History:
     def attempt(self, cell_id: str, number: int) -> Attempt:
         return next(a for a in reversed(self.cells[cell_id].attempts) if a.number == number)
 
+    def unlisted(self, host: str) -> set[str]:
+        """Return the host's devices whose tests a cordon has kept from being listed, and so from being planned."""
+        inventory = self.inventories[host]
+        cordoned = {device.id for device in inventory.devices if device.cordon and self.created.experiment.suites}
+        return cordoned.difference(*(each.devices for each in inventory.collected))
+
+    def listed_hosts(self) -> set[str]:
+        """Return the hosts that have no tests left to list."""
+        return {host for host in self.inventories if not self.unlisted(host)}
+
     def prepare_failure(self, entry: CellHistory) -> Failure | None:
         failures = self.prepared.failures
         if not (failures and (wanted := preparation_for(self.created.experiment, entry.cell))):
@@ -267,6 +279,9 @@ class History:
                 for path, sha256 in files.items():
                     if self.tracks.recipe(workload, host).program.get(path, sha256) != sha256:
                         changed.setdefault(path, []).append(workload)
+        for path, sha256 in found.prepare.items():
+            if self.prepared.scripts.get(path, sha256) != sha256:
+                changed[path] = list(self.created.experiment.workloads)
         return {path: listing(workloads, 8) for path, workloads in changed.items()}
 
     def _plan(self, record: records.HostPlanned) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from orchestrator.model.cell import short_hash
 from orchestrator.model.records import PreparedRemoved, PrepareEnded, PrepareStarted
 
 
@@ -19,6 +20,18 @@ class PreparedFolders:
         self.has_worked = False
         # A driver that resumes a stopped run accepts the failures so far. Once a run has ended, they are tried again.
         self.since_driver = 1
+        self.scripts: dict[str, str] = {}  # the SHA-256 of each script of `prepare`, by its path
+
+    @property
+    def version(self) -> str:
+        """Return a name for the scripts as they are now. A build that was made by others is made again."""
+        return short_hash(" ".join(sorted(self.scripts.values())))
+
+    def scripts_seen(self, scripts: dict[str, str]) -> None:
+        before, self.scripts = self.version, scripts or self.scripts
+        if self.version != before:
+            self.built.clear()
+            self.failures.clear()
 
     def apply(self, record: PrepareStarted | PrepareEnded | PreparedRemoved, driver_number: int) -> None:
         match record:

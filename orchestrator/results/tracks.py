@@ -22,6 +22,7 @@ class Tracks:
         self._peers: dict[tuple[str, str, int], list[CellHistory]] = {}
         self._pools: dict[tuple[object, ...], Pool] = {}
         self._is_known = is_known
+        self._built_by = ""
         self._cordoned: set[str] = set()  # devices
         # Each new card, with a spread point and repeat that it must run itself.
         self._inherited: set[tuple[object, ...]] = set()
@@ -53,6 +54,15 @@ class Tracks:
                     self.program_changes += 1
             recipe.program = recipe.program | dict(files)
             for track in (track for track in self.all if self._pools or track.members[0].host == host):
+                track.revision += 1
+
+    def built_by(self, version: str) -> None:
+        """Record the version of the scripts of `prepare`. It is a part of every workload's definition."""
+        if version != self._built_by:
+            self._built_by, self.program_changes = version, self.program_changes + 1
+            for (workload, _), recipe in self._recipes.items():
+                recipe.definition = self._definition(workload)
+            for track in self.all:
                 track.revision += 1
 
     def firmware_seen(self, device: str, versions: Mapping[str, str | None]) -> None:
@@ -134,7 +144,8 @@ class Tracks:
         return (entry for track in self.all if track.current for entry in track.cells)
 
     def _definition(self, workload: str) -> str:
-        return short_hash(json.dumps(self._experiment.definition(workload), sort_keys=True, default=repr))
+        settings = json.dumps(self._experiment.definition(workload), sort_keys=True, default=repr)
+        return short_hash(settings + self._built_by)
 
     def _track_for(self, cell: Cell) -> Track:
         workload = self._experiment.workloads[cell.workload]

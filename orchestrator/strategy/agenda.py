@@ -89,6 +89,8 @@ class Agenda:
         """Whether the host is worth reaching."""
         if host not in self.history.inventories:
             return self.again is None
+        if self.again is None and self.history.unlisted(host):
+            return True
         if self.history.created.experiment.spans_hosts and len(self.history.inventories) < len(
             self.history.created.experiment.lab.hosts
         ):

@@ -138,7 +138,7 @@ class Sweep:
                 live.clear(folder)
 
     def _connect(self, host: str) -> None:
-        self._cluster.connect(host, collects=host not in self._history.inventories)
+        self._cluster.connect(host, collects=host not in self._history.listed_hosts())
 
     def _loop(self, interrupts: list[int]) -> None:
         tick_s, heeded = 0.0, 0
@@ -316,6 +316,8 @@ class Sweep:
                 self._host_not_found(events.Unreachable(found.host, str(error), bad_input=True))
                 return
             self._recorder.record(self._planner.plan(found))
+        elif unlisted := self._history.unlisted(found.host):
+            self._plan_tests_of(unlisted, found)
         self._plan_further_jobs([self._history.inventories[found.host]], across_hosts=False)
         cordons = (f"{each.id} is {each.cordon}" for each in found.devices if each.cordon)
         for notice in (*found.missing, *cordons, *self._changes(found)):
@@ -323,6 +325,14 @@ class Sweep:
         self._cluster.enroll(self._history.inventories[found.host])
         spared = self._handed_over.intersection(device.id for device in found.devices)
         self._scheduler.add_host(found, time.monotonic(), spared)
+
+    def _plan_tests_of(self, devices: set[str], found: Inventory) -> None:
+        """Plan the tests of these devices, if they are back in service and so have had them listed at last."""
+        own = (replace(each, devices=tuple(sorted(devices.intersection(each.devices)))) for each in found.collected)
+        if collected := [each for each in own if each.devices]:
+            frozen = self._history.inventories[found.host]
+            had = {entry.cell.key for entry in self._history.cells.values()}
+            self._recorder.record(self._planner.plan(replace(frozen, collected=(*frozen.collected, *collected)), had))
 
     def _plan_across_hosts(self) -> None:
         if self._awaited or self._is_beginning:

@@ -104,6 +104,11 @@ def test_the_axis_is_the_first_parent_history_with_both_ends(read, tmp_path):
     assert experiment.exclude == ({"commit": (read.commits[1],)},)
 
 
+def test_an_end_of_the_range_is_set_without_the_matrix_in_front(read, tmp_path):
+    read(RANGE)
+    assert Source(tmp_path / "e.yaml", None, ["commit.to=main~1"]).experiment.axes["commit"] == tuple(read.commits[:2])
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
@@ -118,3 +123,21 @@ def test_the_axis_is_the_first_parent_history_with_both_ends(read, tmp_path):
 def test_a_range_that_cannot_be_read_says_why(read, change, words):
     with pytest.raises(InputError, match=f"e.yaml:1: matrix.commit: .*{words}"):
         read(RANGE | change)
+
+
+@pytest.mark.parametrize("verb", ["resume", "extend"])
+def test_a_mended_build_script_builds_anew_and_supersedes_the_old_attempts(lab, verb):
+    lab.write("build.sh", 'test "$1" != 3 || { touch held; sleep 999; }; echo 1 > "$2/made"')  # it always builds 1
+    lab.experiment(
+        matrix={"n": [1, 2, 3], "size": [1, 2]},
+        prepare=["sh", "build.sh", "{n}", "{prepared}"],
+        workloads={"w": {"command": sh("test $(cat made) != 2 -a {size}"), "cwd": "{prepared}"}},
+    )
+    driver = lab.start()
+    lab.wait_for_file("held")
+    driver.kill()  # so that builds of the old script stay on the host
+    driver.wait()
+    lab.write("build.sh", 'echo "$1" > "$2/made"')
+    assert "build.sh has changed" in lab("extend", "run", "--dry-run").stdout
+    assert "Superseded" in lab(verb, "run", code=1).stdout
+    assert list(lab.table("cells").query("status != 'passed'").n) == ["2", "2"]

@@ -88,7 +88,7 @@ def _by_family(findings: Findings) -> tuple[pd.DataFrame, list[str], dict[str, R
     """Return the cells as the maps draw them, the axes that get a map per value, and what each block is about."""
     run, mapped = findings.run, findings.mapped
     axes = [axis for axis in peer_axes(run) if axis not in ("workload", "grid")]
-    if FAMILY not in mapped:
+    if FAMILY not in mapped or mapped.empty:
         return mapped, axes, {name: {"workload": name} for name in mapped["workload"].unique()}
     # A map for each test would make thousands. If there are few families, each gets columns. Otherwise they share a
     # tile.
