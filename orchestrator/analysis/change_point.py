@@ -4,7 +4,7 @@ The failure rates before and after the change are unknown. So each pair of rates
 does the case that nothing changed. These choose the next build to try, and give the answer its confidence.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -102,6 +102,11 @@ class Group(NamedTuple):
     doubted: str | None = None  # a device that may yet prove to behave unlike the others
     # Where the oldest build fails too, these devices have failed on later builds alone. A regression may hide there.
     unconfirmed: tuple[str, ...] = ()
+    behind: tuple[str, ...] = ()  # where nothing changed, the devices that have not done their share of showing that
+
+    @property
+    def newest_tried(self) -> int:
+        return int(np.flatnonzero(self.belief.counts.any(axis=1)).max(initial=0))
 
     @property
     def oldest_tried(self) -> int:
@@ -119,14 +124,27 @@ def alike(counts: Mapping[str, Counts]) -> list[Group]:
         total = np.sum(list(rest.values()), axis=0)
         together, tried = Belief(total), [owner for owner in rest if rest[owner].any()]
         if len(tried) < 2 or not total[:, 0].any():
-            return [Group(tuple(rest), together), *apart]
+            group = Group(tuple(rest), together)
+            return [group._replace(behind=_behind(group, rest, tried)), *apart]
         fits = {owner: Belief(rest[owner]).log_fit + Belief(total - rest[owner]).log_fit for owner in tried}
         odd = max(fits, key=fits.__getitem__)
         lead = fits[odd] - together.log_fit - np.log(len(tried))
         if lead < np.log(_SURELY_ODD):
             group = Group(tuple(rest), together, odd if lead >= np.log(_MAYBE_ODD) else None)
-            return [group._replace(unconfirmed=_unconfirmed(group, rest)), *apart]
+            return [group._replace(unconfirmed=_unconfirmed(group, rest), behind=_behind(group, rest, tried)), *apart]
         apart.append(Group((odd,), Belief(rest.pop(odd))))
+
+
+def _behind(group: Group, counts: Mapping[str, Counts], tried: Sequence[str]) -> tuple[str, ...]:
+    """Return the devices without a failure that have made under half of an even share of the newest build's attempts.
+
+    Quick devices would otherwise answer for a slow one, which may be the only one with the regression.
+    """
+    if len(tried) < 2 or not (answer := group.belief.answer()).is_sure or answer.first_bad != NO_CHANGE:
+        return ()
+    newest = group.newest_tried
+    least = group.belief.counts[newest].sum() // (2 * len(tried))
+    return tuple(owner for owner in tried if counts[owner][newest].sum() < least and not counts[owner][:, 0].any())
 
 
 def _unconfirmed(group: Group, counts: Mapping[str, Counts]) -> tuple[str, ...]:

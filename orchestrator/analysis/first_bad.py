@@ -56,6 +56,7 @@ class Line:
     unchanged: tuple[str, str] | None  # the first and last build of a range in which surely nothing changed
     confidence: float
     counts: tuple[int, int]  # failures and attempts
+    behind: tuple[str, ...]  # the devices that have run too little for `unchanged` to hold for them
 
 
 def first_bad_builds(
@@ -160,7 +161,7 @@ def _line(
     return Line(
         where=where,
         owners=group.owners,
-        members=tuple(dict.fromkeys(name for names in rows["members"].unique() for name in names.split(","))),
+        members=_members(rows),
         cell_ids=frozenset(rows["cell_id"]),
         open_cell_ids=frozenset(rows.loc[is_open, "cell_id"]),
         is_decided=is_sure,
@@ -168,7 +169,12 @@ def _line(
         unchanged=(builds[answer.builds[0]], builds[answer.builds[-1]]) if is_sure and bad == NO_CHANGE else None,
         confidence=answer.confidence,
         counts=(int(counts[:, 0].sum()), int(counts.sum())),
+        behind=_members(rows[rows["device"].isin(group.behind)]),
     )
+
+
+def _members(rows: pd.DataFrame) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for names in rows["members"].unique() for name in names.split(",")))
 
 
 def _by_chance(attempts: pd.DataFrame, first_bad: int) -> float:

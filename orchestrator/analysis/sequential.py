@@ -5,7 +5,7 @@ likelihoods has a chance of at most 5% ever to reach 20, however long the run go
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -32,8 +32,11 @@ class Decision(NamedTuple):
     going_on: tuple[str, ...]  # the devices that must run more
 
 
-def decide(target: Target, tallies: Mapping[str, Tally]) -> Decision:
-    """Decide a proof, from the tallies of one board's devices at one point."""
+def decide(target: Target, tallies: Mapping[str, Tally], cordoned: Container[str] = ()) -> Decision:
+    """Decide a proof, from the tallies of one board's devices at one point.
+
+    A `cordoned` device that has done too little is not cleared. The proof waits for it only if it has failed.
+    """
     failing = [name for name, own in tallies.items() if own.failures]
     is_refuted = _is_refuted(target, total(tallies.values()))
     bad = [name for name in failing if _is_refuted(target, tallies[name], _SURE * len(tallies))]
@@ -52,8 +55,11 @@ def decide(target: Target, tallies: Mapping[str, Tally]) -> Decision:
         ]
     else:
         going_on = list(rest)
+    cleared = tuple(name for name in rest if name not in going_on)
+    if cleared:
+        going_on = [name for name in going_on if name not in cordoned or name in failing]
     verdict = Verdict.REFUTED if bad else Verdict.UNDECIDED if going_on else Verdict.SHOWN
-    return Decision(verdict, tuple(bad), tuple(name for name in rest if name not in going_on), tuple(going_on))
+    return Decision(verdict, tuple(bad), cleared, tuple(going_on))
 
 
 def upper_bound(target: Target, tally: Tally) -> float | None:

@@ -85,7 +85,9 @@ class Basis:
         run, experiment = self.run, self.run.experiment
         if not (axis := experiment.build_axis):
             return []
-        cells, builds = run.cells[self.cells[CLOSED].isna()], easiest_first(experiment, axis)
+        closed = self.cells[CLOSED]  # a cordon stops a device's work, but must not hide what it has shown
+        cells = run.cells[closed.isna() | (closed.isin([Closed.CORDONED]) & (run.cells["attempts"] > 0))]
+        builds = easiest_first(experiment, axis)
         pairs = [name for name, workload in experiment.workloads.items() if workload.is_of_pairs]
         return list(
             lines_along(cells, run.attempts, builds, axis, only_failing=not experiment.only_bisects, pairs=pairs)
@@ -130,6 +132,11 @@ class Basis:
     def replaced(self) -> dict[str, str]:
         """Return the id of the new card for each card that has been replaced."""
         return _replaced(self.run)
+
+    @cached_property
+    def cordoned(self) -> set[str]:
+        """Return the devices that a cordon has kept from some of their work."""
+        return {device for each in self.run.incidents if "cordon" in each.figures for device in each.devices}
 
     @cached_property
     def devices_of(self) -> dict[str, tuple[str, ...]]:

@@ -17,7 +17,8 @@ class Proof:
 
     @classmethod
     def of(cls, samples: Samples, crowding: Collection[str]) -> "Proof":
-        decision = decide(samples.target, {name: share.tally for name, share in samples.shares.items()})
+        cordoned = [name for name, share in samples.shares.items() if share.is_cordoned]
+        decision = decide(samples.target, {name: share.tally for name, share in samples.shares.items()}, cordoned)
         crowds = samples.where["workload"] in crowding and samples.target.unit in ("iterations", "seconds")
         if crowds:
             verdict = Verdict.UNDECIDED if decision.verdict is Verdict.SHOWN else decision.verdict

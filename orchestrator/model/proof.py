@@ -68,6 +68,7 @@ class Share:
     tally: Tally
     counts_nothing: bool = False  # its attempts pass, but report no count in the target's unit
     errors: int = 0  # attempts that gave no verdict
+    is_cordoned: bool = False
 
 
 @dataclass(frozen=True, slots=True)

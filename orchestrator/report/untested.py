@@ -44,7 +44,9 @@ class UntestedWords:
         words += [f"on firmware {narrowing['firmware']}"] if "firmware" in narrowing else []
         if further := [f"{axis}={text}" for axis, text in narrowing.items() if axis not in NAMED_AXES]:
             words.append(f"at {', '.join(further)}")
-        who = f"{self._who(block.where['device'], limit)} never ran" if self.singles_out(block) else "no device ran"
+        # A cordon may come between two repeats, or in the middle of an attempt.
+        some, none = ("did not finish", "finished") if block.why is Why.CORDONED else ("never ran", "ran")
+        who = f"{self._who(block.where['device'], limit)} {some}" if self.singles_out(block) else f"no device {none}"
         return " ".join([who, *words, f"({self._causes[block.why]})"])
 
     def some(self, blocks: Sequence[Untested], limit: int = MAX_BLOCKS) -> list[str]:

@@ -94,9 +94,19 @@ def _out_of_service(history: History) -> Iterator[Finding]:
         elif name in planned and planned[name].cordon and history.created.experiment.jobs:
             text = f"{name} was {planned[name].cordon}. So its jobs run without it, until an `extend` finds it back"
             yield Finding(Kind.LEFT_OUT, text, host, (name,), figures={"cordon": planned[name].cordon})
-        elif entry.cordon and entry.state.unchecked:
-            text = f"{name} is {entry.cordon}. So it was not checked after its last attempt"
+        elif entry.cordon and (cost := _cost_of_a_cordon(history, name)):
+            text = f"{name} is {entry.cordon}. So {cost}"
             yield Finding(Kind.LEFT_OUT, text, host, (name,), figures={"cordon": entry.cordon})
+
+
+def _cost_of_a_cordon(history: History, name: str) -> str | None:
+    """Return what a cordoned device has missed although none of its cells lacks a verdict, or None."""
+    experiment, entry = history.created.experiment, history.devices[name]
+    if name in history.unlisted(entry.device.host):
+        return "its tests were not listed, and did not run"
+    if experiment.prove or (experiment.search and experiment.build_axis):  # these repeat cells that have a verdict
+        return f"it takes no further part in the {'proof' if experiment.prove else 'search'}"
+    return "it was not checked after its last attempt" if entry.state.unchecked else None
 
 
 def _unbuilt(history: History) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from orchestrator.model.cell import Outcome, point_key
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.proof import Samples, Share, Tally, Unit, total
 from orchestrator.model.status import FAILURES, Status
-from orchestrator.results.cells import Attempt, CellHistory, Track
+from orchestrator.results.cells import Attempt, CellHistory, Closed, Track
 from orchestrator.results.history import History
 
 # The last few attempts are always counted anew, since news from a neighbour or the host can change what they count for.
@@ -76,11 +76,12 @@ def batches(experiment: Experiment, entries: Iterable[CellHistory], along: str |
     """Group the cells into batches by board and point, ignoring the axis `along`.
 
     Cells on other firmware get a batch of their own. So does each pair of a job of pairs, since it tests its own link.
+    A cordoned device's cells stay in, since a cordon stops its work but must not hide what it has shown.
     """
     found: dict[object, list[CellHistory]] = defaultdict(list)
     for entry in entries:
         cell = entry.cell
-        if not (entry.closed or cell.round or cell.unsupported):
+        if entry.closed in (None, Closed.CORDONED) and not (cell.round or cell.unsupported):
             point = point_key({axis: value for axis, value in cell.point.items() if axis != along})
             members = cell.owner if experiment.workloads[cell.workload].is_of_pairs else len(cell.members)
             found[cell.board, point, members, None if along == "firmware" else entry.firmware].append(entry)
@@ -88,9 +89,12 @@ def batches(experiment: Experiment, entries: Iterable[CellHistory], along: str |
 
 
 def proof_entries(history: History, entries: Collection[CellHistory]) -> dict[str, list[CellHistory]]:
-    """Return the cells that take part in a proof, by device or job. Skipped cells and known failures are left out."""
+    """Return the cells that take part in a proof, by device or job.
+
+    Skipped cells and known failures are left out, and so is a device that was cordoned before it ran.
+    """
     found = defaultdict(list)
-    for entry in entries:
+    for entry in (entry for entry in entries if entry.attempts or not entry.closed):
         last = entry.attempts[-1].outcome if entry.attempts else None
         is_skipped = last.status is Status.UNSUPPORTED if last else entry.is_unsupported
         if not (is_skipped or (last and last.expected_to_fail) or history.is_expected_to_fail(entry)):
@@ -119,4 +123,5 @@ def _share(entries: list[CellHistory], tallies: Tallies) -> Share:
     counts_nothing = not tally.exposure and any(entry.own_status is Status.PASSED for entry in entries)
     attempts = (each for entry in entries for each in entry.attempts if entry.counts(each))
     errors = sum(bool(each.outcome and each.outcome.status in (Status.ERROR, Status.TIMED_OUT)) for each in attempts)
-    return Share(members, tuple(entry.cell.id for entry in entries), tally, counts_nothing, errors)
+    cell_ids = tuple(entry.cell.id for entry in entries)
+    return Share(members, cell_ids, tally, counts_nothing, errors, entries[0].track.cordoned)

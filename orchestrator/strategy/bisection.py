@@ -100,7 +100,9 @@ class Lines:
             return {entry: gains[place] + 1e-9 for entry in entries if (place := self.place(entry)) in wanted}
         # Each device runs the newest build itself: it must not pass on the other devices' attempts alone.
         newest = (entry for entry in entries if self.place(entry) == known[-1])
-        return {entry: 1.0 for entry in newest if not counts[entry.cell.owner][known[-1]].any()}
+        untried = [entry for entry in newest if not counts[entry.cell.owner][known[-1]].any()]
+        behind = (e for e in entries if self.place(e) == group.newest_tried and e.cell.owner in group.behind)
+        return dict.fromkeys([*untried, *behind], 1.0)
 
     def _gains(self, group: Group, answer: Answer, entries: list[CellHistory]) -> Floats:
         gains = group.belief.gains() + 1e-12
@@ -218,7 +220,9 @@ class BuildInferences:
 
     def _inferred(self, entry: CellHistory, group: Group, answer: Answer, batch: Batch) -> Inferred | None:
         place, names = self._lines.place(entry), self._names
-        if not (answer.is_sure and group.is_alike) or place not in answer.builds or self._history.why_unbuilt(entry):
+        if not (answer.is_sure and group.is_alike) or place not in answer.builds:
+            return None
+        if entry.closed or self._history.why_unbuilt(entry):
             return None
         if answer.first_bad != NO_CHANGE:
             why = f"follows from the bisection: {names[answer.last_good]} is good, and {names[answer.first_bad]} is bad"

@@ -56,6 +56,8 @@ class Played:
     broken: frozenset = frozenset()  # values that do not build
     firmware: dict = field(default_factory=dict)  # by host
     counts: bool = True  # its workload shows a counter
+    slowness: dict = field(default_factory=dict)  # by device, how many times as long its attempts take
+    cordoned_after: dict = field(default_factory=dict)  # by device, the attempts that it makes before its cordon
     orders: list = field(default_factory=list)
 
     def __post_init__(self):
@@ -112,9 +114,9 @@ class Played:
                     worked_s=done / 1000,
                     began=True,
                 )
-                return ended_s - self.now_s + 0.1, events.Ended(
-                    order.device, own if self.counts else replace(own, iterations_done=None)
-                )
+                own = own if self.counts else replace(own, iterations_done=None)
+                took_s = (ended_s - self.now_s + 0.1) * self.slowness.get(order.device, 1)
+                return took_s, events.Ended(order.device, own, cordons=self._cordons(order.device))
             case orders.Prepare():
                 return 1, events.Prepared(
                     order.device, "exit code 2" if self.broken & set(order.values.values()) else None
@@ -124,11 +126,23 @@ class Played:
             case orders.Flash():
                 self.firmware[host] = order.label
                 return 1, events.Flashed(order.device, order.label)
+            case orders.Acquire() if self._cordons(order.device):
+                return 0, events.Cordoned(order.device, self._cordons(order.device))
             case orders.Acquire():
                 return 0, events.Acquired(order.device, firmware)
             case orders.Check() | orders.Reset():
                 return 0, events.Checked(order.device, None, firmware, reset=isinstance(order, orders.Reset))
         return 0, events.Released(order.device)
+
+    def _cordons(self, device):
+        is_due = device in self.cordoned_after and self.attempts_of(device) >= self.cordoned_after[device]
+        return {device: "cordoned by a test"} if is_due else {}
+
+    def attempts_of(self, device):
+        return sum(order.device == device for order in self.of(orders.Launch))
+
+    def verdict_of(self, device):
+        return next(each.verdict for each in self.findings.devices if each.device == device)
 
     def of(self, kind):
         return [order for order in self.orders if isinstance(order, kind)]

@@ -109,3 +109,22 @@ def test_a_card_that_fails_on_every_build_does_not_answer_for_its_one_peer(build
 def test_cards_that_all_fail_on_every_build_are_no_regression():
     findings = Played(bisecting([4]), regression(0, 0, 0.3, 3)).findings
     assert "Old and new fail alike" in answer(findings).headline and not findings.of(Kind.UNDECIDED)
+
+
+def regression_of_one_card(seed):
+    return by_attempt(lambda order: 0.5 * (order.device == "h0d2" and COMMITS.index(order.point["commit"]) >= 40), seed)
+
+
+def test_quick_cards_do_not_answer_for_a_slow_one():
+    runs = [Played(bisecting([3]), regression_of_one_card(seed), slowness={"h0d2": 100}) for seed in range(8)]
+    assert [played.findings.exit_code for played in runs] == [1] * 8
+
+
+def test_a_regression_of_one_card_is_said_to_be_that_cards():
+    headline = answer(Played(bisecting([3]), regression_of_one_card(1)).findings).headline
+    assert "The first bad commit on h0d2 is c40" in headline and "on h0d0 and h0d1," in headline
+
+
+def test_a_card_that_always_fails_is_named_as_the_one_that_does():
+    played = Played(bisecting([3]), by_attempt(lambda order: order.device == "h0d2", 0))
+    assert "Old and new fail alike on h0d2." in answer(played.findings).headline

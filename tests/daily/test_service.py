@@ -1,6 +1,7 @@
 """Cordons, and what `gridsoak devices` says of each card. Other files test a remote host and a second user."""
 
 import json
+import re
 import time
 
 import pytest
@@ -142,3 +143,20 @@ def test_a_damaged_note_still_keeps_its_card_out_of_service(state_dir):
     assert "can't be read" in cordons.on([card])[card.id].reason
     cordons.change(CordonChange(card.id, None), [card])
     assert not cordons.on([card])
+
+
+@pytest.mark.parametrize("cordoned", [["b"], ["a", "b"]])
+def test_resume_lists_and_runs_the_tests_that_a_cordon_kept_from_a_host(lab, cordoned):
+    lab.write("test_card.py", "import os\ndef test_card(): assert os.environ['CARD'] != 'B1'\ndef test_other(): pass")
+    suite = {"pytest": ["test_card.py"], "env": {"CARD": "{device}"}}
+    lab.experiment(hosts={"a": shell_host("A1"), "b": shell_host("B1")}, workloads={"w": suite})
+    for host in cordoned:
+        lab("cordon", host, "--reason", "moving", *LAB)
+    said = " ".join(lab.run(code=3 if "a" in cordoned else 0).stdout.split())
+    assert re.search(r"B1 (was|were) cordoned", said) and "moving. So its tests were not listed" in said
+    for host in cordoned:
+        lab("uncordon", host, *LAB)
+    lab("resume", "run", code=1)
+    cells = lab.table("cells")
+    assert len(cells) == 4 and list(cells.query("status != 'passed'").device) == ["B1"]
+    assert "nothing to resume" in lab("resume", "run", code=1).stdout

@@ -115,6 +115,12 @@ def _a_cordon_is_a_stated_gap(story):
     lacks_cells = own["status"].isin(["not_run", "interrupted"]).any() and not story.file["spread"]
     verdict = next(each.verdict for each in findings.devices if each.device == device)
     assert not (lacks_cells and verdict == "pass"), "a cordoned card passes without its cells"
+    counted = {
+        cell_id for proof in findings.proofs for share in proof.samples.shares.values() for cell_id in share.cell_ids
+    }
+    failed = findings.new_failures[findings.new_failures["cell_id"].isin(own["cell_id"])]
+    hidden = [each for each in failed["cell_id"] if findings.run.closed.get(each) == "cordoned" and each not in counted]
+    assert not (findings.run.experiment.prove and hidden), "a cordon takes a card's failures out of a proof"
 
 
 def _chores_have_their_effect(story, run, report):

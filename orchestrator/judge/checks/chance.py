@@ -24,7 +24,9 @@ def proofs(basis: Basis) -> Iterator[Finding]:
             text = f"{listing(failing)}: {proof.target} is refuted at {proof.name}, by {failures} in {exposure}"
             # A job's failure names the members that are at fault, where it can.
             yield _about(basis, Kind.REFUTED, text, proof, failing if _is_of_devices(proof) else ())
-        if left := [name for name in shares if name not in (*failing, *decision.cleared)]:
+        # A cordoned device that has not failed is a stated gap, which has a finding of its own.
+        open_ones = (name for name, share in shares.items() if share.tally.failures or not share.is_cordoned)
+        if left := [name for name in open_ones if name not in (*failing, *decision.cleared)]:
             text = f"{listing(left)}: {proof.target} is not shown at {proof.name}: {_why_undecided(proof)}"
             yield replace(_about(basis, Kind.UNDECIDED, text, proof, left), figures={"can_go_on": _can_go_on(proof)})
 
@@ -63,6 +65,10 @@ def bisections(basis: Basis) -> Iterator[Finding]:
             text = f"{listing(line.owners)}: the search along {experiment.build_axis} at {where} has no sure answer yet"
             hosts = tuple(dict.fromkeys(basis.host_of[each] for each in line.members))
             yield Finding(Kind.UNDECIDED, text, hosts, line.members, figures={"can_go_on": True})
+        elif behind := tuple(each for each in line.behind if each not in basis.cordoned):
+            text = f"{listing(behind)}: the newest {experiment.build_axis} has run too seldom there to clear it"
+            hosts = tuple(dict.fromkeys(basis.host_of[each] for each in behind))
+            yield Finding(Kind.UNDECIDED, text, hosts, behind, figures={"can_go_on": True})
 
 
 def reweighed(basis: Basis, findings: Iterable[Finding]) -> Iterator[Finding]:

@@ -70,7 +70,8 @@ def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
     """Yield the sentences of the headline: the answer, and then whatever else decides the exit code."""
     rates, is_acceptance = findings.rates, findings.run.experiment.is_acceptance
     if findings.cells.empty or 0 < rates.unsupported == rates.total:
-        yield f"Nothing ran: {'every cell is unsupported' if rates.total else 'no cell was planned'}."
+        why = gap_phrases(findings, [each for each in findings if "cordon" in each.figures]) or ["no cell was planned"]
+        yield f"Nothing ran: {'every cell is unsupported' if rates.total else why[0]}."
         return
     if findings.exit_code is ExitCode.CLEAN:  # then a nightly job's reader needs nothing else
         yield from _known(findings)
@@ -112,13 +113,13 @@ def _not_answered(findings: Findings) -> list[Finding]:
     placed = {cell.cell_id for each in frontiers for cell in each.cells if cell.failed}
     lines = findings.basis.bisected if findings.run.experiment.only_bisects else ()
     placed.update(*(line.cell_ids for line in lines if line.first_bad or line.unchanged))
-    accounts_for_all = findings.run.experiment.prove
+    placed.update(*(share.cell_ids for proof in findings.proofs for share in proof.samples.shares.values()))
     return [
         each
         for each in findings
         if each.severity is Severity.FAIL
         and each.kind is not Kind.REFUTED
-        and not (each.kind is Kind.FAILED_CELL and (accounts_for_all or each.cell_ids[0] in placed))
+        and not (each.kind is Kind.FAILED_CELL and each.cell_ids[0] in placed)
     ]
 
 
@@ -246,7 +247,7 @@ def _incomplete(findings: Findings, gaps: Sequence[Finding], *, by_host: bool) -
         gaps = [
             each for each in gaps if not (each.hosts and failing.issuperset(each.hosts) and not findings.run.driving)
         ]
-    why = gap_phrases(findings, gaps or (findings.of(Kind.LEFT_OUT) if hosts else ()))
+    why = gap_phrases(findings, gaps) or gap_phrases(findings, findings.of(Kind.LEFT_OUT) if hosts else ())
     if findings.run.driving:
         opening = "The run is not finished"
     elif hosts and all(set(hosts).issuperset(each.hosts) for each in gaps if each.kind is Kind.NO_VERDICT):

@@ -88,10 +88,11 @@ def crowding_sentence(workloads: Sequence[str]) -> str:
     )
 
 
-def first_bad_sentences(found: FirstBadBuild, every: Sequence[FirstBadBuild]) -> list[str]:
+def first_bad_sentences(found: FirstBadBuild, every: Sequence[FirstBadBuild], lines: Sequence[Line]) -> list[str]:
     same_board = [each for each in every if each.board == found.board]
     who = f" on {found.board}" if len(same_board) < len(every) else ""
-    if any(each.devices != found.devices and each.where == found.where for each in same_board):
+    spares_others = any(line.unchanged and line.where == {"board": found.board, **found.where} for line in lines)
+    if spares_others or any(each.devices != found.devices and each.where == found.where for each in same_board):
         who = f" on {listing(found.devices)}"
     elif len(same_board) > 1:
         who += f" for {point(found.where, list(found.where))}"
@@ -124,14 +125,22 @@ def no_regression_sentences(lines: Sequence[Line], axis: str) -> Iterator[tuple[
             alike[line.unchanged, bool(line.counts[0])].append(line)
     for ((first, last), has_failures), own in alike.items():
         failures, attempts = (sum(line.counts[column] for line in own) for column in (0, 1))
-        names = (f"{listing(line.owners)} {point(line.where, [k for k in line.where if k != 'board'])}" for line in own)
-        where = "" if len(own) == len(lines) else f" on {listing(names, 3)}"
+        names = listing((_line_name(line, lines) for line in own), 3)
+        where = "" if len(own) == len(lines) else f" on {names}"
         sureness = min(0.99, *(line.confidence for line in own))
         text = f"No regression from {axis} {as_shown(first)} to {as_shown(last)}{where}, {sureness:.0%} sure."
+        of_attempts = count(attempts, "attempt") + where
         if has_failures:
-            yield [text, "Old and new fail alike.", f"{failures:,} of {count(attempts, 'attempt')} failed."], own
+            yield [text, f"Old and new fail alike{where}.", f"{failures:,} of {of_attempts} failed."], own
         else:
-            yield [text, f"All {count(attempts, 'attempt')} passed. A fault in under 1 of 20 may not have shown."], own
+            yield [text, f"All {of_attempts} passed. A fault in under 1 of 20 may not have shown."], own
+
+
+def _line_name(line: Line, lines: Sequence[Line]) -> str:
+    """Return the line's devices, and its point as far as that tells it from the other lines."""
+    axes = [axis for axis, value in line.where.items() if any(other.where.get(axis) != value for other in lines)]
+    at = point(line.where, [axis for axis in axes if axis != "board"])
+    return f"{listing(line.owners)} for {at}" if at else listing(line.owners)
 
 
 def builds_section(findings: Findings) -> Section:

@@ -207,7 +207,7 @@ def _of_chance(findings: Findings) -> Iterator[Claim]:
         sentences = chance.proof_sentences(proof, is_alone=bool(leading))
         yield Claim(Kind.PROOF, sentences, cell_ids, group=dict(proof.samples.where), leading=leading)
     for place, found in enumerate(findings.first_bad_builds):
-        sentences = chance.first_bad_sentences(found, findings.first_bad_builds)
+        sentences = chance.first_bad_sentences(found, findings.first_bad_builds, findings.basis.bisected)
         claim = Claim(Kind.FIRST_BAD_BUILD, sentences, found.cell_ids, axis=found.axis, limit=found.first_bad)
         leading = len(sentences) - 1 if place < MAX_BUILDS_LEADING else 0  # the last gives the counts
         yield replace(claim, group={"board": found.board}, leading=leading)

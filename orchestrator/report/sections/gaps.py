@@ -10,13 +10,15 @@ from orchestrator.model.words import listing, natural
 from orchestrator.report.sections import slowness
 from orchestrator.report.sections.section import sentence
 
+_CORDONED = "cordoned"  # a way of being left out that has its own words
 # What a headline says of the machines that have each kind of finding: of one, and of several.
-_OF_MACHINES = {
+_OF_MACHINES: dict[str, tuple[str, str]] = {
     Kind.NO_SPEED: ("gave no speed", "gave no speed"),
     Kind.UNCHECKED: ("is not shown to be sound", "are not shown to be sound"),
     Kind.UNSUPPORTED: ("missed a workload", "missed a workload"),
     Kind.NOTHING_TESTED: ("was not tested", "were not tested"),
     Kind.LEFT_OUT: ("was left out of tests", "were left out of tests"),
+    _CORDONED: ("was cordoned", "were cordoned"),
 }
 _OF_THE_RUN = {
     Kind.FLASH_FAILED: "a flash has blocked its host",
@@ -44,8 +46,8 @@ def gap_phrases(findings: Findings, found: Sequence[Finding]) -> list[str]:
         phrases.append(f"{count(owed, 'cell')} {'has' if owed == 1 else 'have'} no verdict")
     if (
         Kind.UNDECIDED in kinds
-        and findings.proofs
         and all(each.verdict is not Verdict.UNDECIDED for each in findings.proofs)
+        and (findings.proofs or all(line.is_decided for line in findings.basis.bisected))
     ):
         kinds.remove(Kind.UNDECIDED)  # the board has its answer, and only some of its devices lack their own
         names = sorted({name for each in found if each.kind is Kind.UNDECIDED for name in each.devices}, key=natural)
@@ -54,13 +56,17 @@ def gap_phrases(findings: Findings, found: Sequence[Finding]) -> list[str]:
     unmeasured = slowness.unmeasured_metrics(findings.outliers) if Kind.NO_SPEED in kinds else []
     if unmeasured:
         phrases.append(f"{listing(unmeasured)} {'have' if len(unmeasured) > 1 else 'has'} no value")
-    for kind, (one, many) in _OF_MACHINES.items():
-        own = (each for each in found if each.kind is kind and each.figures.get("metric") not in unmeasured)
+    for cause, (one, many) in _OF_MACHINES.items():
+        own = (each for each in found if _cause(each) == cause and each.figures.get("metric") not in unmeasured)
         if names := sorted({name for each in own for name in each.devices or each.hosts}, key=natural):
             phrases.append(f"{listing(names, 3)} {many if len(names) > 1 else one}")
     if not (phrases or findings.rates.failed):
         return [text for kind, text in _CONSEQUENCES.items() if kind in kinds]
     return phrases
+
+
+def _cause(finding: Finding) -> str:
+    return _CORDONED if "cordon" in finding.figures else finding.kind
 
 
 def gap_sentences(findings: Findings) -> list[str]:

@@ -62,9 +62,10 @@ def verdict_sentence(findings: Findings) -> str:
     ]
     if found := names[PASS]:
         parts.append(f"{len(found):,} hosts pass" if len(found) > 1 else f"{found[0]} passes")
-    failing = listing(
-        (str(each.device) for each in findings.devices if each.verdict == FAIL and not each.replaced_by), 6
-    )
+    failed = (str(each.device) for each in findings.devices if each.verdict == FAIL and not each.replaced_by)
+    # Where a build is to blame, the cards that showed it are not.
+    blames_a_build = {device for each in findings.first_bad_builds for device in each.devices}
+    failing = listing((device for device in failed if device not in blames_a_build), 6)
     unjudged = f", but {words}" if (words := unjudged_speed(findings)) else ""
     return f"Verdict: {'; '.join(parts)}{unjudged}." + (f" At fault: {failing}." if failing else "")
 
