@@ -184,7 +184,9 @@ class Barrier:
         if core.halt or not (core.experiment.isolate and core.experiment.jobs):
             return False
         others = (slot for slot in core.slots.values() if slot.host is not host and not slot.host.finished)
-        tracks = (track for slot in others for track in core.tracks(slot) if track.is_job)
+        # A host that waits too has run all that it can, though it may owe a job that a search does not ask for.
+        at_work = (slot for slot in others if slot.host not in self.waiting)
+        tracks = (track for slot in at_work for track in core.tracks(slot) if track.is_job)
         jobs = (entry for track in tracks for entry in track.cells if not entry.cell.round)
         if core.awaits_hosts or any(entry.is_running or core.agenda.owes_verdict(entry) for entry in jobs):
             self.waiting[host] = None

@@ -27,6 +27,10 @@ def test_a_program_that_is_edited_after_one_host_has_finished_blames_no_device(s
     assert holds(seed, remote) in (0, 1)
 
 
+def test_hosts_do_not_wait_for_each_others_jobs_that_a_search_never_asks_for():
+    assert holds(1239) == 3  # one of its levels does not build
+
+
 def nothing(*arguments):
     return ()
 
