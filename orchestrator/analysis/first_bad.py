@@ -56,7 +56,9 @@ class Line:
     unchanged: tuple[str, str] | None  # the first and last build of a range in which surely nothing changed
     confidence: float
     counts: tuple[int, int]  # failures and attempts
-    behind: tuple[str, ...]  # the devices that have run too little for `unchanged` to hold for them
+    behind: tuple[
+        str, ...
+    ]  # the newest build's cells that have run too seldom for `unchanged` to hold on their devices
 
 
 def first_bad_builds(
@@ -122,6 +124,8 @@ def lines_along(
     kinds = rows["device"].where(rows["workload"].isin(pairs), rows["members"].str.count(",").astype(str))
     line = group_numbers(rows.assign(members=kinds), [*keys, "members"])
     for _, own in rows[line.isin(line[rows[_FAILURES] > 0]) | (not only_failing)].groupby(line):
+        if own[_PLACE].nunique() < 2:  # such as a job that has other members on one build, so there is nothing to seek
+            continue
         counts = {}
         for owner, of_owner in own.groupby("device", sort=False):
             sums = (np.bincount(of_owner[_PLACE], of_owner[name], len(builds)) for name in (_FAILURES, _PASSES))
@@ -161,7 +165,7 @@ def _line(
     return Line(
         where=where,
         owners=group.owners,
-        members=_members(rows),
+        members=tuple(dict.fromkeys(name for names in rows["members"].unique() for name in names.split(","))),
         cell_ids=frozenset(rows["cell_id"]),
         open_cell_ids=frozenset(rows.loc[is_open, "cell_id"]),
         is_decided=is_sure,
@@ -169,12 +173,8 @@ def _line(
         unchanged=(builds[answer.builds[0]], builds[answer.builds[-1]]) if is_sure and bad == NO_CHANGE else None,
         confidence=answer.confidence,
         counts=(int(counts[:, 0].sum()), int(counts.sum())),
-        behind=_members(rows[rows["device"].isin(group.behind)]),
+        behind=tuple(rows.loc[rows["device"].isin(group.behind) & (place == group.newest_tried), "cell_id"]),
     )
-
-
-def _members(rows: pd.DataFrame) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for names in rows["members"].unique() for name in names.split(",")))
 
 
 def _by_chance(attempts: pd.DataFrame, first_bad: int) -> float:

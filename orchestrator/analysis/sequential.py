@@ -32,10 +32,10 @@ class Decision(NamedTuple):
     going_on: tuple[str, ...]  # the devices that must run more
 
 
-def decide(target: Target, tallies: Mapping[str, Tally], cordoned: Container[str] = ()) -> Decision:
+def decide(target: Target, tallies: Mapping[str, Tally], held_back: Container[str] = ()) -> Decision:
     """Decide a proof, from the tallies of one board's devices at one point.
 
-    A `cordoned` device that has done too little is not cleared. The proof waits for it only if it has failed.
+    A device that is `held_back` and has done too little is not cleared. The proof waits for it only if it has failed.
     """
     failing = [name for name, own in tallies.items() if own.failures]
     is_refuted = _is_refuted(target, total(tallies.values()))
@@ -57,7 +57,7 @@ def decide(target: Target, tallies: Mapping[str, Tally], cordoned: Container[str
         going_on = list(rest)
     cleared = tuple(name for name in rest if name not in going_on)
     if cleared:
-        going_on = [name for name in going_on if name not in cordoned or name in failing]
+        going_on = [name for name in going_on if name not in held_back or name in failing]
     verdict = Verdict.REFUTED if bad else Verdict.UNDECIDED if going_on else Verdict.SHOWN
     return Decision(verdict, tuple(bad), cleared, tuple(going_on))
 

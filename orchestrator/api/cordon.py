@@ -69,7 +69,7 @@ def _sentence(host: str, device: str, change: CordonChange, usage: Usage) -> str
     if not change.cordon and usage.cordon:
         return f"{who} is still {usage.cordon}"
     if not change.cordon:
-        return f"{who} is back in service. `gridsoak resume` runs what a run has missed on it."
+        return f"{who} is back in service. `gridsoak extend RUN` runs what a run has missed on it."
     return f"{who} is {change.cordon}" + (
         ". It is still at work: a sweep gives it up at its next piece." if usage.holder else ""
     )

@@ -17,7 +17,13 @@ from orchestrator.model.secrecy import Secrets
 from orchestrator.model.words import listing, one_line
 from orchestrator.planning.extension import extended, extension, redefinitions
 from orchestrator.planning.plan import Planner
-from orchestrator.planning.replacement import named_devices, replacements, require_cells, without_devices
+from orchestrator.planning.replacement import (
+    named_devices,
+    replacements,
+    require_cells,
+    require_same_jobs,
+    without_devices,
+)
 from orchestrator.results.hashes import file_hashes, find_programs
 from orchestrator.results.history import History
 from orchestrator.spec.axes import check_order, check_search
@@ -102,6 +108,7 @@ def plan_extension(
     record = extension(history, planner, inventories, replacements(history, gone, inventories))
     if record.replaced_devices:
         require_cells(history, record)
+        require_same_jobs(history, record)
         record = replace(record, replaced_faults=_faults_of(folder, history, record.replaced_devices))
     if len(record.plans) == len(experiment.lab.hosts):
         planner.check_names(document)

@@ -37,7 +37,7 @@ from orchestrator.model.finding import Finding, Kind
 from orchestrator.model.order import easiest_first
 from orchestrator.model.status import NO_VERDICT, Status
 from orchestrator.model.words import point
-from orchestrator.results.cells import Closed
+from orchestrator.results.cells import HELD_BACK, Closed
 from orchestrator.results.run import Run
 
 # Column names that can't clash with an axis, since no axis has a dot in its name.
@@ -58,12 +58,14 @@ class Basis:
         if run.cells["trial_round"].count():
             cells, attempts, metrics = map(without_trials, (run.cells, run.attempts, run.metrics))
             run = replace(run, cells=cells, attempts=attempts, metrics=metrics)
+        ranked = run
         if gone := _replaced(run):  # a job is ranked under its host's name, which now has other cards
-            run = replace(run, metrics=run.metrics[~(run.metrics["device"].isna() & _with_members(run.metrics, gone))])
+            run = replace(run, metrics=_without_jobs_of(gone, run.metrics))
+            ranked = replace(run, cells=_without_jobs_of(gone, run.cells))
         rules, workloads = run.experiment.outliers, run.experiment.workloads.values()
         if run.metrics.empty and not (rules.baseline or len(run.traces) or any(each.metrics for each in workloads)):
             return cls(run, *no_speeds(run), [])
-        speeds = run_speeds(run)
+        speeds = run_speeds(ranked)
         baseline, unusable = usable_baseline(speeds, rules)
         return cls(run, without_pairs(rank(speeds, rules, baseline, run), run), speeds.axes, unusable)
 
@@ -85,8 +87,8 @@ class Basis:
         run, experiment = self.run, self.run.experiment
         if not (axis := experiment.build_axis):
             return []
-        closed = self.cells[CLOSED]  # a cordon stops a device's work, but must not hide what it has shown
-        cells = run.cells[closed.isna() | (closed.isin([Closed.CORDONED]) & (run.cells["attempts"] > 0))]
+        closed = self.cells[CLOSED]
+        cells = run.cells[closed.isna() | (closed.isin(HELD_BACK) & (run.cells["attempts"] > 0))]
         builds = easiest_first(experiment, axis)
         pairs = [name for name, workload in experiment.workloads.items() if workload.is_of_pairs]
         return list(
@@ -132,11 +134,6 @@ class Basis:
     def replaced(self) -> dict[str, str]:
         """Return the id of the new card for each card that has been replaced."""
         return _replaced(self.run)
-
-    @cached_property
-    def cordoned(self) -> set[str]:
-        """Return the devices that a cordon has kept from some of their work."""
-        return {device for each in self.run.incidents if "cordon" in each.figures for device in each.devices}
 
     @cached_property
     def devices_of(self) -> dict[str, tuple[str, ...]]:
@@ -187,6 +184,10 @@ def _replaced(run: Run) -> dict[str, str]:
     if "replaced_by" not in run.devices or not run.devices["replaced_by"].count():
         return {}
     return dict(run.devices[["device", "replaced_by"]].dropna().to_numpy().tolist())
+
+
+def _without_jobs_of(devices: Mapping[str, str], frame: pd.DataFrame) -> pd.DataFrame:
+    return frame[~(frame["device"].isna() & _with_members(frame, devices))]
 
 
 def _with_members(frame: pd.DataFrame, devices: Mapping[str, str]) -> "pd.Series[bool]":

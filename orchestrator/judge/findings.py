@@ -223,7 +223,7 @@ class Findings:
 
     @property
     def proofs(self) -> list[Proof]:
-        return self.basis.proofs
+        return [each for each in self.basis.proofs if not each.is_withdrawn]
 
     @cached_property
     def hang_rates(self) -> pd.DataFrame:

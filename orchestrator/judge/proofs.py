@@ -17,8 +17,8 @@ class Proof:
 
     @classmethod
     def of(cls, samples: Samples, crowding: Collection[str]) -> "Proof":
-        cordoned = [name for name, share in samples.shares.items() if share.is_cordoned]
-        decision = decide(samples.target, {name: share.tally for name, share in samples.shares.items()}, cordoned)
+        held_back = [name for name, share in samples.shares.items() if share.is_held_back]
+        decision = decide(samples.target, {name: share.tally for name, share in samples.shares.items()}, held_back)
         crowds = samples.where["workload"] in crowding and samples.target.unit in ("iterations", "seconds")
         if crowds:
             verdict = Verdict.UNDECIDED if decision.verdict is Verdict.SHOWN else decision.verdict
@@ -28,6 +28,12 @@ class Proof:
     @property
     def verdict(self) -> Verdict:
         return self.decision.verdict
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Return whether `exclude` has taken the whole question back, before it had an answer or a failure."""
+        is_excluded = all(share.is_excluded for share in self.samples.shares.values())
+        return is_excluded and self.verdict is Verdict.UNDECIDED and not self.failing
 
     @property
     def target(self) -> Target:

@@ -68,7 +68,8 @@ class Share:
     tally: Tally
     counts_nothing: bool = False  # its attempts pass, but report no count in the target's unit
     errors: int = 0  # attempts that gave no verdict
-    is_cordoned: bool = False
+    is_held_back: bool = False  # a cordon or an `exclude` keeps it from running more
+    is_excluded: bool = False
 
 
 @dataclass(frozen=True, slots=True)

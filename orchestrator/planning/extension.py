@@ -230,11 +230,11 @@ def _by_version(labels: Sequence[str], *orders: Sequence[str]) -> tuple[str, ...
 
 
 def _joined_lab(old: Lab, new: Lab) -> Lab:
-    hosts = old.hosts | new.hosts
-    for name in old.hosts.keys() & new.hosts.keys():
-        devices = {device.id: device for device in (*old.hosts[name].devices, *new.hosts[name].devices)}
-        hosts[name] = replace(hosts[name], devices=tuple(devices.values()))
-    return replace(new, hosts=hosts)
+    """Return the new lab with the hosts that it lacks.
+
+    A device that its host no longer lists is not kept, so it is missing. Another card may be in its slot by now.
+    """
+    return replace(new, hosts=old.hosts | new.hosts)
 
 
 def _drops_any(old: Experiment, new: Experiment) -> bool:

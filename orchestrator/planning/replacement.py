@@ -7,6 +7,7 @@ from orchestrator.model.device import Inventory
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.records import RunExtended
+from orchestrator.model.status import FAILED_CELL
 from orchestrator.results.history import History
 
 
@@ -61,3 +62,20 @@ def require_cells(history: History, record: RunExtended) -> None:
                 f"--replaced {old}: the run would test nothing on {new}, by {cause} or a cordon. "
                 "Nothing was changed. Test the new card in a run of its own."
             )
+
+
+def require_same_jobs(history: History, record: RunExtended) -> None:
+    """Raise InputError where a job that failed with an old card would be repeated without another of its members.
+
+    The replacement excuses that failure, which may as well have been the other member's.
+    """
+    cordoned = {device.id for plan in record.plans for device in plan.inventory.devices if device.cordon}
+    for old in record.replaced_devices:
+        failed = (each.cell for track in history.tracks.of(old) for each in track.cells if each.status in FAILED_CELL)
+        for cell, other in ((job, member) for job in failed for member in job.members):
+            is_out = other.id in cordoned or record.experiment.excludes(cell.values(other))
+            if is_out and other.id not in record.replaced_devices:
+                raise InputError(
+                    f"--replaced {old}: {cell} failed with it and {other.id}, which is cordoned or excluded. So that "
+                    f"job can't be repeated. Nothing was changed. Put {other.id} back in service, or replace it too."
+                )

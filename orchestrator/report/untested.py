@@ -7,7 +7,7 @@ from orchestrator.analysis.axes import records
 from orchestrator.judge.safe.untested import Untested, Why
 from orchestrator.model.columns import NAMED_AXES
 from orchestrator.model.plural import count
-from orchestrator.model.words import listing, natural
+from orchestrator.model.words import as_shown, listing, natural
 from orchestrator.results.run import Run
 
 MAX_BLOCKS = 3  # in a sentence
@@ -36,7 +36,7 @@ class UntestedWords:
         An axis is named only if it narrows the block.
         """
         narrowing = {
-            axis: listing(values, limit, "or")
+            axis: listing((as_shown(str(value)) for value in values), limit, "or")
             for axis, values in block.where.items()
             if axis != "device" and len(values) < len(self._axes.get(axis, ()))
         }

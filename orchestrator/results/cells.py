@@ -35,6 +35,10 @@ class Closed(StrEnum):
     ELSEWHERE = "elsewhere"  # its workload is spread, and other devices have run its point
 
 
+# A person has stopped these cells' work. What they have shown still counts in a proof or a search.
+HELD_BACK = (Closed.EXCLUDED, Closed.CORDONED)
+
+
 @dataclass(slots=True, eq=False)
 class Track:
     """The cells of one device, or the jobs of one set of devices. A reflash by hand begins a new track."""

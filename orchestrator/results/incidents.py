@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
 from orchestrator.model.cell import Cell
 from orchestrator.model.device import file_name
@@ -11,7 +10,7 @@ from orchestrator.model.plural import count
 from orchestrator.model.records import FlashEnded, FlashStarted
 from orchestrator.model.status import FAILURES, NO_VERDICT, Status
 from orchestrator.model.words import listing, one_line
-from orchestrator.results.cells import Attempt, Closed
+from orchestrator.results.cells import Attempt, CellHistory, Closed
 from orchestrator.results.history import History, is_own_doing
 
 MAX_FAULT_CHARS = 480
@@ -87,16 +86,32 @@ def _out_of_service(history: History) -> Iterator[Finding]:
             text += "".join(f". Also: {fault}" for fault in faults[1:])
             yield Finding(Kind.REPLACED, text, host, (name,), unexcused=Severity.FAIL if faults else None)
             continue
-        cells = (each for track in history.tracks.of(name) for each in track.cells) if entry.cordon else ()
+        cells = [each for track in history.tracks.of(name) for each in track.cells] if entry.cordon else []
+        if others := _ran_without(name, cells):
+            text = f"{listing(others)} ran without the load of {name}, and so not under their host's full load"
+            yield Finding(Kind.LEFT_OUT, text, host, others, figures={"lacks_load_of": name})
         if missed := [each.cell for each in cells if each.closed is Closed.CORDONED and each.status in NO_VERDICT]:
             text = f"{name} is {entry.cordon}. So {count(len(missed), 'cell')} did not run"
-            yield replace(_about_cells(Kind.LEFT_OUT, text, missed), cell_ids=(), figures={"cordon": entry.cordon})
+            yield Finding(Kind.LEFT_OUT, text, host, (name,), figures={"cordon": entry.cordon})
+            if partners := tuple(each for each in _about_cells(Kind.LEFT_OUT, text, missed).devices if each != name):
+                yield Finding(
+                    Kind.LEFT_OUT, f"{listing(partners)}: a job that needs {name} did not run", host, partners
+                )
         elif name in planned and planned[name].cordon and history.created.experiment.jobs:
             text = f"{name} was {planned[name].cordon}. So its jobs run without it, until an `extend` finds it back"
             yield Finding(Kind.LEFT_OUT, text, host, (name,), figures={"cordon": planned[name].cordon})
         elif entry.cordon and (cost := _cost_of_a_cordon(history, name)):
             text = f"{name} is {entry.cordon}. So {cost}"
             yield Finding(Kind.LEFT_OUT, text, host, (name,), figures={"cordon": entry.cordon})
+
+
+def _ran_without(name: str, cells: list[CellHistory]) -> tuple[str, ...]:
+    """Return the devices that have a pass of a `together` cell without this cordoned device at work beside them."""
+    peers = (peer for each in cells if each.closed is Closed.CORDONED for peer in each.peers or () if not peer.closed)
+    passes = (attempt for peer in peers for attempt, outcome in peer.counted() if outcome.status is Status.PASSED)
+    return tuple(
+        dict.fromkeys(each.cell.owner for each in passes if name not in each.beside_devices and not each.short)
+    )
 
 
 def _cost_of_a_cordon(history: History, name: str) -> str | None:

@@ -7,7 +7,7 @@ from orchestrator.model.cell import Outcome, point_key
 from orchestrator.model.experiment import Experiment
 from orchestrator.model.proof import Samples, Share, Tally, Unit, total
 from orchestrator.model.status import FAILURES, Status
-from orchestrator.results.cells import Attempt, CellHistory, Closed, Track
+from orchestrator.results.cells import HELD_BACK, Attempt, CellHistory, Closed, Track
 from orchestrator.results.history import History
 
 # The last few attempts are always counted anew, since news from a neighbour or the host can change what they count for.
@@ -76,12 +76,12 @@ def batches(experiment: Experiment, entries: Iterable[CellHistory], along: str |
     """Group the cells into batches by board and point, ignoring the axis `along`.
 
     Cells on other firmware get a batch of their own. So does each pair of a job of pairs, since it tests its own link.
-    A cordoned device's cells stay in, since a cordon stops its work but must not hide what it has shown.
+    Cells that are cordoned or excluded stay in, since that stops their work but must not hide what they have shown.
     """
     found: dict[object, list[CellHistory]] = defaultdict(list)
     for entry in entries:
         cell = entry.cell
-        if entry.closed in (None, Closed.CORDONED) and not (cell.round or cell.unsupported):
+        if entry.closed in (None, *HELD_BACK) and not (cell.round or cell.unsupported):
             point = point_key({axis: value for axis, value in cell.point.items() if axis != along})
             members = cell.owner if experiment.workloads[cell.workload].is_of_pairs else len(cell.members)
             found[cell.board, point, members, None if along == "firmware" else entry.firmware].append(entry)
@@ -91,7 +91,7 @@ def batches(experiment: Experiment, entries: Iterable[CellHistory], along: str |
 def proof_entries(history: History, entries: Collection[CellHistory]) -> dict[str, list[CellHistory]]:
     """Return the cells that take part in a proof, by device or job.
 
-    Skipped cells and known failures are left out, and so is a device that was cordoned before it ran.
+    Skipped cells and known failures are left out, and so is a cell that was cordoned or excluded before it ran.
     """
     found = defaultdict(list)
     for entry in (entry for entry in entries if entry.attempts or not entry.closed):
@@ -124,4 +124,7 @@ def _share(entries: list[CellHistory], tallies: Tallies) -> Share:
     attempts = (each for entry in entries for each in entry.attempts if entry.counts(each))
     errors = sum(bool(each.outcome and each.outcome.status in (Status.ERROR, Status.TIMED_OUT)) for each in attempts)
     cell_ids = tuple(entry.cell.id for entry in entries)
-    return Share(members, cell_ids, tally, counts_nothing, errors, entries[0].track.cordoned)
+    is_held_back, is_excluded = (
+        all(entry.closed in why for entry in entries) for why in (HELD_BACK, [Closed.EXCLUDED])
+    )
+    return Share(members, cell_ids, tally, counts_nothing, errors, is_held_back, is_excluded)

@@ -1,7 +1,10 @@
-"""A cordon in the middle of a proof or a search stops a device's work, and hides nothing that it has shown."""
+"""A cordon or an `exclude` in the middle of a proof or a search stops work, and hides nothing that was shown."""
+
+from dataclasses import replace
 
 import pytest
 
+from orchestrator.model.records import RunExtended
 from orchestrator.report.sections.answer import answer
 from orchestrator.report.sections.summary import note_sections
 from tests.chance.labs import COMMITS, Played, bisecting, by_attempt, experiment, regression
@@ -61,3 +64,61 @@ def test_a_search_keeps_the_failures_that_it_found():
     (found,) = played.findings.first_bad_builds
     attempts = found.good_counts[1] + found.bad_counts[1]
     assert found.first_bad == "c20" and attempts == played.attempts_of("h0d0") + 4
+
+
+def never_fails():
+    return by_attempt(lambda order: 0, 0)
+
+
+def excluding(played, **values):
+    played.frozen = replace(played.frozen, exclude=({key: (value,) for key, value in values.items()},))
+    played.history.apply(RunExtended(played.frozen, (), {}), 0)
+    return back_in_service(played)
+
+
+@pytest.mark.parametrize("workload", [{}, {"per": "host"}])
+def test_a_proof_that_a_cordon_leaves_undecided_passes_nothing(workload):
+    frozen = experiment([2], prove="1 in 30 attempts", workload=workload)
+    played = Played(frozen, never_fails(), cordoned_after={"h0d0": 3} | ({} if workload else {"h0d1": 3}))
+    assert played.findings.exit_code == 3 and {each.verdict for each in played.findings.devices} == {"incomplete"}
+
+
+def test_cards_that_went_on_without_its_load_do_not_pass():
+    frozen = experiment([3], prove="1 in 30 attempts", together="true")
+    played = Played(frozen, never_fails(), cordoned_after={"h0d2": 2})
+    assert {each.verdict for each in played.findings.devices} == {"incomplete"}
+    assert "h0d0 and h0d1 did not run under full load" in answer(played.findings).headline
+
+
+def test_an_excluded_card_that_has_run_too_little_does_not_pass():
+    played = excluding(Played(proving(), never_fails(), cordoned_after={"h0d2": 1}), device="h0d2")
+    assert (played.findings.exit_code, played.verdict_of("h0d2"), played.verdict_of("h0d0")) == (
+        0,
+        "incomplete",
+        "pass",
+    )
+
+
+def test_a_proof_that_is_excluded_whole_before_its_answer_passes_no_card():
+    frozen = experiment([1], {"n": ["1", "2"]}, prove="1 in 30 attempts")
+    played = excluding(Played(frozen, never_fails(), cordoned_after={"h0d0": 4}), n="2")
+    assert [each.verdict for each in played.findings.proofs] == ["shown"]
+    assert (played.findings.exit_code, played.verdict_of("h0d0")) == (0, "incomplete")
+
+
+def test_excluding_the_card_that_refuted_a_proof_does_not_show_it():
+    played = excluding(Played(proving(), by_attempt(lambda order: order.device == "h0d2", 0)), device="h0d2")
+    assert [each.verdict for each in played.findings.proofs] == ["refuted"]
+
+
+def test_excluding_the_first_bad_commit_does_not_move_the_answer():
+    played = excluding(Played(bisecting([2]), regression(20, 0, 1, 0)), commit="c20")
+    assert [each.candidates for each in played.findings.first_bad_builds] == [("c20",)]
+
+
+@pytest.mark.parametrize("workload", [{}, {"per": "host"}])
+@pytest.mark.parametrize("commit", ["c0", "c63"])
+def test_a_search_ends_though_one_card_was_never_to_run_one_commit(workload, commit):
+    frozen = bisecting([3], exclude=[{"device": "h0d2", "commit": commit}], workload=workload)
+    findings = Played(frozen, never_fails()).findings
+    assert findings.exit_code == 0 and answer(findings).headline.startswith("No regression")

@@ -4,6 +4,8 @@ import json
 import re
 import zipfile
 
+import pytest
+
 from orchestrator.programs import program_files
 from tests.support import sh, shell_host
 
@@ -118,3 +120,35 @@ def test_a_new_card_takes_the_spread_work_of_the_old_one_and_is_refused_if_it_wo
     lab("extend", "run", "--replaced", "BAD")
     ran = lab.table("attempts").groupby("device").n.agg(set)
     assert ran["NEW"] == ran["BAD"] and [each["verdict"] for each in report(lab)["hosts"]] == ["pass"]
+
+
+@pytest.mark.parametrize("backend", ["shell", "simulated"])
+def test_a_card_that_the_lab_file_no_longer_lists_is_missing_and_gets_no_work(lab, backend):
+    def write(*ids):
+        host = {"backend": backend, "devices": [{"id": name, "board": "n150"} for name in ids]}
+        lab.experiment(hosts={"h": host}, workloads={"w": {"command": sh("echo {device} >> ran")}})
+
+    write("A1", "OLD")
+    lab.run()
+    write("A1", "NEW")
+    assert "no longer has OLD" in " ".join(lab("extend", "run", "--set", "repeats=2", code=3).stdout.split())
+    assert lab.lines("ran").count("OLD") == 1
+    lab("extend", "run", "--replaced", "OLD")
+
+
+def test_a_replacement_does_not_excuse_a_job_that_would_run_without_another_member(lab):
+    job = {"command": sh("case {devices} in *BAD*) exit 1; esac"), "per": "host"}
+    lab.experiment(hosts={"h": shell_host("BAD", "OLD")}, workloads={"job": job})
+    lab.run(code=1)
+    lab("cordon", "BAD", "--reason", "x", "--lab", "e.yaml")
+    lab.experiment(hosts={"h": shell_host("BAD", "NEW")}, workloads={"job": job})
+    assert "Put BAD back in service" in " ".join(lab("extend", "run", "--replaced", "OLD", code=2).stderr.split())
+
+
+def test_a_replaced_card_is_not_failed_by_a_test_that_fails_everywhere(lab):
+    workloads = {"w": {"command": sh("echo step; exit 1"), "alive": "step", "spread": True}}
+    lab.experiment(hosts={"h": shell_host("A1", "OLD")}, workloads=workloads)
+    lab.run(code=1)
+    lab.experiment(hosts={"h": shell_host("A1", "NEW")}, workloads=workloads)
+    lab("extend", "run", "--replaced", "OLD", code=1)
+    assert {each["verdict"] for each in report(lab)["device_verdicts"]} == {"incomplete"}

@@ -160,3 +160,13 @@ def test_resume_lists_and_runs_the_tests_that_a_cordon_kept_from_a_host(lab, cor
     cells = lab.table("cells")
     assert len(cells) == 4 and list(cells.query("status != 'passed'").device) == ["B1"]
     assert "nothing to resume" in lab("resume", "run", code=1).stdout
+
+
+def test_a_limit_that_a_cordon_keeps_from_being_shown_again_is_not_called_a_failure(lab):
+    work = {"w": {"command": sh("echo step; test {mv} -gt 800 # {iterations}"), "alive": "step"}}
+    lab.experiment(hosts={"h": shell_host("A1")}, matrix={"mv": [900, 800]}, fails_when={"mv": "low"}, workloads=work)
+    lab.run(code=1)
+    lab("cordon", "A1", "--reason", "x", *LAB)
+    lab("extend", "run", "--set", "iterations=2e6", code=1)
+    (limit,) = json.loads(lab("report", "run", "--format", "json").stdout)["device_limits"]
+    assert (limit["limit"], limit["bound"]) == (None, "left_out")

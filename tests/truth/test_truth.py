@@ -131,3 +131,8 @@ def test_it_catches_an_old_fault(fault, monkeypatch, tmp_path):
     with pytest.raises((AssertionError, ClusterError), match=rf"^[^\n]*({words})"):
         for seed in itertools.islice(seeds, 40):
             holds(seed)
+
+
+@pytest.mark.parametrize("seed", [1535, 2468, 3322])
+def test_a_job_whose_members_have_changed_leaves_no_question_that_nothing_can_answer(seed):
+    assert holds(seed) in (0, 1)

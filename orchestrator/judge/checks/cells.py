@@ -27,7 +27,7 @@ def failures(basis: Basis) -> Iterator[Finding]:
         finding = Finding(
             Kind.FAILED_CELL, text, basis.hosts_at_fault(row, devices), devices, (row["cell_id"],), row[KNOWN]
         )
-        if row["cell_id"] in second_tries.at_point_of and not finding.known:
+        if row["cell_id"] in second_tries.at_point_of and not second_tries.is_expected(row):
             finding, *doubts = second_tries.findings(finding, row)
             if doubts:
                 yield from (finding, *doubts)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from orchestrator.analysis.sequential import Verdict
-from orchestrator.judge.basis import Basis
+from orchestrator.judge.basis import CLOSED, Basis
 from orchestrator.judge.proofs import Proof
 from orchestrator.model.finding import Finding, Kind
 from orchestrator.model.plural import count
@@ -24,9 +24,13 @@ def proofs(basis: Basis) -> Iterator[Finding]:
             text = f"{listing(failing)}: {proof.target} is refuted at {proof.name}, by {failures} in {exposure}"
             # A job's failure names the members that are at fault, where it can.
             yield _about(basis, Kind.REFUTED, text, proof, failing if _is_of_devices(proof) else ())
-        # A cordoned device that has not failed is a stated gap, which has a finding of its own.
-        open_ones = (name for name, share in shares.items() if share.tally.failures or not share.is_cordoned)
-        if left := [name for name in open_ones if name not in (*failing, *decision.cleared)]:
+        left = [name for name in shares if name not in (*failing, *decision.cleared)]
+        # Where the proof has its answer without them, devices that are held back and have not failed are a stated gap.
+        is_settled = proof.verdict is not Verdict.UNDECIDED or proof.is_withdrawn
+        if gap := [name for name in left if is_settled and shares[name].is_held_back and name not in proof.failing]:
+            text = f"{listing(gap)}: it was taken out of the proof at {proof.name} before it was cleared"
+            yield _about(basis, Kind.LEFT_OUT, text, proof, gap)
+        if left := [name for name in left if name not in gap]:
             text = f"{listing(left)}: {proof.target} is not shown at {proof.name}: {_why_undecided(proof)}"
             yield replace(_about(basis, Kind.UNDECIDED, text, proof, left), figures={"can_go_on": _can_go_on(proof)})
 
@@ -41,7 +45,8 @@ def _about(basis: Basis, kind: Kind, text: str, proof: Proof, names: Iterable[st
 
 
 def _can_go_on(proof: Proof) -> bool:
-    return bool(proof.decision.going_on) and not proof.counts_nothing
+    shares = proof.samples.shares
+    return not (all(shares[name].is_excluded for name in proof.decision.going_on) or proof.counts_nothing)
 
 
 def _why_undecided(proof: Proof) -> str:
@@ -52,6 +57,8 @@ def _why_undecided(proof: Proof) -> str:
         return "its failures crowd at the starts of attempts. Give the rate in resets or attempts"
     if proof.verdict is Verdict.REFUTED and not proof.decision.going_on:
         return "other devices of its board have refuted it"
+    if all(proof.samples.shares[name].is_held_back for name in proof.decision.going_on):
+        return "it can't go on while it is cordoned or excluded"
     if len(proof.decision.going_on) < len(proof.samples.shares) - len(proof.decision.bad):
         return "its board's other devices have shown it, but it has failed, or has run too little"
     return f"{count(tally.failures, 'failure')} in {target.amount(tally.exposure)} neither show nor refute it"
@@ -65,10 +72,12 @@ def bisections(basis: Basis) -> Iterator[Finding]:
             text = f"{listing(line.owners)}: the search along {experiment.build_axis} at {where} has no sure answer yet"
             hosts = tuple(dict.fromkeys(basis.host_of[each] for each in line.members))
             yield Finding(Kind.UNDECIDED, text, hosts, line.members, figures={"can_go_on": True})
-        elif behind := tuple(each for each in line.behind if each not in basis.cordoned):
-            text = f"{listing(behind)}: the newest {experiment.build_axis} has run too seldom there to clear it"
-            hosts = tuple(dict.fromkeys(basis.host_of[each] for each in behind))
-            yield Finding(Kind.UNDECIDED, text, hosts, behind, figures={"can_go_on": True})
+            continue
+        for row in basis.rows(basis.cells["cell_id"].isin(line.behind)) if line.behind else ():
+            text = f"{row['device']}: it has run {basis.point(row)} too seldom to be cleared"
+            hosts = tuple(dict.fromkeys(basis.host_of[each] for each in basis.members(row)))
+            kind, figures = (Kind.LEFT_OUT, {}) if row[CLOSED] else (Kind.UNDECIDED, {"can_go_on": True})
+            yield Finding(kind, text, hosts, basis.members(row), figures=figures)
 
 
 def reweighed(basis: Basis, findings: Iterable[Finding]) -> Iterator[Finding]:

@@ -30,10 +30,14 @@ class SecondTries:
             self.at_point_of[row["cell_id"]] = at_point[number]
             at_point[number].append(row)
 
+    def is_expected(self, row: Row) -> bool:
+        """Return whether the failure was known beforehand. That of a card which has since been replaced was not."""
+        return bool(row[KNOWN]) and self._basis.replaced.keys().isdisjoint(self._basis.members(row))
+
     def findings(self, finding: Finding, row: Row) -> Iterator[Finding]:
         """Yield the findings that replace a failed cell's own, now that its second try is taken into account."""
         others = [each for each in self.at_point_of[row["cell_id"]] if each["device"] != row["device"]]
-        others = [each for each in others if each["status"] == Status.PASSED or not each[KNOWN]]
+        others = [each for each in others if each["status"] == Status.PASSED or not self.is_expected(each)]
         if passed := [each["device"] for each in others if each["status"] == Status.PASSED]:
             follows, why = "device", f"It follows the device: {listing(passed)} passed"
         elif others:

@@ -1,5 +1,6 @@
 """How far an axis is safe. With `cores` as the axis, that is the safe grid."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -13,7 +14,7 @@ from orchestrator.analysis.axes import Row, axes_of, by_member, known_of, values
 from orchestrator.analysis.direction import infer_direction
 from orchestrator.analysis.rates import NO_HANG_BOUND
 from orchestrator.judge.safe.harder import UNSAFE
-from orchestrator.judge.safe.untested import LEFT_OUT, Untested, in_blocks
+from orchestrator.judge.safe.untested import LEFT_OUT, Untested, Why, in_blocks
 from orchestrator.model.columns import FAMILY
 from orchestrator.model.errors import InputError, suggest
 from orchestrator.model.experiment import Direction
@@ -244,6 +245,8 @@ class _Walk:
         families, skipped = {family for family, _ in ran}, (c for c in planned if c.status == Status.UNSUPPORTED)
         self._skipped = {c.label for c in skipped if c.family in families and (c.family, c.label) not in ran}
         self._directed = direction is not None
+        self._sign = -1 if direction == "low" else 1  # a level times this rises with its harshness
+        self._cordoned = {cell.level * self._sign for cell in matrix if cell.status == Why.CORDONED}
 
     def safe_levels(self, aside: frozenset[LevelCell] = frozenset()) -> int:
         """Return how many levels are safe, ignoring the cells in `aside`."""
@@ -269,10 +272,15 @@ class _Walk:
             return Bound.NO_DIRECTION
         cells = self.at(reached + 1) if self._directed else self.cells
         if any(cell.failed or cell.beyond for cell in cells):
-            return Bound.FAILED
+            return Bound.LEFT_OUT if self._directed and self._skips_a_cordoned_level(reached) else Bound.FAILED
         if not all(cell.passed for cell in cells):
             return Bound.NO_VERDICT if any(cell.status in NO_VERDICT for cell in cells) else Bound.KNOWN
         return Bound.LEFT_OUT if any(cell.label in self._holed for cell in cells) else Bound.UNSUPPORTED
+
+    def _skips_a_cordoned_level(self, reached: int) -> bool:
+        """Return whether a level between the last safe one and the next one tried was kept from running by a cordon."""
+        last_safe = self.at(reached)[0].level * self._sign if reached else -math.inf
+        return any(last_safe < level < self.at(reached + 1)[0].level * self._sign for level in self._cordoned)
 
     def clean_labels(self, cells: Iterable[LevelCell]) -> tuple[str, ...]:
         passed: dict[str, set[str]] = defaultdict(set)

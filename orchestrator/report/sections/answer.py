@@ -15,7 +15,7 @@ from orchestrator.model.plural import count
 from orchestrator.model.words import as_sentence, fitting, listing, natural
 from orchestrator.report.sections import chance, claims, machines
 from orchestrator.report.sections.faults import Fault, common_failures, common_sentences, worst_faults
-from orchestrator.report.sections.gaps import gap_phrases
+from orchestrator.report.sections.gaps import cordon_phrases, gap_phrases
 from orchestrator.report.sections.section import sentence
 from orchestrator.results.cells import Closed
 
@@ -70,7 +70,7 @@ def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
     """Yield the sentences of the headline: the answer, and then whatever else decides the exit code."""
     rates, is_acceptance = findings.rates, findings.run.experiment.is_acceptance
     if findings.cells.empty or 0 < rates.unsupported == rates.total:
-        why = gap_phrases(findings, [each for each in findings if "cordon" in each.figures]) or ["no cell was planned"]
+        why = cordon_phrases(findings) or ["no cell was planned"]
         yield f"Nothing ran: {'every cell is unsupported' if rates.total else why[0]}."
         return
     if findings.exit_code is ExitCode.CLEAN:  # then a nightly job's reader needs nothing else
@@ -92,6 +92,7 @@ def _headline(findings: Findings, leading: Sequence[str]) -> Iterator[str]:
     yield from common_sentences(findings, common)
     if leading:
         yield from _each_fault(faults)
+        yield from (f"{each}." for each in cordon_phrases(findings))  # the answer may not hold for those devices
     elif not (findings.devices and all(each.replaced_by for each in findings.devices)):
         yield from _machines(findings, faults, has_common=not common.empty)
         yield from _failing_elsewhere(findings, [each for each in findings if each.severity is Severity.FAIL])

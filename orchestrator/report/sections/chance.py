@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from orchestrator.analysis.axes import standing
 from orchestrator.analysis.change_point import CONFIDENCE
 from orchestrator.analysis.first_bad import FirstBadBuild, Line
 from orchestrator.analysis.sequential import Verdict
@@ -11,6 +12,7 @@ from orchestrator.judge.findings import Findings
 from orchestrator.judge.proofs import Proof
 from orchestrator.model.order import easiest_first
 from orchestrator.model.plural import count
+from orchestrator.model.status import FAILURES, Status
 from orchestrator.model.words import as_shown, fitting, listing, one_line, point
 from orchestrator.report.sections.section import Section, TextTable
 
@@ -148,15 +150,20 @@ def builds_section(findings: Findings) -> Section:
     experiment, cells = findings.run.experiment, findings.cells
     if not (experiment.only_bisects and (axis := experiment.build_axis)):
         return Section("")
-    counts = cells[cells["attempts"] > 0].groupby(axis)[["failures", "attempts"]].sum().to_dict("index")
+    attempts = standing(findings.run.attempts)
+    attempts = attempts[
+        attempts["cell_id"].isin(cells["cell_id"]) & attempts["status"].isin([Status.PASSED, *FAILURES])
+    ]
+    by_build = attempts["status"].isin(FAILURES).groupby(attempts[axis])
+    failures, made = by_build.sum().to_dict(), by_build.size().to_dict()
     rows = [
         [
             as_shown(build),
-            "{failures:,} of {attempts:,}".format_map(counts[build]),
+            f"{failures[build]:,} of {made[build]:,}",
             one_line(experiment.commits.get(build, ""), MAX_SUBJECT_CHARS),
         ]
         for build in easiest_first(experiment, axis)
-        if build in counts
+        if build in made
     ]
     table = TextTable([axis, "attempts that failed", "subject"], rows).without_empty_columns()
     return Section(f"What was tried, {len(rows):,} of {len(experiment.axes[axis]):,}", table=table)

@@ -10,7 +10,7 @@ from orchestrator.model.words import listing, natural
 from orchestrator.report.sections import slowness
 from orchestrator.report.sections.section import sentence
 
-_CORDONED = "cordoned"  # a way of being left out that has its own words
+_CORDONED, _LACKS_LOAD = "cordon", "lacks_load_of"  # the figures of findings whose way of being left out has own words
 # What a headline says of the machines that have each kind of finding: of one, and of several.
 _OF_MACHINES: dict[str, tuple[str, str]] = {
     Kind.NO_SPEED: ("gave no speed", "gave no speed"),
@@ -19,6 +19,7 @@ _OF_MACHINES: dict[str, tuple[str, str]] = {
     Kind.NOTHING_TESTED: ("was not tested", "were not tested"),
     Kind.LEFT_OUT: ("was left out of tests", "were left out of tests"),
     _CORDONED: ("was cordoned", "were cordoned"),
+    _LACKS_LOAD: ("did not run under full load", "did not run under full load"),
 }
 _OF_THE_RUN = {
     Kind.FLASH_FAILED: "a flash has blocked its host",
@@ -56,9 +57,11 @@ def gap_phrases(findings: Findings, found: Sequence[Finding]) -> list[str]:
     unmeasured = slowness.unmeasured_metrics(findings.outliers) if Kind.NO_SPEED in kinds else []
     if unmeasured:
         phrases.append(f"{listing(unmeasured)} {'have' if len(unmeasured) > 1 else 'has'} no value")
+    cordoned = {name for each in found if _cause(each) == _CORDONED for name in each.devices}
     for cause, (one, many) in _OF_MACHINES.items():
         own = (each for each in found if _cause(each) == cause and each.figures.get("metric") not in unmeasured)
-        if names := sorted({name for each in own for name in each.devices or each.hosts}, key=natural):
+        named = {name for each in own for name in each.devices or each.hosts}
+        if names := sorted(named if cause == _CORDONED else named - cordoned, key=natural):
             phrases.append(f"{listing(names, 3)} {many if len(names) > 1 else one}")
     if not (phrases or findings.rates.failed):
         return [text for kind, text in _CONSEQUENCES.items() if kind in kinds]
@@ -66,7 +69,11 @@ def gap_phrases(findings: Findings, found: Sequence[Finding]) -> list[str]:
 
 
 def _cause(finding: Finding) -> str:
-    return _CORDONED if "cordon" in finding.figures else finding.kind
+    return next((name for name in (_CORDONED, _LACKS_LOAD) if name in finding.figures), finding.kind)
+
+
+def cordon_phrases(findings: Findings) -> list[str]:
+    return gap_phrases(findings, [each for each in findings if _cause(each) in (_CORDONED, _LACKS_LOAD)])
 
 
 def gap_sentences(findings: Findings) -> list[str]:

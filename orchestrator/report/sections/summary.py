@@ -211,7 +211,8 @@ def difference_sections(findings: Findings) -> list[Section]:
 
 def note_sections(findings: Findings) -> list[Section]:
     pairs = (each for each in findings.of(Kind.SLOW, Kind.SUSPECT) if "pairs" in each.figures)
-    gone = (e for e in findings.of(Kind.REPLACED, Kind.LEFT_OUT) if e.kind is Kind.REPLACED or "cordon" in e.figures)
+    of_cordons = (each for each in findings.of(Kind.LEFT_OUT) if each.figures.keys() & {"cordon", "lacks_load_of"})
+    gone = [*findings.of(Kind.REPLACED), *of_cordons]
     return [
         Section("Patterns", [each.text for each in findings.of(Kind.PATTERN)]),
         Section("Slow pairs", list(map(sentence, pairs))),
