@@ -1,7 +1,7 @@
 """A cell, and the outcome of one attempt at it."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -88,6 +88,13 @@ def point_key(point: Mapping[str, str]) -> str:
 def cell_id(members: str, key: str, repeat: int) -> str:
     """Return a cell's id, from its devices' ids joined by commas, its `point_key` and its repeat."""
     return short_hash(f"{members}\0{key}\0{repeat}")
+
+
+def unused_id(cell_id: str, taken: Container[str]) -> str:
+    """Return an id that is not taken. An id follows from its point, so it may be that of the cell being replaced."""
+    while cell_id in taken:
+        cell_id = short_hash(cell_id)
+    return cell_id
 
 
 def short_hash(text: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.model.cell import Cell, point_key, short_hash
+from orchestrator.model.cell import Cell, point_key, unused_id
 from orchestrator.model.device import Inventory
 from orchestrator.model.errors import InputError
 from orchestrator.model.experiment import Experiment, Host, Lab, content_of
@@ -77,7 +77,7 @@ def extension(
     replaced = _outdated(history, planner, entries, list(inventories.values()), further)
     had = {entry.cell.key for entry in entries if entry.cell.id not in replaced}
     plans = tuple(_with_new_ids(planner.plan(each, without=had), history.cells) for each in inventories.values())
-    jobs = JobsPlanned.of(replace(job, id=_new_id(job.id, history.cells)) for job in further if job.key not in had)
+    jobs = JobsPlanned.of(replace(job, id=unused_id(job.id, history.cells)) for job in further if job.key not in had)
     cells = [entry.cell for entry in entries]
     gone = _cells_of_vanished_tests(cells, inventories.values(), experiment.suites)
     return replace(record, plans=plans, jobs=jobs, replaced_jobs=(*sorted(replaced), *gone))
@@ -145,17 +145,10 @@ def _outdated(
 
 def _with_new_ids(plan: HostPlanned, taken: Container[str]) -> HostPlanned:
     def renamed(rows: Iterable[PlannedCell]) -> tuple[PlannedCell, ...]:
-        return tuple((_new_id(cell_id, taken), point, repeat, why) for cell_id, point, repeat, why in rows)
+        return tuple((unused_id(cell_id, taken), point, repeat, why) for cell_id, point, repeat, why in rows)
 
     cells = {device: renamed(rows) for device, rows in plan.cells.items()}
     return replace(plan, cells=cells, jobs=tuple((members, renamed(rows)) for members, rows in plan.jobs))
-
-
-def _new_id(cell_id: str, taken: Container[str]) -> str:
-    """Return an id that is not taken. An id follows from its point, so it may be that of the cell being replaced."""
-    while cell_id in taken:
-        cell_id = short_hash(cell_id)
-    return cell_id
 
 
 def _cells_of_vanished_tests(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from orchestrator.model.cell import Cell, cell_id, point_key
+from orchestrator.model.cell import Cell, cell_id, point_key, unused_id
 from orchestrator.model.question import Question
 from orchestrator.model.records import JobsPlanned
 from orchestrator.model.status import Status
@@ -92,5 +92,6 @@ class Isolation:
         devices, number = tuple(self._history.devices[each].device for each in ids), question.rounds + 1
         point = question.point | (pieces_of(devices[0])[members[0]] if question.among == "pieces" else {})
         id_ = cell_id(f"{','.join(ids)} in round {number} of {question.cell_ids[0]}", point_key(point), 1)
+        id_ = unused_id(id_, self._history.cells)  # rounds are counted anew once a reflash has closed the earlier ones
         name = "+".join(members) if len(members) <= MAX_NAMED else f"{members[0]}+{len(members) - 1}-more-{id_[:4]}"
         return Cell(id_, devices, point, 1, None, True, name, number)
