@@ -102,6 +102,7 @@ class Group(NamedTuple):
     doubted: str | None = None  # a device that may yet prove to behave unlike the others
     # Where the oldest build fails too, these devices have failed on later builds alone. A regression may hide there.
     unconfirmed: tuple[str, ...] = ()
+    is_confounded: bool = False  # some devices gave the good builds' passes, and only others the bad builds' failures
     behind: tuple[str, ...] = ()  # where nothing changed, the devices that have not done their share of showing that
 
     @property
@@ -114,7 +115,7 @@ class Group(NamedTuple):
 
     @property
     def is_alike(self) -> bool:
-        return not (self.doubted or self.unconfirmed)
+        return not (self.doubted or self.unconfirmed or self.is_confounded)
 
 
 def alike(counts: Mapping[str, Counts]) -> list[Group]:
@@ -131,8 +132,17 @@ def alike(counts: Mapping[str, Counts]) -> list[Group]:
         lead = fits[odd] - together.log_fit - np.log(len(tried))
         if lead < np.log(_SURELY_ODD):
             group = Group(tuple(rest), together, odd if lead >= np.log(_MAYBE_ODD) else None)
-            return [group._replace(unconfirmed=_unconfirmed(group, rest), behind=_behind(group, rest, tried)), *apart]
+            group = group._replace(unconfirmed=_unconfirmed(group, rest), is_confounded=_is_confounded(group, rest))
+            return [group._replace(behind=_behind(group, rest, tried)), *apart]
         apart.append(Group((odd,), Belief(rest.pop(odd))))
+
+
+def _is_confounded(group: Group, counts: Mapping[str, Counts]) -> bool:
+    """Return whether no one device has shown the change. A faulty card beside a sound one looks just like that."""
+    answer = group.belief.answer()
+    if not answer.is_sure or (bad := answer.first_bad) == NO_CHANGE:
+        return False
+    return not any(own[:bad, 1].any() and own[bad:, 0].any() for own in counts.values())
 
 
 def _behind(group: Group, counts: Mapping[str, Counts], tried: Sequence[str]) -> tuple[str, ...]:

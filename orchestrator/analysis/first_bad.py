@@ -141,8 +141,8 @@ def _line(
     answer, counts, place, found = group.belief.answer(), group.belief.counts, rows[_PLACE], None
     good, bad, is_sure = answer.last_good, answer.first_bad, answer.is_sure and group.is_alike
     has_passed = rows["status"].isin([Status.PASSED, Status.INFERRED_PASS, Status.FLAKY])
-    if bad != NO_CHANGE and counts[bad:, 0].any() and (has_passed & (place < bad)).any():
-        failed = rows[(rows[_FAILURES] > 0) & (place >= bad)]
+    failed, passed = rows[(rows[_FAILURES] > 0) & (place >= bad)], rows[has_passed & (place < bad)]
+    if bad != NO_CHANGE and failed["device"].isin(passed["device"]).any():  # one device must have shown both sides
         compared = attempts.merge(rows.loc[place >= good, ["cell_id", _PLACE]], on="cell_id")
         found = FirstBadBuild(
             board=where["board"],

@@ -82,6 +82,10 @@ class Lines:
         if answer.is_sure and not speaks_for_all:
             ends = {known[0], known[-1]}
             return {entry: 1.0 for entry in entries if self.place(entry) in ends and not is_tried[self.place(entry)]}
+        if group.is_confounded and not group.doubted:  # each device tries the side of the change that it has not shown
+            has_failed = {owner: counts[owner][answer.first_bad :, 0].any() for owner in group.owners}
+            side = {owner: answer.last_good if failed else answer.first_bad for owner, failed in has_failed.items()}
+            return {entry: 1.0 for entry in entries if self.place(entry) == side[entry.cell.owner]}
         if group.unconfirmed and not group.doubted:
             oldest = (entry for entry in entries if self.place(entry) == group.oldest_tried)
             return {entry: 1.0 for entry in oldest if entry.cell.owner in group.unconfirmed}

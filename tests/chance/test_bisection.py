@@ -128,3 +128,12 @@ def test_a_regression_of_one_card_is_said_to_be_that_cards():
 def test_a_card_that_always_fails_is_named_as_the_one_that_does():
     played = Played(bisecting([3]), by_attempt(lambda order: order.device == "h0d2", 0))
     assert "Old and new fail alike on h0d2." in answer(played.findings).headline
+
+
+@pytest.mark.parametrize("builds", [2, 3, 16])
+@pytest.mark.parametrize("slow", ["h0d0", "h0d1"])
+@pytest.mark.parametrize("faulty", ["h0d0", "h0d1"])
+def test_a_faulty_card_is_not_taken_for_a_bad_commit(builds, slow, faulty):
+    frozen = experiment([2], {"commit": COMMITS[:builds]}, fails_when={"commit": "high"}, search="true")
+    played = Played(frozen, by_attempt(lambda order: order.device == faulty, 0), slowness={slow: 30})
+    assert not first_bad(played) and not played.findings.of(Kind.UNDECIDED)

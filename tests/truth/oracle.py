@@ -101,6 +101,7 @@ def _only_a_person_can_tell(story, report):
 def _a_typo_costs_little(story):
     faults = itertools.chain(story.lab.faults, *story.lab.replaced.values())  # those cards were there at the time
     excused = {fault.device for fault in faults if fault.kind == "dead" or fault.workload == "job"}
+    excused |= set(story.lab.hang_together)  # their fault shows in another workload, which has no typo
     assert {each.device for each in story.verdicts_in_vain if each.verdict == "fail"} <= excused, "a typo fails a card"
     in_vain = (launch for launch in story.launches_in_vain if launch.point["workload"] == "load")
     tries = Counter((launch.device, launch.point.get("firmware")) for launch in in_vain)

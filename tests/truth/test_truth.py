@@ -136,3 +136,11 @@ def test_it_catches_an_old_fault(fault, monkeypatch, tmp_path):
 @pytest.mark.parametrize("seed", [1535, 2468, 3322])
 def test_a_job_whose_members_have_changed_leaves_no_question_that_nothing_can_answer(seed):
     assert holds(seed) in (0, 1)
+
+
+def test_a_faulty_card_beside_a_sound_one_is_no_bad_build():
+    assert holds(8139) == 1
+
+
+def test_a_trial_that_is_planned_again_after_a_reflash_does_not_take_an_earlier_ones_place():
+    assert holds(9649) == 1
