@@ -57,12 +57,13 @@ class Dispatcher:
         None means that a step is no longer valid, and that the caller should ask again.
         """
         core, claimed, awaited = self._core, set[Slot](), set[Slot]()
+        waits_for: dict[Slot, list[Slot]] = {}  # by each device that a waiting job has claimed, all that it waits for
         offers = [(slot, step) for slot in host.ready if not slot.held_by and (step := core.next_step(slot))]
         for slot, step in sorted(offers, key=lambda offer: self._place(offer[1])) if len(offers) > 1 else offers:
             if host.recovering:
                 return set()
             if slot in claimed:
-                awaited.add(slot)
+                awaited |= {slot}.intersection(may_be_held(waits_for.get(slot, [slot])))
                 continue
             work, entry = self._work_for(step, host), core.history.cells[step.cell.id]
             if self.is_unsupported(work) or (entry.pool and not core.agenda.may_run(entry)):
@@ -70,7 +71,12 @@ class Dispatcher:
             if any(self._preparer.begin(slot, each.cell) for each in work.launches.values()):
                 continue
             if not (claimed.isdisjoint(work.holds) and self._gather(work, slot)):
-                awaited.update(may_be_held(work.needs) if work.is_job else work.needs)
+                if work.is_job:  # a job that is queued behind another waits for that one's devices too
+                    needs = list({each for own in work.needs for each in waits_for.get(own, [own])})
+                    waits_for |= dict.fromkeys(work.needs, needs)
+                    awaited |= set(work.needs).intersection(may_be_held(needs))
+                else:
+                    awaited.update(work.needs)
             claimed.update(work.holds)
         return set() if host.recovering else awaited
 
@@ -271,8 +277,11 @@ class Dispatcher:
 def may_be_held(needs: Sequence[Slot]) -> list[Slot]:
     """Return the devices that a waiting job may hold: in order of id, those up to the first that it can't get.
 
-    Every run goes by the same order, so two that want the same devices never wait for each other.
+    Every run goes by the same order, so two that want the same devices never wait for each other. Nothing may be
+    held behind a job that is asking for all its leases at once in vain, since any of those may be the one in use.
     """
+    if any(lead.is_kept_out for slot in needs if slot.job for lead in slot.job.launches):
+        return []
     first = min((slot.device.id for slot in needs if slot.is_kept_out), default=None)
     return [slot for slot in needs if first is None or slot.device.id <= first]
 
