@@ -91,7 +91,7 @@ class Cordons:
             notes = [(None, _WHOLE_MACHINE)] if owns_machine else [*of_cards, (None, self._own_card)]
         paths = {self._path(card) for _, card in notes}
         if change.cordon is None:
-            return self._lift(name, paths, owns_machine)
+            return self._lift(name, paths, is_host=is_host, owns_machine=owns_machine)
         for standing in (note.cordon for note in self._notes() if note.path in paths):
             if (standing.until or math.inf) > (change.cordon.until or math.inf):
                 raise InputError(f"{change.name} is already {standing}. To shorten that, uncordon it first.")
@@ -102,11 +102,13 @@ class Cordons:
             replace_file(self._path(card), json.dumps(note).encode(), 0o666, sync=True)
         return list(dict.fromkeys(d.id for d, _ in cards)) or ([self._host.name] if is_host else [])
 
-    def _lift(self, name: str, paths: set[Path], owns_machine: bool) -> list[str]:
+    def _lift(self, name: str, paths: set[Path], *, is_host: bool, owns_machine: bool) -> list[str]:
         """Remove cordons, and return their devices. A name matches too, since a card may have left its host since."""
         lifted = []
         for note in self._notes():
-            if note.path in paths or name == note.name.casefold() or (owns_machine and note.host):
+            # Another lab file may give the same name to another machine, so a host's name counts only on that host.
+            is_named = name == note.name.casefold() and (is_host or not note.host)
+            if note.path in paths or is_named or (owns_machine and note.host):
                 note.path.unlink(missing_ok=True)
                 lifted.append(note.device or self._host.name)
         return list(dict.fromkeys(lifted))

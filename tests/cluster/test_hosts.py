@@ -357,4 +357,4 @@ def test_a_cordon_is_kept_on_its_host_and_a_dead_host_holds_nobody_up(lab, net):
         gridsoak(*RUN)
         assert list(lab.table("attempts").host) == ["h1"]
     finally:
-        gridsoak("uncordon", "h2-card", "--lab", "e.yaml")
+        gridsoak("uncordon", "h2", "--lab", "e.yaml")  # the same machine, by the name that this lab file gives it
