@@ -56,9 +56,8 @@ class Line:
     unchanged: tuple[str, str] | None  # the first and last build of a range in which surely nothing changed
     confidence: float
     counts: tuple[int, int]  # failures and attempts
-    behind: tuple[
-        str, ...
-    ]  # the newest build's cells that have run too seldom for `unchanged` to hold on their devices
+    # The newest build's cells that have run too seldom for `unchanged` to hold on their devices.
+    behind: tuple[str, ...]
 
 
 def first_bad_builds(

@@ -19,9 +19,8 @@ from orchestrator.model.service import Cordon, CordonChange
 
 _WHOLE_MACHINE = "whole machine"  # stands in for a card's name, and also covers cards that are lost or added later
 _OF_A_HOST = "host {}"  # does the same for a lab file's host that has only some of its machine's cards
-_WITH_ITS_HOST = (
-    "{} with its host"  # a card of such a host. It lies apart from the card's own note, and never replaces it
-)
+# A card of such a host. Its note lies apart from the card's own, and never replaces that.
+_WITH_ITS_HOST = "{} with its host"
 _SUFFIX, _SIMULATED = ".cordon", ".simulated"
 
 
