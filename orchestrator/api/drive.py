@@ -300,7 +300,8 @@ def _go_on(
             settings,
             cluster,
         ):
-            contact = first_contact(settings, cluster, hosts, watcher.notice, history.listed_hosts())
+            listed = {host for host in hosts if not history.has_tests_to_list(host)}
+            contact = first_contact(settings, cluster, hosts, watcher.notice, listed)
 
             from orchestrator.sweep.loop import Sweep
 

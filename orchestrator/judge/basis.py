@@ -125,7 +125,7 @@ class Basis:
             is_gone = closed.isin([Closed.REPLACED])
             if is_gone.any():  # on firmware that has been replaced, an open cell is still a gap in what was shown
                 has_heir = is_among(cells, cells[closed.isna()], ["firmware", "host", "workload"])
-                is_gone &= (is_open & has_heir) | _with_members(cells, self.replaced)
+                is_gone &= (is_open & has_heir) | with_members(cells, self.replaced)
             cells = cells[~(closed.isin([Closed.ELSEWHERE]) | is_gone)]
         present = run.found_devices[~run.found_devices["device"].isin(self.replaced)]
         return with_left_out(by_member(cells, run.found_devices), present, run.experiment, run.selection is not None)
@@ -187,10 +187,10 @@ def _replaced(run: Run) -> dict[str, str]:
 
 
 def _without_jobs_of(devices: Mapping[str, str], frame: pd.DataFrame) -> pd.DataFrame:
-    return frame[~(frame["device"].isna() & _with_members(frame, devices))]
+    return frame[~(frame["device"].isna() & with_members(frame, devices))]
 
 
-def _with_members(frame: pd.DataFrame, devices: Mapping[str, str]) -> "pd.Series[bool]":
+def with_members(frame: pd.DataFrame, devices: Mapping[str, str]) -> "pd.Series[bool]":
     members = frame["members"]
     return members.isin([names for names in members.unique() if not devices.keys().isdisjoint(names.split(","))])
 

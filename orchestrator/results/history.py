@@ -224,9 +224,8 @@ class History:
         cordoned = {device.id for device in inventory.devices if device.cordon and self.created.experiment.suites}
         return cordoned.difference(*(each.devices for each in inventory.collected))
 
-    def listed_hosts(self) -> set[str]:
-        """Return the hosts that have no tests left to list."""
-        return {host for host in self.inventories if not self.unlisted(host)}
+    def has_tests_to_list(self, host: str) -> bool:
+        return host not in self.inventories or bool(self.unlisted(host))
 
     def prepare_failure(self, entry: CellHistory) -> Failure | None:
         failures = self.prepared.failures

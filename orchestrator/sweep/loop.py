@@ -138,7 +138,7 @@ class Sweep:
                 live.clear(folder)
 
     def _connect(self, host: str) -> None:
-        self._cluster.connect(host, collects=host not in self._history.listed_hosts())
+        self._cluster.connect(host, collects=self._history.has_tests_to_list(host))
 
     def _loop(self, interrupts: list[int]) -> None:
         tick_s, heeded = 0.0, 0

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.judge.basis import KNOWN
+from orchestrator.judge.basis import KNOWN, with_members
 from orchestrator.judge.findings import Findings
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
@@ -24,8 +24,7 @@ class KnownCells:
 
 def by_reason(findings: Findings) -> list[KnownCells]:
     cells, found = findings.cells[findings.cells[KNOWN].notna()], []
-    if gone := findings.basis.replaced.keys():  # "Out of service" has those
-        cells = cells[[gone.isdisjoint(members.split(",")) for members in cells["members"]]] if len(cells) else cells
+    cells = cells[~with_members(cells, findings.basis.replaced)]  # "Out of service" has those
     for reason, own in cells.groupby(KNOWN, sort=False):
         sides = (
             own[own["status"].isin([*FAILED_CELL, *NO_VERDICT, Status.UNSUPPORTED])],
