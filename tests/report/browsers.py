@@ -12,10 +12,11 @@ import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from playwright.sync_api import Error, Page
+from playwright.sync_api import Browser, Error
 
 WIDTH_PX, HEIGHT_PX = 1280, 800
 PATIENCE_S = 60
@@ -27,7 +28,8 @@ FIREFOX_SETTINGS = {
 
 class Tab(ABC):
     @abstractmethod
-    def open(self, address: str) -> None: ...
+    def open(self, address: str) -> None:
+        """Load it in a new tab, and close the last. A live page there could reload, and call off a navigation."""
 
     @abstractmethod
     def ask(self, expression: str) -> Any: ...
@@ -57,12 +59,19 @@ class Tab(ABC):
 
 
 class ChromiumTab(Tab):
-    def __init__(self, page: Page) -> None:
-        self._page = page
-        page.set_viewport_size({"width": WIDTH_PX, "height": HEIGHT_PX})
+    def __init__(self, browser: Browser, *, scripts: bool) -> None:
+        viewport = {"width": WIDTH_PX, "height": HEIGHT_PX}
+        self._new_context = partial(browser.new_context, java_script_enabled=scripts, viewport=viewport)
+        self._context = self._new_context()
+
+    def close(self) -> None:
+        """The whole context is closed, since `Page.close` can wait for ever on a page that is reloading."""
+        self._context.close()
 
     def open(self, address):
-        self._page.goto("about:blank")
+        self.close()
+        self._context = self._new_context()
+        self._page = self._context.new_page()
         self._page.goto(address)
 
     def ask(self, expression):
@@ -98,13 +107,15 @@ class FirefoxTab(Tab):
         _, _, error, result = self._receive()
         if error:
             raise Error(f"{name}: {error['error']}: {error['message']}")
-        return (result or {}).get("value")
+        return result.get("value", result) if isinstance(result, dict) else result
 
     def _click(self, element: dict[str, str]) -> None:
         self.command("ElementClick", id=next(iter(element.values())))
 
     def open(self, address):
-        self.command("Navigate", url="about:blank")
+        new_tab = self.command("NewWindow", type="tab")["handle"]
+        self.command("CloseWindow")
+        self.command("SwitchToWindow", handle=new_tab)
         self.command("Navigate", url=address)
 
     def ask(self, expression):

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -28,13 +29,16 @@ pytestmark = pytest.mark.xdist_group("exploring")  # so that each browser starts
 HASHES = ["1a2b3c4d5e" + "f" * 30, "9f8e7d6c5b" + "0" * 30]
 AWKWARD = """</script><img src=x onerror="document.title='run'">'&{{ 7*7 }}"""
 # A page does not reload under a reader's hands. This keeps them on it, so that no click of a test races a reload.
-HOLD_STILL = "document.body.dataset.timer = setInterval(() => dispatchEvent(new Event('wheel')), 50)"
+# A page that has begun to reload has a state in its history, and it is too late to hold that one.
+HOLD_STILL = """history.state === null && dispatchEvent(new Event('wheel'))
+    && (document.body.dataset.timer = setInterval(() => dispatchEvent(new Event('wheel')), 50))"""
 ROWS, TILES, FAILURES = ".map th[scope=row]", ".map tbody td", "#failures tbody tr"
 
 
 def tab_of(request: pytest.FixtureRequest, *, scripts: bool) -> Iterator[Tab]:
     if request.param == "chromium":
-        yield ChromiumTab(request.getfixturevalue("chromium").new_page(java_script_enabled=scripts))
+        with closing(ChromiumTab(request.getfixturevalue("chromium"), scripts=scripts)) as opened:
+            yield opened
         return
     if not (program := shutil.which("firefox-esr") or shutil.which("firefox")):
         pytest.skip("neither firefox-esr nor firefox is on PATH")
