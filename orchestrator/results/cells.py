@@ -166,6 +166,7 @@ class CellHistory:
     peers: list["CellHistory"] | None = None
     inferred: records.Inferred | None = None
     attempts: tuple[Attempt, ...] = ()
+    failed_in_company: tuple[Attempt, ...] = ()  # kept apart, since a proof has thousands of attempts to look through
     skipped: records.CellsSkipped | None = None  # the latest reason why it has not run
     skipped_by: int = 0  # the number of the driver that gave that reason
     set_apart: Closed | None = None  # set if `extend` has closed the cell
@@ -276,9 +277,24 @@ class CellHistory:
     def absent_neighbours(self, attempt: Attempt) -> list[str]:
         if self.peers is None or attempt.short:
             return []
-        wanted, present = [each.cell.owner for each in self.neighbours], attempt.beside_devices
+        wanted = [each.cell.owner for each in (*self.neighbours, *self._held_back_since_a_failure)]
+        present = attempt.beside_devices
         # The guard counts the attempts that began at the same instant as this one, but can't say which they were.
         return [name for name in wanted if name not in present] or (wanted if attempt.beside < len(wanted) else [])
+
+    @property
+    def _held_back_since_a_failure(self) -> list["CellHistory"]:
+        """Return the neighbours that ran beside a failure of this cell, and are now cordoned or excluded.
+
+        The failure may need their load. So a pass without them does not show that the cell is flaky, or seldom fails.
+        """
+        failures = (
+            each
+            for each in self.failed_in_company
+            if each.outcome and each.outcome.status in FAILURES and self.counts(each)
+        )
+        loaders = {name for each in failures for name in each.beside_devices}
+        return [each for each in self.peers or () if each.cell.owner in loaders and each.closed in HELD_BACK]
 
     def counted(self) -> list[tuple[Attempt, Outcome]]:
         """Return the attempts that make up the verdict, each with its outcome."""

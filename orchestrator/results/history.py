@@ -387,6 +387,8 @@ class History:
             if not attempt.leads or (outcome.needs_reset and not record.provisional):
                 device.state = device.state.after(record)
         entry.track.outcomes += 1
+        if entry.peers and outcome.status in FAILURES:
+            entry.failed_in_company += (attempt,)
         if outcome.expected_to_fail:
             self._with_xfail.add(entry.cell.workload)
         if entry.pool and outcome.status is not Status.PASSED:

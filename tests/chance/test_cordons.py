@@ -90,6 +90,16 @@ def test_cards_that_went_on_without_its_load_do_not_pass():
     assert "h0d0 and h0d1 did not run under full load" in answer(played.findings).headline
 
 
+@pytest.mark.parametrize("is_excluded", [False, True])
+def test_passes_without_its_load_do_not_outweigh_a_failure_under_it(is_excluded):
+    frozen = experiment([3], prove="1 in 30 attempts", together="true")
+    fails_under_load = by_attempt(lambda order: order.device == "h0d1" and order.attempt == 1, 0)
+    played = Played(frozen, fails_under_load, cordoned_after={"h0d2": 1})
+    played = excluding(played, device="h0d2") if is_excluded else played
+    assert played.findings.cells.set_index("device").at["h0d1", "status"] == "hung"
+    assert [each.verdict for each in played.findings.proofs] == ["undecided"] and played.findings.exit_code != 0
+
+
 def test_an_excluded_card_that_has_run_too_little_does_not_pass():
     played = excluding(Played(proving(), never_fails(), cordoned_after={"h0d2": 1}), device="h0d2")
     assert (played.findings.exit_code, played.verdict_of("h0d2"), played.verdict_of("h0d0")) == (
