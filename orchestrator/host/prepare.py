@@ -18,9 +18,11 @@ from orchestrator.host.process.supervised import Process, describe_exit
 from orchestrator.model.events import Prepared
 from orchestrator.model.orders import Prepare
 from orchestrator.model.placeholders import fill, names_in
+from orchestrator.model.scripts import program_positions
 from orchestrator.model.untrusted import plain_text
 from orchestrator.model.vocabulary import PREPARED
 from orchestrator.model.words import point
+from orchestrator.programs import hashes
 from orchestrator.workloads import units
 
 _LOCK_RETRY_S = 0.05
@@ -72,7 +74,9 @@ def _once(context: HostContext, order: Prepare, note: TextIO) -> Prepared:
     note.truncate(0)
     _remove(context, str(folder))
     folder.mkdir()
-    answer = _run(context, order, str(folder))
+    program = _program(context, order, str(folder))
+    answer = _stop_if_edited(context, order, program) or _run(context, order, program)
+    answer = _stop_if_edited(context, order, program) or answer  # the edit may have come during the build
     if answer.failure or answer.was_stopped:
         _remove(context, str(folder))
     if not answer.was_stopped:
@@ -83,8 +87,21 @@ def _once(context: HostContext, order: Prepare, note: TextIO) -> Prepared:
     return answer
 
 
-def _run(context: HostContext, order: Prepare, folder: str) -> Prepared:
-    program, log, limit_s = _program(context, order, folder), BoundedLog(), context.timeouts.prepare_s
+def _stop_if_edited(context: HostContext, order: Prepare, program: Program) -> Prepared | None:
+    """Return the answer that stops the run if the build script is no longer the one that made the other builds.
+
+    A search would blame a commit for the edit. Only the script that is started is watched, since it may well check out
+    or write the others.
+    """
+    started = (os.path.join(program.cwd, program.argv[index]) for index in program_positions(program.argv))
+    for path, sha256 in hashes(started).items():
+        if order.scripts.get(script := path.removeprefix(context.root), sha256) != sha256:
+            return Prepared(order.device, was_stopped=True, changed_script=script)
+    return None
+
+
+def _run(context: HostContext, order: Prepare, program: Program) -> Prepared:
+    log, limit_s = BoundedLog(), context.timeouts.prepare_s
     process, deadline_s = Process(context.channel, log.add), CLOCK.now_s() + limit_s
     try:
         process.start(program)

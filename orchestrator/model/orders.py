@@ -1,7 +1,7 @@
 """What the scheduler asks of a device's guard. All but `Stop` get exactly one answer (see events.py)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class Prepare:
     since_driver: int  # a `prepare` that failed before the driver with this number is tried again
     unneeded: tuple[str, ...] = ()  # the keys of folders to remove first
     version: str = ""  # of the command's scripts. What other scripts have built, or failed to, counts for nothing
+    scripts: Mapping[str, str] = field(default_factory=dict)  # the SHA-256 of each, by its path on the driver's machine
 
 
 @dataclass(frozen=True)

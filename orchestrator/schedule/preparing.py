@@ -29,8 +29,17 @@ class Preparer:
         in_use = {wanted.key, *(each.running.prepared for each in host.active if each.running)}
         if unneeded := tuple(key for key in unneeded if key not in in_use and self._is_built(host, key)):
             self._removed(host, unneeded)
-        slot.preparing, since_driver, version = wanted, self._folders.since_driver, self._folders.version
-        order = Prepare(slot.device.id, wanted.key, dict(wanted.values), cell.firmware, since_driver, unneeded, version)
+        slot.preparing, folders = wanted, self._folders
+        order = Prepare(
+            slot.device.id,
+            wanted.key,
+            dict(wanted.values),
+            cell.firmware,
+            folders.since_driver,
+            unneeded,
+            folders.version,
+            folders.scripts,
+        )
         core.enter(slot, Phase.PREPARING, order)
         return True
 

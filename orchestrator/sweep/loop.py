@@ -184,9 +184,16 @@ class Sweep:
             case _:
                 assert not isinstance(event, events.CycleNow)
                 self._keep_evidence(event)
+                if isinstance(event, events.Prepared) and event.changed_script:
+                    self._build_script_changed(event.changed_script)
                 self._scheduler.handle(event, time.monotonic())
                 if isinstance(event, events.Acquired) and event.artifacts:  # their test may have been unknown until now
                     self._keep_artifacts(event.device, event.artifacts)
+
+    def _build_script_changed(self, path: str) -> None:
+        reason = f"{os.path.basename(path)} was edited during the run"
+        self._observer.notice(f"{reason}, so it stops. `gridsoak resume` builds anew, unless you undo the edit first.")
+        self._end_work(False, reason)
 
     def _flash_is_silent(self, event: events.FlashSilent) -> None:
         slot, silence = self._scheduler.slots[event.device], units.format_duration(event.silent_s)

@@ -141,3 +141,29 @@ def test_a_mended_build_script_builds_anew_and_supersedes_the_old_attempts(lab, 
     assert "build.sh has changed" in lab("extend", "run", "--dry-run").stdout
     assert "Superseded" in lab(verb, "run", code=1).stdout
     assert list(lab.table("cells").query("status != 'passed'").n) == ["2", "2"]
+
+
+def test_a_build_script_that_is_edited_during_a_search_stops_it_and_blames_no_commit(lab):
+    """The edit comes while the second commit is being built, and spoils that build."""
+    commits = make_repository(lab.folder / "project", 8, dict.fromkeys(range(6, 8), 100))
+    script = """
+        #!/bin/sh
+        echo "$1" >> builds
+        if [ "$(wc -l < builds)" = 2 ]; then mv edited.sh build.sh; exec ./build.sh "$@"; fi
+        git -C project archive "$1" | tar -x -C "$2" && make -C "$2"
+    """
+    lab.write("build.sh", script)
+    lab.write("edited.sh", '#!/bin/sh\ncp /bin/false "$2/repro"')
+    lab.experiment(
+        matrix={"commit": RANGE},
+        prepare=["./build.sh", "{commit}", "{prepared}"],
+        workloads={"w": {"command": ["{prepared}/repro"], "alive": "step"}},
+        fails_when={"commit": "high"},
+        search=True,
+    )
+    assert "build.sh was edited during the run" in " ".join(lab.run(code=3).stdout.split())
+    assert set(lab.table("attempts").commit) == set(lab.lines("builds")[:1])
+    lab.write("build.sh", script)
+    assert "Superseded" not in lab("resume", "run", code=1).stdout
+    (found,) = json.loads(lab("report", "run", "--format", "json").stdout)["first_bad_builds"]
+    assert found["first_bad"] == commits[6]
