@@ -66,13 +66,11 @@ def render_table(
     ]
     entries = cells.groupby([*rows, *columns], dropna=False, sort=False)
     varying = [key for key in apart if len(cells) and entries[key].nunique().max() > 1]
-    notes = [simulated_notice(run), *run.notes]
-    if gone:
-        notes.append(f"It leaves out the replaced {listing(gone)}.")
+    notes = _notes(run, gone)
     if varying:
         together = listing((f"{count(cells[key].nunique(), 'value')} of {key}" for key in varying), 8)
         notes.append(f"An entry takes {together} together{', as a median' if value else ''}. -k chooses among them.")
-    section = section.with_points(list(filter(None, notes)))
+    section = section.with_points(notes)
     return section_to_markdown(section) if format == "md" else section_to_text(section)
 
 
@@ -101,8 +99,13 @@ def render_limits(
         table = limit_table(limits, run.experiment, rows, columns, plain)
         return to_csv([table.header, *table.rows])
     section = limit_section(limits, run.experiment, rows, columns)
-    section = section.with_points(list(filter(None, [simulated_notice(run), *run.notes])))
+    section = section.with_points(_notes(run, list(findings.basis.replaced)))
     return section_to_markdown(section) if format == "md" else section_to_text(section)
+
+
+def _notes(run: Run, replaced: Sequence[str]) -> list[str]:
+    left_out = f"It leaves out the replaced {listing(replaced)}." if replaced else None
+    return list(filter(None, [simulated_notice(run), *run.notes, left_out]))
 
 
 def _placed(rows: Sequence[str], columns: Sequence[str], keys: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.model.records import RunExtended
 from orchestrator.report.sections.answer import answer
+from orchestrator.report.sections.commands import next_steps
 from orchestrator.report.sections.summary import note_sections
 from tests.chance.labs import COMMITS, Played, bisecting, by_attempt, experiment, regression
 
@@ -43,6 +44,7 @@ def test_a_proof_is_not_shown_over_its_failure():
     (proof,) = played.findings.proofs
     assert (proof.verdict, proof.tally.failures, played.findings.exit_code) == ("undecided", 1, 3)
     assert "is met" not in answer(played.findings).headline and "h0d2 is cordoned" in out_of_service(played)
+    assert "h0d2 waits for `uncordon`" in dict(next_steps(played.findings, "run"))["gridsoak resume run"]
     assert back_in_service(played).findings.exit_code == 0
 
 

@@ -84,13 +84,15 @@ def test_what_peers_showed_of_a_replaced_card_stays_on_its_record_and_in_its_exp
         devices = [{"id": name, "board": "n150", "flaws": {"margin_mv": 20}} for name in ("card-1", second, "card-3")]
         devices[1]["flaws"] |= {"speed": 0.6} if second == "slow-2" else {}
         host = {"backend": "simulated", "devices": devices}
-        lab.experiment(hosts={"h": host}, matrix={"workload": ["ff1"]}, workloads={"ff1": {"iterations": 100}})
+        matrix = {"workload": ["ff1"], "grid": ["8x4"]}
+        lab.experiment(hosts={"h": host}, matrix=matrix, workloads={"ff1": {"iterations": 100}})
 
     write("slow-2")
     lab.run(code=1)
     write("card-2")
     lab("extend", "run", "--replaced", "slow-2")
     lab("outliers", "run")
+    assert "It leaves out the replaced slow-2" in lab("table", "run", "--limit", "grid").stdout
     lab("extend", "run", "--set", "env.A=1")  # it supersedes all that the old card has run
     (old,) = (each for each in report(lab)["device_verdicts"] if each["device"] == "slow-2")
     assert old["verdict"] == "fail" and "It had failed: slow: tflops" in " ".join(old["reasons"])

@@ -93,7 +93,9 @@ def _steps(findings: Findings, folder: str) -> list[tuple[str, str]]:
     can_go_on = any(each.figures["can_go_on"] for each in findings.of(Kind.NOT_ISOLATED, Kind.UNDECIDED))
     is_unsettled = any(not each.known for each in findings.of(Kind.UNCHECKED, Kind.DRIVER_DIED, *_OF_A_FLASH))
     if is_owed or can_go_on or is_unsettled or run.unreached:
-        steps.append((resume_command(findings, folder), "run what has no verdict"))
+        cordoned = [name for each in findings.of(Kind.LEFT_OUT) if "cordon" in each.figures for name in each.devices]
+        but = f"; what needs {listing(cordoned)} waits for `uncordon`" if cordoned else ""
+        steps.append((resume_command(findings, folder), f"run what has no verdict{but}"))
     if not run.experiment.only_bisects and len(inferred := cells[cells["status"] == Status.INFERRED_PASS.value]):
         line = driving("rerun", run, folder, inferred, "--status", Status.INFERRED_PASS)
         steps.append((line, "run the inferred passes in full"))
