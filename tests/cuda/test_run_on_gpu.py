@@ -143,12 +143,12 @@ sys.meta_path.insert(0, Slower())
 @pytest.mark.parametrize("slowed", [False, True])
 def test_a_lone_card_is_judged_by_its_rating(tmp_path, gpu, slowed):
     (tmp_path / "sitecustomize.py").write_text(SLOWED if slowed else "")
-    path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     argv = ["run", "experiments/acceptance.yaml", "--out", tmp_path / "run", "--set", f"env.PYTHONPATH={path}"]
     done = subprocess.run(
         [sys.executable, "-m", "gridsoak", *argv], cwd=HERE.parent.parent, capture_output=True, text=True
     )
     print(said := " ".join(done.stdout.split()), done.stderr)
     assert done.returncode == slowed
-    assert "Share of the rating: " in said and "not judged" not in said
+    assert "% of their ratings" in said and "not judged" not in said
     assert ("its rating" in said) == slowed
