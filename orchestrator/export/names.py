@@ -20,6 +20,7 @@ _TOO_SHORT = re.compile(r".|\d{1,4}")
 _IPV4 = r"(?<!\d)(?<!\d\.)(?:\d{1,3}\.){3}\d{1,3}(?!\.?\d)"
 _IPV6 = r"(?<![\w:])(?=[a-f:]*\d)(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{1,4}(?![\w:]|\.\d)"
 _UUID = re.compile(r"GPU-((\w{8})-[\w-]{27})")
+_SET_FROM = re.compile(r"(cordoned by [^\s@]+)@[\w.-]+")  # the machine at which somebody typed `cordon`
 _JUMP = re.compile(r"(?:-J|(?i:proxyjump)[= ])\s*(\S+)")  # among the options of ssh
 _REAL_NAME = re.compile(r"(?:hostname|hostkeyalias)[= ]\s*(\S+)", re.IGNORECASE)
 
@@ -57,7 +58,7 @@ class OtherNames:
         self._in_names = _pattern(self._stand_ins.keys() | self._own)
 
     def hide(self, text: str) -> str:
-        text = self._in_text.sub(self._stand_in, text)
+        text = self._in_text.sub(self._stand_in, _SET_FROM.sub(r"\1", text))
         return (
             re.sub(f"{_IPV6}|{_IPV4}", self._address, text, flags=re.IGNORECASE) if "." in text or ":" in text else text
         )

@@ -214,6 +214,7 @@ def test_each_spelling_of_another_machine_goes_and_nothing_else(tmp_path):
     kept = (
         "h30 H30 h31 ssh3 thirty.example.org slow 7 80.10.3.0 96.00.74.00.01 127.0.0.1 0000:3b:00.0 12:30:45 std::bad"
     )
+    assert names.hide("cordoned by root@a-laptop.example.org: a fan") == "cordoned by root: a fan"
     assert names.hide(kept) == kept and names.ambiguous == {"slow", "7"}
     assert names.hide_names("h30+slow,7") == "h30+other-host-2,other-device-2-1"
 
