@@ -51,13 +51,18 @@ class Cordons:
 
     def on(self, devices: Iterable[Device]) -> dict[str, Cordon]:
         """Return the cordon of each device that has one. This runs several times a second, and seldom finds any."""
-        by_path = {note.path: note.cordon for note in self._notes()}  # a damaged note is known by its path alone
-        if not by_path:
+        notes = list(self._notes())
+        if not (by_path := {note.path: note.cordon for note in notes}):  # a damaged note is known by its path alone
             return {}
+        # Another lab file may call this host by another name. The cards that both list show that it is the same.
+        listed = {device.id for device in self._host.devices}
+        of_host = [
+            _WHOLE_MACHINE,
+            self._own_card,
+            *(note.card for note in notes if note.host and note.device in listed),
+        ]
         covering = (
-            (d.id, card)
-            for d in devices
-            for card in (_WHOLE_MACHINE, self._own_card, *map(_WITH_ITS_HOST.format, d.locks), *d.locks)
+            (d.id, card) for d in devices for card in (*of_host, *map(_WITH_ITS_HOST.format, d.locks), *d.locks)
         )
         found = ((device, by_path.get(self._path(card))) for device, card in covering)
         return {device: cordon for device, cordon in found if cordon}

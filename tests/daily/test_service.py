@@ -98,6 +98,8 @@ def test_a_cordon_of_a_host_that_lists_its_cards_covers_a_later_card_and_no_othe
     old, new, other = (Device(name, name[0], "n150", "shell") for name in ("a1", "a2", "b1"))
     ours.change(CordonChange("a", Cordon("me", "a new supply", 0)), [old])
     assert list(ours.on([new])) == ["a2"] and not (theirs.on([other]) or theirs.in_the_way())
+    renamed = Host("bench", "shell", devices=(ListedDevice("a1", "n150"), ListedDevice("a2", "n150")))
+    assert list(Cordons(Lab({"bench": renamed}), renamed).on([new])) == ["a2"]
     ours.change(CordonChange("a", None), [new])
     assert not (ours.on([old, new]) or ours.in_the_way())
 
