@@ -59,7 +59,7 @@ class Basis:
             cells, attempts, metrics = map(without_trials, (run.cells, run.attempts, run.metrics))
             run = replace(run, cells=cells, attempts=attempts, metrics=metrics)
         ranked = run
-        if gone := _replaced(run):  # a job is ranked under its host's name, which now has other cards
+        if gone := run.replaced:  # a job is ranked under its host's name, which now has other cards
             run = replace(run, metrics=_without_jobs_of(gone, run.metrics))
             ranked = replace(run, cells=_without_jobs_of(gone, run.cells))
         rules, workloads = run.experiment.outliers, run.experiment.workloads.values()
@@ -130,10 +130,9 @@ class Basis:
         present = run.found_devices[~run.found_devices["device"].isin(self.replaced)]
         return with_left_out(by_member(cells, run.found_devices), present, run.experiment, run.selection is not None)
 
-    @cached_property
+    @property
     def replaced(self) -> dict[str, str]:
-        """Return the id of the new card for each card that has been replaced."""
-        return _replaced(self.run)
+        return self.run.replaced
 
     @cached_property
     def devices_of(self) -> dict[str, tuple[str, ...]]:
@@ -178,12 +177,6 @@ class Basis:
         cells, _ = with_axes(as_measured(self.run, self.run.cells), speed_axes(self.run))
         measured = cells.loc[cells["status"].isin([Status.PASSED, Status.FLAKY]), ["cell_id", "members", *keys]]
         return measured.astype("string").merge(outliers[keys].astype("string").drop_duplicates(), on=keys)
-
-
-def _replaced(run: Run) -> dict[str, str]:
-    if "replaced_by" not in run.devices or not run.devices["replaced_by"].count():
-        return {}
-    return dict(run.devices[["device", "replaced_by"]].dropna().to_numpy().tolist())
 
 
 def _without_jobs_of(devices: Mapping[str, str], frame: pd.DataFrame) -> pd.DataFrame:

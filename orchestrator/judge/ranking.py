@@ -95,8 +95,8 @@ def assess_outliers(
     notes += directions
     outliers = speeds.rank(measured, rules, baseline, run)
     outliers, pairs = (without_pairs(outliers, run), _pairs_of(run, rules)) if run else (outliers, [])
-    gone = run.devices.loc[run.devices["replaced_by"].notna(), "device"] if run else ()
-    notes += [f"The exit code leaves out the replaced {listing(gone)}."] if len(gone) else []
+    gone = list(run.replaced) if run else []
+    notes += [f"The exit code leaves out the replaced {listing(gone)}."] if gone else []
     findings = _findings(outliers[~outliers["device"].isin(gone)], measured.axes) + [
         finding for each in pairs for finding in each.findings()
     ]

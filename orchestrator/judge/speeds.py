@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,7 +12,7 @@ import pandas as pd
 from orchestrator.analysis.axes import column_of, records, standing, with_axes, with_owner, without_trials
 from orchestrator.analysis.baseline import baseline_values
 from orchestrator.analysis.fade import TRACE_COLUMNS, with_fades
-from orchestrator.analysis.outliers import floors_by_board, judge_speeds, with_slowdowns, with_whole_hosts
+from orchestrator.analysis.outliers import Verdict, floors_by_board, judge_speeds, with_slowdowns, with_whole_hosts
 from orchestrator.analysis.pace import slow_paces
 from orchestrator.analysis.sensors import OBSERVED, with_sensors
 from orchestrator.analysis.speeds import CONDITIONS, CORES_HELD, IDENTITY, POWER_LIMIT, device_speeds
@@ -277,6 +277,27 @@ def unusable_limits(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None
 
 
 def rank(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None, run: Run | None = None) -> pd.DataFrame:
+    """Judge each speed against its peers. A replaced card can show another to be slow, but helps none to pass."""
+    with_all = _rank(speeds, rules, baseline, run)
+    if run is None or not (gone := list(run.replaced)):
+        return with_all
+    cells, attempts, metrics = (_without(gone, frame) for frame in (run.cells, run.attempts, run.metrics))
+    present = replace(run, cells=cells, attempts=attempts, metrics=metrics)
+    share_conditions(run, present)
+    of_present = _rank(replace(speeds, values=_without(gone, speeds.values)), rules, baseline, present)
+    kept = [*gone, *(_slow_devices(with_all) - _slow_devices(of_present))]
+    return pd.concat([_without(kept, of_present), with_all[with_all["device"].isin(kept)]], ignore_index=True)
+
+
+def _without(devices: Sequence[str], frame: pd.DataFrame) -> pd.DataFrame:
+    return frame[~frame["device"].isin(devices)]
+
+
+def _slow_devices(outliers: pd.DataFrame) -> set[str]:
+    return set(outliers.loc[outliers["verdict"] == Verdict.SLOW.value, "device"])
+
+
+def _rank(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None, run: Run | None) -> pd.DataFrame:
     outliers = judge_speeds(speeds.values, speeds.axes, rules, baseline.values if baseline else None)
     if run is None:
         return with_whole_hosts(outliers, speeds.axes)

@@ -43,7 +43,7 @@ def render_table(
     usual = [*(shmoo_axes(experiment) or ()), "device", "grid" if cells["grid"].notna().any() else "workload", "board"]
     rows = rows or [next(key for key in usual if key not in columns)]
     columns = columns or [next((key for key in usual if key not in rows), "repeat")]
-    is_gone = cells["device"].isin(run.devices.loc[run.devices["replaced_by"].notna(), "device"])
+    is_gone = cells["device"].isin(list(run.replaced))
     gone = [] if "device" in (*rows, *columns) or is_gone.all() else list(cells["device"][is_gone].unique())
     if gone:  # an entry that takes devices together is about the lab as it is now, as the summary is
         cells = cells[~is_gone]
@@ -99,7 +99,7 @@ def render_limits(
         table = limit_table(limits, run.experiment, rows, columns, plain)
         return to_csv([table.header, *table.rows])
     section = limit_section(limits, run.experiment, rows, columns)
-    section = section.with_points(_notes(run, list(findings.basis.replaced)))
+    section = section.with_points(_notes(run, list(run.replaced)))
     return section_to_markdown(section) if format == "md" else section_to_text(section)
 
 

@@ -107,6 +107,13 @@ class Run(Facts):
     def found_devices(self) -> pd.DataFrame:
         return self.devices[self.devices["health"] != MISSING]
 
+    @cached_property
+    def replaced(self) -> dict[str, str]:
+        """Return the id of the new card for each card that has been replaced."""
+        if "replaced_by" not in self.devices or not self.devices["replaced_by"].count():
+            return {}
+        return dict(self.devices[["device", "replaced_by"]].dropna().to_numpy().tolist())
+
     def locate(self, cell_id: str, folder: str) -> tuple[str, str]:
         """Return the folder and the id by which a command finds a cell. For a single run, the folder is `folder`."""
         own_id, _, run_id = cell_id.partition(IN_RUN)

@@ -109,6 +109,24 @@ def test_what_peers_showed_of_a_replaced_card_stays_on_its_record_and_in_its_exp
     assert "fail" not in {each["verdict"] for each in report(lab)["device_verdicts"]}
 
 
+def test_a_replaced_card_helps_no_other_to_pass_and_has_no_vote_on_outputs(lab):
+    def replace(old, new, speed, output, code):
+        lab.write(new, f"speed {speed} sum {output}")
+        work = {"command": ["cat", "{device}"], "metrics": {"speed": r"speed (\d+)"}, "digest": r"sum (\w+)"}
+        lab.experiment(hosts={"h": shell_host("A1", "A2", new)}, workloads={"w": work})
+        lab("extend", "run", "--replaced", old, code=code) if old else lab.run(code=code)
+        return {each["device"]: each["verdict"] for each in report(lab)["device_verdicts"] if "replaced_by" not in each}
+
+    for name in ("A1", "A2"):
+        lab.write(name, "speed 100 sum right")
+    replace(None, "B1", 50, "wrong", code=1)
+    assert replace("B1", "B2", 100, "wrong", code=1) == {"A1": "pass", "A2": "pass", "B2": "fail"}
+    assert replace("B2", "B3", 50, "wrong", code=1) == {"A1": "pass", "A2": "pass", "B3": "fail"}
+    assert replace("B3", "B4", 83, "right", code=1) == {"A1": "pass", "A2": "pass", "B4": "fail"}
+    lab("outliers", "run", code=1)
+    assert set(replace("B4", "B5", 100, "right", code=0).values()) == {"pass"}
+
+
 def test_a_new_card_takes_the_spread_work_of_the_old_one_and_is_refused_if_it_would_get_none(lab):
     def write(*ids):
         work = {"w": {"command": sh("echo {device} {n} >> ran; sleep 0.3; test {device} != BAD"), "spread": True}}

@@ -10,7 +10,9 @@ from orchestrator.model.words import listing
 
 
 def digests(basis: Basis) -> Iterator[Finding]:
-    odd_outputs, disputes = compare_digests(basis.run.digests)
+    # A replaced card has no vote, or a few with the same fault would outvote the sound ones.
+    present = (each for each in basis.run.digests if basis.replaced.keys().isdisjoint(m.id for m in each.cell.members))
+    odd_outputs, disputes = compare_digests(present)
     for odd in odd_outputs:
         yield from shared_fault(_odd(odd), (device.id for device in odd.cell.members))
     for dispute in disputes:
