@@ -13,6 +13,7 @@ from orchestrator.judge.speeds import as_measured, peer_axes
 from orchestrator.judge.verdicts import exit_code
 from orchestrator.model.errors import ExitCode, InputError, suggest
 from orchestrator.model.finding import OF_FAILED_CELLS, Finding, Kind, Severity
+from orchestrator.model.status import Status
 from orchestrator.results.cells import Closed
 from orchestrator.results.run import Run
 
@@ -80,7 +81,8 @@ def compare_runs(a: Run, b: Run, ignore: Sequence[str] = (), *, fail_on_slow: bo
     if not keys:
         raise InputError("--ignore leaves nothing to match cells by. Keep the workload, at least.")
     before, after = assess(a), assess(b)
-    sides, crowding = (_tried(a, b, keys), _tried(b, a, keys)), before.basis.crowding | after.basis.crowding
+    sides = _tried(a, b, keys), _under_full_load(_tried(b, a, keys), after)
+    crowding = before.basis.crowding | after.basis.crowding
     cells = compare_cells(*sides, keys, crowding)
     overall, by_point = map(records, pooled_changes(*sides, keys, crowding))
     speeds = compare_speeds(as_measured(a, _current(a, a.metrics)), as_measured(b, _current(b, b.metrics)), keys)
@@ -113,6 +115,16 @@ def _current(run: Run, frame: pd.DataFrame) -> pd.DataFrame:
     """Return the rows without trials and replaced cells, so that each device counts as it last was."""
     frame = without_trials(frame)
     return frame[~frame["cell_id"].isin([cell_id for cell_id, why in run.closed.items() if why is Closed.REPLACED])]
+
+
+def _under_full_load(cells: pd.DataFrame, findings: Findings) -> pd.DataFrame:
+    """Return the cells without the passes that a cordon has spared a neighbour's load, since those show no fix."""
+    lighter = [i for each in findings.of(Kind.LEFT_OUT) if "lacks_load_of" in each.figures for i in each.cell_ids]
+    is_spared = cells["cell_id"].isin(lighter) & (cells["status"] == Status.PASSED.value)
+    if not is_spared.any():
+        return cells
+    status = cells["status"].mask(is_spared, Status.NOT_RUN.value)
+    return cells.assign(status=status, iterations_done=cells["iterations_done"].mask(is_spared, 0))
 
 
 def _sorted_members(cells: pd.DataFrame) -> "pd.Series[str]":

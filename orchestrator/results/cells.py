@@ -67,6 +67,7 @@ class Recipe:
     definition: str
     # File hashes by path. It is never changed in place, since attempts share it.
     program: dict[str, str] = field(default_factory=dict)
+    built: dict[str, str] = field(default_factory=dict)  # likewise, for the files that `prepare` has made
     needs_reset: bool = False  # the experiment asks for a reset before each attempt
 
 
@@ -257,9 +258,13 @@ class CellHistory:
     def is_sample(self, attempt: Attempt) -> bool:
         """Return whether the attempt counts towards a failure rate.
 
-        A failure counts only if a pass under the same conditions would have counted.
+        A failure counts only if a pass under the same conditions would have counted. A cordon does not lighten the
+        load for which a rate is to be shown.
         """
-        return not attempt.short and self.counts(attempt) and not self._lesser_conditions(attempt)
+        if attempt.short or not self.counts(attempt) or self._lesser_conditions(attempt):
+            return False
+        cordoned = (each for each in self.peers or () if each.closed is Closed.CORDONED and not each.is_unsupported)
+        return all(each is self or each.cell.owner in attempt.beside_devices for each in cordoned)
 
     def _lesser_conditions(self, attempt: Attempt) -> str | None:
         if attempt.conditions.length < self.length:
@@ -268,6 +273,8 @@ class CellHistory:
             return f"it passed on firmware {listing(filter(None, attempt.conditions.firmware))}"
         if self.recipe.needs_reset and not attempt.after_reset:
             return "it passed, but had no reset before it"
+        if attempt.outcome and not attempt.outcome.built.items() <= self.recipe.built.items():
+            return "it passed, but `prepare` has since built another program"
         if self.company is Company.ALONE and attempt.most_beside:
             return "it passed, but was not alone on its host"
         if absent := self.absent_neighbours(attempt):

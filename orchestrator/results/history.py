@@ -379,6 +379,7 @@ class History:
             if attempt.driver_number == self.driver_number:  # otherwise the current driver has seen newer files
                 self._program_seen(entry.cell.workload, entry.cell.host, outcome.program)
             attempt.conditions = attempt.conditions._replace(program=outcome.program)
+        self.tracks.build_seen(entry.recipe, outcome.built)
         attempt.outcome, attempt.provisional, attempt.gave_way = outcome, record.provisional, record.gave_way
         # Each part has already updated its own devices. But a program that was started on one host has used all of
         # them.

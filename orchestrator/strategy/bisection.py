@@ -101,7 +101,10 @@ class Lines:
         if answer.first_bad != NO_CHANGE and len(known) > 1:
             is_end = (places == answer.last_good) | (places == answer.first_bad)
             gains, wanted = group.belief.gains(), set(places[is_open | (is_end & ~is_tried[places])].tolist())
-            return {entry: gains[place] + 1e-9 for entry in entries if (place := self.place(entry)) in wanted}
+            worth = {entry: gains[place] + 1e-9 for entry in entries if (place := self.place(entry)) in wanted}
+            # A device that came after the answer, such as a new card, must still show that it passes a good build.
+            idle = (entry for entry in entries if not counts[entry.cell.owner].any())
+            return worth or {entry: 1.0 for entry in idle if self.place(entry) == answer.last_good}
         # Each device runs the newest build itself: it must not pass on the other devices' attempts alone.
         newest = (entry for entry in entries if self.place(entry) == known[-1])
         untried = [entry for entry in newest if not counts[entry.cell.owner][known[-1]].any()]

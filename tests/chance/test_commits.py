@@ -167,3 +167,41 @@ def test_a_build_script_that_is_edited_during_a_search_stops_it_and_blames_no_co
     assert "Superseded" not in lab("resume", "run", code=1).stdout
     (found,) = json.loads(lab("report", "run", "--format", "json").stdout)["first_bad_builds"]
     assert found["first_bad"] == commits[6]
+
+
+def test_a_program_that_is_built_anew_from_other_source_is_not_pooled_with_the_old_one(lab):
+    lab.write("source", "#!/bin/sh\necho old >> ran")
+    lab.experiment(
+        prepare=["install", "source", "{prepared}/repro"],
+        workloads={"w": {"command": ["{prepared}/repro"]}},
+        prove="1 in 3 attempts",
+    )
+    lab.run()
+    lab("extend", "run", "--set", "prove=1 in 4 attempts")  # the same source gives the same program
+    (proof,) = json.loads(lab("report", "run", "--format", "json").stdout)["proofs"]
+    assert proof["attempts"] == len(lab.lines("ran"))
+    lab.write("source", "#!/bin/sh\necho new >> ran")
+    lab("extend", "run", "--set", "prove=1 in 6 attempts")
+    (proof,) = json.loads(lab("report", "run", "--format", "json").stdout)["proofs"]
+    assert (proof["verdict"], proof["attempts"]) == ("shown", lab.lines("ran").count("new"))
+
+
+def test_a_card_that_is_fitted_after_a_search_has_its_answer_is_still_tested(lab):
+    def write(second):
+        lab.experiment(
+            hosts={"bench": shell_host("A1", second)},
+            matrix={"build": list("abcdef")},
+            workloads={
+                "w": {"command": sh("echo step; case {device}{build} in DEAD*|*[ef]) exit 1; esac"), "alive": "step"}
+            },
+            fails_when={"build": "high"},
+            search=True,
+        )
+
+    write("A2")
+    lab.run(code=1)
+    write("DEAD")
+    lab("extend", "run", "--replaced", "A2", code=1)
+    report = json.loads(lab("report", "run", "--format", "json").stdout)
+    assert [each["first_bad"] for each in report["first_bad_builds"]] == ["e"]
+    assert set(lab.table("cells").query("device == 'DEAD'").status).isdisjoint({"passed", "inferred_pass"})

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.judge.comparison import compare_runs
 from orchestrator.model.records import RunExtended
 from orchestrator.report.sections.answer import answer
 from orchestrator.report.sections.commands import next_steps
@@ -90,6 +91,16 @@ def test_cards_that_went_on_without_its_load_do_not_pass():
     played = Played(frozen, never_fails(), cordoned_after={"h0d2": 2})
     assert {each.verdict for each in played.findings.devices} == {"incomplete"}
     assert "h0d0 and h0d1 did not run under full load" in answer(played.findings).headline
+
+
+def test_a_cordon_that_takes_the_load_away_proves_no_fix():
+    frozen = experiment([3], prove="1 in 30 attempts", together="true")
+    before = Played(frozen, by_attempt(lambda order: order.device == "h0d0", 0))
+    after = Played(frozen, never_fails(), cordoned_after={"h0d2": 0})
+    assert [each.verdict for each in after.findings.proofs] == ["undecided"] and after.findings.exit_code == 3
+    comparison = compare_runs(before.findings.run, after.findings.run)
+    assert set(comparison.news) == {"undecided"} and all(row["change"] != "rarer" for row in comparison.rate_changes)
+    assert [each.verdict for each in back_in_service(after).findings.proofs] == ["shown"]
 
 
 @pytest.mark.parametrize("is_excluded", [False, True])
