@@ -340,7 +340,8 @@ def test_the_page_refreshes_until_the_run_ends(
     monkeypatch.setattr(page, "REFRESH_S", 1)
     run = write_run(tmp_path, boards("n150", 1), lambda cell: hung())
     address = write_page(replace(run, driving=True))
-    view(browser, address + (drawer.format(run.cells["cell_id"][0]) if "#" in drawer else ""))
+    view(browser, "about:blank")  # its script would fail on a page that is just reloading
+    browser.goto(address + (drawer.format(run.cells["cell_id"][0]) if "#" in drawer else ""))
     if drawer == "clicked":
         browser.locator(".map td a").click()
     expect(browser.locator("main > :first-child")).to_contain_text("This run is still going")
