@@ -156,3 +156,9 @@ def records(frame: pd.DataFrame) -> list[Row]:
     names = [str(name) for name in frame.columns.tolist()]
     rows = zip(*(values_of(column) for _, column in frame.items()), strict=True)
     return list(map(dict, map(zip, itertools.repeat(names), rows)))
+
+
+def with_members(frame: pd.DataFrame, devices: Collection[str]) -> "pd.Series[bool]":
+    """Return which rows have any of these devices among their members."""
+    members = frame["members"]
+    return members.isin([names for names in members.unique() if any(each in devices for each in names.split(","))])

@@ -115,6 +115,30 @@ def with_whole_hosts(outliers: pd.DataFrame, axes: Sequence[str]) -> pd.DataFram
     return outliers.assign(**{WHOLE_HOST: flagged & place.isin(whole)}) if len(whole) else outliers
 
 
+def with_worst_of_both(
+    with_all: pd.DataFrame, of_present: pd.DataFrame, gone: Sequence[str], axes: Sequence[str]
+) -> pd.DataFrame:
+    """Return each device's rows from whichever ranking is harder on it: with the cards that are `gone`, or without.
+
+    The rows of those cards come last. They never make their host slow as a whole.
+    """
+    full, own = _gravity(with_all), _gravity(of_present)
+    worse = [device for device, gravity in full.items() if gravity > own.get(device, 0) and device not in gone]
+    rows = [of_present[~of_present["device"].isin(worse)], with_all[with_all["device"].isin(worse)]]
+    present = with_whole_hosts(pd.concat(rows, ignore_index=True), axes)
+    of_gone = with_all[with_all["device"].isin(gone)].assign(**{WHOLE_HOST: False} if WHOLE_HOST in present else {})
+    return pd.concat([present, of_gone], ignore_index=True)
+
+
+def _gravity(outliers: pd.DataFrame) -> dict[str, int]:
+    """Return 1 for each device that is suspect at worst, and 2 for each that is slow."""
+    return {
+        device: gravity
+        for gravity, verdict in enumerate((Verdict.SUSPECT, Verdict.SLOW), 1)
+        for device in outliers.loc[outliers["verdict"] == verdict.value, "device"]
+    }
+
+
 def with_slowdowns(outliers: pd.DataFrame, rules: OutlierRules) -> pd.DataFrame:
     """Raise a suspect to slow if its gap exceeds `slow` and the device itself reported throttling.
 

@@ -1,7 +1,7 @@
 """A run with the statistics that several checks need, each worked out once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from orchestrator.analysis.axes import (
     records,
     values_of,
     with_axes,
+    with_members,
     with_owner,
     without_trials,
 )
@@ -32,6 +33,7 @@ from orchestrator.judge.speeds import (
     run_speeds,
     speed_axes,
     usable_baseline,
+    without_replaced,
 )
 from orchestrator.model.finding import Finding, Kind
 from orchestrator.model.order import easiest_first
@@ -58,14 +60,12 @@ class Basis:
         if run.cells["trial_round"].count():
             cells, attempts, metrics = map(without_trials, (run.cells, run.attempts, run.metrics))
             run = replace(run, cells=cells, attempts=attempts, metrics=metrics)
-        ranked = run
-        if gone := run.replaced:  # a job is ranked under its host's name, which now has other cards
-            run = replace(run, metrics=_without_jobs_of(gone, run.metrics))
-            ranked = replace(run, cells=_without_jobs_of(gone, run.cells))
+        if run.replaced:
+            run = replace(run, metrics=without_replaced(run, jobs_only=True).metrics)
         rules, workloads = run.experiment.outliers, run.experiment.workloads.values()
         if run.metrics.empty and not (rules.baseline or len(run.traces) or any(each.metrics for each in workloads)):
             return cls(run, *no_speeds(run), [])
-        speeds = run_speeds(ranked)
+        speeds = run_speeds(run)
         baseline, unusable = usable_baseline(speeds, rules)
         return cls(run, without_pairs(rank(speeds, rules, baseline, run), run), speeds.axes, unusable)
 
@@ -177,15 +177,6 @@ class Basis:
         cells, _ = with_axes(as_measured(self.run, self.run.cells), speed_axes(self.run))
         measured = cells.loc[cells["status"].isin([Status.PASSED, Status.FLAKY]), ["cell_id", "members", *keys]]
         return measured.astype("string").merge(outliers[keys].astype("string").drop_duplicates(), on=keys)
-
-
-def _without_jobs_of(devices: Mapping[str, str], frame: pd.DataFrame) -> pd.DataFrame:
-    return frame[~(frame["device"].isna() & with_members(frame, devices))]
-
-
-def with_members(frame: pd.DataFrame, devices: Mapping[str, str]) -> "pd.Series[bool]":
-    members = frame["members"]
-    return members.isin([names for names in members.unique() if not devices.keys().isdisjoint(names.split(","))])
 
 
 def shared_fault(finding: Finding, devices: Iterable[str]) -> Iterator[Finding]:

@@ -9,10 +9,16 @@ from weakref import WeakKeyDictionary
 
 import pandas as pd
 
-from orchestrator.analysis.axes import column_of, records, standing, with_axes, with_owner, without_trials
+from orchestrator.analysis.axes import column_of, records, standing, with_axes, with_members, with_owner, without_trials
 from orchestrator.analysis.baseline import baseline_values
 from orchestrator.analysis.fade import TRACE_COLUMNS, with_fades
-from orchestrator.analysis.outliers import Verdict, floors_by_board, judge_speeds, with_slowdowns, with_whole_hosts
+from orchestrator.analysis.outliers import (
+    floors_by_board,
+    judge_speeds,
+    with_slowdowns,
+    with_whole_hosts,
+    with_worst_of_both,
+)
 from orchestrator.analysis.pace import slow_paces
 from orchestrator.analysis.sensors import OBSERVED, with_sensors
 from orchestrator.analysis.speeds import CONDITIONS, CORES_HELD, IDENTITY, POWER_LIMIT, device_speeds
@@ -142,7 +148,24 @@ def as_measured(run: Run, frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(grid=frame["device"].map(uneven.set_index("device")["max_grid"]).where(built_in))
 
 
+def without_replaced(run: Run, *, jobs_only: bool = False) -> Run:
+    """Return the run without the rows of its replaced cards, or only without those of their jobs.
+
+    A job is ranked under its host's name, which now has other cards.
+    """
+    if not run.replaced:
+        return run
+    cells, attempts, metrics = (
+        frame[~(with_members(frame, run.replaced) & (frame["device"].isna() | (not jobs_only)))]
+        for frame in (run.cells, run.attempts, run.metrics)
+    )
+    part = replace(run, cells=cells, attempts=attempts, metrics=metrics)
+    share_conditions(run, part)
+    return part
+
+
 def run_speeds(run: Run) -> Speeds:
+    run = without_replaced(run, jobs_only=True)
     axes = speed_axes(run)
     declared: dict[str, dict[str, str]] = {
         name: {metric: inferred_better(metric) if r.is_inferred else r.better for metric, r in workload.metrics.items()}
@@ -225,9 +248,10 @@ def read_baseline(
 ) -> Speeds:
     """Read the speeds of a run's folder or a table. Raise InputError if it holds no speed to compare with."""
     source = Path(path).expanduser()
-    speeds = (
-        run_speeds(read_run(source)) if source.is_dir() else table_speeds(read_table(source, axes, decimal, layout))
-    )
+    if source.is_dir():
+        speeds = run_speeds(without_replaced(read_run(source)))
+    else:
+        speeds = table_speeds(read_table(source, axes, decimal, layout))
     if not (speeds.values["value"] > 0).any():
         raise InputError(f"{path} holds no speeds, so it cannot be a baseline. Give a run that measured some.")
     return speeds
@@ -278,29 +302,18 @@ def unusable_limits(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None
 
 def rank(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None, run: Run | None = None) -> pd.DataFrame:
     """Judge each speed against its peers. A replaced card can show another to be slow, but helps none to pass."""
-    with_all = _rank(speeds, rules, baseline, run)
-    if run is None or not (gone := list(run.replaced)):
-        return with_all
-    cells, attempts, metrics = (_without(gone, frame) for frame in (run.cells, run.attempts, run.metrics))
-    present = replace(run, cells=cells, attempts=attempts, metrics=metrics)
-    share_conditions(run, present)
-    of_present = _rank(replace(speeds, values=_without(gone, speeds.values)), rules, baseline, present)
-    kept = [*gone, *(_slow_devices(with_all) - _slow_devices(of_present))]
-    return pd.concat([_without(kept, of_present), with_all[with_all["device"].isin(kept)]], ignore_index=True)
-
-
-def _without(devices: Sequence[str], frame: pd.DataFrame) -> pd.DataFrame:
-    return frame[~frame["device"].isin(devices)]
-
-
-def _slow_devices(outliers: pd.DataFrame) -> set[str]:
-    return set(outliers.loc[outliers["verdict"] == Verdict.SLOW.value, "device"])
+    if run is None or not run.replaced:
+        return with_whole_hosts(_rank(speeds, rules, baseline, run), speeds.axes)
+    with_all = _rank(speeds, rules, baseline, without_replaced(run, jobs_only=True))
+    values = speeds.values[~speeds.values["device"].isin(list(run.replaced))]
+    of_present = _rank(replace(speeds, values=values), rules, baseline, without_replaced(run))
+    return with_worst_of_both(with_all, of_present, list(run.replaced), speeds.axes)
 
 
 def _rank(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None, run: Run | None) -> pd.DataFrame:
     outliers = judge_speeds(speeds.values, speeds.axes, rules, baseline.values if baseline else None)
     if run is None:
-        return with_whole_hosts(outliers, speeds.axes)
+        return outliers
     if (run.traces["metric"] == PACE).any():
         passes, axes = _passes(run)
         passes = passes[~passes["workload"].isin(outliers["workload"].unique())]
@@ -313,4 +326,4 @@ def _rank(speeds: Speeds, rules: OutlierRules, baseline: Speeds | None, run: Run
         built_in = [name for name, workload in run.experiment.workloads.items() if workload.builtin]
         outliers = with_fades(outliers, traces, speeds.axes, rules, built_in)
     outliers = with_sensors(outliers, as_measured(run, run.metrics), run.sensors[0], speed_axes(run))
-    return with_whole_hosts(with_slowdowns(outliers, rules), speeds.axes)
+    return with_slowdowns(outliers, rules)

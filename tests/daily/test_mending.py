@@ -127,6 +127,28 @@ def test_a_replaced_card_helps_no_other_to_pass_and_has_no_vote_on_outputs(lab):
     assert set(replace("B4", "B5", 100, "right", code=0).values()) == {"pass"}
 
 
+def test_a_replaced_cards_speed_is_no_part_of_a_job_a_baseline_or_a_slow_host(lab):
+    def write(card, speed, **keys):
+        lab.write(card, f"speed {speed}")
+        metrics = {"speed": r"speed (\d+)"}
+        workloads = {
+            "own": {"command": ["cat", "{device}"], "metrics": metrics},
+            "job": {"command": ["cat", "{devices}"], "metrics": metrics, "per": "host"},
+        }
+        lab.experiment(hosts={"h": shell_host(card)}, workloads=workloads, **keys)
+
+    floor = {"floor": {"speed": 90}}
+    write("OLD", 40, outliers=floor)
+    lab.run(code=1)
+    write("SLOW", 40, outliers=floor)
+    lab("extend", "run", "--replaced", "OLD", code=1)
+    write("GOOD", 100, outliers=floor)
+    lab("extend", "run", "--replaced", "SLOW")
+    lab("outliers", "run")
+    write("LATER", 75, outliers={"baseline": "run"})
+    lab("run", "e.yaml", "-k", "own", "--out", "later", code=1)
+
+
 def test_a_new_card_takes_the_spread_work_of_the_old_one_and_is_refused_if_it_would_get_none(lab):
     def write(*ids):
         work = {"w": {"command": sh("echo {device} {n} >> ran; sleep 0.3; test {device} != BAD"), "spread": True}}

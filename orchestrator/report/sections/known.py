@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.judge.basis import KNOWN, with_members
+from orchestrator.analysis.axes import with_members
+from orchestrator.judge.basis import KNOWN
 from orchestrator.judge.findings import Findings
 from orchestrator.model.plural import count
 from orchestrator.model.status import FAILED_CELL, NO_VERDICT, Status
