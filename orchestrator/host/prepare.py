@@ -7,6 +7,8 @@ import contextlib
 import fcntl
 import os
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TextIO
 
 from orchestrator.backends.base import BackendError
@@ -15,6 +17,7 @@ from orchestrator.host.context import HostContext, cannot_start
 from orchestrator.host.process.output import BoundedLog, last_line
 from orchestrator.host.process.program import Program
 from orchestrator.host.process.supervised import Process, describe_exit
+from orchestrator.model.cell import short_hash
 from orchestrator.model.events import Prepared
 from orchestrator.model.orders import Prepare
 from orchestrator.model.placeholders import fill, names_in
@@ -22,7 +25,7 @@ from orchestrator.model.scripts import program_positions
 from orchestrator.model.untrusted import plain_text
 from orchestrator.model.vocabulary import PREPARED
 from orchestrator.model.words import point
-from orchestrator.programs import hashes
+from orchestrator.programs import SCRIPT_SUFFIXES, hashes
 from orchestrator.workloads import units
 
 _LOCK_RETRY_S = 0.05
@@ -65,10 +68,10 @@ def _lock(context: HostContext, note: TextIO) -> bool:
 
 def _once(context: HostContext, order: Prepare, note: TextIO) -> Prepared:
     folder = context.scratch.prepared / order.key
-    whole, failed = f"whole {order.version}", f"failed {order.version} {order.since_driver}: "
+    whole, failed = f"whole {order.version} ", f"failed {order.version} {order.since_driver}: "
     note.seek(0)
-    if (said := note.read()) == whole and folder.is_dir():
-        return Prepared(order.device)
+    if (said := note.read()).startswith(whole) and folder.is_dir():
+        return Prepared(order.device, digest=said.removeprefix(whole))
     if said.startswith(failed):
         return Prepared(order.device, said.removeprefix(failed))
     note.truncate(0)
@@ -79,12 +82,21 @@ def _once(context: HostContext, order: Prepare, note: TextIO) -> Prepared:
     answer = _stop_if_edited(context, order, program) or answer  # the edit may have come during the build
     if answer.failure or answer.was_stopped:
         _remove(context, str(folder))
+    elif context.experiment.commits.keys().isdisjoint(order.values.values()):  # a commit's source can't change
+        answer = replace(answer, digest=_digest_of_programs(folder))
     if not answer.was_stopped:
         with contextlib.suppress(BackendError):  # so that the note can't survive a crash that the files don't
             context.run_tool(["sync", "--file-system", str(context.scratch.prepared)], limit_s=context.timeouts.reset_s)
-        note.write(failed + context.secrets.hide(answer.failure) if answer.failure else whole)
+        note.write(failed + context.secrets.hide(answer.failure) if answer.failure else whole + answer.digest)
     context.take_log()
     return answer
+
+
+def _digest_of_programs(folder: Path) -> str:
+    """Return one hash of the programs and libraries in the folder. Other files, such as logs, differ at each build."""
+    files = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    programs = (file for file in files if file.endswith((*SCRIPT_SUFFIXES, ".so")) or os.access(file, os.X_OK))
+    return short_hash(" ".join(sorted(hashes(programs).values())))
 
 
 def _stop_if_edited(context: HostContext, order: Prepare, program: Program) -> Prepared | None:

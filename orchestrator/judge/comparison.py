@@ -1,19 +1,20 @@
 """`compare`: what one run shows that an earlier one did not."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from orchestrator.analysis.axes import Row, column_of, known_of, records, with_owner, without_trials
+from orchestrator.analysis.axes import Row, column_of, known_of, records, standing, with_owner, without_trials
 from orchestrator.analysis.compare import Change, compare_cells, compare_speeds, pooled_changes, version_changes
 from orchestrator.judge.assess import assess
 from orchestrator.judge.findings import Findings
 from orchestrator.judge.speeds import as_measured, peer_axes
 from orchestrator.judge.verdicts import exit_code
 from orchestrator.model.errors import ExitCode, InputError, suggest
+from orchestrator.model.experiment import Company
 from orchestrator.model.finding import OF_FAILED_CELLS, Finding, Kind, Severity
-from orchestrator.model.status import Status
+from orchestrator.model.status import FAILURES, Status
 from orchestrator.results.cells import Closed
 from orchestrator.results.run import Run
 
@@ -81,7 +82,7 @@ def compare_runs(a: Run, b: Run, ignore: Sequence[str] = (), *, fail_on_slow: bo
     if not keys:
         raise InputError("--ignore leaves nothing to match cells by. Keep the workload, at least.")
     before, after = assess(a), assess(b)
-    sides = _tried(a, b, keys), _under_full_load(_tried(b, a, keys), after)
+    sides = _tried(a, b, keys), _without_lighter_passes(_tried(b, a, keys), a, b, keys)
     crowding = before.basis.crowding | after.basis.crowding
     cells = compare_cells(*sides, keys, crowding)
     overall, by_point = map(records, pooled_changes(*sides, keys, crowding))
@@ -117,14 +118,28 @@ def _current(run: Run, frame: pd.DataFrame) -> pd.DataFrame:
     return frame[~frame["cell_id"].isin([cell_id for cell_id, why in run.closed.items() if why is Closed.REPLACED])]
 
 
-def _under_full_load(cells: pd.DataFrame, findings: Findings) -> pd.DataFrame:
-    """Return the cells without the passes that a cordon has spared a neighbour's load, since those show no fix."""
-    lighter = [i for each in findings.of(Kind.LEFT_OUT) if "lacks_load_of" in each.figures for i in each.cell_ids]
-    is_spared = cells["cell_id"].isin(lighter) & (cells["status"] == Status.PASSED.value)
-    if not is_spared.any():
+def _without_lighter_passes(cells: pd.DataFrame, a: Run, b: Run, keys: list[str]) -> pd.DataFrame:
+    """Return B's cells, with no verdict for a `together` cell that passed beside fewer devices than A failed beside.
+
+    A neighbour that is cordoned, excluded or gone takes its load with it, and that is no fix.
+    """
+    if not a.attempts["beside_devices"].count():
         return cells
+    on = ["device" if "device" in keys else "board", "workload"]
+    failed_beside = _neighbours(a, FAILURES).query("neighbours > 0").groupby(on)["neighbours"].min().rename("needed")
+    passes = _neighbours(b, [Status.PASSED]).join(failed_beside, on=on)
+    lighter = records(passes[passes["neighbours"] < passes["needed"]].drop_duplicates("cell_id"))
+    together = [row["cell_id"] for row in lighter if b.experiment.company(row) is Company.TOGETHER]
+    is_spared = cells["cell_id"].isin(together) & (cells["status"] == Status.PASSED.value)
     status = cells["status"].mask(is_spared, Status.NOT_RUN.value)
     return cells.assign(status=status, iterations_done=cells["iterations_done"].mask(is_spared, 0))
+
+
+def _neighbours(run: Run, statuses: Collection[Status]) -> pd.DataFrame:
+    """Return the attempts that ended with one of these statuses, each with how many neighbours ran beside it."""
+    attempts = standing(without_trials(run.attempts))
+    attempts = attempts[attempts["status"].isin(statuses) & ~attempts["short_try"]]
+    return attempts.assign(neighbours=(attempts["beside_devices"].str.count(",").astype(float) + 1).fillna(0))
 
 
 def _sorted_members(cells: pd.DataFrame) -> "pd.Series[str]":

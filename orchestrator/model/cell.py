@@ -232,7 +232,6 @@ class Outcome:
     digest_scope: str = ""  # a built-in's processor and kernel, which must match for digests to be comparable
     beside: int | None = None  # where devices were meant to start together, how many others did start with this one
     program: dict[str, str] = field(default_factory=dict)  # as in `Conditions`, hashed on its host
-    built: dict[str, str] = field(default_factory=dict)  # likewise, for the files that `prepare` has made
     after_failed: str | None = None  # why the `after` command failed
     began: bool | None = None  # whether the work began; None if unknown, or if the device is plainly at fault
     last_words: str | None = None  # the last output of a failure that showed neither work nor a fault of the device

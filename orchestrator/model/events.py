@@ -114,6 +114,7 @@ class Prepared:
     failure: str | None = None
     log: str = ""  # empty where another guard has done the work
     was_stopped: bool = False
+    digest: str = ""  # as in the record `PrepareEnded`
     changed_script: str | None = None  # the build was stopped because this script has been edited during the run
 
 

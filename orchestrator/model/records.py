@@ -236,6 +236,7 @@ class PrepareEnded:
     key: str
     name: str
     failure: str | None = None
+    digest: str = ""  # of the programs that it has made. It is empty for a commit's build
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from orchestrator.model.status import FAILED_CELL, FAILURES, NO_VERDICT, Status,
 from orchestrator.model.versions import same_firmware
 from orchestrator.model.words import listing
 from orchestrator.results.parts import Part, deciding_lead
+from orchestrator.results.prepared import Build
 
 TRIES_ON_ERROR = 3
 # A spread point is given up once this many devices have skipped it, since a further one is unlikely to run it.
@@ -67,7 +68,6 @@ class Recipe:
     definition: str
     # File hashes by path. It is never changed in place, since attempts share it.
     program: dict[str, str] = field(default_factory=dict)
-    built: dict[str, str] = field(default_factory=dict)  # likewise, for the files that `prepare` has made
     needs_reset: bool = False  # the experiment asks for a reset before each attempt
 
 
@@ -91,6 +91,7 @@ class Attempt:
     shortfall: str | None = None  # why its pass is too short, compared with other attempts of its workload
     met_a_sick_device: bool = False  # it gave an error, and the next check failed
     has_artifacts: bool = False
+    builds: tuple[Build, ...] = ()  # what `prepare` had made for it, on each of its hosts
     after_reset: bool = False  # it was the first on its devices since each was reset
     company: tuple["Attempt", ...] = ()  # the attempts of its neighbours' cells that ran at the same time
     most_beside: int = 0  # the most attempts of this run that ran beside it on its host at one time
@@ -273,7 +274,7 @@ class CellHistory:
             return f"it passed on firmware {listing(filter(None, attempt.conditions.firmware))}"
         if self.recipe.needs_reset and not attempt.after_reset:
             return "it passed, but had no reset before it"
-        if attempt.outcome and not attempt.outcome.built.items() <= self.recipe.built.items():
+        if attempt.builds and any(build.is_outdated for build in attempt.builds):
             return "it passed, but `prepare` has since built another program"
         if self.company is Company.ALONE and attempt.most_beside:
             return "it passed, but was not alone on its host"

@@ -147,7 +147,7 @@ class History:
                 self._flash(record)
             case records.PrepareStarted() | records.PrepareEnded() | records.PreparedRemoved():
                 self.prepared.apply(record, self.driver_number)
-                for track in self.tracks.all if self.prepared.failures else ():
+                for track in self.tracks.all if self.prepared.failures or self.prepared.builds else ():
                     track.revision += 1
             case records.HostLeft():
                 self.left[record.host] = record
@@ -346,6 +346,8 @@ class History:
         if record.follows and (before := members[0].last_attempt):
             attempt.driver_number, attempt.bundle_sha256 = before.driver_number, before.bundle_sha256
             attempt.conditions = before.conditions._replace(program=conditions.program)
+        if wanted := preparation_for(self.created.experiment, cell):
+            attempt.builds = self.prepared.builds_of(wanted.key, cell.hosts)
         if entry.pool and not entry.attempts:
             entry.pool.tried.append(entry)
         entry.attempts += (attempt,)
@@ -379,7 +381,6 @@ class History:
             if attempt.driver_number == self.driver_number:  # otherwise the current driver has seen newer files
                 self._program_seen(entry.cell.workload, entry.cell.host, outcome.program)
             attempt.conditions = attempt.conditions._replace(program=outcome.program)
-        self.tracks.build_seen(entry.recipe, outcome.built)
         attempt.outcome, attempt.provisional, attempt.gave_way = outcome, record.provisional, record.gave_way
         # Each part has already updated its own devices. But a program that was started on one host has used all of
         # them.

@@ -87,12 +87,9 @@ def _out_of_service(history: History) -> Iterator[Finding]:
             yield Finding(Kind.REPLACED, text, host, (name,), unexcused=Severity.FAIL if faults else None)
             continue
         cells = [each for track in history.tracks.of(name) for each in track.cells] if entry.cordon else []
-        if lighter := _ran_without(name, cells):
-            others = tuple(dict.fromkeys(cell.owner for cell in lighter))
+        if others := _ran_without(name, cells):
             text = f"{listing(others)} ran without the load of {name}, and so not under their host's full load"
-            yield Finding(
-                Kind.LEFT_OUT, text, host, others, tuple(cell.id for cell in lighter), figures={"lacks_load_of": name}
-            )
+            yield Finding(Kind.LEFT_OUT, text, host, others, figures={"lacks_load_of": name})
         if missed := [each.cell for each in cells if each.closed is Closed.CORDONED and each.status in NO_VERDICT]:
             text = f"{name} is {entry.cordon}. So {count(len(missed), 'cell')} did not run"
             yield Finding(Kind.LEFT_OUT, text, host, (name,), figures={"cordon": entry.cordon})
@@ -108,12 +105,13 @@ def _out_of_service(history: History) -> Iterator[Finding]:
             yield Finding(Kind.LEFT_OUT, text, host, (name,), figures={"cordon": entry.cordon})
 
 
-def _ran_without(name: str, cells: list[CellHistory]) -> list[Cell]:
-    """Return the `together` cells that have a pass without this cordoned device at work beside them."""
+def _ran_without(name: str, cells: list[CellHistory]) -> tuple[str, ...]:
+    """Return the devices that have a pass of a `together` cell without this cordoned device at work beside them."""
     peers = (peer for each in cells if each.closed is Closed.CORDONED for peer in each.peers or () if not peer.closed)
     passes = (attempt for peer in peers for attempt, outcome in peer.counted() if outcome.status is Status.PASSED)
-    lighter = {each.cell.id: each.cell for each in passes if name not in each.beside_devices and not each.short}
-    return list(lighter.values())
+    return tuple(
+        dict.fromkeys(each.cell.owner for each in passes if name not in each.beside_devices and not each.short)
+    )
 
 
 def _cost_of_a_cordon(history: History, name: str) -> str | None:

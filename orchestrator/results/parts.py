@@ -83,5 +83,4 @@ def merged(cell: Cell, leads: Sequence[str], outcomes: Mapping[str, Outcome]) ->
         began=any(each.began for each in in_order) or (None if faulty else deciding.began),
         links=(),
         program=in_order[0].program,
-        built={path: sha256 for each in in_order for path, sha256 in each.built.items()},
     )

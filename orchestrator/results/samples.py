@@ -120,7 +120,8 @@ def samples(history: History) -> Iterator[Samples]:
 
 def _share(entries: list[CellHistory], tallies: Tallies) -> Share:
     tally, members = total(map(tallies.of, entries)), tuple(device.id for device in entries[0].cell.members)
-    counts_nothing = not tally.exposure and any(entry.own_status is Status.PASSED for entry in entries)
+    passed = (entry for entry in entries if entry.own_status is Status.PASSED)
+    counts_nothing = not tally.exposure and any(any(map(entry.is_sample, entry.attempts)) for entry in passed)
     attempts = (each for entry in entries for each in entry.attempts if entry.counts(each))
     errors = sum(bool(each.outcome and each.outcome.status in (Status.ERROR, Status.TIMED_OUT)) for each in attempts)
     cell_ids = tuple(entry.cell.id for entry in entries)

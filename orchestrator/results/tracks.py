@@ -56,13 +56,6 @@ class Tracks:
             for track in (track for track in self.all if self._pools or track.members[0].host == host):
                 track.revision += 1
 
-    def build_seen(self, recipe: Recipe, files: Mapping[str, str]) -> None:
-        """Record the programs that `prepare` has made. A pass on an earlier build of one of them counts no more."""
-        if any(recipe.built.get(path, sha256) != sha256 for path, sha256 in files.items()):
-            for track in self.all:
-                track.revision += 1
-        recipe.built.update(files)
-
     def built_by(self, version: str) -> None:
         """Record the version of the scripts of `prepare`. It is a part of every workload's definition."""
         if version != self._built_by:

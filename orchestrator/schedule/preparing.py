@@ -55,8 +55,10 @@ class Preparer:
             self._failed(host, wanted, event.failure)
         elif isinstance(event, Prepared) and not event.was_stopped:
             host.prepared.add(wanted.key)
-            if not self._is_built(host, wanted.key):
-                self._core.emit(PrepareEnded(host.name, wanted.key, str(wanted)))
+            # The host may have lost the folder, and built it again.
+            is_other = any(each.digest != event.digest for each in self._folders.builds_of(wanted.key, [host.name]))
+            if is_other or not self._is_built(host, wanted.key):
+                self._core.emit(PrepareEnded(host.name, wanted.key, str(wanted), digest=event.digest))
 
     def discard(self, host: HostState) -> bool:
         """Order the removal of a finished host's unneeded folders, and return whether there were any.

@@ -186,6 +186,23 @@ def test_a_program_that_is_built_anew_from_other_source_is_not_pooled_with_the_o
     assert (proof["verdict"], proof["attempts"]) == ("shown", lab.lines("ran").count("new"))
 
 
+@pytest.mark.parametrize("is_repeatable", [True, False])
+def test_a_new_build_on_one_host_outdates_the_passes_of_the_others_and_one_resume_settles_it(lab, is_repeatable):
+    stamp = "" if is_repeatable else '; date "+# %N" >> {prepared}/repro'
+    lab.write("source", "#!/bin/sh\necho sum old")
+    lab.write("wrapper.sh", 'exec "$1/repro"')
+    lab.experiment(
+        hosts={name: shell_host(name.upper() + "1") for name in "abc"},
+        prepare=sh("install source {prepared}/repro" + stamp),
+        workloads={"w": {"command": ["sh", "wrapper.sh", "{prepared}"], "digest": r"sum (\w+)"}},
+    )
+    lab.run()
+    lab.write("source", "#!/bin/sh\necho sum new")
+    lab("rerun", "run", "--status", "any", "-k", "C1", code=3)
+    lab("resume", "run")
+    assert list(lab.table("attempts").query("other_conditions.isna()").digest) == ["new"] * 3
+
+
 def test_a_card_that_is_fitted_after_a_search_has_its_answer_is_still_tested(lab):
     def write(second):
         lab.experiment(

@@ -99,8 +99,16 @@ def test_a_cordon_that_takes_the_load_away_proves_no_fix():
     after = Played(frozen, never_fails(), cordoned_after={"h0d2": 0})
     assert [each.verdict for each in after.findings.proofs] == ["undecided"] and after.findings.exit_code == 3
     comparison = compare_runs(before.findings.run, after.findings.run)
-    assert set(comparison.news) == {"undecided"} and all(row["change"] != "rarer" for row in comparison.rate_changes)
+    assert list(comparison.news) == ["undecided", "passes_in_both", "undecided"]
+    assert all(row["change"] != "rarer" for row in comparison.rate_changes)
+    assert "counts no" not in " ".join(each.text for each in after.findings)
     assert [each.verdict for each in back_in_service(after).findings.proofs] == ["shown"]
+    assert "fixed" in set(compare_runs(before.findings.run, after.findings.run).news)
+
+    without = Played(replace(frozen, exclude=({"device": ("h0d2",)},)), never_fails())
+    assert without.findings.exit_code == 0 and "fixed" not in set(
+        compare_runs(before.findings.run, without.findings.run).news
+    )
 
 
 @pytest.mark.parametrize("is_excluded", [False, True])

@@ -171,29 +171,14 @@ class Invocation:
         return self.context.working_folder(self.workload)
 
     def program_hashes(self) -> dict[str, str]:
-        """Return the hash of each file that the workload runs, but for those that `prepare` has built.
+        """Return the hash of each file that the workload runs.
 
         A shipped file goes by its path on the driver's machine.
         """
-        context = self.context
-        made = self._launcher.out.path(self.order.cell_id, self.order.attempt), str(context.scratch.prepared)
-        own = (file for file in self._files_run() if not file.startswith(made))
-        return {file.removeprefix(context.root): sha256 for file, sha256 in hashes(own).items()}
-
-    def built_hashes(self) -> dict[str, str]:
-        """Return the hash of each file that the workload runs from the folder of `prepare`.
-
-        A commit's build is left out. Its source can't have changed, though a second build may have other bytes.
-        """
-        if not self.order.prepared or not self.context.experiment.commits.keys().isdisjoint(self.order.point.values()):
-            return {}
-        return hashes(file for file in self._files_run() if file.startswith(str(self.context.scratch.prepared)))
-
-    def _files_run(self) -> list[str]:
         context, workload = self.context, self.workload
         files = [workload.file.on(context.root)] if workload.file else []
         if workload.suite and workload.suite.kind == "pytest":  # the plug-in names each test's own file
-            return []
+            return {}
         if command := workload.command:
             texts = context.experiment.attempt_env(context.host.name, context.label, workload)
             # With a wrap, or a PATH of the cell's own, only the program's process knows what a bare name stands for.
@@ -204,7 +189,10 @@ class Invocation:
             )
             argv = context.argv(command, self._values(*command.argv))
             files += program_files(argv, self._working_folder(), path)
-        return files
+        # What `prepare` has built is left out: its command defines it, and a second build need not have the same bytes.
+        made = self._launcher.out.path(self.order.cell_id, self.order.attempt), str(context.scratch.prepared)
+        own = (file for file in files if not file.startswith(made))
+        return {file.removeprefix(context.root): sha256 for file, sha256 in hashes(own).items()}
 
     def folders_on_state_disk(self) -> list[str]:
         """Return the folders that gridsoak has the workload write to: `{out}`, and a shipped working folder."""

@@ -74,7 +74,6 @@ class Supervisor:
         self._process: Process | None = None
         self._ended_s: float | None = None  # when the process ended, unless the guard ended it
         self._program: dict[str, str] = {}
-        self._built: dict[str, str] = {}
         self._results: ToolResults | None = None
         self._whole_output = BoundedLog(MAX_RESULTS_CHARS // 2)  # kept only where the results are in it
         self._stop_asked_s: float | None = None
@@ -107,11 +106,10 @@ class Supervisor:
                 outcome = replace(self._outcome((Status.ERROR, f"before it began: {fault}")), found_sick=fault)
                 self._channel.on_poll = None
                 return Ended(self._device.id, outcome, self._log(outcome))
-            self._program, self._built = self.invocation.program_hashes(), self.invocation.built_hashes()
+            self._program = self.invocation.program_hashes()
             if experiment.before:  # a file that `before` rebuilds is not tracked as a program
                 self._hook("before", experiment.before)
                 self._program = dict(self._program.items() & self.invocation.program_hashes().items())
-                self._built = dict(self._built.items() & self.invocation.built_hashes().items())
             outcome = self._supervise()
         except BackendError as error:
             self._sampler.read_counters()
@@ -512,7 +510,6 @@ class Supervisor:
             digest_scope=parser.digests.scope,
             links=self._sampler.events.links(),
             program=self._program,
-            built=self._built,
             began=began or (None if blames_device else began),
             last_words=last_lines(parser.log.text())[-_LAST_WORDS_CHARS:] if may_be_set_up else None,
             signs_of_life=self._watchdog.signs,
